@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from roadtest.core.spelling import WrittenFloat
 from roadtest.core.values import plain
 
 T = TypeVar("T")
@@ -14,7 +15,15 @@ T = TypeVar("T")
 MOST_VALUE_BYTES = 16 << 20
 """The limit on one call's arguments, one result, or one answer of an agent's."""
 
-_encode = msgspec.json.Encoder(enc_hook=plain).encode
+
+def _encodable(value: Any) -> Any:
+    """Convert what msgspec cannot encode. A number keeps the user's spelling, unless JSON forbids it, as with `.5`."""
+    if isinstance(value, WrittenFloat) and not value.text.startswith((".", "-.")):
+        return msgspec.Raw(value.text.encode())
+    return plain(value)
+
+
+_encode = msgspec.json.Encoder(enc_hook=_encodable).encode
 
 
 def dumps(value: Any) -> bytes:

@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterable
 from typing import Any
 
+from roadtest.core.spelling import as_written
 from roadtest.spec.base import Spec
 from roadtest.spec.checks import CallPattern, Check, SameState
 from roadtest.spec.judge import JudgeCheck
@@ -56,6 +57,8 @@ def _node(value: Any, depth: int, *, flow: bool = False) -> Any:
     tag = "tag:yaml.org,2002:"
     if isinstance(value, str):
         return ScalarNode(f"{tag}str", value, style=_style(value, flow=flow))
+    if isinstance(value, float):  # YAML reads JSON's `1e3` as text, so only a spelling with a point is kept
+        return ScalarNode(f"{tag}float", as_written(value) if "." in as_written(value) else repr(value))
     if not isinstance(value, dict | list):
         kind = "null" if value is None else type(value).__name__
         return ScalarNode(tag + kind, "null" if value is None else repr(value).lower())

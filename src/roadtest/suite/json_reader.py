@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
+from roadtest.core.spelling import read_float
 from roadtest.core.values import MAX_DEPTH
 from roadtest.suite.files import TOO_DEEP, refusal
 from roadtest.suite.places import Document, Log, Node, Place
@@ -138,7 +139,7 @@ def _blank(pattern: re.Pattern[str], text: str) -> str:
 
 
 def _finite(text: str) -> float:
-    number = float(text)
+    number = read_float(text)
     if number - number != 0:
         raise ValueError(f"{text[:40]} is not a number that JSON can hold")
     return number

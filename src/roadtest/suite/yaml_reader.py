@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from roadtest.core.errors import InputError, Problem
+from roadtest.core.spelling import read_float
 from roadtest.core.values import MAX_DEPTH
 from roadtest.suite.files import TOO_DEEP, refusal
 from roadtest.suite.places import Document, Log, Node, Place
@@ -62,7 +63,7 @@ def _scalar(text: str) -> Any:
     if text[0] in "-.0123456789":
         if _INTEGER.fullmatch(text):
             return int(text)
-        if _DECIMAL.fullmatch(text) and math.isfinite(number := float(text)):
+        if _DECIMAL.fullmatch(text) and math.isfinite(number := read_float(text)):
             return number
     return text
 

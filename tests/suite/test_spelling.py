@@ -1,0 +1,32 @@
+import pickle
+
+import pytest
+
+from roadtest.core.jsonio import dumps
+from roadtest.core.spelling import as_written
+from roadtest.suite import dump_tasks
+
+FILES = {
+    "t.yaml": "id: t\ntask: hi\nexpected_output: {contains: N}",
+    "t.json": '{"id": "t", "task": "hi", "expected_output": {"contains": N}}',
+    "t.csv": "id,task,expected_output\nt,hi,contains: N",
+}
+
+
+def spelling(task):
+    return as_written(task.success_criteria[0].output["contains"])
+
+
+@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize("number", ["19.90", "1.5e3", "100.00", "2.5", "7"])
+def test_a_number_keeps_its_spelling_in_workers_stores_and_written_files(folder, name, number):
+    task = folder.task(FILES[name].replace("N", number), name)
+    assert spelling(task) == spelling(pickle.loads(pickle.dumps(task))) == number
+    assert f'"contains":{number}' in dumps(task.written()).decode()
+    assert spelling(folder.task(dump_tasks([task]))) == number
+
+
+def test_the_spelling_does_not_change_the_digest(folder):
+    first, second = (folder.task(FILES["t.yaml"].replace("N", number)) for number in (".50", "0.5"))
+    assert first.digest == second.digest
+    assert dumps(first.written()) == dumps(second.written())
