@@ -3,8 +3,11 @@
 import dataclasses
 import json
 import math
+import re
+import unicodedata
 from collections.abc import Mapping, MappingView
 from datetime import date, time
+from decimal import Decimal
 from enum import Enum
 from typing import Any, Final, TypeAlias
 
@@ -91,6 +94,83 @@ def canonical(value: Json) -> Any:
     if isinstance(value, list):
         return tuple(map(canonical, value))
     return (bool, value) if isinstance(value, bool) else value
+
+
+_NUMERAL: Final = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,4})?")
+_CODE: Final = re.compile(r"^[+-]?0[0-9]|[eE]")
+"""Finds what marks a numeral as a code, such as 007 or 12e4, which may differ from 7 or 120000."""
+
+
+def as_number(value: Json) -> Decimal | None:
+    """The exact value of a finite number, or of text that is only a number. None for anything else."""
+    if is_number(value):
+        number = Decimal(repr(float(value))) if isinstance(value, float) else Decimal(value)
+        return number if number.is_finite() else None
+    if isinstance(value, str) and _NUMERAL.fullmatch(text := unicodedata.normalize("NFKC", value).strip()):
+        return Decimal(text)
+    return None
+
+
+def loose_key(value: Json) -> Any:
+    """A hashable form that ignores how a value is typed: 1001, 1001.0, "1001" and " 1001" have one key, at any depth.
+
+    So have true and "true". Text such as "007" stays text, since it may be a different id from "7".
+    """
+    if isinstance(value, dict):
+        return frozenset((key, loose_key(item)) for key, item in value.items())
+    if isinstance(value, list):
+        return tuple(map(loose_key, value))
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, str):
+        return value if (number := as_number(value)) is None else number
+    text = value.strip()
+    if (number := as_number(text)) is not None and not _CODE.search(text):
+        return number
+    return text.lower() if text.lower() in ("true", "false") else text
+
+
+_SUCCESS_FLAGS: Final = frozenset(
+    {"success", "succeeded", "successful", "issuccess", "issuccessful", "ok", "isok", "成功"}
+)
+_FAILURE_FLAGS: Final = frozenset({"failed", "failure", "iserror", "haserror", "haserrors", "失败"})
+_ERROR_FIELDS: Final = frozenset({"error", "errors", "err", "errormessage", "errormsg", "exception", "错误"})
+_ERROR_CODES: Final = frozenset({"errorcode", "errcode", "errno"})
+_STATUS_FIELDS: Final = frozenset({"status", "result", "outcome", "状态", "结果"})
+_FAILED_STATUSES: Final = frozenset({"failed", "failure", "fail", "error", "errored", "unsuccessful", "失败", "错误"})
+_NO_ERROR: Final = frozenset({"", "0", "false", "none", "null", "ok", "success", "no error", "成功", "无"})
+
+
+def is_failure_result(result: Json) -> bool:
+    """Whether a tool's return value says that the call failed, also when the value is JSON text.
+
+    Failures are false, {"success": false}, {"ok": false}, {"status": "failed"}, an object with a non-empty `error`,
+    and other spellings of these. {"verified": false} is an answer, and {"error": null} reports no error.
+    """
+    if isinstance(result, str):
+        if result.strip().lower() == "false":
+            return True
+        try:
+            result = json.loads(result)
+        except (ValueError, RecursionError):
+            return False
+    if isinstance(result, dict):
+        return any(_field_reports_failure(str(name), value) for name, value in result.items())
+    return result is False
+
+
+def _field_reports_failure(name: str, value: Json) -> bool:
+    name = name.lower().replace("_", "").replace("-", "")
+    word = str(value).strip().lower() if isinstance(value, str | int) else None
+    if name in _SUCCESS_FLAGS:
+        return word in ("false", "0", "no")
+    if name in _FAILURE_FLAGS:
+        return word == "true"
+    if name in _ERROR_FIELDS:
+        return bool(value) and word not in _NO_ERROR
+    if name in _ERROR_CODES:
+        return bool(value) and word not in _NO_ERROR and as_number(value) not in (0, 200)
+    return name in _STATUS_FIELDS and (word in _FAILED_STATUSES or (name == "status" and word == "false"))
 
 
 def merge_patch(target: Json, patch: Json) -> Json:

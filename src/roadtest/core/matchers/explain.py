@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from roadtest.core.diff import Key, dotted
-from roadtest.core.matchers.compare import compare, holds_part, parts_of, schema_subject
+from roadtest.core.matchers.compare import Comparison, compare, parts_of, schema_subject
 from roadtest.core.matchers.schemas import violation
 from roadtest.core.matchers.syntax import OPERATORS
 from roadtest.core.matchers.texts import structured
@@ -86,7 +86,7 @@ def _operator(name: str, operand: Any, value: Json, at: tuple[Key, ...]) -> Iter
 def _why(name: str, operand: Any, value: Json) -> Text:
     sized = isinstance(value, str | list | dict)
     if name in ("contains", "not_contains") and sized:
-        wrong = [part for part in parts_of(operand) if holds_part(part, value) is (name == "not_contains")]
+        wrong = [part for part in parts_of(operand) if Comparison().has_part(part, value) is (name == "not_contains")]
         return _expected(_WANTED[name], wrong[0] if len(wrong) == 1 else wrong, value)
     if name == "length" and sized:
         return _expected(_WANTED[name], operand, len(value))

@@ -9,7 +9,7 @@ from roadtest.core.errors import suggest
 from roadtest.core.matchers.compare import parts_of
 from roadtest.core.matchers.schemas import schema_problems
 from roadtest.core.matchers.syntax import OPERATORS, ORDERINGS, args_matcher, near_operator
-from roadtest.core.matchers.texts import loose
+from roadtest.core.matchers.texts import like_form
 from roadtest.core.values import is_number, show
 
 Place = tuple[Key, ...]
@@ -106,7 +106,7 @@ def _wanted(name: str, operand: Any) -> str | None:
             return "a list"
         case "matches" if not (isinstance(operand, str) and operand):
             return "a regular expression"
-        case "like" if not (isinstance(operand, str) and loose(operand)):
+        case "like" if not (isinstance(operand, str) and like_form(operand)):
             return "text with more than spaces and punctuation"
         case "length" if not _is_length(operand):
             return "a whole number, or operators such as {gte: 1}"

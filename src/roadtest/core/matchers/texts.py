@@ -35,7 +35,7 @@ def structured(value: Json) -> Json:
     return value
 
 
-def loose(text: str) -> str:
+def like_form(text: str) -> str:
     """The text without case, width, spaces and punctuation."""
     folded = unicodedata.normalize("NFKC", text).casefold()
     return "".join(char for char in folded if unicodedata.category(char)[0] not in "PZC" and char not in "~`")
