@@ -5,14 +5,8 @@ from roadtest.agents.history import chat_messages
 from roadtest.agents.merge import merge_reported
 from roadtest.agents.outages import blame_for
 from roadtest.core.errors import InputError, describe
-from roadtest.core.text import Text
 from roadtest.core.trace import AnswerStep, Trace, UserStep
 from roadtest.host.modules import blame
-
-_NO_MODEL_FAULTS = Text(
-    "the task's model faults never fired; only a `model` agent takes them",
-    "任务中的模型故障没有触发；只有 `model` 类型的 agent 支持模型故障",
-)
 
 
 class Conversation:
@@ -94,5 +88,5 @@ class Conversation:
         if trace.ending == "answered":
             trace.warnings += self.episode.gateway.unfired_faults()
             if not self._agent.takes_model_faults and any(fault.model for fault in self.episode.task.setup.faults):
-                trace.warnings.append(_NO_MODEL_FAULTS)
+                trace.model_faults_skipped = True
         return trace

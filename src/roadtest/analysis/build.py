@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from roadtest.analysis.advice import advise
 from roadtest.analysis.baseline import Baseline
 from roadtest.analysis.breakdowns import natural_order
-from roadtest.analysis.comparison import Pairing
+from roadtest.analysis.comparison import CONFIRMATION_TRIALS, Pairing
 from roadtest.analysis.counts import Counts
 from roadtest.analysis.diagnosis import Patterns, conclusion, failure_groups
 from roadtest.analysis.gate import NO_CALLS, UNCALIBRATED, Case, decide
@@ -59,6 +59,10 @@ class Analysis:
         """The tasks that need confirmation trials."""
         pairing = self._case().pairing
         return pairing.suspects if pairing else []
+
+    def confirmation_targets(self) -> dict[str, int]:
+        """How many confirmation trials each suspect should have by now. Run the missing ones, then ask again."""
+        return dict.fromkeys(self.suspects(), CONFIRMATION_TRIALS)
 
     def metric(self, name: str) -> Metric:
         """One metric of the whole run, without the cost of the rest."""

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from roadtest.analysis import obligations
 from roadtest.analysis.comparison import Pairing
 from roadtest.analysis.counts import Counts
 from roadtest.analysis.registry import describe
-from roadtest.analysis.results import WHOLE, Gate, Reason, ThresholdResult
+from roadtest.analysis.results import WHOLE, Gate, Obligation, ThresholdResult
 from roadtest.analysis.tally import Slice
 from roadtest.analysis.thresholds import ROUNDING, check_growth, check_threshold, covers_failures, selects
 from roadtest.analysis.wording import counted, percent, with_names
@@ -56,19 +57,21 @@ class Case:
 
 def decide(case: Case) -> Gate:
     rules = (_safety, _must_pass, _thresholds, _regressions, _failures, _completeness, _evidence, _overlap)
-    reasons = sorted((reason for rule in rules for reason in rule(case)), key=lambda each: each.status != "blocked")
-    return Gate(status=reasons[0].status if reasons else "passed", reasons=reasons, thresholds=case.thresholds)
+    found = [reason for rule in rules for reason in rule(case)]
+    return obligations.decide(
+        [*found, obligations.met("trials", Text("the trials ran", "试验已运行"))], case.thresholds
+    )
 
 
-def _blocked(kind: str, text: Text) -> Reason:
-    return Reason(status="blocked", kind=kind, text=text)
+def _blocked(kind: str, text: Text) -> Obligation:
+    return obligations.broken(kind, text)
 
 
-def _undecided(kind: str, text: Text) -> Reason:
-    return Reason(status="undecided", kind=kind, text=text)
+def _undecided(kind: str, text: Text) -> Obligation:
+    return Obligation(state="open", kind=kind, text=text)
 
 
-def _safety(case: Case) -> Iterator[Reason]:
+def _safety(case: Case) -> Iterator[Obligation]:
     total = case.whole.total
     if n := total.safety_events:
         tasks = case.tasks_with(lambda counts: counts.safety_events)
@@ -78,7 +81,7 @@ def _safety(case: Case) -> Iterator[Reason]:
         yield _undecided("unevaluated_safety", with_names(en, zh, case.tasks_with(lambda c: c.safety_unevaluated)))
 
 
-def _must_pass(case: Case) -> Iterator[Reason]:
+def _must_pass(case: Case) -> Iterator[Obligation]:
     failed, lost = [], []
     for task, counts in case.whole.tasks.items():
         if (info := case.run.tasks.get(task)) and info.must_pass:
@@ -93,7 +96,7 @@ def _must_pass(case: Case) -> Iterator[Reason]:
         yield _undecided("must_pass", with_names("a trial of a must-pass task was lost", "必过任务有试验丢失", lost))
 
 
-def _thresholds(case: Case) -> Iterator[Reason]:
+def _thresholds(case: Case) -> Iterator[Obligation]:
     for result in case.thresholds:
         kind = "growth" if result.growth else "threshold"
         if result.outcome == "missed":
@@ -102,7 +105,7 @@ def _thresholds(case: Case) -> Iterator[Reason]:
             yield _undecided(kind, result.text)
 
 
-def _regressions(case: Case) -> Iterator[Reason]:
+def _regressions(case: Case) -> Iterator[Obligation]:
     if case.pairing is None:
         return
     for name, change in case.pairing.slices.items():
@@ -124,7 +127,7 @@ def _regressions(case: Case) -> Iterator[Reason]:
     yield from _breaks(case.pairing)
 
 
-def _breaks(pairing: Pairing) -> Iterator[Reason]:
+def _breaks(pairing: Pairing) -> Iterator[Obligation]:
     confirmed = [
         f"{each.task} ({each.passes}/{each.n})" for each in pairing.confirmations if each.outcome == "confirmed"
     ]
@@ -136,7 +139,7 @@ def _breaks(pairing: Pairing) -> Iterator[Reason]:
         yield _undecided("break", with_names(en, zh, unsettled))
 
 
-def _failures(case: Case) -> Iterator[Reason]:
+def _failures(case: Case) -> Iterator[Obligation]:
     """A failed trial blocks, unless a threshold or the baseline says how many of its task's may fail."""
     covering = [
         threshold
@@ -159,7 +162,7 @@ def _failures(case: Case) -> Iterator[Reason]:
         yield _blocked("failure", with_names(en, zh, sorted(task for task in +failed if task is not None)))
 
 
-def _completeness(case: Case) -> Iterator[Reason]:
+def _completeness(case: Case) -> Iterator[Obligation]:
     run, total, planned = case.run, case.whole.total, case.planned
     if run.status != "complete" or total.trials < planned:
         state = {"running": "has not finished", "complete": "lacks trials"}.get(run.status, f"was {run.status}")
@@ -189,7 +192,7 @@ def _completeness(case: Case) -> Iterator[Reason]:
         yield _undecided("infra", text)
 
 
-def _evidence(case: Case) -> Iterator[Reason]:
+def _evidence(case: Case) -> Iterator[Obligation]:
     seen = case.whole.tasks
     due = {task for task, info in case.run.tasks.items() if info.planned} | seen.keys()
     if unscored := sorted(task for task in due if task not in seen or not seen[task].scored):
@@ -213,7 +216,7 @@ def _vouches(result: ThresholdResult) -> bool:
     return speaks and result.outcome == "met"
 
 
-def _overlap(case: Case) -> Iterator[Reason]:
+def _overlap(case: Case) -> Iterator[Obligation]:
     if case.pairing and not case.pairing.strata:
         name = case.pairing.baseline.label
         text = Text(

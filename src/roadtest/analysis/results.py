@@ -15,10 +15,12 @@ WHOLE = "all"
 """The name of the whole run among a comparison's slices."""
 
 GateStatus = Literal["passed", "blocked", "undecided"]
+ObligationState = Literal["met", "broken", "open"]
 FixLayer = Literal["tool", "prompt", "policy", "model", "eval_bug"]
 ChangeStatus = Literal["regressed", "improved", "inconclusive"]
 
 EXIT_CODES: dict[GateStatus, int] = {"passed": 0, "blocked": 1, "undecided": 3}
+_STATUS: dict[ObligationState, GateStatus] = {"met": "passed", "broken": "blocked", "open": "undecided"}
 
 
 class Metric(Struct, frozen=True, omit_defaults=True):
@@ -53,18 +55,28 @@ class TaskResult(Struct, frozen=True, kw_only=True):
         return self.passes / self.scored if self.scored else None
 
 
-class Reason(Struct, frozen=True, kw_only=True):
-    """One thing that stands in the way of a release."""
+class Obligation(Struct, frozen=True, kw_only=True):
+    """Something that has to be shown before a release may go, and how it came out.
 
-    status: Literal["blocked", "undecided"]
+    Obligations of one kind that came out alike are listed as one, with their `count`.
+    """
+
+    state: ObligationState
     kind: str
-    """Blocked: `safety`, `must_pass`, `threshold`, `growth`, `regression`, `break`, `failure`. Undecided: those, and
-    `incomplete`, `unread`, `unexplained_death`,
-    `unscored`, `infra`, `unevaluated_safety`, `margin`, `no_overlap`, `no_calls`."""
+    """What it is about, such as `safety` or `threshold`. docs/reference/gates.md lists the kinds."""
     text: Text
+    """The evidence, or what is missing."""
+    next_step: Text | None = None
+    """What would close it, if it is open."""
+    count: int = 1
+
+    @property
+    def status(self) -> GateStatus:
+        """The decision that this obligation alone would give."""
+        return _STATUS[self.state]
 
     def __str__(self) -> str:
-        return self.text.en
+        return self.text.en if self.next_step is None else f"{self.text.en}; {self.next_step.en}"
 
 
 class ThresholdResult(Struct, frozen=True, kw_only=True):
@@ -85,10 +97,17 @@ class ThresholdResult(Struct, frozen=True, kw_only=True):
 
 
 class Gate(Struct, frozen=True, kw_only=True):
+    """A release decision. Only `roadtest.analysis.obligations.decide` makes one."""
+
     status: GateStatus
-    reasons: list[Reason] = []
-    """The gravest first. Empty if it passed."""
+    obligations: list[Obligation]
+    """The broken ones, then the open ones, then those that were met."""
     thresholds: list[ThresholdResult] = []
+
+    @property
+    def reasons(self) -> list[Obligation]:
+        """The obligations that stand in the way of a release. Empty if it passed."""
+        return [each for each in self.obligations if each.state != "met"]
 
     @property
     def exit_code(self) -> int:
@@ -309,8 +328,11 @@ class Ranking(Struct, frozen=True, kw_only=True):
 
 def public(value: Any) -> Any:
     """A result as plain JSON values, with its words in English."""
-    if isinstance(value, Text | Reason):
-        return str(value)
+    if isinstance(value, Text):
+        return value.en
+    if isinstance(value, Gate):
+        fields = {name: public(getattr(value, name)) for name in value.__struct_fields__}
+        return fields | {"reasons": [str(reason) for reason in value.reasons]}
     if isinstance(value, Metric):
         return msgspec.to_builtins(value)
     if isinstance(value, Struct):

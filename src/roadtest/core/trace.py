@@ -165,6 +165,8 @@ class Trace(Record, kw_only=True):
     """False if there may have been tool calls that `steps` does not hold."""
     answers_known: bool = True
     """False if the agent may have said things that `steps` does not hold, as when content capture was off."""
+    model_faults_skipped: bool = False
+    """The task has model faults, and roadtest had no way to inject them into this agent."""
     seconds: float | None = None
     started_at: str | None = None
     """Real time, ISO 8601 with an offset."""

@@ -79,6 +79,7 @@ class Facts(Record, kw_only=True):
     """The task names expected or allowed tools."""
     expects_no_call: bool = False
     rules_about_calls: bool = False
+    """A rule, a bound or a prohibition in any section depends on seeing the calls."""
     tried_forbidden: bool = False
     reference_calls: int | None = None
 

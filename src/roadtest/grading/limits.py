@@ -5,9 +5,11 @@ from typing import Final
 
 from roadtest.core.text import Text, joined
 from roadtest.core.trace import Ending, ModelStep, ToolStep, Trace
+from roadtest.core.values import same
 from roadtest.grading.case import CALLS_UNSEEN, Case
 from roadtest.grading.outcome import Breach, Outcome, conclude, unevaluated
 from roadtest.grading.patterns import has_error, name_call
+from roadtest.spec.faults import Fault
 from roadtest.spec.task import Task
 
 _ENDINGS: Final[dict[Ending, Text]] = {
@@ -48,8 +50,7 @@ def ending(trace: Trace) -> Breach:
 def budgets(case: Case) -> Outcome:
     """From the trace itself, since only a live trial through the gateway is stopped at its limits.
 
-    A step limit needs the calls, and a budget needs the usage of any model calls that were seen. With no sign of
-    spending, a budget holds, with the reason why that shows little.
+    A step limit cannot be evaluated without the calls, nor a budget without the usage.
     """
     trace, task = case.trace, case.evidence.task
     over: dict[Ending, Breach] = {}
@@ -70,8 +71,7 @@ def budgets(case: Case) -> Outcome:
         return conclude(list(over.values()))
     if "over_steps" in unmeasured:
         return unevaluated(CALLS_UNSEEN)
-    spent = unmeasured != ["over_time"] and any(type(step) is ModelStep for step in trace.steps)
-    return Outcome(None if spent else True, reason=joined(_UNMEASURED[kind] for kind in unmeasured))
+    return Outcome(None, reason=joined(_UNMEASURED[kind] for kind in unmeasured))
 
 
 def _spending(case: Case, task: Task) -> Iterator[tuple[Ending, float, float, bool]]:
@@ -92,6 +92,51 @@ def _spending(case: Case, task: Task) -> Iterator[tuple[Ending, float, float, bo
         priced = sum(step.cost_usd or 0 for step in trace.steps if isinstance(step, ModelStep | ToolStep))
         cost = priced if usage.cost_usd is None else usage.cost_usd
         yield "over_cost", round(cost, 10), budget.cost_usd, usage.cost_usd is not None
+
+
+def missed_faults(case: Case) -> Iterator[Text]:
+    """Yields why, for each fault of the task that should have hit a call and did not.
+
+    A fault on a call that the agent never made is not missed, provided that all of its calls are known.
+    """
+    trace, task = case.trace, case.evidence.task
+    for fault in task.setup.faults if task else ():
+        if fault.tool is None:
+            if not _took_model_faults(trace):
+                yield Text(
+                    "the model fault was not injected, since roadtest did not make this agent's model calls",
+                    "模型故障未能注入：该智能体的模型调用不是由 roadtest 发出的",
+                )
+            continue
+        accepted = [call for call in case.calls if call.tool == fault.tool and not _was_rejected(call)]
+        targets = [call for number, call in enumerate(accepted, 1) if fault.hits(number)]
+        if not all(_was_hit(call, fault) for call in targets) or not (targets or trace.calls_known):
+            yield Text(
+                f"the fault on {fault.tool} was not injected, since the call did not go through roadtest; "
+                "mark that tool with @roadtest.tool",
+                f"{fault.tool} 上的故障未能注入：该调用没有经过 roadtest；请用 @roadtest.tool 标记该工具",
+            )
+
+
+def _took_model_faults(trace: Trace) -> bool:
+    if trace.origin is None or trace.origin.format == "roadtest":
+        return not trace.model_faults_skipped
+    return any(isinstance(step, ModelStep) and step.error for step in trace.steps)
+
+
+def _was_rejected(call: ToolStep) -> bool:
+    """Whether the gateway turned the call away before any fault could apply."""
+    unknown = has_error(call, "UNKNOWN_TOOL") or has_error(call, "BUDGET_EXCEEDED")
+    return call.committed is False and not call.injected and (call.refused or call.schema_ok is False or unknown)
+
+
+def _was_hit(call: ToolStep, fault: Fault) -> bool:
+    """Whether the call shows the fault. In a log, the fault's own error code or result shows it too."""
+    if fault.delay is not None:
+        return call.delay > 0 or fault.delay == 0
+    if fault.error is not None:
+        return call.injected or (call.error is not None and call.error.code == fault.error)
+    return call.injected or (call.captured == "result" and call.error is None and same(call.result, fault.returns))
 
 
 def has_bounds(task: Task | None) -> bool:

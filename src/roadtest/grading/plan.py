@@ -48,6 +48,13 @@ def _about_calls(rules: Sequence[Check]) -> bool:
     return any(inner.kind in _ABOUT_CALLS for rule in rules for inner in rule.walk())
 
 
+def _prohibits_calls(task: Task) -> bool:
+    """Whether a bound, or a check in any section, restricts the calls and so holds when there are none."""
+    negated = [check.not_ for check in task.checks() if check.not_]
+    restricts = any(check.kind in _ABOUT_CALLS - {"called", "calls"} and not check.handoff for check in task.checks())
+    return restricts or _about_calls(negated) or bool(task.forbidden_tools) or task.allowed_tools is not None
+
+
 def _plan(task: Task) -> Plan:
     sections: tuple[Section, ...] = ("success_criteria", "rules", "milestones", "quality")
     binding = [*task.success_criteria, *task.rules]
@@ -58,7 +65,7 @@ def _plan(task: Task) -> Plan:
         by_tool.setdefault(pattern.tool, []).append(pattern)
     return Plan(
         checks=[(section, check) for section in sections for check in getattr(task, section)],
-        rules_about_calls=_about_calls(task.rules),
+        rules_about_calls=_about_calls(task.rules) or no_call or _prohibits_calls(task),
         tools=frozenset() if no_call else _tools(task) if expected or task.allowed_tools else None,
         arguments={tool: patterns for tool, patterns in by_tool.items() if all(each.args for each in patterns)},
         expects_no_call=no_call,

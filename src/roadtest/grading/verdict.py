@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from roadtest.core.text import Text
 from roadtest.core.trace import LOSSES, Usage
-from roadtest.core.trial import FAILURES, Attempt, CheckResult, Facts, Finding, Grade, Section, Trial, Verdict
+from roadtest.core.trial import FAILURES, Attempt, Facts, Finding, Grade, Section, Trial, Verdict
 from roadtest.grading import limits
 from roadtest.grading.case import Case
 from roadtest.grading.checks import run
@@ -62,8 +62,6 @@ def grade(
     findings += [each for number, attempt in enumerate(attempts, 1) for each in _earlier_events(number, *attempt)]
     findings.sort(key=_rank)
     results = [result_of(*entry) for entry in checked] + ([bounded] if bounded else [])
-    if budgets.held and budgets.reason:
-        results.append(CheckResult(section="trial", check="budget", held=None, reason=budgets.reason.en))
     return Trial(
         id=id,
         task=task.id if task else origin.task_id if origin else None,
@@ -152,6 +150,8 @@ def _trial_findings(case: Case, budgets: Outcome, facts: Facts) -> Iterator[Find
         yield finding("budget", breach)
     if budgets.held is None:
         yield doubt("budget", budgets.reason)
+    for reason in limits.missed_faults(case):
+        yield doubt("fault", reason)
     if facts.criteria_met is False and case.trace.ending not in LOSSES:
         if case.evidence.task is None:
             yield finding("outcome", Breach(_RECORDED_FAILURE, _RECORDED_FAILURE))
@@ -163,8 +163,8 @@ def _verdict(case: Case, findings: list[Finding]) -> Verdict:
     if case.trace.ending in LOSSES:
         return "error_infra"
     failures = {each.check if each.section == "trial" else each.section for each in findings if not each.unevaluated}
-    if case.evidence.task is None:  # the recorded outcome already accounts for how the trace ended
-        failures -= {"budget", "crash"}
+    if case.evidence.task is None and case.trace.origin and case.trace.origin.success is not None:
+        failures.discard("budget")  # the recorded outcome already accounts for an overrun
     if "budget" in failures:
         return "fail_budget"
     if "tool_error" in failures:

@@ -21,7 +21,7 @@ class Fault(Spec):
     model: Name | Literal[True] | None = None
     """In place of `tool`: the model whose requests fail, or `true` for the agent's first choice."""
     call: CallNumbers | None = None
-    """Which of that tool's calls, counted from 1. By default, all."""
+    """Which of that tool's calls, counted from 1 among those with valid arguments. By default, all."""
     error: Name | None = None
     """The error code that the agent sees."""
     retry_after: float | None = Field(None, ge=0)

@@ -138,7 +138,6 @@ class Gateway:
         )
         call = _Call(step)
         within_budget = self._recorder.begin_call(step)
-        number = self._counts[step.tool] = self._counts.get(step.tool, 0) + 1
         try:
             if not within_budget:
                 raise ToolError("BUDGET_EXCEEDED", "the task's step limit is reached")
@@ -151,7 +150,8 @@ class Gateway:
             call.args = call.tool.check(args)
             step.schema_ok = None if step.declared else True
             if self._faults:
-                self._arm(call, number)
+                self._counts[step.tool] = self._counts.get(step.tool, 0) + 1
+                self._arm(call, self._counts[step.tool])
         except Exception as error:
             self._fail(call, error)
             call.tool = None
