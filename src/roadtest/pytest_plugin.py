@@ -118,8 +118,8 @@ class SuiteFile(pytest.File):
     def collect(self) -> Iterator["TaskItem"]:
         from roadtest.api.suites import open_suite
         from roadtest.core.errors import InputError
+        from roadtest.core.escape import one_line
         from roadtest.core.run import Selection
-        from roadtest.report.escape import one_line
 
         try:
             with open_suite(self.path) as suite:
@@ -182,14 +182,14 @@ class TaskItem(_Item):
             self._fail(failed)
 
     def _fail(self, summary: str) -> None:
-        from roadtest.report.escape import visible
+        from roadtest.core.escape import visible
 
         pytest.fail(visible("\n\n".join([summary, *self.suite.explanations.get(self.task, [])])), pytrace=False)
 
 
 class GateItem(_Item):
     def runtest(self) -> None:
-        from roadtest.report.escape import visible
+        from roadtest.core.escape import visible
 
         gate = _report_of(self.parent).gate
         if gate.status != "passed":

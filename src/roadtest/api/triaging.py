@@ -11,11 +11,11 @@ from typing import Any, Final
 from roadtest.api.records import stored_fixtures, stored_tasks
 from roadtest.api.suites import SuitePath, open_suite
 from roadtest.core.errors import InputError
+from roadtest.core.escape import command
 from roadtest.core.jsonio import loads
 from roadtest.core.run import Run
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trial import Trial
-from roadtest.report.commands import command
 from roadtest.spec.checks import Check
 from roadtest.store import Location, Store
 from roadtest.suite import Suite

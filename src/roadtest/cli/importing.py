@@ -58,9 +58,9 @@ def _summary(tally: "Tally") -> "Text":
 
 def _glance(report: "Report", tally: "Tally") -> Iterator["Text"]:
     """What traces show without any task or rule."""
+    from roadtest.core.escape import one_line
     from roadtest.core.text import Text
     from roadtest.report import figures, words
-    from roadtest.report.escape import one_line
 
     for name in _GLANCE:
         if (metric := report.metrics.get(name)) and metric.value is not None:

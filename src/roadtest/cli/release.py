@@ -20,8 +20,8 @@ def baseline(
 ) -> None:
     """Approve a run as the baseline that later runs are compared with."""
     from roadtest.api import release
+    from roadtest.core.escape import command
     from roadtest.core.text import Text
-    from roadtest.report.commands import command
 
     approval = release.baseline(run, out=out)
     for warning in approval.warnings:

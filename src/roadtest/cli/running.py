@@ -35,8 +35,8 @@ def run(
     from roadtest.api.recording import Interrupted
     from roadtest.api.running import How, What, resume_run, start_run
     from roadtest.cli.progress import Progress
+    from roadtest.core.escape import command
     from roadtest.core.run import Selection
-    from roadtest.report.commands import command
 
     selection = Selection(tier=tier, tags=tag or [], tasks=task or [], trials=trial or [])
     selection.shard = None if shard is None else parse_shard(shard)

@@ -30,7 +30,7 @@ def demo(
 def init(folder: Annotated[Path, Argument(metavar="DIR", help="Where to write it.")] = Path()) -> None:
     """Write a small working suite to edit."""
     from roadtest.api.starters import write_suite
-    from roadtest.report.commands import command
+    from roadtest.core.escape import command
 
     for file in write_suite("init", folder):
         say(f"wrote {file}")

@@ -1,14 +1,10 @@
 """The commands that reports offer, quoted for the shell."""
 
-import os
-import re
-import shlex
 from pathlib import Path
 
 from roadtest.analysis.results import Comparison
+from roadtest.core.escape import command
 from roadtest.core.run import Run
-
-_BARE = re.compile(r"[\w./-][\w%+=:./-]*")
 
 
 def trial_command(run: Run, trial: str) -> str:
@@ -40,18 +36,6 @@ def promote_command(run: Run, trial: str) -> str:
     if trial.startswith("-"):
         return command("promote", "--out", "tasks/badcases", "--", name, trial)
     return command("promote", name, trial, "--out", "tasks/badcases")
-
-
-def command(*words: str) -> str:
-    return " ".join(["roadtest", *map(_quoted, words)])
-
-
-def _quoted(word: str) -> str:
-    if _BARE.fullmatch(word):
-        return word
-    if os.name == "nt" and not re.search(r'["$`%!]|\\$', word):
-        return f'"{word}"'  # the one form that cmd and PowerShell both read
-    return "'" + word + "'" if shlex.quote(word) == word else shlex.quote(word)
 
 
 def _suite(run: Run) -> list[str]:

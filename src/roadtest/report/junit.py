@@ -5,11 +5,11 @@ from typing import TextIO
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from roadtest.analysis.results import Report
+from roadtest.core.escape import one_line, visible
 from roadtest.core.run import Run
 from roadtest.core.text import Lang
 from roadtest.core.trial import FAILURES, Trial
 from roadtest.report import summary, words
-from roadtest.report.escape import one_line, visible
 from roadtest.report.timeline import explanation, gist
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from roadtest.analysis.results import Comparison, FailureGroup, Report
+from roadtest.core.escape import code_block, code_span, command, cut, prose
 from roadtest.core.run import Run
 from roadtest.core.text import Lang, Text, joined
 from roadtest.report import changes, figures, summary, tables, words
-from roadtest.report.commands import command, settle_command, trial_command
-from roadtest.report.escape import code_block, code_span, cut, prose
+from roadtest.report.commands import settle_command, trial_command
 from roadtest.report.tables import Table
 from roadtest.report.words import Words, say
 

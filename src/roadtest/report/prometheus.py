@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 from roadtest.analysis.registry import METRICS, trials_needed
 from roadtest.analysis.results import EXIT_CODES, Metric, Report
 from roadtest.analysis.signals import PREFIX
-from roadtest.report.escape import visible
+from roadtest.core.escape import visible
 
 
 def render_prometheus(reports: Iterable[Report]) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from roadtest.core.escape import call_text, cut, visible
 from roadtest.core.run import Run
 from roadtest.core.text import Lang, Text, verbatim
 from roadtest.core.trace import AnswerStep, ModelStep, StepError, ToolStep, Trace, UserStep
@@ -11,7 +12,6 @@ from roadtest.core.trial import Finding, Trial
 from roadtest.core.values import show
 from roadtest.report import figures, words
 from roadtest.report.commands import trial_command
-from roadtest.report.escape import cut, visible
 from roadtest.report.words import Badge
 
 
@@ -56,13 +56,6 @@ def timeline(trial: Trial, attempt: int | None = None, *, chars: int = 2000, ste
     ]
     loose = [finding for finding in findings if finding.call not in calls]
     return Timeline(kept, loose, list(_notes(trace, findings, chars)), len(entries) - len(kept))
-
-
-def call_text(step: ToolStep, chars: int = 160) -> str:
-    """`refund(order_id="A123")`. Arguments that were not captured read `?`."""
-    if step.args is None:
-        return f"{step.tool}(?)"
-    return f"{step.tool}({cut(', '.join(f'{key}={show(value, chars)}' for key, value in step.args.items()), chars)})"
 
 
 def finding_text(finding: Finding) -> Text:

@@ -12,7 +12,7 @@ from typing import Final, TextIO
 from msgspec.structs import replace
 
 from roadtest.core.errors import InputError, Problem, suggest
-from roadtest.report.escape import cell, visible
+from roadtest.core.escape import cell, visible
 from roadtest.review import vocabulary
 from roadtest.review.queue import DRAWN, OPINIONS, Answer, Queue
 from roadtest.store.labels import Drawn, Label, Part, origin_of

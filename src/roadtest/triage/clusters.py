@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, Final
 
+from roadtest.core.escape import one_line
 from roadtest.core.text import Text
 from roadtest.core.trace import Trace
 from roadtest.core.trial import Safety, Trial
-from roadtest.report.escape import one_line
 from roadtest.triage.reading import pattern_of, user_words
 from roadtest.triage.troubles import Kind, Trouble
 

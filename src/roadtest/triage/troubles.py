@@ -9,11 +9,11 @@ from msgspec import Struct
 
 from roadtest.analysis.counts import count_loops
 from roadtest.analysis.failures import gravest
+from roadtest.core.escape import one_line
 from roadtest.core.text import Text, verbatim
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import ModelStep, StepError, Trace
 from roadtest.core.trial import Finding, Safety, Trial
-from roadtest.report.escape import one_line
 from roadtest.triage.reading import pattern_of, ran_here, writes
 
 Kind = Literal["rule", "failure", "refusal", "outage", "tool_error", "model_error", "loop", "signal"]

@@ -9,10 +9,10 @@ from typing import Final, get_args
 
 from roadtest.analysis.signals import STANDARD
 from roadtest.api.live.grading import INCOMPLETE
+from roadtest.core.escape import visible
 from roadtest.core.trace import ModelStep, ToolStep
 from roadtest.core.trial import VERDICTS, Finding, Safety, Trial
 from roadtest.llm.prices import window_of
-from roadtest.report.escape import visible
 from roadtest.spec.models import ModelSpec
 from roadtest.store.spans import Series
 from roadtest.suite import Suite

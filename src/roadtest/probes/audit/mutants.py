@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from itertools import chain, islice
 
 from roadtest.core.diff import dotted
+from roadtest.core.escape import call_text
 from roadtest.core.text import Text
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import ToolStep
 from roadtest.core.values import Json, is_number, show
 from roadtest.grading.sources import is_identifier
 from roadtest.probes.arguments import Args, Known, Part, guesses, parts_of, with_value
-from roadtest.report.timeline import call_text
 from roadtest.spec.probes import Mutation
 from roadtest.spec.task import ReferenceCall
 

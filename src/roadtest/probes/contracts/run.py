@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from random import Random
 
 from roadtest.core.errors import InputError, suggest
+from roadtest.core.escape import call_text
 from roadtest.core.text import Text
 from roadtest.core.trace import ToolStep
 from roadtest.probes.arguments import Args, Known, fits, guess_argument, guesses
@@ -16,7 +17,6 @@ from roadtest.probes.contracts.cases import emptied, variations
 from roadtest.probes.contracts.results import Contracts, Defect, ToolReport
 from roadtest.probes.contracts.rules import Breach
 from roadtest.probes.result import rate, status_of
-from roadtest.report.timeline import call_text
 from roadtest.spec.probes import Contract
 from roadtest.spec.task import ReferenceCall, Setup, Task
 from roadtest.spec.world import WorldSpec

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from msgspec import structs
 
 from roadtest.analysis.wording import counted, with_names
+from roadtest.core.escape import command
 from roadtest.core.jsonio import digest, loads
 from roadtest.core.text import Text
 from roadtest.core.trace import LOSSES
@@ -19,7 +20,6 @@ from roadtest.probes.sweep.results import Outcome, Sweep, TaskSweep, Weakness
 from roadtest.probes.sweep.weakness import Yardstick, did_the_job, faulted
 from roadtest.probes.trials import Trials
 from roadtest.report import figures
-from roadtest.report.commands import command
 from roadtest.report.timeline import gist
 from roadtest.runner.engine import Event, TrialEnded
 from roadtest.runner.plans import Plan, make_plan

@@ -14,9 +14,9 @@ from functools import cache
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from roadtest.core.escape import cut, visible
 from roadtest.core.text import Lang, Text
 from roadtest.report import changes, commands, figures, summary, tables, timeline, words
-from roadtest.report.escape import cut, visible
 from roadtest.report.html import charts
 
 

@@ -8,9 +8,9 @@ from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 from roadtest.analysis.results import Report
 from roadtest.core.errors import InputError
+from roadtest.core.escape import one_line
 from roadtest.core.text import Text, verbatim
 from roadtest.host.secrets import Scrubber
-from roadtest.report.escape import one_line
 from roadtest.report.notify.message import compose
 from roadtest.report.notify.services import accepted, request_for
 from roadtest.spec.notify import NotifySpec

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from rich.console import Console
 
 from roadtest.analysis.results import Report
+from roadtest.core.escape import command
 from roadtest.core.text import Lang, Text
 from roadtest.core.trial import Trial
 from roadtest.report import words
-from roadtest.report.commands import command
 from roadtest.report.terminal.decision import print_decision
 from roadtest.report.terminal.pen import Part, Pen, dotted
 

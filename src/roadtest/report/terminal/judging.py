@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
+from roadtest.core.escape import one_line
 from roadtest.core.text import Lang, Text, joined
 from roadtest.report import words
 from roadtest.report.agreement import figure_table
-from roadtest.report.escape import one_line
 from roadtest.report.tables import Table
 from roadtest.report.terminal.pen import Pen
 from roadtest.report.words import Badge, Words

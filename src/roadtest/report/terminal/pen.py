@@ -8,8 +8,8 @@ from rich.console import Console, JustifyMethod
 from rich.table import Table as Grid
 from rich.text import Text as Styled
 
+from roadtest.core.escape import one_line, visible
 from roadtest.core.text import Lang
-from roadtest.report.escape import one_line, visible
 from roadtest.report.tables import Table
 from roadtest.report.words import Badge, Tone, Words, say
 
