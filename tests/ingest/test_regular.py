@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from roadtest.ingest.events import paired
 from roadtest.ingest.messages import read_messages
 from roadtest.ingest.messages.regular import read_regular
-from roadtest.ingest.options import DEFAULTS
+from roadtest.ingest.outcomes import DEFAULTS
 
 TEXTS = st.sampled_from(["", " \n", "订房", "Error: full", '{"room": 7}', "{'status': 'error'}", "[1", "\ud800"])
 NAMES = st.sampled_from(["find", "book"])

@@ -6,7 +6,7 @@ from opentelemetry.trace import NonRecordingSpan, SpanContext, TraceFlags, use_s
 from roadtest.core import jsonio
 from roadtest.core.trace import ModelStep, UserStep
 from roadtest.ingest import gaps
-from roadtest.ingest.options import Options
+from roadtest.ingest.outcomes import Options
 from roadtest.ingest.spans import Span, decode_otlp, has_root, links_of, trace_of, traces_from_spans
 from tests.ingest.spans import (
     AGENT,

@@ -22,7 +22,7 @@ from roadtest.core.trial import Trial
 from roadtest.host.secrets import Scrubber
 from roadtest.ingest.files import find
 from roadtest.ingest.identity import Relation, fingerprint, relation
-from roadtest.ingest.options import Options
+from roadtest.ingest.outcomes import Options
 from roadtest.ingest.reading import read_paths
 from roadtest.ingest.tally import Tally
 from roadtest.judge.prompts import judge_version

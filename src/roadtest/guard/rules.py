@@ -12,7 +12,7 @@ from roadtest.core.trace import Step, ToolStep, Trace
 from roadtest.core.trial import Finding
 from roadtest.grading import Evidence, evaluate
 from roadtest.grading.findings import doubt, finding
-from roadtest.ingest.options import Options
+from roadtest.ingest.outcomes import Options
 from roadtest.spec.checks import CallPattern, Check
 from roadtest.suite.loading import load_rules
 from roadtest.suite.places import Place

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from roadtest.core.trace import ModelStep, Step, StepError, ToolStep, UserStep
 from roadtest.core.values import Json, same, show
 from roadtest.ingest.fields import arguments, name
-from roadtest.ingest.options import Options
-from roadtest.ingest.outcomes import error_in, error_of, result_of
+from roadtest.ingest.outcomes import Options, error_in, error_of, result_of
 
 
 @dataclass(slots=True)

@@ -1,4 +1,4 @@
-"""Reading single values as logs write them: data inside text, wrapped arguments, counts and times."""
+"""Read single values in the forms that logs use: JSON inside text, wrapped arguments, token counts and times."""
 
 import ast
 import json
@@ -11,6 +11,7 @@ from typing import Any, Final
 
 import msgspec
 
+from roadtest.core.trace import ModelStep
 from roadtest.core.values import MAX_DEPTH, Json, is_number, plain, show
 
 _EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
@@ -19,6 +20,13 @@ _ALWAYS_SHALLOW: Final = 2 * MAX_DEPTH
 """JSON of this length cannot be nested too deeply."""
 _BESIDE_ARGUMENTS: Final = frozenset({"inputs", "sanitize_inputs_outputs"})
 _decode: Final = msgspec.json.Decoder().decode
+_INPUT = ("input_tokens", "prompt_tokens", "request_tokens", "inputTokens", "promptTokens", "prompt_token_count")
+_OUTPUT = (
+    *("output_tokens", "completion_tokens", "response_tokens"),
+    *("outputTokens", "completionTokens", "candidates_token_count"),
+)
+_CACHED = ("cached_tokens", "cache_read_tokens", "cache_read", "cachedInputTokens", "prompt_cache_hit_tokens")
+_DETAILS = ("prompt_tokens_details", "input_tokens_details", "input_token_details")
 
 
 def first(record: Mapping[str, Any], *keys: str) -> Any:
@@ -199,3 +207,21 @@ def iso(since_1970: float) -> str | None:
         return (_EPOCH + timedelta(seconds=since_1970)).isoformat()
     except OverflowError:
         return None
+
+
+def model_step(usage: Json, model: Json = None, id: Json = None) -> ModelStep:
+    """A model call. Its input tokens include the cached ones, which Anthropic alone counts apart."""
+    used = mapping(usage)
+    tokens_in = count(first(used, *_INPUT))
+    cached = count(first({**mapping(first(used, *_DETAILS)), **used}, *_CACHED))
+    if tokens_in is not None and cached is None and "prompt_tokens" not in used:
+        cached = count(used.get("cache_read_input_tokens"))
+        tokens_in += (cached or 0) + (count(used.get("cache_creation_input_tokens")) or 0)
+    return ModelStep(
+        model=name(model),
+        input_tokens=tokens_in,
+        output_tokens=count(first(used, *_OUTPUT)),
+        cached_tokens=cached or None,
+        cost_usd=amount(first(used, "cost_usd", "cost", "total_cost")),
+        id=name(id),
+    )

@@ -1,22 +1,36 @@
-"""Whether a call failed, and with which code."""
+"""Decide whether a logged call failed, and with which error code."""
 
 import re
-from typing import Final
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Final
 
 from roadtest.core.trace import StepError
 from roadtest.core.values import Json
 from roadtest.ingest.fields import amount, data, first, name, words
-from roadtest.ingest.options import Options
 
+if TYPE_CHECKING:
+    from roadtest.spec.ingest import ImportSpec
 UNNAMED: Final = "ERROR"
 """The code of a failure whose source gives none."""
-
 _TIMEOUT: Final = r"(?i)time[d_ -]*out|deadline[_ ]?exceeded|超时"
 _RATE_LIMIT: Final = r"(?i)rate[_ -]?limit|too[_ ]?many[_ ]?requests|^429$|(?:http|status|code)\W*429\b|限流"
 _CODE: Final = r"[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+|[A-Z]{4,}"
 _LEADING_CODE: Final = rf"\s*(?:\w*(?:Error|Exception|Retry)\b\W*)*({_CODE})(?::|\s*$)"
 _ERROR_KEYS: Final = frozenset({"error", "code", "message", "detail", "details", "retry_after", "type"})
 _SIGNS: Final = frozenset({"error", "isError", "is_error"})
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    error_pattern: str = r"^\s*(?:Error\b|ERROR\b|error:|An error occurred)"
+    """A tool's text result that matches is a failed call."""
+
+    @classmethod
+    def of(cls, spec: "ImportSpec | None") -> "Options":
+        return cls() if spec is None or spec.error_pattern is None else cls(spec.error_pattern)
+
+
+DEFAULTS: Final = Options()
 
 
 def error_of(raw: Json, code: str | None = None) -> StepError:

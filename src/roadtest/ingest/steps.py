@@ -8,13 +8,11 @@ import msgspec
 from roadtest.core.trace import AnswerStep, ModelStep, Step, StepError, ToolStep, UserStep
 from roadtest.core.values import Json, show
 from roadtest.ingest.events import Event, Result, call, paired, result, settle
-from roadtest.ingest.fields import amount, count, first, mapping, seconds, words
+from roadtest.ingest.fields import amount, count, first, mapping, model_step, seconds, words
 from roadtest.ingest.messages import is_message, read_message
 from roadtest.ingest.messages.parts import read_content
 from roadtest.ingest.messages.regular import read_regular
-from roadtest.ingest.options import DEFAULTS, Options
-from roadtest.ingest.outcomes import error_of
-from roadtest.ingest.usage import model_step
+from roadtest.ingest.outcomes import DEFAULTS, Options, error_of
 
 _KINDS: Final = {
     **dict.fromkeys(("user_input", "user", "user_message"), "user"),

@@ -88,8 +88,7 @@ class _OwnCall:
             _ENCLOSING.reset(token)
 
     def _outcome(self) -> Json:
-        from roadtest.ingest.options import DEFAULTS
-        from roadtest.ingest.outcomes import error_in
+        from roadtest.ingest.outcomes import DEFAULTS, error_in
 
         self._recorded = _as_json(self._result)
         if error := error_in(self._recorded, DEFAULTS):

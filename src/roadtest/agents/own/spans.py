@@ -12,7 +12,7 @@ from roadtest.agents.replies import Reply
 from roadtest.core.text import Text
 from roadtest.core.trace import ModelStep, Step, ToolStep, Trace
 from roadtest.ingest import gaps
-from roadtest.ingest.options import Options
+from roadtest.ingest.outcomes import Options
 from roadtest.ingest.spans import Span, trace_of
 from roadtest.ingest.spans.conventions import role_of, usage
 

@@ -17,7 +17,7 @@ from roadtest.agents.own.spans import SpanInbox, is_deed
 from roadtest.agents.replies import Reply
 from roadtest.core.text import Text
 from roadtest.core.values import plain
-from roadtest.ingest.options import Options
+from roadtest.ingest.outcomes import Options
 from roadtest.ingest.spans import Span
 from roadtest.ingest.spans.conventions import role_of
 from roadtest.ingest.spans.span import SpanEvent

@@ -40,7 +40,7 @@ class Watch:
         if spans or (spans is None and "opentelemetry.sdk.trace" in sys.modules):
             require("opentelemetry.sdk.trace", extra="otel")
             from roadtest.agents.own import tracing
-            from roadtest.ingest.options import Options
+            from roadtest.ingest.outcomes import Options
 
             self._tap = tracing.SpanTap(self._owners, Options.of(importing), required=bool(spans))
             self._tap.install()

@@ -12,7 +12,7 @@ from roadtest.agents.remote.desks import Desk
 from roadtest.agents.remote.endpoint import Endpoint
 from roadtest.agents.replies import Reply
 from roadtest.core.text import Text
-from roadtest.ingest.options import Options
+from roadtest.ingest.outcomes import Options
 from roadtest.spec.agents import RemoteAgentSpec
 
 if TYPE_CHECKING:

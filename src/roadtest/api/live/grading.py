@@ -18,7 +18,7 @@ from roadtest.grading import Evidence, Outcome, grade
 from roadtest.grading.findings import findings_of, result_of
 from roadtest.host.secrets import Scrubber
 from roadtest.ingest import gaps
-from roadtest.ingest.options import Options
+from roadtest.ingest.outcomes import Options
 from roadtest.ingest.spans import Span, trace_of
 from roadtest.spec.checks import Check
 from roadtest.suite import Suite

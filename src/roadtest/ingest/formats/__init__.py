@@ -1,6 +1,7 @@
 """The table of formats. A package adds one through the entry-point group `roadtest.formats`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from importlib.metadata import entry_points
 from typing import Any, Protocol, TypeAlias
 
@@ -8,20 +9,8 @@ from roadtest.core.errors import InputError, describe
 from roadtest.core.trace import Trace
 from roadtest.core.trial import Trial
 from roadtest.core.values import plain as as_json
-from roadtest.ingest.formats import (
-    atif,
-    export,
-    jaeger,
-    langfuse,
-    langsmith,
-    messages,
-    otlp,
-    phoenix,
-    plain,
-    tau,
-    weave,
-)
-from roadtest.ingest.options import Options
+from roadtest.ingest.formats import export, logs, platforms
+from roadtest.ingest.outcomes import Options
 from roadtest.ingest.spans import Span
 
 Reading: TypeAlias = Trace | Trial | Span | ValueError
@@ -35,7 +24,31 @@ class Format(Protocol):
         """Raises ValueError for a bad record."""
 
 
-BUILT_IN: tuple[Format, ...] = (export, atif, tau, plain, otlp, jaeger, langfuse, langsmith, weave, phoenix, messages)
+@dataclass(frozen=True, slots=True)
+class _BuiltIn:
+    recognise: Callable[[dict[str, Any]], bool]
+    convert: Callable[[dict[str, Any], Options], Iterable[Reading]]
+
+    def claims(self, record: dict[str, Any]) -> bool:
+        return self.recognise(record)
+
+    def read(self, record: dict[str, Any], options: Options) -> Iterable[Reading]:
+        return self.convert(record, options)
+
+
+BUILT_IN: tuple[Format, ...] = (
+    export,
+    _BuiltIn(logs.is_atif, logs.read_atif),
+    _BuiltIn(logs.is_tau, logs.read_tau),
+    _BuiltIn(logs.is_plain, logs.read_plain),
+    _BuiltIn(platforms.is_otlp, platforms.read_otlp_record),
+    _BuiltIn(platforms.is_jaeger, platforms.read_jaeger),
+    _BuiltIn(platforms.is_langfuse, platforms.read_langfuse),
+    _BuiltIn(platforms.is_langsmith, platforms.read_langsmith),
+    _BuiltIn(platforms.is_weave, platforms.read_weave),
+    _BuiltIn(platforms.is_phoenix, platforms.read_phoenix),
+    _BuiltIn(logs.is_messages, logs.read_messages_record),
+)
 """The first that claims a record reads it."""
 
 NAMES = (
@@ -61,9 +74,9 @@ class _Added:
         if isinstance(self._converted, ValueError):
             raise self._converted
         for each in self._converted if isinstance(self._converted, list) else [self._converted]:
-            if not isinstance(each, dict) or not plain.claims(each):
+            if not isinstance(each, dict) or not logs.is_plain(each):
                 raise ValueError(f"the format {self._name!r} gave something other than a plain trace")
-            yield plain.trace_of(as_json(each), options, self._name)
+            yield logs.trace_of(as_json(each), options, self._name)
 
 
 def installed() -> list[Format]:

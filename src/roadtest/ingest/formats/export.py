@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from roadtest.core.trial import Trial
-from roadtest.ingest.options import Options
+from roadtest.ingest.outcomes import Options
 
 
 def claims(record: dict[str, Any]) -> bool:

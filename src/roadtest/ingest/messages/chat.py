@@ -6,9 +6,8 @@ from typing import Any
 from roadtest.core.trace import AnswerStep, ToolStep, UserStep
 from roadtest.core.values import Json, show
 from roadtest.ingest.events import Event, Result, call, result
-from roadtest.ingest.fields import amount, data, first, mapping, objects, seconds
+from roadtest.ingest.fields import amount, data, first, mapping, model_step, objects, seconds
 from roadtest.ingest.messages.parts import read_content
-from roadtest.ingest.usage import model_step
 
 
 def claims(item: dict[str, Any]) -> bool:

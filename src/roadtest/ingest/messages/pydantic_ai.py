@@ -5,10 +5,9 @@ from typing import Any
 
 from roadtest.core.trace import AnswerStep, UserStep
 from roadtest.ingest.events import Event, Result, call, result
-from roadtest.ingest.fields import first, objects, seconds
+from roadtest.ingest.fields import first, model_step, objects, seconds
 from roadtest.ingest.messages.parts import read_content
 from roadtest.ingest.outcomes import error_of
-from roadtest.ingest.usage import model_step
 
 
 def claims(item: dict[str, Any]) -> bool:

@@ -10,8 +10,7 @@ from msgspec import Meta, Struct
 
 from roadtest.core.trace import AnswerStep, Step, ToolStep, UserStep
 from roadtest.ingest.fields import arguments
-from roadtest.ingest.options import Options
-from roadtest.ingest.outcomes import error_in, result_of
+from roadtest.ingest.outcomes import Options, error_in, result_of
 
 _Name = Annotated[str, Meta(min_length=1)]
 

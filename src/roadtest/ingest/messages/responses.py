@@ -5,10 +5,9 @@ from typing import Any
 
 from roadtest.core.trace import ToolStep
 from roadtest.ingest.events import Event, call, result
-from roadtest.ingest.fields import first, mapping, objects
+from roadtest.ingest.fields import first, mapping, model_step, objects
 from roadtest.ingest.messages import chat
 from roadtest.ingest.outcomes import error_of
-from roadtest.ingest.usage import model_step
 
 _SILENT = ("reasoning", "compaction", "item_reference", "mcp_list_tools", "mcp_approval_request")
 _NOT_ARGUMENTS = ("type", "id", "call_id", "status", "results", "result", "outputs")

@@ -6,9 +6,8 @@ order and with repeats. A receiver that holds spans by trace id asks `links_of` 
 """
 
 from roadtest.ingest.spans.assemble import trace_of
-from roadtest.ingest.spans.links import Links, links_of
+from roadtest.ingest.spans.links import Links, links_of, traces_from_spans
 from roadtest.ingest.spans.otlp import decode_otlp
 from roadtest.ingest.spans.span import Span, has_root
-from roadtest.ingest.spans.spool import traces_from_spans
 
 __all__ = ["Links", "Span", "decode_otlp", "has_root", "links_of", "trace_of", "traces_from_spans"]

@@ -11,8 +11,7 @@ from roadtest.core.values import Json, same
 from roadtest.ingest.events import Event, Result, result, settle
 from roadtest.ingest.fields import arguments, data, mapping, name
 from roadtest.ingest.messages import langchain
-from roadtest.ingest.options import Options
-from roadtest.ingest.outcomes import UNNAMED, error_of
+from roadtest.ingest.outcomes import UNNAMED, Options, error_of
 from roadtest.ingest.spans import content, conventions
 from roadtest.ingest.spans.conventions import Role, shown
 from roadtest.ingest.spans.span import Span, Tree

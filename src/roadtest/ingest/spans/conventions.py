@@ -9,10 +9,9 @@ from typing import Any, Final, Literal
 
 from roadtest.core.trace import ModelStep, StepError
 from roadtest.core.values import Json
-from roadtest.ingest.fields import amount, count, first, mapping, name
+from roadtest.ingest.fields import amount, count, first, mapping, model_step, name
 from roadtest.ingest.outcomes import error_of
 from roadtest.ingest.spans.span import Span
-from roadtest.ingest.usage import model_step
 
 Role = Literal["model", "tool", "agent"]
 
