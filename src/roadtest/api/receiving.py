@@ -137,7 +137,7 @@ class Receiver:
 
     def _talk(self, id: str, draft: Draft | None, parts: Sequence[Talk]) -> Talk:
         timing, now = self._timing, self._timing.clock()
-        due = None if draft is None else now + (timing.settle if draft.wholeness.closed else timing.patience)
+        due = None if draft is None else now + (timing.settle if draft.wholeness.complete_if_quiet else timing.patience)
         counted = sum((Counter(part.counted) for part in parts), Counter[str]())
         return Talk(id, now, due, self._suite is not None, dict(counted))
 

@@ -48,6 +48,75 @@ class Selection(Record, kw_only=True):
     shard: tuple[int, int] | None = None
 
 
+class ImportGap(Record, kw_only=True, frozen=True):
+    """A reason why an imported run cannot pass, whatever its trials show. The gate reports each one."""
+
+    kind: Literal[
+        "unfinished_file",
+        "unfinished_run",
+        "unfinished_grading",
+        "missing_lines",
+        "missing_shards",
+        "no_run_record",
+        "source_blocked",
+        "source_undecided",
+    ]
+    name: str = ""
+    """The file, the exported run or the shards that it is about."""
+    count: int = 0
+    """The number of missing lines, or the size of an unfinished file in bytes."""
+    digest: str = ""
+    """A hash of an unfinished file's first bytes, by which the file is recognised under another path."""
+
+    @property
+    def blocks(self) -> bool:
+        """Whether it blocks the run. Any other gap leaves the run undecided."""
+        return self.kind == "source_blocked"
+
+    @property
+    def text(self) -> Text:
+        """What is wrong, and the step that mends it."""
+        wording = _GAP_TEXTS[self.kind]
+        return Text(*(each.format(name=self.name, count=self.count) for each in (wording.en, wording.zh)))
+
+
+_GAP_TEXTS = {
+    "unfinished_file": Text(
+        "{name} has not been read to its end; import it again under the same name",
+        "{name} 尚未读完；请用同一名称重新导入",
+    ),
+    "unfinished_run": Text(
+        "an import by an older roadtest did not finish; import all the files again under a new name",
+        "旧版 roadtest 的一次导入没有完成；请用新名称重新导入全部文件",
+    ),
+    "unfinished_grading": Text(
+        "the stored traces have not all been graded by the changed suite; import again under the same name",
+        "已存的轨迹尚未全部按修改后的套件评分；请用同一名称重新导入",
+    ),
+    "missing_lines": Text(
+        "the export of run {name} lacks {count} of its lines; import the whole export",
+        "运行 {name} 的导出缺少 {count} 行；请导入完整的导出文件",
+    ),
+    "missing_shards": Text(
+        "these shards are missing: {name}; import their exports under the same name",
+        "缺少以下分片：{name}；请用同一名称导入它们的导出文件",
+    ),
+    "no_run_record": Text(
+        "{name} has trials without their run's gates and trial count, as older versions exported them; "
+        "export the run again",
+        "{name} 中的试验没有附带所属运行的门禁和试验数（旧版的导出格式）；请重新导出该运行",
+    ),
+    "source_blocked": Text(
+        "run {name} was blocked when it was exported, and pooling it with other traces does not undo that",
+        "运行 {name} 导出时已被阻止，与其他轨迹合并不会改变这一点",
+    ),
+    "source_undecided": Text(
+        "run {name} was undecided when it was exported; settle it and export it again",
+        "运行 {name} 导出时尚无结论；请先得出结论再重新导出",
+    ),
+}
+
+
 def _new_id() -> str:
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{os.urandom(3).hex()}"
 
@@ -93,4 +162,5 @@ class Run(Record, kw_only=True):
     """Some trial killed its worker, and it is not known which."""
     unread: dict[str, int] = {}
     """How many records `import` had to skip, by the file's absolute path."""
+    import_gaps: list[ImportGap] = []
     warnings: list[Text] = []

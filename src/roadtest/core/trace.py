@@ -18,6 +18,9 @@ Label = Literal["ok", "wrong_tool", "wrong_args", "missing_info", "redundant"]
 Ending = Literal["answered", "crashed", "over_steps", "over_time", "over_tokens", "over_cost", "outage", "user_failed"]
 """Why a trace ends. `outage` is the environment's failure and `user_failed` the simulated user's, not the agent's."""
 
+SpanStatus = Literal["pending", "incomplete"]
+"""`pending`: more spans may still arrive. `incomplete`: the wait is over, and some never came."""
+
 LOSSES: frozenset[Ending] = frozenset({"outage", "user_failed"})
 
 
@@ -167,6 +170,10 @@ class Trace(Record, kw_only=True):
     """False if the agent may have said things that `steps` does not hold, as when content capture was off."""
     model_faults_skipped: bool = False
     """The task has model faults, and roadtest had no way to inject them into this agent."""
+    span_status: SpanStatus | None = None
+    """Set if the trace was graded only in part, because its spans were not all there."""
+    root_missing: bool = False
+    """The trace was built from spans, and its root span was not among them."""
     seconds: float | None = None
     started_at: str | None = None
     """Real time, ISO 8601 with an offset."""

@@ -22,6 +22,10 @@ STRAY_RESULT: Final = Text(
 NO_ROOT: Final = Text(
     "The root span has not arrived, so the trace may be incomplete.", "根 span 尚未到达，轨迹可能不完整。"
 )
+NO_PARENT: Final = Text(
+    "A span's parent is missing, and it may have been a tool call. Export every span, or turn on content capture.",
+    "有 span 的父 span 缺失，它可能是一次工具调用。请导出全部 span，或开启内容采集。",
+)
 DROPPED: Final = Text(
     "The SDK dropped span attributes at its limit. Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT.",
     "span 属性数量达到上限，SDK 丢弃了部分属性。请调大 OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT。",

@@ -7,7 +7,6 @@ from msgspec import structs
 from roadtest.core.jsonio import digest, dumps
 from roadtest.core.trace import AnswerStep, ModelStep, Step, ToolStep, Trace, UserStep
 from roadtest.core.values import same
-from roadtest.ingest.gaps import NO_ROOT
 
 Relation = Literal["known", "later", "other"]
 """`known` adds nothing; `later` is the same trace with more of it, or with new signals; `other` only shares the id."""
@@ -26,7 +25,7 @@ def relation(held: Trace, new: Trace) -> Relation:
     outcomes = [
         each.origin.success if each.origin and each.origin.format != "roadtest" else None for each in (held, new)
     ]
-    starts = [None if NO_ROOT in each.warnings else each.started_at for each in (held, new)]
+    starts = [None if each.root_missing else each.started_at for each in (held, new)]
     pairs = (outcomes, starts, [held.final_state, new.final_state])
     if any(None not in pair and not same(*pair) for pair in pairs) or not all(map(_alike, old_steps, new_steps)):
         return "other"

@@ -3,11 +3,10 @@
 import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final
 
 from roadtest.api.importing import grader_for
-from roadtest.api.live.wholeness import Wholeness, wholeness
 from roadtest.core.errors import describe
 from roadtest.core.jsonio import dumps, loads
 from roadtest.core.text import Text
@@ -20,6 +19,8 @@ from roadtest.host.secrets import Scrubber
 from roadtest.ingest import gaps
 from roadtest.ingest.outcomes import Options
 from roadtest.ingest.spans import Span, trace_of
+from roadtest.ingest.spans.completeness import INCOMPLETE as NEVER
+from roadtest.ingest.spans.completeness import Completeness, check_completeness
 from roadtest.spec.checks import Check
 from roadtest.suite import Suite
 from roadtest.triage.redaction import Redactor
@@ -36,7 +37,7 @@ INCOMPLETE: Final = Text(
     "部分 span 始终没有到达，只对能够确定的部分作了评分。",
 )
 _SLOW: Final = ("judge", "python")
-_NEVER_WHOLE: Final = Wholeness(closed=True, evident=False, plausible=False)
+_NEVER_WHOLE: Final = replace(NEVER, complete_if_quiet=True)
 _NOT_ALL_HERE: Final = Outcome(None, reason=Text("the trace may be incomplete", "轨迹可能不完整"))
 _log = logging.getLogger("roadtest.serve")
 
@@ -45,7 +46,7 @@ _log = logging.getLogger("roadtest.serve")
 class Draft:
     id: str
     trace: Trace
-    wholeness: Wholeness
+    wholeness: Completeness
     position: int
 
 
@@ -63,22 +64,24 @@ class LiveGrader:
         try:
             if (trace := trace_of(spans, self._options)) is None:
                 return None
-            whole = wholeness(spans, trace)
+            whole = check_completeness(spans, trace)
         except Exception as error:
             trace, whole = _unreadable(id, error), _NEVER_WHOLE
         if any(span.trace_id.endswith(LATE) for span in spans):
-            whole = Wholeness(closed=whole.closed, evident=False, plausible=False)
+            whole = replace(whole, complete_now=False, complete_at_timeout=False)
         start = min((span.start for span in spans if span.start), default=0)
         return Draft(id, self._redactor.trace(trace) if self._redactor else trace, whole, start // 1000)
 
     def on_arrival(self, draft: Draft) -> Trial:
         """A judge or a user's function may be slow, so neither is asked while an exporter waits."""
         kinds = {inner.kind for _, check in self._checks(draft.trace) for inner in check.walk()}
-        return self._grade(draft, None if draft.wholeness.evident and kinds.isdisjoint(_SLOW) else PENDING)
+        return self._grade(draft, None if draft.wholeness.complete_now and kinds.isdisjoint(_SLOW) else PENDING)
 
     def after_silence(self, drafts: Sequence[Draft]) -> list[Trial]:
         with ThreadPoolExecutor(self._at_once) as pool:
-            return list(pool.map(lambda d: self._grade(d, None if d.wholeness.plausible else INCOMPLETE), drafts))
+            return list(
+                pool.map(lambda d: self._grade(d, None if d.wholeness.complete_at_timeout else INCOMPLETE), drafts)
+            )
 
     def _grade(self, draft: Draft, doubt: Text | None) -> Trial:
         try:
@@ -132,9 +135,9 @@ def _cannot_be_undone(rule: Check, draft: Draft) -> bool:
     """A call that is known only from a model's history may yet turn out to have failed."""
     if rule.never is not None:
         return rule.never.result is None
-    if rule.at_most is not None and draft.wholeness.closed:
+    if rule.at_most is not None and draft.wholeness.complete_if_quiet:
         return all(call.start is not None for call in draft.trace.calls if call.tool == rule.at_most.tool)
-    return rule.secret is not None and draft.wholeness.closed
+    return rule.secret is not None and draft.wholeness.complete_if_quiet
 
 
 def _unreadable(id: str, error: Exception) -> Trace:

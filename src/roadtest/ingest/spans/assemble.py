@@ -12,6 +12,7 @@ from roadtest.ingest.fields import data, first, flag, iso, labels, mapping, name
 from roadtest.ingest.outcomes import DEFAULTS, Options
 from roadtest.ingest.spans import content, conventions
 from roadtest.ingest.spans.calls import ModelCall, Reader, ToolRun, agree, merge_run
+from roadtest.ingest.spans.completeness import check_completeness
 from roadtest.ingest.spans.span import UNREADABLE, Span, Tree
 
 _SIGNAL = "roadtest.signals."
@@ -119,10 +120,15 @@ def _mark_gaps(trace: Trace, reader: Reader, models: list[ModelCall], *, ran_too
         gaps.lose_calls(trace, gaps.NO_CALLS)
     if any(span.dropped for span in spans) and (blind or any(call.inputs is None for call in models)):
         trace.warnings.append(gaps.DROPPED)
+    completeness = check_completeness(spans, trace)
+    if completeness.calls_may_be_missing:
+        trace.calls_known = False
     rooted = {span.trace_id for span in spans if span.parent_id is None or span.remote_parent}
-    if any(span.trace_id not in rooted for span in spans):
+    trace.root_missing = any(span.trace_id not in rooted for span in spans)
+    if trace.root_missing:
         trace.warnings.append(gaps.NO_ROOT)
-        trace.calls_known = trace.calls_known and answered
+    elif completeness.calls_may_be_missing:
+        trace.warnings.append(gaps.NO_PARENT)
     for cause in reader.unread[:3] + [
         str(span.attributes[UNREADABLE]) for span in spans if UNREADABLE in span.attributes
     ]:
