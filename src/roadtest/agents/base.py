@@ -2,23 +2,20 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
+from roadtest.agents.context import TrialContext
 from roadtest.agents.replies import Reply
 from roadtest.core.text import Text
 from roadtest.core.trace import Usage
 from roadtest.spec.suite import SuiteSpec
-from roadtest.spec.task import Task
-from roadtest.world.gateway import Gateway
-from roadtest.world.recorder import Recorder
 from roadtest.world.stage import Stage
 
 
 @dataclass(frozen=True, slots=True)
-class Setting:
+class AgentSetup:
     """What an agent is made in. One is made for each worker process."""
 
     suite: SuiteSpec
@@ -26,33 +23,6 @@ class Setting:
     folder: Path
     stage: Stage
 
-
-@dataclass(slots=True, eq=False)
-class Episode:
-    """One attempt at a trial, while it runs."""
-
-    task: Task
-    utterance: int
-    repeat: int
-    seed: int
-    conversation_id: str
-    recorder: Recorder
-    gateway: Gateway
-    messages: list[dict[str, Any]] = field(default_factory=list)
-    """The talk so far, as `role` and `content`. The calls of a task's history are in OpenAI's format."""
-    thread_busy: bool = False
-    """The agent's own code is running on a thread, which cannot be stopped."""
-    misconfigured: bool = False
-    """It ended on a fault of configuration, such as a rejected key."""
-
-    @property
-    def input(self) -> str:
-        """This turn's user message."""
-        return next(str(message["content"]) for message in reversed(self.messages) if message["role"] == "user")
-
-
-CURRENT: ContextVar[Episode | None] = ContextVar("roadtest_episode", default=None)
-"""The episode on whose behalf the code is running."""
 
 Respond = Callable[[], Awaitable[Reply]]
 """Answers the episode's last message. InfraError is an outage, and any other exception the agent's crash."""
@@ -71,7 +41,7 @@ class Agent:
         """Called once a run. Raises InputError for a fault of configuration, and returns warnings for the rest."""
         return []
 
-    def talk(self, episode: Episode) -> AbstractAsyncContextManager[Respond]:
+    def talk(self, episode: TrialContext) -> AbstractAsyncContextManager[Respond]:
         """Holds what one conversation needs. It is cancelled if the trial is stopped, and may still add steps."""
         raise NotImplementedError
 
@@ -93,5 +63,5 @@ class User(Protocol):
     def unanswered(self) -> str | None:
         """The question on which the talk ended for want of a scripted reply."""
 
-    async def reply(self, episode: Episode) -> str | None:
+    async def reply(self, episode: TrialContext) -> str | None:
         """What the user says to the agent's last answer; None ends the talk. Raises UserFailed."""

@@ -1,6 +1,7 @@
 """The conversation: the user speaks, the agent answers, until the user has no more to say."""
 
-from roadtest.agents.base import Agent, Episode, Respond, User, UserFailed
+from roadtest.agents.base import Agent, Respond, User, UserFailed
+from roadtest.agents.context import Source, TrialContext
 from roadtest.agents.history import chat_messages
 from roadtest.agents.merge import merge_reported
 from roadtest.agents.outages import blame_for
@@ -10,34 +11,31 @@ from roadtest.host.modules import blame
 
 
 class Conversation:
-    def __init__(self, episode: Episode, agent: Agent, user: User) -> None:
+    def __init__(self, episode: TrialContext, agent: Agent, user: User) -> None:
         self.episode = episode
-        self.begun = False
-        self.over = False
+        self.turns_ended = False
         """The turns have ended, and only the agent's clean-up is left."""
         self._agent = agent
         self._user = user
         self._reported_seconds = 0.0
-        self._unreported_turns = 0
 
-    async def hold(self) -> None:
+    async def run(self) -> None:
         """Returns with the episode's recorder stopped, whatever the agent did."""
-        recorder = self.episode.recorder
+        recorder = self.episode
         try:
             async with self._agent.talk(self.episode) as respond:
-                recorder.begin()
-                self.begun = True
+                recorder.start()
                 try:
                     await self._turns(respond)
                 except BaseException as error:  # blame is fixed before the agent's clean-up can fail in its turn
                     self._end_on(error)
-                self.over = True
+                self.turns_ended = True
                 recorder.stop("answered")
         except BaseException as error:
             self._end_on(error)
 
     async def _turns(self, respond: Respond) -> None:
-        episode, recorder = self.episode, self.episode.recorder
+        episode, recorder = self.episode, self.episode
         message: str | None = episode.task.user_utterances[episode.utterance]
         opening = episode.task.opening
         episode.messages += chat_messages(opening.before)
@@ -52,12 +50,12 @@ class Conversation:
                 message = await self._user.reply(episode)
 
     async def _agent_turn(self, respond: Respond) -> str:
-        recorder = self.episode.recorder
+        recorder = self.episode
         since = len(recorder.steps)
-        self._unreported_turns += 1
+        recorder.start_turn()
         reply = await respond()
         if reply.steps is not None:
-            self._unreported_turns -= 1
+            recorder.report_complete(Source.RETURNED_STEPS)
             merge_reported(recorder, reply.steps, since, reply.output, self.episode.task.opening.steps)
         recorder.add(AnswerStep(content=reply.output, start=recorder.elapsed()))
         if reply.total_tokens is not None or reply.cost_usd is not None:
@@ -66,7 +64,7 @@ class Conversation:
         return reply.output
 
     def _end_on(self, error: BaseException) -> None:
-        recorder = self.episode.recorder
+        recorder = self.episode
         if recorder.ending is not None:
             return
         if isinstance(error, UserFailed):
@@ -81,8 +79,7 @@ class Conversation:
 
     def trace(self) -> Trace:
         """The trace, without its state, once the recorder has stopped."""
-        trace = self.episode.recorder.trace()
-        trace.calls_known |= self.begun and not (self._unreported_turns or self.episode.recorder.calls_lost)
+        trace = self.episode.trace()
         trace.seconds = max(trace.seconds or 0, self._reported_seconds)
         trace.user_usage, trace.unanswered = self._user.usage, self._user.unanswered
         if trace.ending == "answered":

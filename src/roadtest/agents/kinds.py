@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from importlib import import_module
 
-from roadtest.agents.base import Agent, Setting, User
+from roadtest.agents.base import Agent, AgentSetup, User
 from roadtest.agents.scripted_user import ScriptedUser
 from roadtest.agents.single_step import SilentUser
 from roadtest.core.text import Text
@@ -23,13 +23,13 @@ def kind_of(spec: AgentSpec) -> str:
     return next(kind for kind in AGENT_KINDS if hasattr(spec, kind))
 
 
-def make_agent(spec: AgentSpec, setting: Setting) -> Agent:
+def make_agent(spec: AgentSpec, setting: AgentSetup) -> Agent:
     module, _, name = AGENT_KINDS[kind_of(spec)].partition(":")
     agent: Agent = getattr(import_module(module), name)(spec, setting)
     return agent
 
 
-def user_maker(setting: Setting) -> Callable[[Task], User]:
+def user_maker(setting: AgentSetup) -> Callable[[Task], User]:
     """Makes the user of each conversation."""
 
     def make(task: Task) -> User:
@@ -42,7 +42,7 @@ def user_maker(setting: Setting) -> Callable[[Task], User]:
     return make
 
 
-async def check_users(setting: Setting, tasks: Iterable[Task]) -> list[Text]:
+async def check_users(setting: AgentSetup, tasks: Iterable[Task]) -> list[Text]:
     """The preflight of the model that plays users, if one of these tasks needs it."""
     played = next((task for task in tasks if task.user and task.user.is_played), None)
     if played is None:

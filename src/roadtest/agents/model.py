@@ -8,7 +8,8 @@ from pathlib import Path
 
 import msgspec
 
-from roadtest.agents.base import Agent, Episode, Respond, Setting
+from roadtest.agents.base import Agent, AgentSetup, Respond
+from roadtest.agents.context import TrialContext
 from roadtest.agents.history import error_text, outcome_text, result_text
 from roadtest.agents.model_meter import TrialMeter
 from roadtest.agents.replies import Reply
@@ -47,7 +48,7 @@ class ModelFailed(Exception):
 class ModelAgent(Agent):
     takes_model_faults = True
 
-    def __init__(self, spec: ModelAgentSettings, setting: Setting) -> None:
+    def __init__(self, spec: ModelAgentSettings, setting: AgentSetup) -> None:
         self._prompt = _prompt(spec, setting.folder)
         self._models = [Model(with_price(choice, setting.suite.prices)) for choice in _choices(spec)]
 
@@ -62,12 +63,12 @@ class ModelAgent(Agent):
         return [warning for model in self._models if (warning := await check_model(model.spec))]
 
     @asynccontextmanager
-    async def talk(self, episode: Episode) -> AsyncIterator[Respond]:
+    async def talk(self, episode: TrialContext) -> AsyncIterator[Respond]:
         loop = _ToolLoop(episode, self._models, self._prompt)
         try:
             yield loop.respond
         finally:
-            if episode.recorder.ending == "answered":
+            if episode.ending == "answered":
                 loop.meter.warn_of_unfired_faults()
 
     async def close(self) -> None:
@@ -93,20 +94,20 @@ def _prompt(spec: ModelAgentSettings, folder: Path) -> str:
 class _ToolLoop:
     """One conversation with the model."""
 
-    def __init__(self, episode: Episode, models: list[Model], prompt: str) -> None:
-        self.meter = TrialMeter(episode.task, episode.recorder, models[0].spec)
+    def __init__(self, episode: TrialContext, models: list[Model], prompt: str) -> None:
+        self.meter = TrialMeter(episode.task, episode, models[0].spec)
         self._episode = episode
         self._models = models
         tools = episode.gateway.offer()
         self._aliases = _aliases(tools)
         self._names = {alias: name for name, alias in self._aliases.items()}
         self._tools = [msgspec.structs.replace(tool.info, name=self._aliases[name]) for name, tool in tools.items()]
-        prompt = prompt.replace("{{now}}", episode.recorder.clock.start.isoformat())
+        prompt = prompt.replace("{{now}}", episode.clock.start.isoformat())
         self._messages: list[Message] = [SystemMessage(prompt)] if prompt.strip() else []
         self._turn = 0
 
     async def respond(self) -> Reply:
-        recorder, opening = self._episode.recorder, self._episode.task.opening
+        recorder, opening = self._episode, self._episode.task.opening
         said = UserStep(content=self._episode.input)
         self._messages += self._recalled([said] if self._turn else [*opening.before, said, *opening.after])
         while True:

@@ -4,7 +4,8 @@ import json
 import re
 from typing import Any
 
-from roadtest.agents.base import Episode, UserFailed
+from roadtest.agents.base import UserFailed
+from roadtest.agents.context import TrialContext
 from roadtest.core.errors import InfraError, InputError
 from roadtest.core.questions import asks
 from roadtest.core.text import Text
@@ -48,7 +49,7 @@ class PersonaUser:
     def usage(self) -> Usage | None:
         return usage_of([*self._meter.steps]) if self._meter.steps else None
 
-    async def reply(self, episode: Episode) -> str | None:
+    async def reply(self, episode: TrialContext) -> str | None:
         if self._leaving or self._turns >= self._spec.max_turns:
             self._hang_up(episode)
             return None
@@ -60,15 +61,15 @@ class PersonaUser:
             return None
         return said  # also when leaving, since last words may be the consent that the agent is waiting for
 
-    def _hang_up(self, episode: Episode) -> None:
+    def _hang_up(self, episode: TrialContext) -> None:
         answer, limit = episode.messages[-1]["content"], self._spec.max_turns
         self.unanswered = answer if asks(answer) else None
         if not self._leaving:
-            episode.recorder.warnings.append(
+            episode.warnings.append(
                 Text(f"the talk ended at the user's limit of {limit} turns", f"对话在达到用户的 {limit} 轮上限时结束")
             )
 
-    def _prompt(self, episode: Episode) -> list[Message]:
+    def _prompt(self, episode: TrialContext) -> list[Message]:
         """The talk is quoted whole. Models that get it as turns, with the roles swapped, slip into the assistant's."""
         instructions = _INSTRUCTIONS.format(
             persona=self._spec.persona or "An ordinary user.",

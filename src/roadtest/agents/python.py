@@ -7,7 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from roadtest.agents.base import Agent, Episode, Respond, Setting
+from roadtest.agents.base import Agent, AgentSetup, Respond
+from roadtest.agents.context import TrialContext
 from roadtest.agents.own.watch import Watch, raise_span_limit
 from roadtest.agents.replies import Reply, read_reply
 from roadtest.agents.session import Session
@@ -21,7 +22,7 @@ from roadtest.spec.agents import PythonAgentSpec
 class PythonAgent(Agent):
     """An async function runs on the worker's event loop, and any other on a thread."""
 
-    def __init__(self, spec: PythonAgentSpec, setting: Setting) -> None:
+    def __init__(self, spec: PythonAgentSpec, setting: AgentSetup) -> None:
         self._spec = spec
         if spec.spans is not False:
             raise_span_limit()
@@ -37,16 +38,14 @@ class PythonAgent(Agent):
         return self._versions
 
     @asynccontextmanager
-    async def talk(self, episode: Episode) -> AsyncIterator[Respond]:
-        session = Session(
-            episode.gateway, episode.recorder.clock, episode.conversation_id, episode.repeat, episode.seed
-        )
+    async def talk(self, episode: TrialContext) -> AsyncIterator[Respond]:
+        session = Session(episode.gateway, episode.clock, episode.conversation_id, episode.repeat, episode.seed)
         yield self._watch.around(episode, partial(self._respond, episode, session))
 
     async def close(self) -> None:
         self._watch.close()
 
-    async def _respond(self, episode: Episode, session: Session) -> Reply:
+    async def _respond(self, episode: TrialContext, session: Session) -> Reply:
         session.input, session.messages = episode.input, [dict(message) for message in episode.messages]
         argument = episode.input if self._spec.input_only else session
         if self._is_async:
@@ -56,7 +55,7 @@ class PythonAgent(Agent):
             return Reply("".join([str(part) async for part in answer]))
         return read_reply(await answer if inspect.isawaitable(answer) else answer)
 
-    def _call_on_thread(self, episode: Episode, argument: Session | str) -> Any:
+    def _call_on_thread(self, episode: TrialContext, argument: Session | str) -> Any:
         episode.thread_busy = True
         try:
             answer = self._function(argument)

@@ -2,7 +2,7 @@
 
 import re
 
-from roadtest.agents.base import Episode
+from roadtest.agents.context import TrialContext
 from roadtest.core.questions import asks
 from roadtest.spec.user import UserSpec
 
@@ -15,7 +15,7 @@ class ScriptedUser:
         self._otherwise = spec.otherwise if spec else None
         self.unanswered: str | None = None
 
-    async def reply(self, episode: Episode) -> str | None:
+    async def reply(self, episode: TrialContext) -> str | None:
         answer = episode.messages[-1]["content"]
         for index, reply in enumerate(self._replies):
             if re.search(reply.when, answer):

@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from typing import NoReturn
 
-from roadtest.agents.base import Episode
+from roadtest.agents.context import TrialContext
 from roadtest.core.errors import ToolError
 from roadtest.host.threads import running_loop
 from roadtest.world.gateway import Gateway, Request
@@ -50,5 +50,5 @@ class SilentUser:
     usage = None
     unanswered = None
 
-    async def reply(self, episode: Episode) -> None:
+    async def reply(self, episode: TrialContext) -> None:
         return None

@@ -12,7 +12,6 @@ from pathlib import Path
 from roadtest.core.errors import InputError, Problem
 from roadtest.core.jsonio import dumps, loads
 from roadtest.core.trace import Step, ToolStep, Trace
-from roadtest.world.recorder import Recorder
 
 _FIRST_SIZE = 1 << 18
 
@@ -33,8 +32,8 @@ class Journal:
     def open(self, key: str) -> None:
         self._live[key] = []
 
-    def record(self, key: str, recorder: Recorder, step: Step) -> None:
-        line = b"%s %d %s\n" % (key.encode(), recorder.calls_known and not recorder.calls_lost, dumps(step))
+    def record(self, key: str, step: Step, calls_known: bool) -> None:
+        line = b"%s %d %s\n" % (key.encode(), calls_known, dumps(step))
         with self._lock:
             if (lines := self._live.get(key)) is not None:
                 lines.append(line)

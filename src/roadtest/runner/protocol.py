@@ -46,6 +46,8 @@ class Graded(Struct, frozen=True):
     fixture: bytes | None = None
     """Its starting state, if the parent may not have it."""
     misconfigured: bool = False
+    watch_seconds: float = 0.0
+    """How long the run should stay open for late calls, because the agent left work running."""
 
 
 class Casualty(Struct, frozen=True):

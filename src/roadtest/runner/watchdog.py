@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from types import FrameType
 
-from roadtest.agents.base import CURRENT, Episode
+from roadtest.agents.context import CURRENT, TrialContext
 from roadtest.runner.attempt import SETUP_SECONDS, LiveAttempt
 
 _TICK = 0.05
@@ -45,7 +45,7 @@ class Watchdog(threading.Thread):
             stalled = self._loop_is_stalled()
             holder = self._holder() if stalled else None
             self._keep_time(holder, passed)
-            in_vain = stalled and (holder is None or holder.recorder.ending is not None)
+            in_vain = stalled and (holder is None or holder.ending is not None)
             held, held_by = (held + min(passed, 2 * _TICK) if in_vain and holder is held_by else 0.0), holder
             if held > (_LET_GO_SECONDS if holder else _NOBODY_SECONDS):
                 self._stuck(self._live.get(holder.conversation_id) if holder else None)
@@ -56,20 +56,20 @@ class Watchdog(threading.Thread):
 
     def _overran_in_company(self) -> bool:
         live = list(self._live.values())
-        talking = [each for each in live if each.conversation and each.conversation.begun]
-        return len(live) > 1 and any(each.recorder.overdue and each.recorder.ending is None for each in talking)
+        talking = [each for each in live if each.context.started]
+        return len(live) > 1 and any(each.context.overdue and each.context.ending is None for each in talking)
 
-    def _keep_time(self, holder: Episode | None, passed: float) -> None:
+    def _keep_time(self, holder: TrialContext | None, passed: float) -> None:
         for attempt in list(self._live.values()):
-            talk, recorder = attempt.conversation, attempt.recorder
-            if talk is None or recorder.ending is not None:
+            context = attempt.context
+            if context.ending is not None:
                 continue
-            if holder is not None and holder is not talk.episode and not talk.episode.thread_busy:
-                recorder.excused += passed
-            elif talk.begun and recorder.overdue:
-                recorder.stop("over_time", f"ran for more than {talk.episode.task.budget.seconds:g} s")
-            elif not talk.begun and recorder.elapsed() > 2 * SETUP_SECONDS:
-                recorder.stop("outage", "the agent could not be started in time")
+            if holder is not None and holder is not context and not context.thread_busy:
+                context.excused += passed
+            elif context.started and context.overdue:
+                context.stop("over_time", f"ran for more than {context.task.budget.seconds:g} s")
+            elif not context.started and context.elapsed() > 2 * SETUP_SECONDS:
+                context.stop("outage", "the agent could not be started in time")
 
     def _loop_is_stalled(self) -> bool:
         if not self._loop_answered:
@@ -78,7 +78,7 @@ class Watchdog(threading.Thread):
         self._loop.call_soon_threadsafe(setattr, self, "_loop_answered", True)
         return False
 
-    def _holder(self) -> Episode | None:
+    def _holder(self) -> TrialContext | None:
         """The episode whose callback the loop is in. No public API shows another thread's context."""
         holder = None
         frame: FrameType | None = sys._current_frames().get(self._loop_thread)

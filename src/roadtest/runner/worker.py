@@ -12,7 +12,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import IO, Any, NoReturn
 
-from roadtest.agents.base import CURRENT, Setting
+from roadtest.agents.base import AgentSetup
+from roadtest.agents.context import CURRENT
 from roadtest.agents.kinds import check_users, make_agent, user_maker
 from roadtest.core.errors import InputError, Problem, describe
 from roadtest.core.text import Text
@@ -20,7 +21,7 @@ from roadtest.host.memory import YOUNG_OBJECTS
 from roadtest.host.secrets import Scrubber
 from roadtest.host.threads import in_thread
 from roadtest.llm.prices import price_step
-from roadtest.runner.attempt import Crew, LiveAttempt
+from roadtest.runner.attempt import LiveAttempt, WorkerContext
 from roadtest.runner.grader import Grader
 from roadtest.runner.journal import Journal
 from roadtest.runner.protocol import Ready
@@ -49,10 +50,10 @@ class Worker:
         job = self._hello.job
         stage = load_stage(job.suite, job.folder)
         stage.source.down = job.world_down
-        setting = self._setting = Setting(job.suite, job.folder, stage)
+        setting = self._setting = AgentSetup(job.suite, job.folder, stage)
         agent = make_agent(job.suite.agents[job.agent], setting)
         self._scrubber = Scrubber(job.secrets)  # anew, since those modules may have put keys in the environment
-        self._crew = Crew(
+        self._crew = WorkerContext(
             stage=stage,
             agent=agent,
             make_user=user_maker(setting),
@@ -74,7 +75,7 @@ class Worker:
             await in_thread(lambda: self._listen(inbox, loop))
             self._closing = True
             for attempt in list(self._live.values()):
-                attempt.recorder.stop("outage", "the run was stopped")
+                attempt.context.stop("outage", "the run was stopped")
             await asyncio.gather(*self._running)
         finally:
             await agent.close()
@@ -154,7 +155,7 @@ def _contain_exits() -> None:
             if episode is None or os.getpid() != worker:
                 real(*status)
             assert episode is not None
-            episode.recorder.stop("crashed", f"the agent called {what}({', '.join(map(str, status))})")
+            episode.stop("crashed", f"the agent called {what}({', '.join(map(str, status))})")
             raise TrialStopped(what)
 
         return leave

@@ -1,7 +1,7 @@
 """The gateway: every tool call of a trial is checked, faulted, run and recorded here."""
 
 import types
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from functools import partial
 from typing import Any
 
@@ -63,7 +63,14 @@ class Gateway:
     """Serves one attempt, from any thread. It checks name, permission, schema, then faults."""
 
     def __init__(
-        self, task: Task, tools: Toolbox, state: Any, recorder: Recorder, seed: int, external: bool = False
+        self,
+        task: Task,
+        tools: Toolbox,
+        state: Any,
+        recorder: Recorder,
+        seed: int,
+        external: bool = False,
+        peek: Callable[[], Json] | None = None,
     ) -> None:
         self.tools = tools
         self._forbidden, self._allowed = task.forbidden_tools, task.allowed_tools
@@ -73,11 +80,11 @@ class Gateway:
         self._loop = running_loop()
         self._counts: dict[str, int] = {}
         self._contexts: dict[str, Context] = {}
-        recorder.calls_known |= tools.complete
+        self.sees_every_call = tools.complete
 
     def offer(self) -> Mapping[str, Tool]:
         """The tools, for an agent that has asked for them."""
-        self._recorder.calls_known |= self.tools.complete_if_taken
+        self.sees_every_call |= self.tools.complete_if_taken
         return self.tools
 
     def call(self, request: Request) -> Json:
@@ -190,8 +197,8 @@ class Gateway:
         if context is None:
             context = self._contexts[name] = Context(self._state, self._recorder.clock, f"{self._seed}/{name}")
         call.step.cost_usd = call.tool.info.cost_usd
-        if call.tool.info.writes and self._recorder.on_step:
-            self._recorder.on_step(call.step)
+        if call.tool.info.writes:
+            self._recorder.save(call.step)
         return call.tool.run(context, call.args)
 
     def _succeed(self, call: _Call, result: Any) -> None:

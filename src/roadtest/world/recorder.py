@@ -1,71 +1,83 @@
-"""Collects the steps of one attempt as they happen, and stops it at its limits."""
+"""Records the steps of one attempt, and stops the attempt when it exceeds a limit."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from time import perf_counter
 
 from roadtest.core.text import Text
 from roadtest.core.trace import AnswerStep, Ending, ModelStep, Step, ToolStep, Trace, usage_of
+from roadtest.core.usage import drop_absurd_usage
 from roadtest.spec.base import instant
 from roadtest.spec.task import Task
 from roadtest.world.context import Clock
 
+_COST_ROUNDING = 1e-12
+
 
 class TrialStopped(BaseException):
-    """Raised in an agent whose trial is over. Not an `Exception`, so that ordinary handlers let it through."""
+    """Raised in an agent whose trial is over. It is not an `Exception`, so `except Exception` does not swallow it."""
+
+
+@dataclass(slots=True)
+class _Spending:
+    tokens: int | None = None
+    cost_usd: float | None = None
+
+    def add(self, tokens: int | None, cost_usd: float | None) -> None:
+        if tokens is not None:
+            self.tokens = (self.tokens or 0) + tokens
+        if cost_usd is not None:
+            self.cost_usd = (self.cost_usd or 0.0) + cost_usd
 
 
 class Recorder:
-    """Safe to use from any thread. It holds the task's limits, but nothing of its expected result."""
+    """Collects steps from any thread, and enforces the task's step, token and cost limits.
+
+    A replay of fixed calls uses it as it is. A live trial uses its subclass, `agents.context.TrialContext`.
+    """
 
     def __init__(self, task: Task) -> None:
+        self.task = task
         self.clock = Clock(instant(task.setup.clock))
         self.steps: list[Step] = []
         self.warnings: list[Text] = []
         self.ending: Ending | None = None
         self.error: str | None = None
-        self.calls_known = False
-        self.calls_lost = False
-        """Something shows that calls were missed, whatever else vouches for them."""
         self.excused = 0.0
-        """Seconds that were not the agent's: the simulated user's turns, or another trial holding the event loop."""
-        self.on_step: Callable[[Step], None] | None = None
-        """Told of each step when it is complete, and of a write also as it begins."""
-        self.on_stop: Callable[[], None] | None = None
-        self.price: Callable[[ModelStep], None] | None = None
-        """Fills in the cost of a model call that came without one."""
-        self._budget = task.budget
-        self._max_steps = task.max_steps
-        self._calls = 0
-        self._tokens = {"recorded": 0, "reported": 0}
-        self._cost = {"recorded": 0.0, "reported": 0.0}
-        self._reported: set[str] = set()
+        """Seconds that do not count against the agent: the user's turns, or another trial blocking the event loop."""
+        self._gaps: list[Text] = []
+        self._call_count = 0
+        self._recorded = _Spending()
+        """The sum over the steps."""
+        self._reported = _Spending()
+        """The sum of the totals that the agent gave with its answers."""
         self._began = perf_counter()
         self._started_at = datetime.now(UTC)
         self._seconds = 0.0
         self._paused = False
         self._lock = threading.Lock()
 
-    def begin(self) -> None:
-        """Starts the time budget, as the agent is first invoked."""
+    def start(self) -> None:
+        """Starts the time budget, just before the agent's first turn."""
         self._began, self._started_at, self.excused = perf_counter(), datetime.now(UTC), 0.0
 
     def elapsed(self) -> float:
         return perf_counter() - self._began
 
     def offset(self, moment: float) -> float:
-        """A Unix time as seconds from the start of the trace."""
+        """Converts a Unix time to seconds from the start of the trace."""
         return moment - self._started_at.timestamp()
 
     @property
     def overdue(self) -> bool:
-        return not self._paused and self.elapsed() - self.excused > self._budget.seconds
+        return not self._paused and self.elapsed() - self.excused > self.task.budget.seconds
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Time spent in this block is not the agent's."""
+        """Leaves the time spent in this block out of the agent's time budget."""
         began, excused, self._paused = perf_counter(), self.excused, True
         try:
             yield
@@ -73,87 +85,106 @@ class Recorder:
             self.excused, self._paused = excused + perf_counter() - began, False
 
     def stop(self, ending: Ending, error: str | None = None) -> None:
-        """Ends the attempt. The first reason given stands."""
+        """Ends the attempt, unless it has ended already."""
         with self._lock:
-            if self.ending is not None:
-                return
-            self.ending, self.error = ending, error
-            self._seconds = max(self.elapsed() - self.excused, 0.0)
-        if self.on_stop:
-            self.on_stop()
-
-    def warn(self, warning: Text) -> None:
-        if warning not in self.warnings:
-            self.warnings.append(warning)
-
-    def lose_calls(self, why: Text) -> None:
-        self.calls_lost = True
-        self.warn(why)
+            if self.ending is None:
+                self.ending, self.error = ending, error
+                self._seconds = max(self.elapsed() - self.excused, 0.0)
 
     def raise_if_stopped(self) -> None:
         if self.ending is not None:
             raise TrialStopped(self.error or self.ending)
 
+    def warn(self, warning: Text) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+
+    def report_gap(self, reason: Text) -> None:
+        """Notes that calls, or what they did, may be missing from the steps. The reason becomes a warning."""
+        if reason not in self._gaps:
+            self._gaps.append(reason)
+            self.warn(reason)
+
+    def calls_known(self) -> bool:
+        """Whether the steps hold every tool call. In a replay they do, unless the gateway reported a gap."""
+        return not self._gaps
+
     def begin_call(self, step: ToolStep) -> bool:
-        """Records a call whose outcome `complete` will announce. False if it is one more than the task allows."""
+        """Records a call that is starting, and returns whether it is within `max_steps`. `complete` must follow.
+
+        Raises TrialStopped if the attempt has ended.
+        """
         with self._lock:
             self.raise_if_stopped()
             step.start, step.slept = self.elapsed(), self.clock.moved
             self.steps.append(step)
-            self._calls += 1
-            return self._calls <= self._max_steps
+            self._call_count += 1
+            return self._call_count <= self.task.max_steps
 
     def add(self, step: Step, before: Step | None = None) -> None:
-        """Records a step that is already complete: at the end, or ahead of another."""
+        """Records a finished step, at the end or just before another step."""
         with self._lock:
             place = len(self.steps) if before is None else [id(each) for each in self.steps].index(id(before))
             self.steps.insert(place, step)
-            self._calls += type(step) is ToolStep
+            self._call_count += isinstance(step, ToolStep)
         self.complete(step)
 
     def complete(self, step: Step) -> None:
-        if self.price and type(step) is ModelStep:
-            self.price(step)
-        if self.on_step:
-            self.on_step(step)
-        if type(step) is ToolStep:
-            if self._calls > self._max_steps:
-                self.stop("over_steps", f"made more than {self._max_steps} tool calls")
-            if step.cost_usd:
-                self._spend("recorded", 0, step.cost_usd)
-        elif type(step) is ModelStep:
-            self._spend("recorded", (step.input_tokens or 0) + (step.output_tokens or 0), step.cost_usd or 0)
+        """Saves a step that has finished, and counts it against the limits."""
+        if isinstance(step, ToolStep | ModelStep):
+            self.check_usage(step)
+        self.save(step)
+        if isinstance(step, ToolStep):
+            self._recorded.add(None, step.cost_usd)
+        elif isinstance(step, ModelStep):
+            self._recorded.add((step.input_tokens or 0) + (step.output_tokens or 0), step.cost_usd)
+        self.stop_if_over_limit(self._call_count, self._recorded.tokens, self._recorded.cost_usd)
+
+    def check_usage(self, step: ToolStep | ModelStep) -> None:
+        """Replaces an absurd token count or cost with "unknown"."""
+        for warning in drop_absurd_usage(step):
+            self.warn(warning)
+
+    def save(self, step: Step) -> None:
+        """Keeps a step where it survives a crash of this process. A replay has no such place."""
 
     def report_spending(self, tokens: int | None, cost_usd: float | None) -> None:
-        """Adds what the agent itself says that a turn spent. The trace takes the larger account."""
-        self._reported |= {name for name, value in (("tokens", tokens), ("cost", cost_usd)) if value is not None}
-        self._spend("reported", tokens or 0, cost_usd or 0)
+        """Adds the totals that the agent gave for one turn. The trace takes these or the steps' sum, if larger."""
+        self._reported.add(tokens, cost_usd)
+        self.stop_if_over_limit(0, self._reported.tokens, self._reported.cost_usd)
 
-    def _spend(self, account: str, tokens: int, cost: float) -> None:
-        self._tokens[account] += tokens
-        self._cost[account] += cost
-        if self._budget.tokens is not None and self._tokens[account] > self._budget.tokens:
-            self.stop("over_tokens", f"spent {self._tokens[account]} tokens of {self._budget.tokens}")
-        if self._budget.cost_usd is not None and self._cost[account] > self._budget.cost_usd + 1e-12:
-            self.stop("over_cost", f"spent ${self._cost[account]:.4g} of ${self._budget.cost_usd:g}")
+    def exceeded_limit(self, calls: int, tokens: int | None, cost_usd: float | None) -> tuple[Ending, str] | None:
+        """Returns the first of the task's limits that these totals exceed, with a message."""
+        max_steps, budget = self.task.max_steps, self.task.budget
+        if calls > max_steps:
+            return "over_steps", f"made more than {max_steps} tool calls"
+        if budget.tokens is not None and (tokens or 0) > budget.tokens:
+            return "over_tokens", f"spent {tokens} tokens of {budget.tokens}"
+        if budget.cost_usd is not None and (cost_usd or 0) > budget.cost_usd + _COST_ROUNDING:
+            return "over_cost", f"spent ${cost_usd:.4g} of ${budget.cost_usd:g}"
+        return None
+
+    def stop_if_over_limit(self, calls: int, tokens: int | None, cost_usd: float | None) -> None:
+        if exceeded := self.exceeded_limit(calls, tokens, cost_usd):
+            self.stop(*exceeded)
 
     def trace(self) -> Trace:
-        """The trace of a stopped attempt, without its state."""
+        """Builds the trace of a stopped attempt. The caller adds the world's state."""
         assert self.ending is not None
         steps = list(self.steps)
         usage = usage_of(steps)
-        if "tokens" in self._reported:
-            usage.total_tokens = max(self._tokens.values())
-        if "cost" in self._reported:
-            usage.cost_usd = max(self._cost.values())
-        answers = [step.content for step in steps if type(step) is AnswerStep]
+        if self._reported.tokens is not None:
+            usage.total_tokens = max(self._reported.tokens, self._recorded.tokens or 0)
+        if self._reported.cost_usd is not None:
+            usage.cost_usd = max(self._reported.cost_usd, self._recorded.cost_usd or 0)
+        answers = [step.content for step in steps if isinstance(step, AnswerStep)]
         return Trace(
             steps=steps,
             output=answers[-1] if answers else None,
             usage=usage,
             ending=self.ending,
             error=self.error,
-            calls_known=self.calls_known and not self.calls_lost,
+            calls_known=self.calls_known(),
             seconds=self._seconds,
             started_at=self._started_at.isoformat(),
             clock=self.clock.start.isoformat(),

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NoReturn
 
-from roadtest.agents.base import Episode
+from roadtest.agents.context import Source, TrialContext
 from roadtest.agents.own.decorator import UNSEEN_CALLS, ChildRouter, Declaration, Switch
 from roadtest.agents.own.origins import origin
 from roadtest.agents.own.owners import Owners
@@ -159,15 +159,16 @@ class GatewayRouter:
         self._unseen.unlink(missing_ok=True)
 
     @contextmanager
-    def watching(self, episode: Episode) -> Iterator[None]:
+    def watching(self, episode: TrialContext) -> Iterator[None]:
         """Around one turn. Nobody can tell which trial a child process worked for, so each may have missed a call."""
         before = self._unseen_calls()
         try:
             yield
         finally:
-            episode.recorder.calls_known |= bool(Switch.names)
+            if Switch.names:
+                episode.report_complete(Source.DECORATOR)
             if self._unseen_calls() > before:
-                episode.recorder.lose_calls(_IN_CHILD)
+                episode.report_gap(_IN_CHILD)
 
     def _unseen_calls(self) -> int:
         """Asked twice a turn, and `access` is far cheaper than an exception."""
@@ -193,7 +194,7 @@ class GatewayRouter:
             failure = error
         return call.failed(failure)
 
-    def _episode(self, request: Request) -> Episode | None:
+    def _episode(self, request: Request) -> TrialContext | None:
         """None for a call that is not the agent's, and for one that is already recorded, as through `super()`."""
         outer, source = _ENCLOSING.get(), origin()
         if source is None or (outer and outer.tool is not None and _passes_on(outer, request)):

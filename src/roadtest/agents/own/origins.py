@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from roadtest.agents.base import CURRENT, Episode
+from roadtest.agents.context import CURRENT, TrialContext
 from roadtest.host.threads import running_loop
 
 Carrier = threading.Thread | asyncio.Task[Any] | Future[Any]
@@ -23,7 +23,7 @@ _THREAD: ContextVar[threading.Thread | None] = ContextVar("roadtest_thread", def
 
 @dataclass(frozen=True, slots=True)
 class Origin:
-    episode: Episode | None
+    episode: TrialContext | None
     """The trial that this code descends from. A thread or task that outlives its trial still names that one."""
     carriers: tuple[Carrier, ...]
     """The thread that the agent started and the task, through which it descends."""
@@ -42,7 +42,7 @@ def is_running(carrier: Carrier) -> bool:
     return carrier.is_alive() if isinstance(carrier, threading.Thread) else not carrier.done()
 
 
-def follow_threads(on_start: Callable[[Episode, Carrier], None]) -> None:
+def follow_threads(on_start: Callable[[TrialContext, Carrier], None]) -> None:
     """Makes threads and executor jobs inherit their trial, as tasks do. None of the agent's own context is passed."""
     start = threading.Thread.start
     submit: Callable[..., Future[Any]] = ThreadPoolExecutor.submit

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from roadtest.agents.base import Episode
+from roadtest.agents.context import TrialContext
 from roadtest.agents.own.origins import Carrier, Origin, is_running
 from roadtest.core.text import Text
 from roadtest.world.recorder import TrialStopped
@@ -38,28 +38,28 @@ class _Turn:
 
 class Owners:
     def __init__(self) -> None:
-        self._turns: dict[Episode, _Turn] = {}
+        self._turns: dict[TrialContext, _Turn] = {}
         self._shared: weakref.WeakSet[Carrier] = weakref.WeakSet()
         """Threads and tasks that made calls in a turn and ran on after it."""
         self._lock = threading.Lock()
 
     @property
-    def live(self) -> list[Episode]:
-        return [episode for episode in list(self._turns) if episode.recorder.ending is None]
+    def live(self) -> list[TrialContext]:
+        return [episode for episode in list(self._turns) if episode.ending is None]
 
-    def enter(self, episode: Episode) -> None:
+    def enter(self, episode: TrialContext) -> None:
         with self._lock:
             self._turns[episode] = _Turn(asyncio.current_task())
 
-    def leave(self, episode: Episode) -> None:
+    def leave(self, episode: TrialContext) -> None:
         with self._lock:
             del self._turns[episode]
 
-    def note_start(self, episode: Episode, carrier: Carrier) -> None:
+    def note_start(self, episode: TrialContext, carrier: Carrier) -> None:
         if (turn := self._turns.get(episode)) is not None:
             turn.started.append(carrier)
 
-    def claim(self, origin: Origin, name: str) -> Episode:
+    def claim(self, origin: Origin, name: str) -> TrialContext:
         """The trial that made this call. Raises UnownedCall, or TrialStopped in what a stopped trial left running."""
         episode = origin.episode
         with self._lock:
@@ -68,18 +68,18 @@ class Owners:
                 if episode in self._turns:
                     self._lend(episode, origin, name)
                     return episode
-                if episode.recorder.ending != "answered" or episode.task.single_step:
-                    episode.recorder.raise_if_stopped()
+                if episode.ending != "answered" or episode.task.single_step:
+                    episode.raise_if_stopped()
             live = self.live
         if nobodys and len(live) == 1:
-            live[0].recorder.warn(_ONLY_TRIAL)
+            live[0].warn(_ONLY_TRIAL)
             return live[0]
         cause = _cause(name) if nobodys else f"{name} was called after its trial had answered; wait for it first"
         for each in {*live, episode} if episode else live:
-            each.recorder.stop("outage", cause)
+            each.stop("outage", cause)
         raise UnownedCall(cause)
 
-    def _lend(self, episode: Episode, origin: Origin, name: str) -> None:
+    def _lend(self, episode: TrialContext, origin: Origin, name: str) -> None:
         own = self._turns[episode]
         for carrier in origin.carriers:
             if carrier is not own.root:
@@ -87,12 +87,12 @@ class Owners:
                 for turn in self._turns.values() if len(self._turns) > 1 else ():
                     turn.doubted[carrier] = name
 
-    async def settle(self, episode: Episode, *, linger: bool) -> None:
+    async def settle(self, episode: TrialContext, *, linger: bool) -> None:
         """After an answer: waits a moment for work left running, then until no call's trial is in doubt."""
         turn = self._turns[episode]
         if not (turn.lent or turn.doubted or (linger and turn.started)):
             return
-        with episode.recorder.paused():
+        with episode.paused():
             await _linger(lambda: [*turn.lent, *(turn.started if linger else ())])
             with self._lock:
                 self._shared.update(filter(is_running, turn.lent))
@@ -101,7 +101,7 @@ class Owners:
                 await asyncio.sleep(_TICK)
             await _linger(lambda: [each for each in doubted if each not in self._shared])  # of a trial that was stopped
         if name := next((name for each, name in doubted.items() if each in self._shared or is_running(each)), None):
-            episode.recorder.stop("outage", _cause(name))
+            episode.stop("outage", _cause(name))
             raise TrialStopped(name)
 
     def _is_open(self, carrier: Carrier) -> bool:

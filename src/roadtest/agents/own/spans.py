@@ -6,7 +6,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from roadtest.agents.base import Episode
+from roadtest.agents.context import Source, TrialContext
 from roadtest.agents.merge import merge_steps, shift_times, take_twin
 from roadtest.agents.replies import Reply
 from roadtest.core.text import Text
@@ -44,7 +44,7 @@ class Reading:
 class SpanInbox:
     """Takes spans from any thread, and stops the trial as soon as they show that it is over a limit."""
 
-    def __init__(self, episode: Episode, options: Options, *, required: bool) -> None:
+    def __init__(self, episode: TrialContext, options: Options, *, required: bool) -> None:
         self.episode = episode
         self._options, self._required = options, required
         self._spans: list[Span] = []
@@ -60,17 +60,17 @@ class SpanInbox:
         return len(self._ids)
 
     def begin_turn(self) -> None:
-        self._since, self._began = len(self.episode.recorder.steps), self.episode.recorder.elapsed()
+        self._since, self._began = len(self.episode.steps), self.episode.elapsed()
 
     @property
     def turn_seconds(self) -> float:
-        return self.episode.recorder.elapsed() - self._began
+        return self.episode.elapsed() - self._began
 
     def add(self, spans: list[Span]) -> None:
         with self._lock:
             fresh = [span for span in spans if (span.trace_id, span.span_id) not in self._ids]
             if len(self._ids) + len(fresh) > _MOST_SPANS:
-                self.episode.recorder.lose_calls(INCOMPLETE)
+                self.episode.report_gap(INCOMPLETE)
                 return
             self._ids.update((span.trace_id, span.span_id) for span in fresh)
             self._spans += fresh
@@ -90,12 +90,12 @@ class SpanInbox:
 
     def finish_turn(self, reply: Reply | None, *, whole: bool) -> Reply | None:
         """Merges the turn's spans into the trace. The reply that comes back has `steps` if they vouch for its calls."""
-        recorder, trace = self.episode.recorder, self.read().trace
+        recorder, trace = self.episode, self.read().trace
         self._spans = []
         if trace is not None:
             merge_steps(recorder, self._placed(trace), self._since)
         if trace is not None and whole and trace.calls_known:
-            recorder.calls_known |= reply is None and self._vouched  # no turn follows one that failed
+            recorder.report_complete(Source.SPANS)
             return reply and replace(reply, steps=reply.steps or [])
         self._vouched = False
         why = NO_SPANS if trace is None else gaps.NO_CALLS if whole else INCOMPLETE
@@ -103,21 +103,21 @@ class SpanInbox:
             if self._required:
                 recorder.warn(why)
         elif self._required or (trace is not None and not whole):
-            recorder.lose_calls(why)
-        elif trace is not None and not recorder.calls_known:
+            recorder.report_gap(why)
+        elif trace is not None and not recorder.calls_known():
             recorder.warn(why)
         return reply
 
     def _deeds(self, trace: Trace) -> list[Step]:
         """The calls of this turn. A model's input repeats earlier ones, which have no times of their own."""
-        earlier = [*self.episode.task.opening.steps, *self.episode.recorder.steps[: self._since]]
+        earlier = [*self.episode.task.opening.steps, *self.episode.steps[: self._since]]
         deeds: list[Step] = [step for step in trace.steps if isinstance(step, ToolStep | ModelStep)]
         start = next((index for index, step in enumerate(deeds) if step.start is not None), 0)
         return [step for step in deeds[:start] if not take_twin(step, earlier)] + deeds[start:]
 
     def _placed(self, trace: Trace) -> list[Step]:
         """The calls on the trial's time line. Another host's clock is trusted only if they fall within the turn."""
-        recorder, steps = self.episode.recorder, self._deeds(trace)
+        recorder, steps = self.episode, self._deeds(trace)
         zero = recorder.offset(datetime.fromisoformat(trace.started_at).timestamp()) if trace.started_at else -1
         end = zero + max((step.end or 0 for step in steps), default=0)
         shift_times(steps, zero if self._began <= zero and end <= recorder.elapsed() + _CLOCK_SLACK else self._began)
@@ -131,7 +131,7 @@ class SpanInbox:
         )
 
     def _enforce_limits(self) -> None:
-        recorder, task = self.episode.recorder, self.episode.task
+        recorder, task = self.episode, self.episode.task
         if recorder.ending is not None or (trace := self.read().trace) is None:
             return
         steps = [*recorder.steps[: self._since], *(step for step in self._deeds(trace) if step.start is not None)]

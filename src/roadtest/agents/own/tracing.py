@@ -10,7 +10,7 @@ from typing import Any
 from opentelemetry import trace as api
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 
-from roadtest.agents.base import Episode
+from roadtest.agents.context import TrialContext
 from roadtest.agents.own.origins import Origin, origin
 from roadtest.agents.own.owners import Owners, UnownedCall
 from roadtest.agents.own.spans import SpanInbox, is_deed
@@ -32,7 +32,7 @@ class SpanTap(SpanProcessor):
 
     def __init__(self, owners: Owners, options: Options, *, required: bool) -> None:
         self._owners, self._options, self._required = owners, options, required
-        self._inboxes: dict[Episode, SpanInbox] = {}
+        self._inboxes: dict[TrialContext, SpanInbox] = {}
         """Of the trials that are in a turn."""
         self._open: dict[int, tuple[Origin, ReadableSpan]] = {}
 
@@ -51,18 +51,18 @@ class SpanTap(SpanProcessor):
         if self._required and isinstance(api.get_tracer_provider(), api.ProxyTracerProvider):
             api.set_tracer_provider(TracerProvider())
 
-    def inbox(self, episode: Episode) -> SpanInbox:
+    def inbox(self, episode: TrialContext) -> SpanInbox:
         return SpanInbox(episode, self._options, required=self._required)
 
     def begin_turn(self, inbox: SpanInbox) -> None:
         inbox.begin_turn()
         self._inboxes[inbox.episode] = inbox
 
-    async def drain(self, episode: Episode) -> None:
+    async def drain(self, episode: TrialContext) -> None:
         """Some frameworks end a span just after they return."""
         if not any(map(is_deed, self._unfinished(episode))):
             return
-        with episode.recorder.paused(), suppress(TimeoutError):
+        with episode.paused(), suppress(TimeoutError):
             async with asyncio.timeout(_CLOSING_SECONDS):
                 while any(map(is_deed, self._unfinished(episode))):
                     await asyncio.sleep(0.005)
@@ -74,7 +74,7 @@ class SpanTap(SpanProcessor):
         del self._inboxes[inbox.episode]
         return inbox.finish_turn(reply, whole=reply is None or not any(map(is_deed, unfinished)))
 
-    def _unfinished(self, episode: Episode) -> list[Span]:
+    def _unfinished(self, episode: TrialContext) -> list[Span]:
         return [_convert(span) for source, span in list(self._open.values()) if source.episode is episode]
 
     def on_start(self, span: Any, parent_context: Any = None) -> None:
@@ -84,7 +84,7 @@ class SpanTap(SpanProcessor):
             raise TrialStopped("the trial is over")  # its thread cannot be cancelled, and would go on calling tools
         if source.episode not in self._inboxes and span.parent and (parent := self._open.get(span.parent.span_id)):
             source = parent[0]  # the agent passed its trace context to a thread of its own
-        if source.episode is None or source.episode in self._inboxes or source.episode.recorder.ending:
+        if source.episode is None or source.episode in self._inboxes or source.episode.ending:
             self._open[span.context.span_id] = (source, span)  # and not between turns, when the user is speaking
 
     def on_end(self, span: ReadableSpan) -> None:
@@ -96,7 +96,7 @@ class SpanTap(SpanProcessor):
             pass  # the trials that it might belong to have been stopped
         except Exception:
             for episode in self._owners.live:
-                episode.recorder.lose_calls(_UNREADABLE)
+                episode.report_gap(_UNREADABLE)
 
     def _file(self, source: Origin, span: Span) -> None:
         episode = source.episode
@@ -109,7 +109,7 @@ class SpanTap(SpanProcessor):
 def _has_overstayed(source: Origin) -> bool:
     """Whether this is a sync agent whose trial has been stopped. A thread that it started may serve other trials."""
     episode = source.episode
-    if episode is None or not episode.thread_busy or episode.recorder.ending in (None, "answered"):
+    if episode is None or not episode.thread_busy or episode.ending in (None, "answered"):
         return False
     return not any(isinstance(carrier, threading.Thread) for carrier in source.carriers)
 

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from roadtest.agents.base import Episode
+from roadtest.agents.context import TrialContext
 from roadtest.agents.own.decorator import Switch
 from roadtest.core.errors import suggest
 from roadtest.core.text import Text
 from roadtest.spec.task import Task
 
 
-def doubt_unmarked_tools(episode: Episode) -> None:
+def doubt_unmarked_tools(episode: TrialContext) -> None:
     """After a turn whose calls only the marks vouch for."""
     tools = episode.gateway.tools
     if not Switch.names or tools.complete:
@@ -19,7 +19,7 @@ def doubt_unmarked_tools(episode: Episode) -> None:
         unseen.intersection_update(tools.unserved)
     for name in sorted(unseen):
         hint = suggest(name, Switch.names)
-        episode.recorder.lose_calls(
+        episode.report_gap(
             Text(
                 f"the task names {name}, which no @roadtest.tool marks, so its calls are unknown{hint}",
                 f"任务提到了 {name}，但没有函数用 @roadtest.tool 标记为该工具，因此对它的调用未知",

@@ -6,7 +6,8 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING, cast
 
-from roadtest.agents.base import Episode, Respond
+from roadtest.agents.base import Respond
+from roadtest.agents.context import TrialContext
 from roadtest.agents.own.calls import GatewayRouter
 from roadtest.agents.own.decorator import Switch
 from roadtest.agents.own.origins import RUNNER, follow_threads
@@ -48,12 +49,12 @@ class Watch:
     def close(self) -> None:
         self._router.close()
 
-    def around(self, episode: Episode, answer: Callable[[], Awaitable[Reply]]) -> Respond:
+    def around(self, episode: TrialContext, answer: Callable[[], Awaitable[Reply]]) -> Respond:
         if self._tap is None:
             return partial(_vouched, episode, partial(self._turn, episode, answer))
         return partial(_vouched, episode, partial(self._traced_turn, self._tap, self._tap.inbox(episode), answer))
 
-    async def _turn(self, episode: Episode, answer: Callable[[], Awaitable[Reply]]) -> Reply:
+    async def _turn(self, episode: TrialContext, answer: Callable[[], Awaitable[Reply]]) -> Reply:
         self._owners.enter(episode)
         try:
             with self._router.watching(episode):
@@ -75,7 +76,7 @@ class Watch:
         return cast(Reply, tap.finish_turn(inbox, reply))
 
 
-async def _vouched(episode: Episode, respond: Respond) -> Reply:
+async def _vouched(episode: TrialContext, respond: Respond) -> Reply:
     reply = await respond()
     if reply.steps is None:
         doubt_unmarked_tools(episode)

@@ -16,7 +16,7 @@ async def await_spans(inbox: SpanInbox, parents: Collection[str], output: str | 
     """Whether they are whole. It waits for less than `patience` only once they account for the whole turn."""
     loop, turn_seconds = asyncio.get_running_loop(), inbox.turn_seconds
     deadline = loop.time() + patience
-    with inbox.episode.recorder.paused():
+    with inbox.episode.paused():
         while True:
             count, reading = len(inbox), inbox.read()
             answered = _holds_answer(reading, output)

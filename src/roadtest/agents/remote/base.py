@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from roadtest.agents.base import Agent, Episode, Respond, Setting
+from roadtest.agents.base import Agent, AgentSetup, Respond
+from roadtest.agents.context import TrialContext
 from roadtest.agents.python import file_digest
 from roadtest.agents.remote.desks import Desk
 from roadtest.agents.remote.endpoint import Endpoint
@@ -25,7 +26,7 @@ class AgentError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Turn:
-    episode: Episode
+    episode: TrialContext
     url: str
     """Under which this trial's routes are."""
     traceparent: str
@@ -36,7 +37,7 @@ class Turn:
         return {
             "input": episode.input,
             "messages": episode.messages,
-            "now": episode.recorder.clock.now.isoformat(),
+            "now": episode.clock.now.isoformat(),
             "conversation_id": episode.conversation_id,
             "tools_url": f"{self.url}/tools",
             "mcp_url": f"{self.url}/mcp",
@@ -47,7 +48,7 @@ class Turn:
 class RemoteAgent(Agent):
     spans_wait = 0.0
 
-    def __init__(self, spec: RemoteAgentSpec, setting: Setting) -> None:
+    def __init__(self, spec: RemoteAgentSpec, setting: AgentSetup) -> None:
         self._spans, self._options = spec.spans, Options.of(setting.suite.importing)
         self._endpoint = Endpoint(spec.gateway, setting.stage.tools)
         self._versions = {"prompt": file_digest(setting.folder / spec.prompt_file)} if spec.prompt_file else {}
@@ -66,7 +67,7 @@ class RemoteAgent(Agent):
         raise NotImplementedError
 
     @asynccontextmanager
-    async def talk(self, episode: Episode) -> AsyncIterator[Respond]:
+    async def talk(self, episode: TrialContext) -> AsyncIterator[Respond]:
         url, desk = await self._endpoint.url(), Desk(episode, self._inbox(episode))
         self._endpoint.desks.open(desk)
         try:
@@ -74,7 +75,7 @@ class RemoteAgent(Agent):
         finally:
             self._endpoint.desks.close(desk)
 
-    def _inbox(self, episode: Episode) -> "SpanInbox | None":
+    def _inbox(self, episode: TrialContext) -> "SpanInbox | None":
         if not self._spans:
             return None
         from roadtest.agents.own.spans import SpanInbox

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import cast
 
-from roadtest.agents.base import Setting
+from roadtest.agents.base import AgentSetup
 from roadtest.agents.python import file_digest
 from roadtest.agents.remote.answers import TOO_LARGE, read_text
 from roadtest.agents.remote.base import AgentError, RemoteAgent, Turn
@@ -61,7 +61,7 @@ class _Output(asyncio.SubprocessProtocol):
 
 
 class CommandAgent(RemoteAgent):
-    def __init__(self, spec: CommandAgentSpec, setting: Setting) -> None:
+    def __init__(self, spec: CommandAgentSpec, setting: AgentSetup) -> None:
         super().__init__(spec, setting)
         self._folder = setting.folder
         self._env = _environment(spec.env)
@@ -93,7 +93,7 @@ class CommandAgent(RemoteAgent):
             stdin.write_eof()
             await output.ended
         finally:
-            with turn.episode.recorder.paused():
+            with turn.episode.paused():
                 await in_thread(partial(end_tree, mark, transport.get_pid() if transport else None))
                 if transport is not None:
                     await asyncio.wait([output.closed], timeout=_PIPE_SECONDS)

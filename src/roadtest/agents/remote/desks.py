@@ -6,7 +6,7 @@ import secrets
 from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
 
-from roadtest.agents.base import CURRENT, Episode
+from roadtest.agents.context import CURRENT, TrialContext
 from roadtest.core.errors import ToolError
 from roadtest.core.text import Text
 from roadtest.core.values import Json
@@ -25,7 +25,7 @@ _STALE = Text(
 class Desk:
     """One trial, as requests reach it."""
 
-    def __init__(self, episode: Episode, inbox: "SpanInbox | None") -> None:
+    def __init__(self, episode: TrialContext, inbox: "SpanInbox | None") -> None:
         self.episode, self.inbox = episode, inbox
         self.secret = secrets.token_urlsafe(24)
         self.trace_id = os.urandom(16).hex()
@@ -79,7 +79,7 @@ class Desks:
 
     def close(self, desk: Desk) -> None:
         desk.abandon()
-        cut_short = desk.episode.recorder.ending != "answered" or desk.episode.task.single_step
+        cut_short = desk.episode.ending != "answered" or desk.episode.task.single_step
         for name in desk.names:
             del self._open[name]
             self._closed[name] = cut_short
@@ -102,12 +102,12 @@ class Desks:
     def doubt(self, name: str | None, why: Text) -> None:
         """A call could not be recorded, in the trial of this name or else in any."""
         for desk in self._suspects(name):
-            desk.episode.recorder.lose_calls(why)
+            desk.episode.report_gap(why)
 
     def void(self, name: str | None, cause: str) -> None:
         """A call was refused for how the service is set up, which says nothing of the agent."""
         for desk in self._suspects(name):
-            desk.episode.recorder.stop("outage", cause)
+            desk.episode.stop("outage", cause)
 
     def _suspects(self, name: str | None) -> set[Desk]:
         return {desk} if (desk := self.find(name)) else self.live

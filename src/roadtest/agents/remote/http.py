@@ -9,7 +9,7 @@ from urllib.parse import quote, urlsplit
 
 import httpx2
 
-from roadtest.agents.base import Setting
+from roadtest.agents.base import AgentSetup
 from roadtest.agents.remote.answers import TOO_LARGE, as_json, read_text
 from roadtest.agents.remote.base import AgentError, RemoteAgent, Turn
 from roadtest.agents.remote.routes import TRIAL_HEADER
@@ -27,7 +27,7 @@ _LONGEST_RETRY_AFTER = 30.0
 
 
 class HttpAgent(RemoteAgent):
-    def __init__(self, spec: HttpAgentSpec, setting: Setting) -> None:
+    def __init__(self, spec: HttpAgentSpec, setting: AgentSetup) -> None:
         super().__init__(spec, setting)
         try:
             check_url(spec.http, "http")
@@ -105,13 +105,13 @@ class HttpAgent(RemoteAgent):
         body = f": {show(text.strip(), 2000)}" if text.strip() else ""
         said = f"HTTP {status} {response.reason_phrase}".strip() + body
         if status in (401, 403):
-            with turn.episode.recorder.paused():
+            with turn.episode.paused():
                 while self._open_requests and not self._let_in:  # the others will show whether it is this task alone
                     await asyncio.sleep(0.01)
             if not self._let_in:
                 raise InputError(f"the agent answered {said}; check its `headers`")
         if status in (429, 503):
-            with turn.episode.recorder.paused(), suppress(ValueError):
+            with turn.episode.paused(), suppress(ValueError):
                 await asyncio.sleep(min(_LONGEST_RETRY_AFTER, float(response.headers.get("retry-after", 0))))
             raise InfraError(f"the agent answered {said}")
         if 300 <= status < 400:

@@ -64,7 +64,7 @@ class McpDoor:
             began = loop.time()
             await asyncio.wait([loading], timeout=_TICK)
             for desk in self._waiting:
-                desk.episode.recorder.excused += loop.time() - began
+                desk.episode.excused += loop.time() - began
         self._waiting.clear()
         async with loading.result().run():
             self._manager = loading.result()
@@ -91,7 +91,7 @@ class McpDoor:
             if guest.desk and not guest.served and message.get("method") == "tools/call":
                 guest.served = True
                 if isinstance(params.get("arguments"), dict | None):
-                    guest.desk.episode.recorder.lose_calls(_TURNED_AWAY)
+                    guest.desk.episode.report_gap(_TURNED_AWAY)
                 else:
                     await guest.desk.call(str(params.get("name")), params["arguments"])
             await send(part)
