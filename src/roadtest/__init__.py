@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from roadtest.agents.own.decorator import tool
+    from roadtest.agents.instrumentation.decorator import tool
     from roadtest.agents.session import Session
     from roadtest.api.history import load_report, load_trials, runs
     from roadtest.api.importing import import_traces
@@ -30,7 +30,7 @@ _HOMES = {
     "Session": "agents.session",
     "ToolError": "core.errors",
     "World": "world.world",
-    "tool": "agents.own.decorator",
+    "tool": "agents.instrumentation.decorator",
     "baseline": "api.release",
     "calibrate": "api.judging",
     "compare": "api.release",

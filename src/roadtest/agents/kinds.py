@@ -35,7 +35,7 @@ def user_maker(setting: AgentSetup) -> Callable[[Task], User]:
     def make(task: Task) -> User:
         if task.user is None or not task.user.is_played:
             return SilentUser() if task.single_step else ScriptedUser(task.user)
-        from roadtest.agents.persona import PersonaUser, user_model
+        from roadtest.agents.users import PersonaUser, user_model
 
         return PersonaUser(task.user, user_model(setting.suite, task))
 
@@ -47,6 +47,6 @@ async def check_users(setting: AgentSetup, tasks: Iterable[Task]) -> list[Text]:
     played = next((task for task in tasks if task.user and task.user.is_played), None)
     if played is None:
         return []
-    from roadtest.agents.persona import check_user_model
+    from roadtest.agents.users import check_user_model
 
     return await check_user_model(setting.suite, played)

@@ -9,7 +9,7 @@ from typing import Any
 
 from roadtest.agents.base import Agent, AgentSetup, Respond
 from roadtest.agents.context import TrialContext
-from roadtest.agents.own.watch import Watch, raise_span_limit
+from roadtest.agents.instrumentation.watch import Watch, raise_span_limit
 from roadtest.agents.replies import Reply, read_reply
 from roadtest.agents.session import Session
 from roadtest.core.errors import InputError

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Generator
 from datetime import datetime
 from typing import Any
 
-from roadtest.agents.own.origins import IN_WORLD
+from roadtest.agents.instrumentation.origins import IN_WORLD
 from roadtest.core.errors import ToolError
 from roadtest.world.context import Clock
 from roadtest.world.declared import arguments_for

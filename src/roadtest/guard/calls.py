@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from roadtest.agents.own.calls import coded, named_arguments
+from roadtest.agents.instrumentation.calls import coded, named_arguments
 from roadtest.core.errors import ToolError, describe
 from roadtest.core.text import Text
 from roadtest.core.trace import Declared, StepError, ToolStep

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Collection
 
-from roadtest.agents.own.spans import Reading, SpanInbox, is_deed
+from roadtest.agents.spans import Reading, SpanInbox, is_deed
 from roadtest.ingest.gaps import ends_answered
 from roadtest.ingest.spans.span import Tree
 

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 from roadtest.agents.base import Agent, AgentSetup, Respond
 from roadtest.agents.context import TrialContext
 from roadtest.agents.python import file_digest
-from roadtest.agents.remote.desks import Desk
 from roadtest.agents.remote.endpoint import Endpoint
+from roadtest.agents.remote.trials import Desk
 from roadtest.agents.replies import Reply
 from roadtest.core.text import Text
 from roadtest.ingest.outcomes import Options
 from roadtest.spec.agents import RemoteAgentSpec
 
 if TYPE_CHECKING:
-    from roadtest.agents.own.spans import SpanInbox
+    from roadtest.agents.spans import SpanInbox
 
 
 class AgentError(Exception):
@@ -78,7 +78,7 @@ class RemoteAgent(Agent):
     def _inbox(self, episode: TrialContext) -> "SpanInbox | None":
         if not self._spans:
             return None
-        from roadtest.agents.own.spans import SpanInbox
+        from roadtest.agents.spans import SpanInbox
 
         return SpanInbox(episode, self._options, required=True)
 

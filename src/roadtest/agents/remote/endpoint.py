@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 
 import uvicorn
 
-from roadtest.agents.remote.desks import Desks
-from roadtest.agents.remote.routes import Policy, Routes
+from roadtest.agents.remote.server import Policy, Routes
+from roadtest.agents.remote.trials import Desks
 from roadtest.core.errors import InputError
 from roadtest.core.tools import ToolInfo
 from roadtest.spec.gateway import GatewaySpec, is_loopback

@@ -12,7 +12,7 @@ import httpx2
 from roadtest.agents.base import AgentSetup
 from roadtest.agents.remote.answers import TOO_LARGE, as_json, read_text
 from roadtest.agents.remote.base import AgentError, RemoteAgent, Turn
-from roadtest.agents.remote.routes import TRIAL_HEADER
+from roadtest.agents.remote.server import TRIAL_HEADER
 from roadtest.agents.remote.shapes import fill, fill_text, pick
 from roadtest.agents.replies import Reply
 from roadtest.core.errors import InfraError, InputError, describe

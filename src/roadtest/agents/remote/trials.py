@@ -14,7 +14,7 @@ from roadtest.world.gateway import Request
 from roadtest.world.recorder import TrialStopped
 
 if TYPE_CHECKING:
-    from roadtest.agents.own.spans import SpanInbox
+    from roadtest.agents.spans import SpanInbox
 
 _STALE = Text(
     "a tool call went to a trial that had ended, and may have been meant for this one; use each request's own URLs",

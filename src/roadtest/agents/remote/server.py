@@ -15,8 +15,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from roadtest.agents.remote.desks import Desk, Desks
-from roadtest.agents.remote.mcp_door import McpDoor
+from roadtest.agents.remote.mcp_server import McpDoor
+from roadtest.agents.remote.trials import Desk, Desks
 from roadtest.core.errors import ToolError
 from roadtest.core.jsonio import MOST_VALUE_BYTES, dumps
 from roadtest.core.text import Text

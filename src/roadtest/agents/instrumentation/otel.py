@@ -11,10 +11,10 @@ from opentelemetry import trace as api
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 
 from roadtest.agents.context import TrialContext
-from roadtest.agents.own.origins import Origin, origin
-from roadtest.agents.own.owners import Owners, UnownedCall
-from roadtest.agents.own.spans import SpanInbox, is_deed
+from roadtest.agents.instrumentation.attribution import Owners, UnownedCall
+from roadtest.agents.instrumentation.origins import Origin, origin
 from roadtest.agents.replies import Reply
+from roadtest.agents.spans import SpanInbox, is_deed
 from roadtest.core.text import Text
 from roadtest.core.values import plain
 from roadtest.ingest.outcomes import Options

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from roadtest.agents.context import Source, TrialContext
-from roadtest.agents.own.decorator import UNSEEN_CALLS, ChildRouter, Declaration, Switch
-from roadtest.agents.own.origins import origin
-from roadtest.agents.own.owners import Owners
+from roadtest.agents.instrumentation.attribution import Owners
+from roadtest.agents.instrumentation.decorator import UNSEEN_CALLS, ChildRouter, Declaration, Switch
+from roadtest.agents.instrumentation.origins import origin
 from roadtest.core.errors import InfraError, ToolError, describe
 from roadtest.core.text import Text
 from roadtest.core.tools import ToolInfo

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from roadtest.agents.history import error_text, result_text
-from roadtest.agents.remote.desks import Desk
+from roadtest.agents.remote.trials import Desk
 from roadtest.core.errors import ToolError
 from roadtest.core.text import Text
 from roadtest.core.tools import ToolInfo

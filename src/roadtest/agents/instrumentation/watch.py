@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, cast
 
 from roadtest.agents.base import Respond
 from roadtest.agents.context import TrialContext
-from roadtest.agents.own.calls import GatewayRouter
-from roadtest.agents.own.decorator import Switch
-from roadtest.agents.own.origins import RUNNER, follow_threads
-from roadtest.agents.own.owners import Owners
-from roadtest.agents.own.unmarked import doubt_unmarked_tools
+from roadtest.agents.instrumentation.attribution import Owners
+from roadtest.agents.instrumentation.calls import GatewayRouter
+from roadtest.agents.instrumentation.decorator import Switch
+from roadtest.agents.instrumentation.origins import RUNNER, follow_threads
+from roadtest.agents.instrumentation.unmarked import doubt_unmarked_tools
 from roadtest.agents.replies import Reply
 from roadtest.core.errors import require
 from roadtest.spec.ingest import ImportSpec
 
 if TYPE_CHECKING:
-    from roadtest.agents.own.spans import SpanInbox
-    from roadtest.agents.own.tracing import SpanTap
+    from roadtest.agents.instrumentation.otel import SpanTap
+    from roadtest.agents.spans import SpanInbox
 
 
 def raise_span_limit() -> None:
@@ -40,10 +40,10 @@ class Watch:
         self._tap: SpanTap | None = None
         if spans or (spans is None and "opentelemetry.sdk.trace" in sys.modules):
             require("opentelemetry.sdk.trace", extra="otel")
-            from roadtest.agents.own import tracing
+            from roadtest.agents.instrumentation import otel
             from roadtest.ingest.outcomes import Options
 
-            self._tap = tracing.SpanTap(self._owners, Options.of(importing), required=bool(spans))
+            self._tap = otel.SpanTap(self._owners, Options.of(importing), required=bool(spans))
             self._tap.install()
 
     def close(self) -> None:

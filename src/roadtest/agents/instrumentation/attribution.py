@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from roadtest.agents.context import TrialContext
-from roadtest.agents.own.origins import Carrier, Origin, is_running
+from roadtest.agents.instrumentation.origins import Carrier, Origin, is_running
 from roadtest.core.text import Text
 from roadtest.world.recorder import TrialStopped
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from roadtest.agents.context import TrialContext
-from roadtest.agents.own.decorator import Switch
+from roadtest.agents.instrumentation.decorator import Switch
 from roadtest.core.errors import suggest
 from roadtest.core.text import Text
 from roadtest.spec.task import Task
