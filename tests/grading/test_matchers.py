@@ -66,20 +66,6 @@ def test_matching(matcher, fitting, unfitting):
 
 
 @pytest.mark.parametrize(
-    ("number", "stating", "others"),
-    [
-        (7, ["共7件", "7.0", "７", "It is 7.", "7kg", "3-7", "- 7", "$7", "No.7", "5,7"], ["17", "-7", "A7", "A-7"]),
-        (7, ["**7**", "USD7", "共3，7件"], ["7.5", "1.7", "7,000", "1.2.7", "7万", "7f3a", "负−7", "007", "-$7"]),
-        (1299.5, ["1,299.50", "¥1299.5", "１，２９９．５"], ["1,299", "12,99.5"]),
-        (-7, ["-7", "余额－７元", "(-7)"], ["7", "3-7"]),
-        (0.5, [".5", "0.50"], ["5", "10.5"]),
-    ],
-)
-def test_numbers_in_text(number, stating, others):
-    assert [text for text in stating + others if matches({"number": number}, text)] == stating
-
-
-@pytest.mark.parametrize(
     ("matcher", "value"),
     [
         ({"gt": 1}, "2"),

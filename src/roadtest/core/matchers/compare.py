@@ -9,10 +9,12 @@ from decimal import Decimal
 from typing import Any
 
 from roadtest.core.errors import Unevaluable
+from roadtest.core.matchers.notation import like_form
+from roadtest.core.matchers.numbers import states_number
 from roadtest.core.matchers.pairing import all_paired
 from roadtest.core.matchers.schemas import violation
 from roadtest.core.matchers.syntax import OPERATORS, near_operator
-from roadtest.core.matchers.texts import Answer, like_form, read_json, stated_numbers, structured
+from roadtest.core.matchers.texts import Answer, read_json, structured
 from roadtest.core.matchers.truth import Truth, Unknown, every, negate, some
 from roadtest.core.text import Text
 from roadtest.core.values import MISSING, Json, as_number, is_number, loose_key, show
@@ -157,7 +159,7 @@ class Comparison:
         )
 
     def _states_number(self, number: float, value: Json) -> bool:
-        return self._equal(number, value) or (isinstance(value, str) and as_number(number) in stated_numbers(value))
+        return self._equal(number, value) or (isinstance(value, str) and states_number(value, number))
 
     def _unordered(self, matchers: list[Any], value: Json) -> Truth:
         items = self._data(value)

@@ -7,9 +7,9 @@ from typing import Any
 from roadtest.core.diff import Key
 from roadtest.core.errors import suggest
 from roadtest.core.matchers.compare import parts_of
+from roadtest.core.matchers.notation import like_form
 from roadtest.core.matchers.schemas import schema_problems
 from roadtest.core.matchers.syntax import OPERATORS, ORDERINGS, args_matcher, near_operator
-from roadtest.core.matchers.texts import like_form
 from roadtest.core.values import is_number, show
 
 Place = tuple[Key, ...]
