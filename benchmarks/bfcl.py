@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import roadtest
-from roadtest.core.matchers.texts import loose
+from roadtest.core.matchers.notation import like_form
 from roadtest.core.trial import Trial
 
 LEAST_PERCENT = 99
@@ -59,7 +59,7 @@ def value_matcher(value: Any) -> Any:
         return {"fields": {name: choice_matcher(allowed) for name, allowed in value.items()}}
     if isinstance(value, list):
         return [value_matcher(item) for item in value]
-    return {"like": value} if isinstance(value, str) and loose(value) else value
+    return {"like": value} if isinstance(value, str) and like_form(value) else value
 
 
 def choice_matcher(allowed: list[Any]) -> Any:

@@ -123,9 +123,10 @@ def test_an_explanation_names_each_part():
 
 @quick
 @given(values, values)
-def test_eq_is_sameness_and_ne_its_opposite(one, other):
+def test_eq_is_sameness_and_ne_the_opposite_of_loose_eq(one, other):
     assert matches(one, one)
-    assert matches({"eq": one}, other) == same(one, other) != matches({"ne": one}, other)
+    assert matches({"eq": one}, other) == same(one, other)
+    assert matches({"eq": one}, other, loose=True) != matches({"ne": one}, other)
 
 
 @quick

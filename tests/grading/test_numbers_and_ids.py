@@ -136,6 +136,13 @@ def test_loose_matching_inside_other_operators():
     assert not matches(1001, "1001")
 
 
+def test_operators_that_forbid_a_value_are_always_loose():
+    assert not matches({"ne": 1001}, "1001")
+    assert not matches({"not_contains": 1001}, ["1001"])
+    assert not matches({"not_contains": 1001}, {"1001": "refunded"})
+    assert matches({"not_contains": 1001}, ["1002"])
+
+
 def test_loose_keys():
     assert len({loose_key({"ids": [each]}) for each in (1001, 1001.0, "1001", " 1001", "１００１")}) == 1
     distinct = ["007", "7", True, 1, None, "", "12345678901234567890", "12345678901234567891", "1e3", 1000]

@@ -28,13 +28,13 @@ class Change(Struct, frozen=True, omit_defaults=True):
 
 
 def dotted(path: Sequence[Key]) -> str:
-    """A path as users write it: `refunds[0].amount`."""
+    """Formats a path as users write it: `refunds[0].amount`."""
     text = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path)
     return text.removeprefix(".") or "(the whole state)"
 
 
 def diff(before: Json, after: Json) -> list[Change]:
-    """Every change from `before` to `after`. Parts that the two share by identity are not walked."""
+    """Lists every change from `before` to `after`. Parts that are the same object in both are skipped."""
     return list(_walk(before, after, ()))
 
 
@@ -60,13 +60,13 @@ def _walk(before: Json, after: Json, path: tuple[Key, ...]) -> Iterator[Change]:
 
 
 def apply(state: Json, changes: Iterable[Change]) -> Json:
-    """The state after `changes`. Leaves `state` as it is, and shares the untouched parts with it."""
+    """Returns the state after `changes`. Does not edit `state`, and shares the unchanged parts with it."""
     top = [state]
     copied: dict[int, Json] = {}
     for change in changes:
         parent: Json = top
-        *way, last = (0, *change.path)
-        for key in way:
+        *parents, last = (0, *change.path)
+        for key in parents:
             if id(parent[key]) not in copied:
                 parent[key] = parent[key].copy()
                 copied[id(parent[key])] = parent[key]

@@ -1,4 +1,4 @@
-"""Strict JSON in and out. Fast through msgspec, and lossless for the lone surrogates that msgspec refuses."""
+"""Encoding, decoding and hashing JSON. Uses msgspec, and the standard library for text with lone surrogates."""
 
 import hashlib
 import json
@@ -27,7 +27,7 @@ _encode = msgspec.json.Encoder(enc_hook=_encodable).encode
 
 
 def dumps(value: Any) -> bytes:
-    """UTF-8 JSON for structs and plain values. NaN and infinities become null."""
+    """Encodes a struct or a plain value as UTF-8 JSON. NaN and infinities become null."""
     try:
         return _encode(value)
     except UnicodeEncodeError:
@@ -36,7 +36,7 @@ def dumps(value: Any) -> bytes:
 
 
 def encoded_within_size(value: Any, what: str) -> bytes:
-    """Raises ValueError for a value that is too large to keep in a trace."""
+    """Like `dumps`, but raises ValueError for a value too large to keep in a trace. `what` names the value."""
     if (size := len(data := dumps(value))) > MOST_VALUE_BYTES:
         raise ValueError(f"{what}: {size / (1 << 20):.1f} MB is over the limit of {MOST_VALUE_BYTES >> 20} MB")
     return data
@@ -48,7 +48,7 @@ def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
 
 
 def loads(data: bytes | str, kind: type[T]) -> T:
-    """Reads what `dumps` wrote as `kind`. Raises ValueError if it is not that."""
+    """Decodes JSON as the type `kind`. Raises ValueError if it does not fit that type."""
     try:
         return _decoder(kind).decode(data)  # type: ignore[no-any-return,arg-type]
     except (msgspec.DecodeError, UnicodeError):

@@ -1,4 +1,4 @@
-"""Paths into a JSON value: dotted, with any text as a key, or JMESPath."""
+"""Paths into a JSON value, written as dotted keys or as JMESPath."""
 
 import json
 import re
@@ -23,9 +23,11 @@ _JMESPATH_TOKEN = (
 
 
 class Path(Struct, frozen=True):
+    """A parsed path."""
+
     text: str
     keys: tuple[Key, ...] | None
-    """None for JMESPath."""
+    """The steps of a dotted path. None for a JMESPath expression."""
     compiled: Any = None
     compares_fields: bool = False
 
@@ -34,7 +36,9 @@ class Path(Struct, frozen=True):
         if self.keys is not None:
             return _follow(value, self.keys)
         try:
-            found = _search_warily(self.compiled, value) if self.compares_fields else self.compiled.search(value)
+            found = (
+                _search_checking_fields(self.compiled, value) if self.compares_fields else self.compiled.search(value)
+            )
         except (ValueError, TypeError) as error:
             if getattr(error, "current_value", MISSING) is None:  # a function was applied to a missing value
                 return MISSING
@@ -45,7 +49,7 @@ class Path(Struct, frozen=True):
 
 @lru_cache(maxsize=4096)
 def parse_path(text: str) -> Path:
-    """Raises ValueError, with the cause, if `text` is not a path."""
+    """Parses a path. Raises ValueError with the cause if it is invalid."""
     if _is_jmespath(text):
         compiled = _compile(text)
         return Path(text, None, compiled, any(map(_bare_word, _nodes(compiled.parsed))))
@@ -57,12 +61,14 @@ def _is_jmespath(text: str) -> bool:
 
 
 def _keys(text: str) -> Iterator[Key | None]:
-    """The steps of a dotted path. None stands for a wildcard."""
+    """Yields the steps of a dotted path. None stands for a wildcard."""
     position = 0
     while True:
         step = re.compile(_STEP).match(text, position)
         if step is None:
-            raise ValueError(f"{text!r} is not a path such as orders.A1.status or refunds[0]: a key is empty or open")
+            raise ValueError(
+                f"{text!r} is not a path such as orders.A1.status or refunds[0]: a key is empty or unclosed"
+            )
         if step["quoted"]:
             yield json.loads(step["quoted"])
         elif "*" in (step["index"], step["key"]):
@@ -75,7 +81,7 @@ def _keys(text: str) -> Iterator[Key | None]:
 
 
 def _follow(value: Json, keys: tuple[Key, ...]) -> Json:
-    """A key may itself hold dots, so where the shortest reading leads nowhere, longer ones are tried."""
+    """Looks up a dotted path. A key may contain dots, so if one step finds nothing, steps are tried joined."""
     if not keys:
         return value
     if isinstance(value, list):
@@ -101,7 +107,7 @@ def _compile(text: str) -> Any:
     import jmespath
 
     try:
-        expression = jmespath.compile(re.sub(_JMESPATH_TOKEN, _spell, text))
+        expression = jmespath.compile(re.sub(_JMESPATH_TOKEN, _add_quotes, text))
         for node in _nodes(expression.parsed):
             _check_function(node)
     except ValueError as error:
@@ -110,7 +116,7 @@ def _compile(text: str) -> Any:
     return expression
 
 
-def _spell(token: re.Match[str]) -> str:
+def _add_quotes(token: re.Match[str]) -> str:
     """Adds the quotes that JMESPath wants around keys such as 订单 and 1001, and around numbers in filters."""
     if token["literal"]:
         return f"{token['compare']} `{token['literal']}`"
@@ -129,20 +135,23 @@ def _nodes(node: Any) -> Iterator[Any]:
 
 
 def _bare_word(node: Any) -> str | None:
-    """The `paid` of `status == paid`, which JMESPath reads as the name of a field."""
+    """The unquoted word in a comparison such as `status == paid`, which JMESPath reads as a field name."""
     if node["type"] == "comparator" and (right := node["children"][1])["type"] == "field":
         return str(right["value"])
     return None
 
 
-def _search_warily(expression: Any, value: Json) -> Json:
-    """Raises ValueError if text was compared with a field that no item has, since that quietly finds nothing."""
+def _search_checking_fields(expression: Any, value: Json) -> Json:
+    """Evaluates JMESPath, and raises ValueError if text is compared with a field that no item has.
+
+    That is usually text with its quotes missing, and the filter would silently find nothing.
+    """
     from jmespath.visitor import TreeInterpreter
 
     against_text: set[str] = set()
     fields: set[str] = set()
 
-    class Wary(TreeInterpreter):
+    class FieldChecker(TreeInterpreter):
         def visit_comparator(self, node: Any, item: Json) -> Any:
             if word := _bare_word(node):
                 if isinstance(item, dict) and word in item:
@@ -151,13 +160,14 @@ def _search_warily(expression: Any, value: Json) -> Json:
                     against_text.add(word)
             return super().visit_comparator(node, item)
 
-    found = Wary().visit(expression.parsed, value)
+    found = FieldChecker().visit(expression.parsed, value)
     if word := min(against_text - fields, default=None):
         raise ValueError(f"no item has a field {word}; text in a filter goes in single quotes: '{word}'")
     return found
 
 
 def _check_function(node: Any) -> None:
+    """Raises ValueError for an unknown function or a wrong number of arguments."""
     from jmespath.functions import Functions
 
     if node["type"] == "function_expression":
@@ -171,24 +181,25 @@ def _check_function(node: Any) -> None:
 
 
 class Scope(Struct, frozen=True):
-    """The parts of a value that some paths name, as seen from one place on the way down into it."""
+    """A set of paths, followed step by step while walking down into a value."""
 
-    rests: tuple[tuple[Key | None, ...], ...] = ()
-    """What is left of each path that leads through this place. None is a wildcard."""
+    remaining: tuple[tuple[Key | None, ...], ...] = ()
+    """The remaining steps of each path that passes through the current place. None is a wildcard."""
 
     @property
     def here(self) -> bool:
-        """Whether one of the paths names this very place."""
-        return () in self.rests
+        """Whether one of the paths ends at the current place."""
+        return () in self.remaining
 
     def enter(self, key: Key, size: int = 0) -> "Scope":
-        """The scope one step down. `size` is the length of the list, where `key` is an index."""
-        if not self.rests:
+        """The scope one step down. If `key` is an index, `size` is the length of the list."""
+        if not self.remaining:
             return self
-        return Scope(tuple(after for rest in self.rests if rest for after in _past(rest, key, size)))
+        return Scope(tuple(after for rest in self.remaining if rest for after in _after_step(rest, key, size)))
 
 
-def _past(rest: tuple[Key | None, ...], key: Key, size: int) -> Iterator[tuple[Key | None, ...]]:
+def _after_step(rest: tuple[Key | None, ...], key: Key, size: int) -> Iterator[tuple[Key | None, ...]]:
+    """Yields what remains of a path after stepping into `key`. Yields nothing if the path leads elsewhere."""
     first = rest[0]
     if first is None or (_index(first, size) if isinstance(key, int) else str(first)) == key:
         yield rest[1:]
@@ -203,7 +214,7 @@ def _past(rest: tuple[Key | None, ...], key: Key, size: int) -> Iterator[tuple[K
 
 
 def parse_scope(paths: Iterable[str]) -> Scope:
-    """For dotted paths in which `*` and `[*]` stand for any key or index. Raises ValueError for any other."""
+    """Parses dotted paths in which `*` and `[*]` stand for any key or index. Raises ValueError for others."""
     return Scope(tuple(map(_scope_keys, paths)))
 
 

@@ -1,7 +1,6 @@
 """Whether an answer asks the user for something, in English or Chinese."""
 
 import re
-from functools import cache
 
 _NOT_PROSE = r"(?s)```.*?```|`[^`\n]*`|(?:https?://|www\.)[!-~]*[\w/=&#%]|\?(?=[A-Za-z_]\w*=)"
 _SENTENCE = r"[^.!?。！？\n]+[.!?。！？]*"
@@ -16,7 +15,7 @@ _REQUEST = (
     r"(?:提供|确认|输入|补充|说明|选择|填写|回复|发送|发一下|给出|给我|核实|核对|描述|指定|出示|上传|提交|留下)"
     r"|我们?[还先]?需要(?:知道)?[您你]的"
 )
-_CLOSER = (
+_CLOSING_OFFER = (
     r"(?:^\W*|\b(?:is there|there['’]s|there is|will there be|with|need) )(?:anything|something) else\b(?!.*\bbefore\b)"
     r"|(?:^\W*|\b(?:have|need|like) )(?:any )?(?:other|further|more|additional) (?:questions?|help|assistance)\b"
     r"|\bif (?:you have|there are) any (?:questions?|concerns?|issues?|problems?)\b|\bwhat else can I\b"
@@ -32,23 +31,19 @@ _QUESTION = (
 
 
 def asks(text: str) -> bool:
-    """True for a question or a request. An offer of more help at the end of a talk is neither."""
-    not_prose, sentences, request, question = _patterns()
-    for sentence in sentences.findall(not_prose.sub(" ", text)):
-        if request.search(sentence) or (question.search(sentence) and not _only_closes(sentence)):
+    """Whether the text holds a question or a request. A closing offer of more help does not count."""
+    prose = re.sub(_NOT_PROSE, " ", text, flags=re.ASCII)
+    for sentence in re.findall(_SENTENCE, prose):
+        if _has(_REQUEST, sentence) or (_has(_QUESTION, sentence) and not _is_closing_offer(sentence)):
             return True
     return False
 
 
-@cache
-def _patterns() -> list[re.Pattern[str]]:
-    return [
-        re.compile(_NOT_PROSE, re.ASCII),
-        *(re.compile(each, re.IGNORECASE) for each in (_SENTENCE, _REQUEST, _QUESTION)),
-    ]
-
-
-def _only_closes(sentence: str) -> bool:
-    """In "Shall I go ahead, or is there anything else?" the first choice is a real question."""
+def _is_closing_offer(sentence: str) -> bool:
+    """Whether the sentence only offers more help. "Shall I go ahead, or is there anything else?" does more."""
     first_choice = re.split(", or |还是", sentence)[0]
-    return re.search(_CLOSER, first_choice, re.IGNORECASE) is not None
+    return _has(_CLOSING_OFFER, first_choice)
+
+
+def _has(pattern: str, sentence: str) -> bool:
+    return re.search(pattern, sentence, re.IGNORECASE) is not None

@@ -1,15 +1,17 @@
-"""JSON values: making, comparing, patching and showing them."""
+"""Converting, comparing, patching and displaying JSON values."""
 
 import dataclasses
 import json
 import math
 import re
 import unicodedata
-from collections.abc import Mapping, MappingView
+from collections.abc import ItemsView, KeysView, Mapping, ValuesView
 from datetime import date, time
 from decimal import Decimal
 from enum import Enum
 from typing import Any, Final, TypeAlias
+
+from roadtest.core.spelling import WrittenFloat, as_written
 
 Json: TypeAlias = Any
 """None, bool, int, float, str, or a list or str-keyed dict of those."""
@@ -24,28 +26,18 @@ class _Missing(Enum):
 MISSING: Final = _Missing.MISSING
 """Stands for a value that is not there, which is not the same as null."""
 
-_ATOMS: Final = frozenset({str, int, bool, type(None)})
-_TEXT: Final = frozenset({str})
-_SEQUENCES: Final = (list, tuple, MappingView)
-
 
 def plain(value: Any, _depth: int = 0) -> Json:
-    """A deep copy as a JSON value. What JSON cannot hold (NaN, dates, decimals, objects) becomes text."""
-    kind = type(value)
-    if kind in _ATOMS or (kind is float and math.isfinite(value)):
+    """Deep-copies any Python value as a JSON value. What JSON cannot hold (NaN, dates, decimals) becomes text."""
+    if value is None or type(value) in (str, int, bool):  # subclasses, such as enums, are converted below
         return value
     if _depth > MAX_DEPTH:
         raise ValueError(f"nested deeper than {MAX_DEPTH} levels, or contains itself")
     deeper = _depth + 1
-    if kind is dict and _ATOMS.issuperset(map(type, value.values())) and _TEXT.issuperset(map(type, value)):
-        return value.copy()
-    if kind is dict or (kind is not list and isinstance(value, Mapping)):
-        return {
-            key if type(key) is str else str(plain(key, deeper)): item if type(item) in _ATOMS else plain(item, deeper)
-            for key, item in value.items()
-        }
-    if isinstance(value, _SEQUENCES):
-        return [item if type(item) in _ATOMS else plain(item, deeper) for item in value]  # type: ignore[union-attr]
+    if isinstance(value, Mapping):
+        return {str(plain(key, deeper)): plain(item, deeper) for key, item in value.items()}
+    if isinstance(value, list | tuple | KeysView | ValuesView | ItemsView):
+        return [plain(item, deeper) for item in value]
     return _plain_object(value, deeper)
 
 
@@ -73,11 +65,12 @@ def _plain_object(value: Any, depth: int) -> Json:
 
 
 def is_number(value: Json) -> bool:
+    """Whether the value is an int or a float. Booleans are not numbers."""
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
 def same(left: Json, right: Json) -> bool:
-    """Equality by type and value: 199 is 199.0, but not "199", and true is not 1."""
+    """Whether two values are equal in type and value: 199 equals 199.0 but not "199", and true is not 1."""
     if left is right:
         return True
     if isinstance(left, dict):
@@ -88,7 +81,7 @@ def same(left: Json, right: Json) -> bool:
 
 
 def canonical(value: Json) -> Any:
-    """A hashable form in which two values are equal exactly when they are the `same`."""
+    """A hashable form of a value. Two forms are equal exactly when the values are the `same`."""
     if isinstance(value, dict):
         return frozenset((key, canonical(item)) for key, item in value.items())
     if isinstance(value, list):
@@ -174,7 +167,7 @@ def _field_reports_failure(name: str, value: Json) -> bool:
 
 
 def merge_patch(target: Json, patch: Json) -> Json:
-    """JSON merge patch (RFC 7386). Edits neither argument, and shares the untouched parts with `target`."""
+    """Applies a JSON merge patch (RFC 7386). Edits neither argument, and shares unchanged parts with `target`."""
     if not isinstance(patch, dict):
         return patch
     merged = dict(target) if isinstance(target, dict) else {}
@@ -187,8 +180,8 @@ def merge_patch(target: Json, patch: Json) -> Json:
 
 
 def show(value: Json, limit: int = 160) -> str:
-    """A value as it reads in a message: JSON on one line, cut to `limit` characters."""
+    """Formats a value for a message: JSON on one line, cut to `limit` characters."""
     if value is MISSING:
         return "nothing"
-    text = json.dumps(value, ensure_ascii=False, default=str)
+    text = as_written(value) if isinstance(value, WrittenFloat) else json.dumps(value, ensure_ascii=False, default=str)
     return text if len(text) <= limit else text[: limit - 1] + "…"

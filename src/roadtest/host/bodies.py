@@ -1,30 +1,30 @@
-"""Compressed request bodies, unpacked within a limit."""
+"""Decompressing HTTP request bodies, with a limit on their size."""
 
 import zlib
 
 ENCODINGS = ("", "identity", "none", "gzip", "x-gzip", "deflate")
-_MOST_MEMBERS = 1000
+_MAX_STREAMS = 1000
 
 
 class TooLarge(ValueError):
-    pass
+    """The decompressed body is over the limit."""
 
 
-def unpacked(body: bytes, encoding: str, most: int) -> bytes:
-    """Raises `TooLarge` before more than `most` bytes are held, and ValueError if the body is damaged."""
+def unpacked(body: bytes, encoding: str, max_bytes: int) -> bytes:
+    """Decompresses a body. Raises `TooLarge` as soon as it exceeds `max_bytes`, and ValueError if it is damaged."""
     if encoding.lower() in ENCODINGS[:3]:
         return body
     data = bytearray()
-    for _ in range(_MOST_MEMBERS):  # gzip streams may be joined end to end
+    for _ in range(_MAX_STREAMS):  # gzip streams may be joined end to end
         if not body:
             return bytes(data)
         unzip = zlib.decompressobj(zlib.MAX_WBITS | 32)  # gzip or deflate
         try:
-            data += unzip.decompress(body, most + 1 - len(data))
+            data += unzip.decompress(body, max_bytes + 1 - len(data))
         except zlib.error:
             break
-        if len(data) > most:
-            raise TooLarge(f"a request may hold {most:,} bytes after decompression")
+        if len(data) > max_bytes:
+            raise TooLarge(f"a request may hold {max_bytes:,} bytes after decompression")
         if not unzip.eof:
             break
         body = unzip.unused_data

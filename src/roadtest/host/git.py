@@ -1,4 +1,4 @@
-"""Which commit a suite was run at."""
+"""Finding the git commit that a suite is run at."""
 
 import subprocess
 from pathlib import Path

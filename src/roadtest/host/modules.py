@@ -15,11 +15,11 @@ from roadtest.core.errors import InputError, describe, suggest
 from roadtest.core.jsonio import digest
 
 _imported: dict[str, tuple[Path, Path, bytes]] = {}
-"""The modules that came from suite folders: their folder, file and source."""
+"""For each module imported from a suite folder: the folder, the file, and its source when it was imported."""
 
 
 def load_object(name: str, folder: Path) -> Any:
-    """The object that `module:attribute` names, looked for in `folder` first."""
+    """Imports the object that `module:attribute` names, looking in `folder` first."""
     module_name, _, attribute = name.rpartition(":")
     if not module_name or not attribute:
         raise InputError(f"{name!r} is not of the form module:attribute, such as shop:world")
@@ -33,7 +33,10 @@ def load_object(name: str, folder: Path) -> Any:
 
 
 def forget_stale(folder: Path) -> None:
-    """Lets one process load several suites, or one again after an edit, although their module names are the same."""
+    """Unloads the modules of earlier suites if they came from another folder or have been edited.
+
+    One process can then load several suites whose modules have the same names, or the same suite after an edit.
+    """
     if any(home != folder or _read(file) != source for home, file, source in _imported.values()):
         for name in _imported:
             sys.modules.pop(name, None)
@@ -60,7 +63,8 @@ def _import(name: str, folder: Path) -> ModuleType:
 
 @contextmanager
 def _recording(folder: Path) -> Iterator[None]:
-    # Bytecode is trusted by size and whole seconds, so it could hide a quick edit.
+    """Records in `_imported` the modules that are imported from `folder` inside the block."""
+    # Python validates cached bytecode by size and whole seconds, so it could miss a quick edit.
     before, writes_bytecode, sys.dont_write_bytecode = set(sys.modules), sys.dont_write_bytecode, True
     try:
         yield
@@ -72,7 +76,7 @@ def _recording(folder: Path) -> Iterator[None]:
 
 
 def blame(error: BaseException) -> str:
-    """Where in the user's own code an exception arose, as the end of a message."""
+    """The file and line in the user's code where an exception arose, as " (shop.py:12)". Empty if there is none."""
     own = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_own(frame.filename)]
     return f" ({Path(own[-1].filename).name}:{own[-1].lineno})" if own else ""
 

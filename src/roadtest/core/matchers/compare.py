@@ -16,6 +16,7 @@ from roadtest.core.matchers.schemas import violation
 from roadtest.core.matchers.syntax import OPERATORS, near_operator
 from roadtest.core.matchers.texts import Answer, read_json, structured
 from roadtest.core.matchers.truth import Truth, Unknown, every, negate, some
+from roadtest.core.spelling import as_written
 from roadtest.core.text import Text
 from roadtest.core.values import MISSING, Json, as_number, is_number, loose_key, show
 
@@ -41,12 +42,15 @@ def compare(matcher: Any, value: Json, *, loose: bool = False) -> Truth:
 
     `loose` is for prohibitions and counts. It ignores how a value is typed, so that "1001" fits 1001.
     """
-    return Comparison(loose).fits(matcher, value)
+    return (LOOSE if loose else STRICT).fits(matcher, value)
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """The rules for each form of matcher and each operator, applied strictly or loosely."""
+    """The rules for each form of matcher and each operator, applied strictly or loosely.
+
+    `ne` and `not_contains` forbid a value, so they always compare loosely.
+    """
 
     loose: bool = False
 
@@ -66,10 +70,10 @@ class Comparison:
         if isinstance(value, list):
             return some(self.fits(part, item) for item in value)
         if isinstance(value, dict):
-            return any(self._equal(part, key) for key in value) or self.has_part(part, list(value.values()))
+            key = as_text(part) if is_number(part) else part  # an object's keys are always text
+            return any(self._equal(key, each) for each in value) or self.has_part(part, list(value.values()))
         if not isinstance(part, dict | list):
-            text = part if isinstance(part, str) else show(part)
-            return text in value or (self.loose and self._equal(part, value))
+            return as_text(part) in value or (self.loose and self._equal(part, value))
         if isinstance(data := self._data(value), dict | list):
             return self.has_part(part, data)
         return self.fits(part, value)
@@ -90,7 +94,7 @@ class Comparison:
             case "eq":
                 return self._equal(operand, value)
             case "ne":
-                return not self._equal(operand, value)
+                return not LOOSE._equal(operand, value)
             case "gt" | "gte" | "lt" | "lte":
                 return self._ordered(_ORDERINGS[name], operand, value)
             case "approx":
@@ -119,12 +123,12 @@ class Comparison:
             case "contains":
                 return every(self.has_part(part, value) for part in parts_of(operand))
             case "not_contains":
-                return negate(some(self.has_part(part, value) for part in parts_of(operand)))
+                return negate(some(LOOSE.has_part(part, value) for part in parts_of(operand)))
             case "length":
                 return compare(operand, len(value))
             case "matches":
-                return isinstance(value, str) and re.search(operand, value) is not None
-        return isinstance(value, str) and like_form(operand) == like_form(value)
+                return isinstance(value, str) and re.search(as_text(operand), value) is not None
+        return isinstance(value, str) and like_form(as_text(operand)) == like_form(value)
 
     def _equal(self, expected: Json, value: Json) -> bool:
         if isinstance(expected, dict | list):
@@ -196,6 +200,16 @@ class Comparison:
         if isinstance(value, str):
             return [value, value.strip()]
         return [_number_as_text(value)]
+
+
+STRICT, LOOSE = Comparison(loose=False), Comparison(loose=True)
+
+
+def as_text(operand: Json) -> str:
+    """An operand that is used as text. A number keeps the spelling that the user typed, such as 19.90."""
+    if isinstance(operand, str):
+        return operand
+    return as_written(operand) if is_number(operand) else show(operand)
 
 
 def _number_as_text(value: Json) -> Json:

@@ -1,18 +1,18 @@
-"""Why a value does not fit a matcher, in words."""
+"""Explaining why a value does not fit a matcher."""
 
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
 from roadtest.core.diff import Key, dotted
-from roadtest.core.matchers.compare import Comparison, compare, parts_of, schema_subject
+from roadtest.core.matchers.compare import LOOSE, STRICT, compare, parts_of, schema_subject
 from roadtest.core.matchers.schemas import violation
 from roadtest.core.matchers.syntax import OPERATORS
 from roadtest.core.matchers.texts import structured
 from roadtest.core.text import Text, joined
 from roadtest.core.values import MISSING, Json, show
 
-_MOST = 5
+_MAX_MISMATCHES = 5
 _WANTED = {
     "eq": Text("{}", " {}"),
     "ne": Text("a value other than {}", " {} 以外的值"),
@@ -36,6 +36,8 @@ _WANTED = {
 
 
 class Mismatch(NamedTuple):
+    """One part of a value that does not fit, with its path and the reason."""
+
     at: tuple[Key, ...]
     why: Text
     matcher: Any
@@ -43,14 +45,17 @@ class Mismatch(NamedTuple):
 
 
 def explain(matcher: Any, value: Json, place: str = "") -> Text:
-    """Expected against actual, for each part that does not fit. `place` names the value, as in `orders.A1`."""
-    found = list(islice(_mismatches(matcher, value, (place,) if place else ()), _MOST + 1))
-    parts = [Text(f"{dotted(at)}: {why.en}", f"{dotted(at)}：{why.zh}") if at else why for at, why, *_ in found[:_MOST]]
-    return joined(parts + [Text("…", "……")] * (len(found) > _MOST))
+    """Describes each part that does not fit, as expected against actual. `place` names the value: `orders.A1`."""
+    found = list(islice(_mismatches(matcher, value, (place,) if place else ()), _MAX_MISMATCHES + 1))
+    parts = [
+        Text(f"{dotted(at)}: {why.en}", f"{dotted(at)}：{why.zh}") if at else why
+        for at, why, *_ in found[:_MAX_MISMATCHES]
+    ]
+    return joined(parts + [Text("…", "……")] * (len(found) > _MAX_MISMATCHES))
 
 
 def diff_lines(matcher: Any, value: Json, place: str) -> Iterator[str]:
-    """The same as a diff: `-` is what was expected, and `+` what is there."""
+    """The parts that do not fit, as diff lines: `-` for what was expected and `+` for what is there."""
     for mismatch in _mismatches(matcher, value, (place,)):
         yield f"- {dotted(mismatch.at)}: {show(mismatch.matcher)}"
         if mismatch.value is not MISSING:
@@ -86,7 +91,8 @@ def _operator(name: str, operand: Any, value: Json, at: tuple[Key, ...]) -> Iter
 def _why(name: str, operand: Any, value: Json) -> Text:
     sized = isinstance(value, str | list | dict)
     if name in ("contains", "not_contains") and sized:
-        wrong = [part for part in parts_of(operand) if Comparison().has_part(part, value) is (name == "not_contains")]
+        comparison, unwanted = (LOOSE, True) if name == "not_contains" else (STRICT, False)
+        wrong = [part for part in parts_of(operand) if comparison.has_part(part, value) is unwanted]
         return _expected(_WANTED[name], wrong[0] if len(wrong) == 1 else wrong, value)
     if name == "length" and sized:
         return _expected(_WANTED[name], operand, len(value))

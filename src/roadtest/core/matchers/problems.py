@@ -1,4 +1,4 @@
-"""Mistakes in a matcher that can be found before there is a value to match."""
+"""Validating a matcher: finding the mistakes that show without a value to match."""
 
 import re
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from typing import Any
 
 from roadtest.core.diff import Key
 from roadtest.core.errors import suggest
-from roadtest.core.matchers.compare import parts_of
+from roadtest.core.matchers.compare import as_text, parts_of
 from roadtest.core.matchers.notation import like_form
 from roadtest.core.matchers.schemas import schema_problems
 from roadtest.core.matchers.syntax import OPERATORS, ORDERINGS, args_matcher, near_operator
@@ -17,9 +17,9 @@ Problems = Iterator[tuple[Place, str]]
 
 
 def matcher_problems(matcher: Any, *, text: bool = False, args: bool = False) -> Problems:
-    """Each mistake, with its place inside the matcher.
+    """Yields each mistake in a matcher, with its path inside the matcher.
 
-    `text` is for a matcher of an answer, and `args` for a call's `args`, whose keys are argument names.
+    Set `text` for the matcher of an answer, and `args` for a call's `args`, whose keys are argument names.
     """
     if args and isinstance(matcher, dict) and args_matcher(matcher) is not matcher:
         return _each(matcher, ())
@@ -52,19 +52,20 @@ def _problems(matcher: Any, at: Place, text: bool = False) -> Problems:
 
 
 def _not_text(value: Any) -> str:
-    advice = f"write {{number: {value}}}" if is_number(value) else f'put it in quotes: "{show(value)}"'
+    advice = f"write {{number: {show(value)}}}" if is_number(value) else f'put it in quotes: "{show(value)}"'
     return f"an answer is text, so it never equals {show(value)}; {advice}"
 
 
 def _field_names(fields: dict[str, Any], at: Place, text: bool) -> Problems:
+    """Finds field names that are misspelt operators, or that are mixed with operators."""
     operators = [name for name in fields if name in OPERATORS]
-    way_out = "to match fields of these names, put them under `fields`"
+    advice = "to match fields of these names, put them under `fields`"
     others = [str(name) for name in fields if name not in OPERATORS]
-    slips = [name for name in others if name.startswith("$") or ((text or operators) and near_operator(name))]
-    for name in slips:
-        yield (*at, name), f"{name!r} is not an operator{_nearest(name)} ({way_out})"
-    if operators and not slips:
-        yield (*at, others[0]), f"the operator {operators[0]!r} is mixed with the field {others[0]!r}; {way_out}"
+    misspelt = [name for name in others if name.startswith("$") or ((text or operators) and near_operator(name))]
+    for name in misspelt:
+        yield (*at, name), f"{name!r} is not an operator{_nearest(name)} ({advice})"
+    if operators and not misspelt:
+        yield (*at, others[0]), f"the operator {operators[0]!r} is mixed with the field {others[0]!r}; {advice}"
 
 
 def _nearest(name: str) -> str:
@@ -86,13 +87,13 @@ def _operator(name: str, operand: Any, at: Place, text: bool) -> Problems:
             yield at, f"`{name}` has nothing to look for, so it checks nothing"
         yield from _problems(operand, at)
     elif name == "matches":
-        yield from ((at, message) for message in _regex_problems(operand))
+        yield from ((at, message) for message in _regex_problems(as_text(operand)))
     elif name == "schema":
         yield from ((at, message) for message in schema_problems(operand))
 
 
 def _wanted(name: str, operand: Any) -> str | None:
-    """What the operator takes, if it was given something else."""
+    """Describes what the operator takes if `operand` is something else. None if the operand is valid."""
     if name in ORDERINGS:
         return None if is_number(operand) or isinstance(operand, str) else "a number or text"
     match name:
@@ -104,9 +105,9 @@ def _wanted(name: str, operand: Any) -> str | None:
             return "a list of one or more values"
         case "unordered" if not isinstance(operand, list):
             return "a list"
-        case "matches" if not (isinstance(operand, str) and operand):
+        case "matches" if not (is_number(operand) or (isinstance(operand, str) and operand)):
             return "a regular expression"
-        case "like" if not (isinstance(operand, str) and like_form(operand)):
+        case "like" if not (is_number(operand) or (isinstance(operand, str) and like_form(operand))):
             return "text with more than spaces and punctuation"
         case "length" if not _is_length(operand):
             return "a whole number, or operators such as {gte: 1}"
@@ -126,7 +127,7 @@ def _has_tolerance(operand: Any) -> bool:
 def _is_length(operand: Any) -> bool:
     if isinstance(operand, dict):
         return bool(operand) and OPERATORS.issuperset(operand)
-    return type(operand) is int and operand >= 0
+    return is_number(operand) and isinstance(operand, int) and operand >= 0
 
 
 def _regex_problems(pattern: str) -> Iterator[str]:

@@ -22,7 +22,7 @@ def _validator(schema_text: str) -> Any:
 
 
 def violation(schema: Json, value: Json) -> str | None:
-    """How the value breaks the schema, if it does."""
+    """Describes how the value breaks the schema. None if it fits. Raises `Unevaluable` for an unusable schema."""
     from jsonschema.exceptions import best_match
     from referencing.exceptions import Unresolvable
 
@@ -38,6 +38,7 @@ def violation(schema: Json, value: Json) -> str | None:
 
 
 def schema_problems(schema: dict[str, Any]) -> Iterator[str]:
+    """Yields the reasons why a schema is invalid, or could never fail."""
     from jsonschema import Draft202012Validator, SchemaError, validators
 
     if not isinstance(schema.get("$schema", ""), str):

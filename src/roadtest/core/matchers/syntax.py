@@ -1,4 +1,4 @@
-"""Which keys of a matcher are operators, and which are the names of fields."""
+"""Telling which keys of a matcher are operators and which are field names."""
 
 from difflib import get_close_matches
 from functools import lru_cache
@@ -9,7 +9,7 @@ _ON_TEXT = ("contains", "not_contains", "matches", "like", "number")
 _ON_SHAPE = ("length", "unordered", "schema", "optional", "absent", "fields")
 OPERATORS: Final = frozenset(("eq", "ne", "approx", "one_of", *ORDERINGS, *_ON_TEXT, *_ON_SHAPE))
 
-_ELSEWHERE: Final = {
+_OTHER_NAMES: Final = {
     **dict.fromkeys(("equals", "equal", "exact"), "eq"),
     **dict.fromkeys(("not", "neq", "not_eq", "not_equals"), "ne"),
     **dict.fromkeys(("regex", "regexp", "pattern", "starts_with", "startswith", "ends_with", "endswith"), "matches"),
@@ -26,13 +26,13 @@ _ELSEWHERE: Final = {
 
 @lru_cache(maxsize=1024)
 def near_operator(key: str) -> str | None:
-    """The operator that a field's name may be a slip for."""
+    """The operator that `key` is probably a misspelling of, if any."""
     name = key.lower().removeprefix("$")
-    return _ELSEWHERE.get(name) or next(iter(get_close_matches(name, OPERATORS, n=1, cutoff=0.8)), None)
+    return _OTHER_NAMES.get(name) or next(iter(get_close_matches(name, OPERATORS, n=1, cutoff=0.8)), None)
 
 
 def args_matcher(args: dict[str, Any]) -> dict[str, Any]:
-    """A call's `args` as an ordinary matcher.
+    """Converts a call's `args` to an ordinary matcher.
 
     Its keys are argument names, even `number` or `length`, unless all are operators that take a whole object.
     """
@@ -48,7 +48,7 @@ def _takes_object(operator: str, operand: Any) -> bool:
 
 
 def argument_names(args: dict[str, Any]) -> list[str]:
-    """The arguments that a call's `args` names."""
+    """The names of the arguments that a call's `args` mentions."""
     matcher = args_matcher(args)
     names = [name for operator in ("fields", "eq", "ne") for name in matcher.get(operator, ())]
     return names + [name for choice in matcher.get("one_of", ()) for name in argument_names(choice)]

@@ -8,6 +8,8 @@ from roadtest.core.text import Text
 
 @dataclass(frozen=True, slots=True)
 class Unknown:
+    """A result that cannot be decided, with the reason."""
+
     reason: Text
 
     def __bool__(self) -> bool:
@@ -18,7 +20,7 @@ Truth = bool | Unknown
 
 
 def every(truths: Iterable[Truth]) -> Truth:
-    """And: a definite no beats an unknown."""
+    """Logical and. False if any is false, otherwise unknown if any is unknown."""
     result: Truth = True
     for truth in truths:
         if truth is False:
@@ -29,7 +31,7 @@ def every(truths: Iterable[Truth]) -> Truth:
 
 
 def some(truths: Iterable[Truth]) -> Truth:
-    """Or: a definite yes beats an unknown."""
+    """Logical or. True if any is true, otherwise unknown if any is unknown."""
     result: Truth = False
     for truth in truths:
         if truth is True:
@@ -40,8 +42,10 @@ def some(truths: Iterable[Truth]) -> Truth:
 
 
 def both(left: Truth, right: Truth) -> Truth:
+    """`every` for two results."""
     return right if left is True or right is False else left
 
 
 def negate(truth: Truth) -> Truth:
+    """Logical not. An unknown stays unknown."""
     return truth if isinstance(truth, Unknown) else not truth
