@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from roadtest.core import SUITE_FILE_NAMES
+
 if TYPE_CHECKING:
     from roadtest.analysis import Report
     from roadtest.spec.task import Task
 
-_SUITE_NAMES = ("roadtest.yaml", "roadtest.yml", "roadtest.json")
 _EXPLAINED = 3
 """How many of a task's bad trials a failure spells out."""
 
@@ -33,7 +34,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     here = config.invocation_params.dir
     named = [here / arg.partition("::")[0] for arg in config.args]
-    suites = [path for path in named if path.name in _SUITE_NAMES]
+    suites = [path for path in named if path.name in SUITE_FILE_NAMES]
     for given in config.option.roadtest:
         suites.append(_suite_file(here / given))
         config.args.append(str(suites[-1]))

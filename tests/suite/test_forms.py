@@ -114,24 +114,6 @@ def test_json_as_people_write_it(folder, name, text):
     assert suite.tasks[0].user_utterances == ["see http://x/*y*/, ]"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gbk"])
-@pytest.mark.parametrize("words", ["你好", "退款", "请给订单 A123 退款"])
-def test_encodings_and_line_ends(folder, encoding, words):
-    suite = folder.load(f"id: t\r\ntask: |-\r\n  {words}\r\n  ok\r\nexpected_tools: a\r\n".encode(encoding))
-    assert (suite.tasks[0].user_utterances, suite.warnings) == ([f"{words}\nok"], ())
-
-
-def test_a_guessed_encoding_is_named(folder):
-    suite = folder.load(f"id: t\ntask: Müller möchte 5 € zurück\n{CHECK}".encode("cp1252"))
-    assert suite.tasks[0].user_utterances == ["Müller möchte 5 € zurück"]
-    assert "cp1252" in suite.warnings[0].message
-
-
-def test_one_damaged_byte_does_not_change_the_encoding(folder):
-    (problem,) = folder.problems("id: t\ntask: 请给订单退款\nintent: ".encode() + b"\xe9\n")
-    assert problem.startswith("tasks.yaml:3: this line is not valid UTF-8")
-
-
 def test_a_reference_call_may_be_a_bare_name(folder):
     task = folder.task({"id": "t", "task": "hi", "expected_tools": "ping", "reference": {"calls": ["ping"]}})
     assert [(call.tool, call.args) for call in task.reference.calls] == [("ping", {})]

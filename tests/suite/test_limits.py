@@ -3,9 +3,9 @@ import zipfile
 
 import pytest
 
+from roadtest.core.files import MAX_FILE_BYTES
 from roadtest.core.values import MAX_DEPTH
 from roadtest.suite import dump_tasks
-from roadtest.suite.files import MAX_FILE_BYTES
 from roadtest.suite.workbooks import MAX_UNPACKED_BYTES
 
 YAML = "id: t\ntask: hi\nexpected_tools: a\nmetadata:\n  k: "

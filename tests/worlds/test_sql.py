@@ -338,7 +338,7 @@ def test_only_a_run_needs_the_database(db, load, project, monkeypatch):
         ("bank:world", "SELECT 1", "has no `database`"),
         ({"database": {"url": "a.db", "disposable": True}}, "SELECT 1", "the `script` that fills it again"),
         ({"database": "a.db", "python": "bank:world"}, "SELECT 1", "no check would see"),
-        ({"database": {"url": "a.db", "script": "missing.sql", "disposable": True}}, "SELECT 1", "cannot read"),
+        ({"database": {"url": "a.db", "script": "missing.sql", "disposable": True}}, "SELECT 1", "cannot be read"),
     ],
 )
 def test_mistakes_are_found_on_loading(load, world, check, message):

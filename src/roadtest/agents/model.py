@@ -14,6 +14,7 @@ from roadtest.agents.history import error_text, outcome_text, result_text
 from roadtest.agents.model_meter import TrialMeter
 from roadtest.agents.replies import Reply
 from roadtest.core.errors import InputError, ToolError
+from roadtest.core.files import read_text
 from roadtest.core.jsonio import digest
 from roadtest.core.text import Text
 from roadtest.core.trace import AnswerStep, Step, ToolStep, UserStep
@@ -32,8 +33,6 @@ from roadtest.llm import (
 from roadtest.llm.endpoint import endpoint_of
 from roadtest.llm.prices import with_price
 from roadtest.spec.models import ModelAgentSettings, ModelSpec
-from roadtest.suite.files import decode, read_bytes, shown
-from roadtest.suite.places import Log
 from roadtest.world.gateway import Request
 
 _CUT_OFF = Text(
@@ -87,8 +86,7 @@ def _choices(spec: ModelAgentSettings) -> list[ModelSpec]:
 def _prompt(spec: ModelAgentSettings, folder: Path) -> str:
     if spec.prompt_file is None:
         return spec.prompt or ""
-    path = folder / spec.prompt_file
-    return decode(read_bytes(path), shown(path), Log())
+    return read_text(folder / spec.prompt_file)
 
 
 class _ToolLoop:

@@ -19,6 +19,7 @@ from roadtest.api.history import analyse, report_of
 from roadtest.api.reporting import whole_file
 from roadtest.api.suites import SuitePath, open_suite
 from roadtest.core.errors import InputError, Problem, suggest
+from roadtest.core.files import decode
 from roadtest.core.jsonio import dumps, loads
 from roadtest.core.run import Run
 from roadtest.core.text import Text
@@ -83,7 +84,7 @@ def _summary(store: Store, run: Run) -> Baseline:
 def _read_baseline(name: str) -> Baseline:
     hint = "write one with: roadtest baseline RUN --out FILE"
     try:
-        return loads(Path(name).read_bytes(), Baseline)
+        return loads(decode(Path(name).read_bytes(), name), Baseline)
     except OSError as error:
         raise InputError(Problem(f"the baseline cannot be read ({error.strerror}); {hint}", name)) from None
     except (ValueError, msgspec.ValidationError, RecursionError) as error:

@@ -1,8 +1,6 @@
-"""Finding the files, and opening them whatever their compression and encoding."""
+"""Finds the log files to import, and opens them with or without gzip."""
 
-import codecs
 import gzip
-import json
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,23 +10,24 @@ from pathlib import Path
 from typing import Final
 
 from roadtest.core.errors import InputError, Problem
+from roadtest.core.files import HEAD_BYTES
 
 SUFFIXES: Final = (".json", ".jsonl", ".jsonc", ".ndjson", ".pb", ".binpb", ".protobuf", ".otlp")
 DAMAGE: Final = (OSError, EOFError, zlib.error)
-"""What reading raises if the disk or the compression fails."""
+"""The exceptions that an unreadable file or a damaged gzip stream raises."""
 
-_CHUNK: Final = 1 << 16
+_GZIP_MAGIC: Final = b"\x1f\x8b"
 
 
 @dataclass(frozen=True, slots=True)
 class Source:
     path: Path
     named: bool
-    """The user named it, and not just its folder."""
+    """True if the user named this file, and false if it was found in a folder."""
 
 
 def find(paths: Iterable[str | Path]) -> list[Source]:
-    """Each file once. A pattern that the shell left alone, as on Windows, is expanded."""
+    """List the files in `paths`, each once. Searches folders, and expands globs, which Windows shells do not."""
     found: dict[Path, Source] = {}
     for given in map(Path, paths):
         for path in _matches(given):
@@ -61,34 +60,25 @@ def _inside(folder: Path) -> list[Source]:
 
 @contextmanager
 def chunks(path: Path) -> Iterator[tuple[bytes, Iterator[bytes]]]:
-    """The file's first bytes, and all of it in pieces, both without gzip. It is read once, so it may be a pipe."""
+    """Open a file and undo any gzip. Gives its first bytes, and all of its bytes in pieces.
+
+    The file is read only once, so it may be a pipe.
+    """
     with path.open("rb") as raw:
-        stream: BufferedIOBase = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-        head = stream.read1(_CHUNK)
+        stream: BufferedIOBase = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == _GZIP_MAGIC else raw
+        head, damage = b"", None
+        try:
+            while len(head) < HEAD_BYTES and (piece := stream.read1(HEAD_BYTES - len(head))):
+                head += piece
+        except DAMAGE as error:
+            if not head:
+                raise
+            damage = error
 
         def pieces() -> Iterator[bytes]:
             yield head
-            yield from iter(lambda: stream.read1(_CHUNK), b"")
+            if damage:  # raised late, so that the records before it are kept
+                raise damage
+            yield from iter(lambda: stream.read1(HEAD_BYTES), b"")
 
         yield head, pieces()
-
-
-def as_text(head: bytes, pieces: Iterator[bytes]) -> Iterator[str]:
-    """Bytes that do not fit the encoding become the lone surrogates U+DC80 to U+DCFF, or U+FFFD in UTF-16."""
-    encoding: str = json.detect_encoding(head)
-    if encoding == "utf-8" and _is_gbk(head):
-        encoding = "gb18030"
-    return codecs.iterdecode(pieces, encoding, "replace" if encoding[:6] in ("utf-16", "utf-32") else "surrogateescape")
-
-
-def _is_gbk(head: bytes) -> bool:
-    """As Python writes text files on Chinese Windows. A few damaged bytes do not make UTF-8 into that."""
-    text = head.decode("utf-8", "replace")
-    broken = text.count("\ufffd")
-    if broken < 2 or 2 * broken < sum(not char.isascii() for char in text):
-        return False
-    try:
-        codecs.getincrementaldecoder("gb2312")().decode(head)
-    except UnicodeError:
-        return "\ufffd" not in head.decode("gbk", "replace")[:-1] and broken > 20
-    return True

@@ -11,6 +11,7 @@ from typing import Any, Final
 
 from roadtest.core import jsonio
 from roadtest.core.errors import InputError, Problem
+from roadtest.core.files import decode_stream
 from roadtest.core.trace import Trace
 from roadtest.core.trial import Trial
 from roadtest.core.values import Json, show
@@ -135,13 +136,15 @@ def read_file(path: Path, formats: Sequence[Format], options: Options) -> Iterat
             if is_protobuf(head):
                 yield from _protobuf(pieces, str(path))
                 return
-            for item in _conversations(scan(files.as_text(head, pieces))):
+            for item in _conversations(scan(decode_stream(head, pieces, str(path)))):
                 place = Place(str(path), item.line, item.number)
                 yield from (
                     [Found(Unknown(item.error), place)]
                     if item.error
                     else _read_record(item.value, place, formats, options)
                 )
+    except InputError as error:
+        yield Found(Unknown(error.problems[0].message), Place(str(path)))
     except files.DAMAGE as error:
         yield Found(Unknown(f"cannot be read: {getattr(error, 'strerror', None) or error}"), Place(str(path)))
 

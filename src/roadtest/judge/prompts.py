@@ -1,11 +1,11 @@
 """The questions put to the judge, and the version that a calibration belongs to."""
 
 import os
-import re
 from collections.abc import Iterator
 from typing import Final
 
 from roadtest.core.jsonio import digest
+from roadtest.core.variables import variable_names
 from roadtest.judge.dossier import Dossier, line
 from roadtest.spec.judge import JudgeCheck, JudgeSpec
 
@@ -73,5 +73,5 @@ def judge_version(spec: JudgeSpec) -> str:
     `spec` is as it was written, so that no variable's value is shown.
     """
     settings = line({key: getattr(spec, key) for key in _BEHAVIOUR})
-    variables = [os.environ.get(name) for name in re.findall(r"\$\{(\w+)\}", settings)]
+    variables = [os.environ.get(name) for name in variable_names(settings)]
     return f"{spec.model} {digest([VERDICT, [getattr(spec, key) for key in _BEHAVIOUR], variables])[:8]}"

@@ -8,6 +8,7 @@ from msgspec.json import format as indented
 from sqlalchemy import select
 
 from roadtest.core.errors import InputError, Problem
+from roadtest.core.files import display_path, read_text
 from roadtest.core.jsonio import digest, dumps, loads
 from roadtest.core.run import Run
 from roadtest.core.text import Text
@@ -17,7 +18,6 @@ from roadtest.spec.judge import Trust
 from roadtest.store import Store
 from roadtest.store.schema import settings
 from roadtest.suite import Suite
-from roadtest.suite.files import read_text, shown
 
 
 class Certificate(Struct, frozen=True, kw_only=True):
@@ -131,4 +131,4 @@ def _read(path: Path) -> Certificate | None:
         return loads(read_text(path), Certificate)
     except (ValueError, RecursionError) as error:
         message = f"this is not a calibration ({error}); write one with: roadtest calibrate RUN --out FILE"
-        raise InputError(Problem(message, shown(path), getattr(error, "lineno", None))) from None
+        raise InputError(Problem(message, display_path(path), getattr(error, "lineno", None))) from None

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Final
 
 from roadtest.core.errors import InputError, Problem, Unevaluable
+from roadtest.core.files import display_path
 from roadtest.core.text import Text
 from roadtest.core.trace import AnswerStep, Step, Trace, UserStep
 from roadtest.grading import Evidence, Judge
@@ -18,7 +19,6 @@ from roadtest.review.run_sample import consensus
 from roadtest.review.sheets import require_columns, unescaped
 from roadtest.review.vocabulary import Vocabulary, folded, learn
 from roadtest.spec.judge import JudgeCheck
-from roadtest.suite.files import shown
 from roadtest.suite.sheets import Row, read_sheet
 
 _LABELS: Final = ("human", "judge", "judge_swapped")
@@ -54,7 +54,7 @@ def file_sample(path: Path, positive: str | None, make_judge: Callable[[], Judge
     names = {side: word for word, side in reversed(words.sides.items())}
     first = next((words.sides[one] for one, other in _POSITIONS if words.sides.keys() == {one, other}), None)
     sample = Sample(
-        shown(path), items, words=(names.get(False, "fail"), names.get(True, "pass")), positive=words.positive
+        display_path(path), items, words=(names.get(False, "fail"), names.get(True, "pass")), positive=words.positive
     )
     if make_judge is None:
         return replace(sample, first=first)

@@ -13,10 +13,10 @@ from msgspec.structs import replace
 
 from roadtest.core.errors import InputError, Problem, suggest
 from roadtest.core.escape import cell, visible
+from roadtest.core.files import display_path
 from roadtest.review import vocabulary
 from roadtest.review.queue import DRAWN, OPINIONS, Answer, Queue
 from roadtest.store.labels import Drawn, Label, Part, origin_of
-from roadtest.suite.files import shown
 from roadtest.suite.sheets import Row, read_sheet
 
 COLUMNS: Final = ("item", "human", "layer", "note", "reviewer", "part", "labelled_at", "run")
@@ -61,7 +61,7 @@ def write_labels(out: TextIO, queue: Queue) -> int:
 
 def require_columns(rows: list[Row], path: Path, *columns: str) -> None:
     if not rows:
-        raise InputError(Problem("there are no rows below the header", shown(path)))
+        raise InputError(Problem("there are no rows below the header", display_path(path)))
     for row in rows:
         if missing := [name for name in columns if name not in row.cells]:
             message = f"there is no column {missing[0]!r}; the columns are {', '.join(row.cells)}"

@@ -10,17 +10,16 @@ from pathlib import Path
 import uvicorn
 
 from roadtest.api.suites import SuitePath, open_suite
+from roadtest.core import SUITE_FILE_NAMES
 from roadtest.core.errors import InputError
 from roadtest.server.app import create_app
 from roadtest.server.site import Settings, Site
 from roadtest.store import Location, Store
 
-_SUITE_NAMES = ("roadtest.yaml", "roadtest.yml", "roadtest.json")
-
 
 def serve(settings: Settings, suite: SuitePath | None, ready: Callable[[Site], None]) -> None:
     """With no `suite`, the one in the current folder is used if there is one."""
-    if suite is None and any(Path(name).is_file() for name in _SUITE_NAMES):
+    if suite is None and any(Path(name).is_file() for name in SUITE_FILE_NAMES):
         suite = "."
     with listen(settings) as listener:
         settings = replace(settings, port=listener.getsockname()[1])

@@ -4,26 +4,28 @@ from collections.abc import Iterator
 from glob import glob
 from pathlib import Path
 
+from roadtest.core import SUITE_FILE_NAMES
 from roadtest.core.errors import InputError, suggest
+from roadtest.core.files import display_path, file_error
 from roadtest.suite.documents import JSON_SUFFIXES, YAML_SUFFIXES
-from roadtest.suite.files import refusal, shown
 from roadtest.suite.sheets import SHEET_SUFFIXES
-
-_SUITE_NAMES = ("roadtest.yaml", "roadtest.yml", "roadtest.json")
 
 
 def suite_file(path: Path) -> Path:
     if not path.is_dir():
         if not path.exists():
-            raise refusal(f"no such suite file or folder{_nearest(path)}", shown(path))
+            raise file_error(f"no such suite file or folder{_nearest(path)}", display_path(path))
         return path
-    found = [path / name for name in _SUITE_NAMES if (path / name).is_file()]
+    found = [path / name for name in SUITE_FILE_NAMES if (path / name).is_file()]
     if not found:
-        raise refusal(
-            "not found; give the suite's path, or start one with `roadtest init`", shown(path / _SUITE_NAMES[0])
+        raise file_error(
+            "not found; give the suite's path, or start one with `roadtest init`",
+            display_path(path / SUITE_FILE_NAMES[0]),
         )
     if len(found) > 1:
-        raise refusal(f"{found[1].name} is here too; keep one, or give the path of the one to use", shown(found[0]))
+        raise file_error(
+            f"{found[1].name} is here too; keep one, or give the path of the one to use", display_path(found[0])
+        )
     return found[0]
 
 

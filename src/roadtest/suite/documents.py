@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from roadtest.suite.files import read_text, refusal, shown
+from roadtest.core.files import display_path, file_error, read_text
 from roadtest.suite.json_reader import NotJson, has_comments, looks_like_json, read_json
 from roadtest.suite.places import Document, Log
 
@@ -12,7 +12,7 @@ YAML_SUFFIXES = (".yaml", ".yml")
 
 def read_documents(path: Path, log: Log) -> list[Document]:
     """Raises InputError if the file cannot be read at all. Lesser mistakes go to the log."""
-    return parse(read_text(path, log), shown(path), log, only_json=path.suffix.lower() in JSON_SUFFIXES)
+    return parse(read_text(path, log.warn), display_path(path), log, only_json=path.suffix.lower() in JSON_SUFFIXES)
 
 
 def parse(text: str, file: str, log: Log, *, only_json: bool = False) -> list[Document]:
@@ -22,7 +22,7 @@ def parse(text: str, file: str, log: Log, *, only_json: bool = False) -> list[Do
         except NotJson as error:
             # YAML would accept much broken JSON, and read it wrongly: `[1 2]` as one text, a comment as a key.
             if only_json or has_comments(text):
-                raise refusal(f"not valid JSON: {error.cause}", file, error.line) from None
+                raise file_error(f"not valid JSON: {error.cause}", file, error.line) from None
     from roadtest.suite.yaml_reader import read_yaml
 
     return read_yaml(text, file, log)

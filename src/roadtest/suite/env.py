@@ -1,19 +1,17 @@
 """Fills in `${VAR}`. This happens only where a value is used, so that a loaded suite never holds a secret."""
 
 import os
-import re
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
 from roadtest.core.errors import InputError, Problem
+from roadtest.core.variables import expand, variable_names
 from roadtest.suite.places import Loc
 from roadtest.suite.suite import Suite
 
 S = TypeVar("S")
-
-_VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 
 
 def expand_env(spec: S, suite: Suite, loc: Sequence[str | int]) -> tuple[S, list[str]]:
@@ -24,16 +22,17 @@ def expand_env(spec: S, suite: Suite, loc: Sequence[str | int]) -> tuple[S, list
     values: dict[str, None] = {}
     problems: dict[Problem, None] = {}
 
-    def read(name: str, at: Loc) -> str:
-        if name not in os.environ:
-            problems[suite.problem(at, f"the environment variable {name} is not set")] = None
-        value = os.environ.get(name, "")
-        values[value] = None
-        return value
+    def read(text: str, at: Loc) -> str:
+        values.update(dict.fromkeys(os.environ.get(name, "") for name in variable_names(text)))
+        try:
+            return expand(text)
+        except InputError as error:
+            problems.update(dict.fromkeys(suite.problem(at, each.message) for each in error.problems))
+            return text
 
     def fill(value: Any, at: Loc) -> Any:
         if isinstance(value, str):
-            return _VARIABLE.sub(lambda found: read(found[1], at), value)
+            return read(value, at)
         if isinstance(value, list):
             return [fill(item, (*at, index)) for index, item in enumerate(value)]
         if isinstance(value, dict):

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
+from roadtest.core.files import file_error
 from roadtest.core.spelling import read_float
 from roadtest.core.values import MAX_DEPTH
-from roadtest.suite.files import TOO_DEEP, refusal
-from roadtest.suite.places import Document, Log, Node, Place
+from roadtest.suite.places import TOO_DEEP, Document, Log, Node, Place
 
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
 _COMMENT = r"//[^\n]*+|/\*(?s:.*?)(?:\*/|\Z)"
@@ -118,7 +118,7 @@ def _decode(decoder: json.JSONDecoder, source: _Text, offset: int, file: str) ->
     try:
         value, end = decoder.raw_decode(source.text, offset)
     except RecursionError:
-        raise refusal(TOO_DEEP, file, _too_deep_at(source, offset)) from None
+        raise file_error(TOO_DEEP, file, _too_deep_at(source, offset)) from None
     except json.JSONDecodeError as error:
         found = source.text[error.pos : error.pos + 20].partition("\n")[0]
         cause = error.msg.removesuffix(" at").removesuffix(" starting")
@@ -127,9 +127,9 @@ def _decode(decoder: json.JSONDecoder, source: _Text, offset: int, file: str) ->
     except ValueError as error:
         odd = re.compile(rf"{_STRING}|(NaN|Infinity|[eE]\+?\d{{3}}|\d{{309}})").finditer(source.text, offset)
         line = source.line(next((found.start() for found in odd if found[1]), offset))
-        raise refusal(str(error).partition(";")[0], file, line) from None
+        raise file_error(str(error).partition(";")[0], file, line) from None
     if _is_too_deep(value):
-        raise refusal(TOO_DEEP, file, _too_deep_at(source, offset))
+        raise file_error(TOO_DEEP, file, _too_deep_at(source, offset))
     return value, end
 
 

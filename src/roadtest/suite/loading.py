@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from roadtest.core.errors import InputError, suggest
+from roadtest.core.files import display_path, file_error
 from roadtest.core.values import show
 from roadtest.spec.probes import contract_problems
 from roadtest.spec.suite import SuiteSpec
@@ -17,7 +18,6 @@ from roadtest.suite.building import Built, build
 from roadtest.suite.check_review import Setting, review_checks
 from roadtest.suite.discovery import suite_file
 from roadtest.suite.documents import read_documents
-from roadtest.suite.files import refusal, shown
 from roadtest.suite.forms import expand_suite, expand_task
 from roadtest.suite.places import Document, Log, Place, in_file_order
 from roadtest.suite.sheets import SHEET_SUFFIXES
@@ -102,10 +102,10 @@ def _without_collection() -> Iterator[None]:
 
 def _read_suite(file: Path, log: Log) -> Document:
     if file.suffix.lower() in SHEET_SUFFIXES:
-        raise refusal(_A_TASK_FILE, shown(file))
+        raise file_error(_A_TASK_FILE, display_path(file))
     documents = read_documents(file, log)
     if not documents:
-        raise refusal("this suite is empty; it needs `tasks` or `rules`", shown(file), 1)
+        raise file_error("this suite is empty; it needs `tasks` or `rules`", display_path(file), 1)
     value, place = documents[0]
     if isinstance(value, list) or (isinstance(value, dict) and value.keys() & {"user_utterances", "task_id"}):
         raise InputError(place.problem(_A_TASK_FILE))

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from roadtest.core.errors import InputError, Problem
+from roadtest.core.values import MAX_DEPTH
+
+TOO_DEEP = f"nested deeper than {MAX_DEPTH} levels"
 
 Loc = tuple[str | int, ...]
 """The keys and list positions that lead to a value."""

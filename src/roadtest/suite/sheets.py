@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from roadtest.core.errors import Problem
-from roadtest.suite.files import MAX_FILE_BYTES, decode, read_bytes, refusal, shown
+from roadtest.core.files import MAX_FILE_BYTES, decode, display_path, file_error, read_bytes
 from roadtest.suite.places import Log
 
 SHEET_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods")
@@ -37,19 +37,19 @@ def read_sheet(path: str | Path, known_columns: Iterable[str], log: Log | None =
 
     With a `log`, mistakes in single rows go there, and the other rows are returned.
     """
-    file, data, found = shown(Path(path)), read_bytes(Path(path)), log or Log()
+    file, data, found = display_path(Path(path)), read_bytes(Path(path)), log or Log()
     known = {_folded(name): name for name in known_columns}
     if data.startswith(b"\xd0\xcf\x11\xe0"):
-        raise refusal("an .xls or password-protected workbook cannot be read; save it as .xlsx or CSV", file)
+        raise file_error("an .xls or password-protected workbook cannot be read; save it as .xlsx or CSV", file)
     if data.startswith(b"PK\x03\x04"):
         from roadtest.suite.workbooks import read_workbook
 
         tables = read_workbook(data, file)
     else:
-        tables = {"": _read_csv(decode(data, file, found), file, known)}
+        tables = {"": _read_csv(decode(data, file, log.warn) if log else decode(data, file), file, known)}
     headed = {name: lines for name, lines in tables.items() if _header(lines, known)[0]}
     if not headed:
-        raise refusal(f"no header row was found; one row must name columns such as {_some(known)}", file, 1)
+        raise file_error(f"no header row was found; one row must name columns such as {_some(known)}", file, 1)
     if any(_header(lines, known)[0] > 1 for lines in headed.values()):  # so a cover sheet's "Task" is no header
         headed = {name: lines for name, lines in headed.items() if _header(lines, known)[0] > 1}
     rows = [
@@ -101,7 +101,7 @@ def _refuse_open_quote(text: str, separator: str, file: str) -> None:
     cells = re.finditer(rf' *+"(?:[^"]++|"")*+" *+(?![^{end}\n])|( *+")|[^{end}\n]++', text)
     if stray := next((cell for cell in cells if cell[1]), None):
         cause = 'a cell opens a quote that does not close at its end; quote the whole cell, and write " in it as ""'
-        raise refusal(cause, file, text.count("\n", 0, stray.start()) + 1)
+        raise file_error(cause, file, text.count("\n", 0, stray.start()) + 1)
 
 
 def _trimmed(cell: str) -> str:

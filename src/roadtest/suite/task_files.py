@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from roadtest.core.errors import InputError
+from roadtest.core.files import display_path, file_error
 from roadtest.core.values import show
 from roadtest.suite.discovery import task_files
 from roadtest.suite.documents import read_documents
-from roadtest.suite.files import refusal, shown
 from roadtest.suite.places import Document, Log, Place
 from roadtest.suite.sheets import SHEET_SUFFIXES
 from roadtest.suite.task_sheets import read_task_sheet
@@ -47,7 +47,7 @@ def _read(file: Path, log: Log) -> list[Document]:
         else:
             tasks = [task for document in read_documents(file, log) for task in _tasks(*document)]
         if not tasks and len(log.errors) == before:
-            raise refusal("this file holds no tasks", shown(file), 1)
+            raise file_error("this file holds no tasks", display_path(file), 1)
     except InputError as error:
         log.add(*error.problems)
         return []

@@ -12,7 +12,7 @@ from openpyxl.utils.cell import range_boundaries
 from openpyxl.utils.escape import unescape
 
 from roadtest.core.errors import InputError, describe
-from roadtest.suite.files import refusal
+from roadtest.core.files import file_error
 
 MAX_UNPACKED_BYTES = 128 * 2**20
 
@@ -25,14 +25,14 @@ def read_workbook(data: bytes, file: str) -> dict[str, list[tuple[int, list[str]
     try:
         with ZipFile(io.BytesIO(data)) as archive:
             if sum(entry.file_size for entry in archive.infolist()) > MAX_UNPACKED_BYTES:
-                raise refusal(f"unpacks to more than {MAX_UNPACKED_BYTES // 2**20} MB; split it", file)
+                raise file_error(f"unpacks to more than {MAX_UNPACKED_BYTES // 2**20} MB; split it", file)
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which are not needed
             book = load_workbook(io.BytesIO(data), read_only=True, data_only=True)
             grids = {sheet.title: _grid(sheet, file) for sheet in book.worksheets if sheet.sheet_state == "visible"}
     except InputError:
         raise
     except Exception as error:  # a damaged file fails in the zip, XML or workbook layer, each in its own way
-        raise refusal(f"not an xlsx workbook that can be read ({describe(error)}); save it again", file) from None
+        raise file_error(f"not an xlsx workbook that can be read ({describe(error)}); save it again", file) from None
     return {
         title: [(row, [cells.get(column, "") for column in range(1, max(cells) + 1)]) for row, cells in grid.items()]
         for title, grid in grids.items()
@@ -46,14 +46,14 @@ def _grid(sheet: Any, file: str) -> _Grid:
         r'<c r="([A-Z]+(\d+))"(?![^>]*t="str")[^>]*><f[^>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>', xml
     ):
         cause = f"the formula in {unsaved[1]} has no saved result; open the workbook in Excel and save it"
-        raise refusal(cause, file, int(unsaved[2]))
+        raise file_error(cause, file, int(unsaved[2]))
     sheet.reset_dimensions()  # some programs record the wrong ones, which would cut rows off
     grid: _Grid = {}
     for row in sheet.iter_rows():
         for cell in row:
             if cell.value is not None and (text := _shown(cell.value, cell.number_format or "")):
                 if cell.data_type == "e":
-                    raise refusal(f"the cell {cell.coordinate} holds the error {text}", file, cell.row)
+                    raise file_error(f"the cell {cell.coordinate} holds the error {text}", file, cell.row)
                 grid.setdefault(cell.row, {})[cell.column] = text
     for cells in re.findall(r'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"', xml):
         _fill_down(grid, cells)

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import yaml
 
 from roadtest.core.errors import InputError, Problem
+from roadtest.core.files import file_error
 from roadtest.core.spelling import read_float
 from roadtest.core.values import MAX_DEPTH
-from roadtest.suite.files import TOO_DEEP, refusal
-from roadtest.suite.places import Document, Log, Node, Place
+from roadtest.suite.places import TOO_DEEP, Document, Log, Node, Place
 
 MAX_ALIAS_NODES = 1_000_000
 _CHARACTERS_A_NODE = 64
@@ -45,7 +45,7 @@ def read_yaml(text: str, file: str, log: Log) -> list[Document]:
         except (yaml.YAMLError, UnicodeError) as error:
             # libyaml is many times faster, but knows only YAML 1.1, so ruamel has the last word on syntax.
             if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark and "nesting depth" in str(error.problem):
-                raise refusal(TOO_DEEP, file, error.problem_mark.line + 1) from None
+                raise file_error(TOO_DEEP, file, error.problem_mark.line + 1) from None
     from ruamel.yaml import YAML
     from ruamel.yaml.error import YAMLError
 
@@ -54,7 +54,7 @@ def read_yaml(text: str, file: str, log: Log) -> list[Document]:
     except YAMLError as error:
         raise InputError(_syntax_problem(error, text, file)) from None
     except (AssertionError, ValueError, OverflowError) as error:  # ruamel on an unknown %YAML or escape
-        raise refusal(f"not valid YAML: {error}", file) from None
+        raise file_error(f"not valid YAML: {error}", file) from None
 
 
 def _scalar(text: str) -> Any:
@@ -98,7 +98,7 @@ class _Builder:
         if kind == "ScalarEvent":
             built = self.scalar(event, line)
         elif depth >= MAX_DEPTH:
-            raise refusal(TOO_DEEP, self.file, line)
+            raise file_error(TOO_DEEP, self.file, line)
         else:
             built = self.mapping(line, depth + 1) if kind == "MappingStartEvent" else self.sequence(line, depth + 1)
         if event.anchor:
@@ -119,13 +119,13 @@ class _Builder:
     def alias(self, name: str, line: int, depth: int) -> _Built:
         if name not in self.anchors:
             cause = f"the alias *{name} has no finished anchor above it; put text that starts with '*' in quotes"
-            raise refusal(cause, self.file, line)
+            raise file_error(cause, self.file, line)
         value, node, size, height = self.anchors[name]
         self.expanded += size
         if self.expanded > MAX_ALIAS_NODES:
-            raise refusal(f"aliases expand to more than {MAX_ALIAS_NODES:,} nodes", self.file, line)
+            raise file_error(f"aliases expand to more than {MAX_ALIAS_NODES:,} nodes", self.file, line)
         if depth + height > MAX_DEPTH:
-            raise refusal(TOO_DEEP, self.file, line)
+            raise file_error(TOO_DEEP, self.file, line)
         return _Built(value, Node(line, node.children(), node.text), size, height)
 
     def sequence(self, line: int, depth: int) -> _Built:

@@ -18,13 +18,13 @@ from mcp.client.streamable_http import streamable_http_client
 
 from roadtest.core.errors import InfraError, InputError, ToolError, describe
 from roadtest.core.values import Json
+from roadtest.core.variables import expand
 from roadtest.host.processes import end_tree, new_mark, tree_options
 from roadtest.spec.world import McpSpec
 from roadtest.world.context import Context
 from roadtest.world.declared import SchemaTool
 from roadtest.world.loop import WorldLoop
 from roadtest.world.mcp_results import protocol_error, result_of, tool_info
-from roadtest.world.variables import fill
 
 _START_SECONDS = 120.0
 _STOP_SECONDS = 10.0
@@ -141,19 +141,19 @@ class McpSession:
                 self._client.set_exception(self._explained(error))
 
     def _stdio(self) -> Any:
-        program, *args = (fill(part, self._variables) for part in self._spec.command or ())
+        program, *args = (expand(part, self._variables) for part in self._spec.command or ())
         if os.path.dirname(program):  # noqa: PTH120  pathlib would drop a leading "./"
             program = str(self._folder / program)
-        own = {name: fill(value, self._variables) for name, value in self._spec.env.items()}
+        own = {name: expand(value, self._variables) for name, value in self._spec.env.items()}
         env = tree_options(self._mark, own)["env"]
         return stdio_client(StdioServerParameters(command=program, args=args, env=env, cwd=self._folder), self._log)
 
     async def _http(self, stack: AsyncExitStack) -> Any:
-        url = fill(self._spec.url or "", self._variables)
+        url = expand(self._spec.url or "", self._variables)
         if not url.startswith(("http://", "https://")):
             raise InputError("its `url` must start with http:// or https://")
         client = httpx2.AsyncClient(
-            headers={name: fill(value, self._variables) for name, value in self._spec.headers.items()},
+            headers={name: expand(value, self._variables) for name, value in self._spec.headers.items()},
             timeout=httpx2.Timeout(30, read=None),
             event_hooks={"response": [self._note]},
         )

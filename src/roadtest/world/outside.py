@@ -13,6 +13,7 @@ from roadtest.core.errors import InfraError, InputError, Problem, describe
 from roadtest.core.jsonio import digest
 from roadtest.core.text import Text
 from roadtest.core.values import MISSING, Json, merge_patch, plain
+from roadtest.core.variables import CONVERSATION_ID, DATABASE_URL, names_in, secrets_in
 from roadtest.host.modules import blame
 from roadtest.host.secrets import Scrubber
 from roadtest.host.threads import in_thread, wait_for
@@ -26,7 +27,6 @@ from roadtest.world.outside_sandbox import OutsideSandbox, OutsideTool
 from roadtest.world.scratch import alone
 from roadtest.world.state import Fixture, StateSource
 from roadtest.world.teardowns import Owed, Teardowns
-from roadtest.world.variables import CONVERSATION_ID, DATABASE_URL, names_in, secrets_in
 
 if TYPE_CHECKING:
     from roadtest.world.mcp_server import McpSession

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 from roadtest.core.diff import diff
 from roadtest.core.errors import InputError, Problem
+from roadtest.core.files import decode
 from roadtest.core.jsonio import digest, dumps
 from roadtest.core.lazy import Frozen, snapshot
 from roadtest.core.text import Text
@@ -184,7 +185,7 @@ def _copy(state: Mapping[str, Any]) -> Json:
 
 def _read(path: Path) -> Json:
     try:
-        value = json.loads(path.read_bytes(), parse_constant=str)
+        value = json.loads(decode(path.read_bytes(), str(path)), parse_constant=str)
     except OSError as error:
         raise InputError(f"cannot read the world's state from {path}: {error.strerror}") from None
     except json.JSONDecodeError as error:

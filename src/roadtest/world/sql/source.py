@@ -9,10 +9,12 @@ from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
 from roadtest.core.errors import InputError, require, suggest
+from roadtest.core.files import read_text
 from roadtest.core.jsonio import digest
 from roadtest.core.paths import parse_path
 from roadtest.core.text import Text
 from roadtest.core.values import MISSING, Json
+from roadtest.core.variables import expand
 from roadtest.spec.sql import DatabaseSpec
 from roadtest.spec.task import Task
 from roadtest.world.sql.backend import Backend, Script
@@ -20,14 +22,14 @@ from roadtest.world.sql.copy import Copy, queries_of
 from roadtest.world.sql.patching import apply_patch
 from roadtest.world.sql.sqlite import Sqlite
 from roadtest.world.sql.tables import check_choice, reflect
-from roadtest.world.variables import fill
 
 
 class SqlSource:
     def __init__(self, spec: DatabaseSpec, folder: Path) -> None:
         self.disposable = spec.disposable
         self._spec, self._folder = spec, folder
-        self._script = _read_script(folder / spec.script) if spec.script else None
+        file = folder / spec.script if spec.script else None
+        self._script = Script(str(file), read_text(file, limit=None)) if file else None
         self.version = digest(self._script.text) if self._script else None
         """A hash of the script, or else of the tables as the preflight found them."""
         self._made: Backend | None = None
@@ -115,22 +117,11 @@ def _unknown_tables(tasks: list[Task], tables: Collection[str]) -> list[Text]:
     ]
 
 
-def _read_script(file: Path) -> Script:
-    try:
-        data = file.read_bytes()
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except OSError as error:
-        raise InputError(f"cannot read {file}: {error.strerror}") from None
-    except UnicodeError:
-        raise InputError(f"cannot read {file}: it is not UTF-8") from None
-    return Script(str(file), text.replace("\r\n", "\n"))
-
-
 def _url(spec: DatabaseSpec, folder: Path) -> URL:
     """No message here shows the URL, which may hold a password."""
     if spec.url is None:
         return URL.create("sqlite")
-    text = fill(spec.url)
+    text = expand(spec.url)
     if not text.strip():
         raise InputError("the database's `url` is empty")
     try:

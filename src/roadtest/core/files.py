@@ -1,0 +1,106 @@
+"""Reads users' files as text, in whichever encoding they were saved."""
+
+import codecs
+import logging
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Final
+
+from roadtest.core.errors import InputError, Problem
+
+MAX_FILE_BYTES: Final = 32 * 2**20
+HEAD_BYTES: Final = 1 << 16
+
+Warn = Callable[[Problem], None]
+
+_CERTAIN: Final = ("utf_8", "utf_16", "utf_32")
+"""Encodings that the bytes prove. UTF-16 and UTF-32 under these names start with a byte-order mark."""
+_GUESSED: Final = {"gb18030": "GBK", "cp1252": "Windows-1252", "utf_16_le": "UTF-16", "utf_16_be": "UTF-16"}
+"""With more candidates, a few words of GBK are mistaken for Big5, Japanese or Korean."""
+
+
+def display_path(path: Path) -> str:
+    """Return a path as messages show it: relative to the current folder, if it is inside it."""
+    try:
+        return str(path.absolute().relative_to(Path.cwd()))
+    except ValueError:
+        return str(path)
+
+
+def file_error(message: str, file: str, line: int | None = None) -> InputError:
+    return InputError(Problem(message, file, line))
+
+
+def read_bytes(path: Path, limit: int | None = MAX_FILE_BYTES) -> bytes:
+    """Read a whole file. Raises InputError if it is unreadable or larger than `limit`."""
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(limit + 1 if limit else -1)
+    except OSError as error:
+        raise file_error(f"cannot be read: {error.strerror or error}", display_path(path)) from None
+    if limit and len(data) > limit:
+        raise file_error(f"larger than {limit // 2**20} MB; split it into several files", display_path(path))
+    return data
+
+
+def _log_warning(problem: Problem) -> None:
+    logging.getLogger(__name__).warning("%s", problem)
+
+
+def read_text(path: Path, warn: Warn = _log_warning, limit: int | None = MAX_FILE_BYTES) -> str:
+    """Read a whole text file. Raises InputError."""
+    return decode(read_bytes(path, limit), display_path(path), warn)
+
+
+def decode(data: bytes, file: str, warn: Warn = _log_warning) -> str:
+    """Decode a whole file, with `\\n` for every kind of line end. Raises InputError."""
+    text = data.decode(_detect_encoding(data, file, warn))
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    # Joining files leaves byte-order marks at the start of lines, and old Windows tools end a file with Ctrl-Z.
+    return text.replace("\n\ufeff", "\n").lstrip("\ufeff").rstrip("\x1a\0")
+
+
+def decode_stream(head: bytes, pieces: Iterator[bytes], file: str) -> Iterator[str]:
+    """Decode a file of any size piece by piece. Raises InputError if it is not text.
+
+    The encoding is detected from `head`, a copy of the file's first `HEAD_BYTES`. Bytes that do not fit it become the
+    lone surrogates U+DC80 to U+DCFF, so that a damaged byte costs only the record that holds it.
+    """
+    encoding = _detect_encoding(_sample(head), file, _log_warning)
+    errors = "replace" if encoding.startswith(("utf_16", "utf_32")) else "surrogateescape"
+    return codecs.iterdecode(pieces, encoding, errors)
+
+
+def _sample(head: bytes) -> bytes:
+    """Cut the start of a file after its first line that is not ASCII, and never in the middle of a character."""
+    line = re.search(rb"[\x80-\xff].*", head)
+    wanted = line.end() if line else len(head)
+    # In every candidate encoding, a byte below 0x30 that ends a group of four also ends a character.
+    cuts = [end for end in range(4, len(head) + 1, 4) if head[end - 1] < 0x30]
+    if len(head) < HEAD_BYTES or not cuts:
+        cuts.append(len(head))
+    return head[: next((end for end in cuts if end >= wanted), cuts[-1])]
+
+
+def _detect_encoding(data: bytes, file: str, warn: Warn) -> str:
+    """Name the encoding of `data`. A guess draws a warning that shows some of the text as it was read."""
+    from charset_normalizer import from_bytes
+
+    matches = from_bytes(
+        data,
+        cp_isolation=[*_CERTAIN, *_GUESSED],
+        threshold=3.0,  # emoji and symbols make real text look messy; only UTF-16 read as UTF-8 scores this high
+        language_threshold=1.0,  # English keys and column names say nothing about the language of the values
+        preemptive_behaviour=False,  # `encoding: gbk` in a task is not about the file itself
+    )
+    # The library ranks by how tidy the text looks, which can put Windows-1252 above valid UTF-8 with rare characters.
+    best = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
+    if best is None:
+        raise file_error("not text in any known encoding; save it as UTF-8", file)
+    if best.encoding in _GUESSED:
+        example = re.search(r"\w{0,10}[^\0-\x7f].{0,20}", str(best), re.ASCII)
+        shown = f", as in {example[0].strip()!r}" if example else ""
+        name = _GUESSED[best.encoding]
+        warn(Problem(f"not UTF-8, so it was read as {name}{shown}; if that is wrong, save it as UTF-8", file))
+    return best.encoding
