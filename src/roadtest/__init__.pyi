@@ -1,0 +1,32 @@
+# The public API. `__init__.py` reads this file at run time, so it must ship in the wheel.
+
+from .agents.instrumentation.decorator import tool as tool
+from .agents.session import Session as Session
+from .analysis.results import Report as Report
+from .api.history import load_report as load_report
+from .api.history import load_trials as load_trials
+from .api.history import runs as runs
+from .api.importing import import_traces as import_traces
+from .api.judging import calibrate as calibrate
+from .api.regrading import grade as grade
+from .api.release import baseline as baseline
+from .api.release import compare as compare
+from .api.release import gate as gate
+from .api.release import online as online
+from .api.release import rank as rank
+from .api.reporting import write_report as write_report
+from .api.running import resume as resume
+from .api.running import run as run
+from .api.suites import validate as validate
+from .core.errors import InfraError as InfraError
+from .core.errors import InputError as InputError
+from .core.errors import ToolError as ToolError
+from .core.trace import AnswerStep as AnswerStep
+from .core.trace import ModelStep as ModelStep
+from .core.trace import ToolStep as ToolStep
+from .core.trace import Trace as Trace
+from .core.trace import UserStep as UserStep
+from .core.trial import Trial as Trial
+from .guard import Guard as Guard
+from .world.context import Context as Context
+from .world.world import World as World
