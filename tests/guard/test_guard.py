@@ -216,7 +216,7 @@ def test_a_call_outside_any_conversation_is_refused(bank):
 
 
 def test_a_forgotten_conversation_is_not_taken_for_a_new_one(bank, monkeypatch):
-    monkeypatch.setattr(guard_module, "MOST_CONVERSATIONS", 2)
+    monkeypatch.setattr(guard_module, "MAX_CONVERSATIONS", 2)
     b = bank(ONCE)
     for id in "abc":
         with b.guard.conversation(id):

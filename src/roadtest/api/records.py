@@ -1,6 +1,7 @@
 """What a run records of the suite that it was made from."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from roadtest.core.jsonio import digest, dumps, loads
 from roadtest.core.run import Run, TaskInfo
@@ -61,14 +62,10 @@ def stored_tasks(store: Store, run: Run) -> dict[str, dict[str, Json]]:
 
 def stored_fixtures(store: Store, run: Run) -> Fixtures:
     """Finds the run's starting states, keeping the last few at hand."""
-    recent: dict[str, Json] = {}
 
+    @lru_cache(maxsize=8)
     def find(key: str) -> Json:
-        if key not in recent:
-            if len(recent) >= 8:
-                recent.clear()
-            data = store.attachment(run, f"fixture:{key}")
-            recent[key] = MISSING if data is None else loads(data, object)
-        return recent[key]
+        data = store.attachment(run, f"fixture:{key}")
+        return MISSING if data is None else loads(data, object)
 
     return find

@@ -12,6 +12,7 @@ from roadtest.api.history import analyse, report_of
 from roadtest.core.errors import InputError, suggest
 from roadtest.core.run import Run
 from roadtest.core.text import Lang
+from roadtest.host.files import atomic_write
 from roadtest.report import formats
 from roadtest.report.formats import FORMATS, Format
 from roadtest.store import Location, Store
@@ -82,12 +83,7 @@ def whole_file(out: str | os.PathLike[str] | TextIO) -> Iterator[TextIO]:
             return
         target = Path(out).resolve()
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".roadtest-{os.urandom(4).hex()}.tmp")
-        try:
-            with draft.open("w", encoding="utf-8", newline="") as stream:
-                yield stream
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        with atomic_write(target) as draft, draft.open("w", encoding="utf-8", newline="") as stream:
+            yield stream
     except OSError as error:
         raise InputError(f"{os.fspath(out)}: cannot be written: {error.strerror or error}") from None

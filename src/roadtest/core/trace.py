@@ -55,6 +55,8 @@ class _Step(Record, kw_only=True, tag_field="kind"):
 
 
 class UserStep(_Step, kw_only=True, tag="user"):
+    """A message from the user."""
+
     content: str
 
 
@@ -65,6 +67,8 @@ class AnswerStep(_Step, kw_only=True, tag="answer"):
 
 
 class ModelStep(_Step, kw_only=True, tag="model"):
+    """One request to a model, with its usage and cost."""
+
     model: str | None = None
     input_tokens: int | None = None
     """Cached tokens included."""
@@ -80,6 +84,8 @@ class ModelStep(_Step, kw_only=True, tag="model"):
 
 
 class ToolStep(_Step, kw_only=True, tag="tool"):
+    """One tool call, with its arguments and outcome."""
+
     tool: str
     args: dict[str, Any] | None = always(None)
     """None if the arguments were not captured."""
@@ -156,6 +162,8 @@ class Origin(Record, kw_only=True):
 
 
 class Trace(Record, kw_only=True):
+    """Everything that happened in one conversation, as a list of steps."""
+
     steps: list[Step]
     output: str | None = always(None)
     """The final answer; None if there was none or it was not captured."""

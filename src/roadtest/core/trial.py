@@ -92,6 +92,8 @@ class Attempt(Record, kw_only=True):
 
 
 class Trial(Record, kw_only=True):
+    """One graded attempt at one task."""
+
     id: str
     """Unique in its run, and the same after grading again."""
     task: str | None = always(None)

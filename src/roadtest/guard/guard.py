@@ -6,11 +6,11 @@ import os
 import threading
 import uuid
 import warnings
-from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from typing import Any, Final, Literal, TypeVar, overload
 from weakref import WeakValueDictionary
 
+from cachetools import LRUCache
 from msgspec.structs import asdict
 
 from roadtest.core.errors import InputError, suggest
@@ -26,8 +26,21 @@ from roadtest.world.gateway import error_body
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-MOST_CONVERSATIONS: Final = 10_000
+MAX_CONVERSATIONS: Final = 10_000
 _OUTSIDE: Final = Text("it was made outside `guard.conversation(...)`", "调用发生在 `guard.conversation(...)` 之外")
+
+
+class _RecentConversations(LRUCache[str, Conversation]):
+    """Keeps the most recently used conversations in memory, and remembers the hash of each id that it evicts."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
+        self.evicted: set[int] = set()
+
+    def popitem(self) -> tuple[str, Conversation]:
+        id, conversation = super().popitem()
+        self.evicted.add(hash(id))
+        return id, conversation
 
 
 class Guard:
@@ -53,9 +66,8 @@ class Guard:
         self._tools: dict[str, ToolInfo] = {}
         self._policy = Policy(self._rulebook, self._tools, None if log is None else RefusalLog(log))
         self._lock = threading.Lock()
-        self._recent = OrderedDict[str, Conversation]()
+        self._recent = _RecentConversations(MAX_CONVERSATIONS)
         self._alive = WeakValueDictionary[str, Conversation]()
-        self._dropped: set[int] = set()
         self._has_begun = False
         for line in self._rulebook.unenforced:
             warnings.warn(line, stacklevel=2)
@@ -138,14 +150,11 @@ class Guard:
         return talk
 
     def _find(self, id: str) -> Conversation:
-        """One that was dropped to save memory comes back knowing that it has forgotten, and is not taken for new."""
+        """Returns the conversation with this id. One that was evicted starts again with an incomplete history."""
         with self._lock:
             if (talk := self._alive.get(id)) is None:
-                talk = self._alive[id] = Conversation(id, self._policy, whole=hash(id) not in self._dropped)
+                talk = self._alive[id] = Conversation(id, self._policy, whole=hash(id) not in self._recent.evicted)
             self._recent[id] = talk
-            self._recent.move_to_end(id)
-            if len(self._recent) > MOST_CONVERSATIONS:
-                self._dropped.add(hash(self._recent.popitem(last=False)[0]))
         return talk
 
     def _known(self, names: Iterable[str]) -> frozenset[str]:

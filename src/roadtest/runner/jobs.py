@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from roadtest.core.errors import InputError
 from roadtest.host.secrets import Scrubber
-from roadtest.host.threads import wait_for
+from roadtest.host.threads import run_coroutine
 from roadtest.llm.prices import with_price
 from roadtest.runner.grader import Grader
 from roadtest.runner.protocol import Job
@@ -56,7 +56,7 @@ def suite_grader(suite: Suite, tasks: Sequence[Task], *, with_judge: bool = Fals
     grader = Grader(suite.spec.model_copy(update={"judge": judge}), suite.folder, suite.stage, Scrubber(secrets))
     if grader.judge is not None:
         try:
-            grader.warnings = wait_for(grader.judge.preflight())
+            grader.warnings = run_coroutine(grader.judge.preflight())
         except InputError as error:
             raise InputError(suite.problem(("judge",), Scrubber(secrets).text(str(error)))) from None
     return grader

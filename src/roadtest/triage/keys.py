@@ -2,12 +2,12 @@
 
 import os
 import secrets
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
 from roadtest.core.errors import InputError
+from roadtest.host.files import atomic_write
 from roadtest.store.database import DEFAULT_PATH, Location, store_url
 
 VARIABLE: Final = "ROADTEST_REDACTION_KEY"
@@ -41,14 +41,5 @@ def _create(path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with suppress(FileExistsError), (path.parent / ".gitignore").open("x", encoding="utf-8") as ignored:
         ignored.write("*\n")
-    key = secrets.token_hex(32).encode()
-    handle, draft = tempfile.mkstemp(dir=path.parent)  # readable by its owner alone
-    try:
-        with os.fdopen(handle, "wb") as file:
-            file.write(key)
-        os.link(draft, path)
-    except OSError:  # another process was first, or this file system has no links
-        with suppress(FileExistsError), path.open("xb") as file:
-            file.write(key)
-    finally:
-        Path(draft).unlink()
+    with atomic_write(path, overwrite=False, mode=0o600) as draft:
+        draft.write_text(secrets.token_hex(32), encoding="ascii")

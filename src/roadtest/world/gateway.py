@@ -13,7 +13,7 @@ from roadtest.core.text import Text
 from roadtest.core.trace import Declared, StepError, ToolStep
 from roadtest.core.values import Json, plain, show
 from roadtest.host.modules import blame
-from roadtest.host.threads import in_thread, running_loop, wait_for
+from roadtest.host.threads import in_thread, run_coroutine, running_loop
 from roadtest.spec.faults import Fault
 from roadtest.spec.task import Task
 from roadtest.world.context import Context
@@ -93,7 +93,7 @@ class Gateway:
         if call.tool is not None:
             try:
                 result = self._run(call)
-                self._succeed(call, wait_for(result, self._loop) if call.tool.is_async else result)
+                self._succeed(call, run_coroutine(result, self._loop) if call.tool.is_async else result)
             except (Exception, SystemExit) as error:
                 self._fail(call, error)
         return self._answer(call)

@@ -16,7 +16,7 @@ from roadtest.core.values import MISSING, Json, merge_patch, plain
 from roadtest.core.variables import CONVERSATION_ID, DATABASE_URL, names_in, secrets_in
 from roadtest.host.modules import blame
 from roadtest.host.secrets import Scrubber
-from roadtest.host.threads import in_thread, wait_for
+from roadtest.host.threads import in_thread, run_coroutine
 from roadtest.spec.sql import DatabaseSpec
 from roadtest.spec.task import Task
 from roadtest.spec.world import WorldSpec
@@ -24,7 +24,7 @@ from roadtest.world.declared import Mistake
 from roadtest.world.hooks import Hooks, is_misconfigured
 from roadtest.world.loop import WorldLoop
 from roadtest.world.outside_sandbox import OutsideSandbox, OutsideTool
-from roadtest.world.scratch import alone
+from roadtest.world.scratch import exclusive_use
 from roadtest.world.state import Fixture, StateSource
 from roadtest.world.teardowns import Owed, Teardowns
 
@@ -109,7 +109,7 @@ class OutsideSource(StateSource):
 
     def _rehearse(self, tasks: list[Task]) -> list[Text]:
         self._used = True
-        with alone(self._name, _PATIENCE) if self.exclusive else nullcontext():
+        with exclusive_use(self._name, _PATIENCE) if self.exclusive else nullcontext():
             causes = self._teardowns.settle(self._tear_down_orphan, last_try=True)
             warnings = [
                 Text(f"an earlier run's trial could not be torn down: {cause}", f"未能清理之前运行遗留的试验：{cause}")
@@ -161,7 +161,7 @@ class OutsideSource(StateSource):
     def _take_turn(self, sandbox: OutsideSandbox) -> None:
         if not self.exclusive:
             return
-        sandbox.undo.enter_context(alone(self._name, _PATIENCE))
+        sandbox.undo.enter_context(exclusive_use(self._name, _PATIENCE))
         if self._hooks.teardown and (causes := self._teardowns.settle(self._tear_down_orphan)):
             raise InfraError(f"an earlier trial's teardown keeps failing, so its writes may be there: {causes[0]}")
 
@@ -239,7 +239,7 @@ def _patiently(work: Callable[[], T]) -> T:
             return error
 
     with redirect_stdout(sys.stderr):
-        outcome = wait_for(limited())
+        outcome = run_coroutine(limited())
     if isinstance(outcome, BaseException):
         raise outcome
     return outcome[0]

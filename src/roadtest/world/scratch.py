@@ -1,16 +1,17 @@
-"""Temporary folders that show whether their process still lives, so that a killed run's can be cleared.
+"""Temporary folders and locks for worlds that live outside this process.
 
-The lock is SQLite's. It works on every platform and between threads, and ends with its process.
+Each folder is locked for as long as its process lives, so a later run can find and clear what a killed run left.
 """
 
 import getpass
 import os
 import shutil
-import sqlite3
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import BaseFileLock, FileLock, Timeout
 
 from roadtest.core.errors import InfraError
 from roadtest.core.jsonio import digest
@@ -19,14 +20,16 @@ _LEASE = "lease"
 
 
 class Scratch:
+    """A temporary folder that is locked until it is released or its process ends."""
+
     def __init__(self, kind: str) -> None:
         self.path = Path(tempfile.mkdtemp(prefix=_prefix(kind)))
-        self._lease = _lock(self.path / f"{_LEASE}.lock", wait=0)
-        (self.path / _LEASE).touch()  # last, so that nobody takes a folder that is being made for an orphan
+        self._lease = _acquire(self.path / f"{_LEASE}.lock", seconds=0)
+        (self.path / _LEASE).touch()  # written after locking, so that a new folder is never taken for an orphan
 
     def release(self) -> None:
-        """Leaves it as an orphan."""
-        self._lease.close()
+        """Unlocks the folder and leaves it for a later run to clear."""
+        self._lease.release()
 
     def remove(self) -> None:
         self.release()
@@ -34,46 +37,47 @@ class Scratch:
 
 
 def orphans(kind: str) -> Iterator[Path]:
-    """The folders whose process has gone. Each is the caller's alone until the next, and goes once it is empty."""
+    """Yields each folder whose process has ended, locked while the caller handles it. Emptied folders are removed."""
     for folder in Path(tempfile.gettempdir()).glob(f"{_prefix(kind)}*"):
         try:
             if not (folder / _LEASE).exists() or (hasattr(os, "getuid") and folder.stat().st_uid != os.getuid()):
                 continue
-            lease = _lock(folder / f"{_LEASE}.lock", wait=0)
-        except (OSError, sqlite3.Error):
+            lease = _acquire(folder / f"{_LEASE}.lock", seconds=0)
+        except OSError:  # including Timeout: its process is alive
             continue
-        with closing(lease):
+        try:
             yield folder
+        finally:
+            lease.release()
         if not contents(folder):
             shutil.rmtree(folder, ignore_errors=True)
 
 
 def contents(folder: Path) -> list[Path]:
+    """Lists a scratch folder's files, without its lock."""
     with suppress(OSError):
         return sorted(each for each in folder.iterdir() if each.stem != _LEASE)
     return []
 
 
 @contextmanager
-def alone(kind: str, wait: float) -> Iterator[None]:
-    """Waits until no other thread or process of this user is in such a block."""
+def exclusive_use(kind: str, seconds: float) -> Iterator[None]:
+    """Holds a lock that this user's threads and processes share. Raises InfraError after waiting for `seconds`."""
     try:
-        turn = _lock(Path(tempfile.gettempdir(), f"{_prefix(kind)}turn.lock"), wait)
-    except sqlite3.OperationalError as error:
-        raise InfraError(f"another run has been using this world for {wait:g} s ({error})") from None
-    with closing(turn):
+        lock = _acquire(Path(tempfile.gettempdir(), f"{_prefix(kind)}turn.lock"), seconds)
+    except Timeout:
+        raise InfraError(f"another run has been using this world for {seconds:g} s") from None
+    try:
         yield
+    finally:
+        lock.release()
 
 
 def _prefix(kind: str) -> str:
     return f"roadtest-world-{digest([os.getuid() if hasattr(os, 'getuid') else getpass.getuser(), kind])}-"
 
 
-def _lock(file: Path, wait: float) -> sqlite3.Connection:
-    connection = sqlite3.connect(file, timeout=wait, isolation_level=None, check_same_thread=False)
-    try:
-        connection.execute("BEGIN EXCLUSIVE")
-    except BaseException:
-        connection.close()
-        raise
-    return connection
+def _acquire(file: Path, seconds: float) -> BaseFileLock:
+    lock = FileLock(file, timeout=seconds, thread_local=False)  # another thread may release it
+    lock.acquire()
+    return lock

@@ -2,12 +2,15 @@
 
 import json
 import os
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Protocol
+
+from cachetools import LRUCache
 
 from roadtest.core.diff import diff
 from roadtest.core.errors import InputError, Problem
@@ -156,7 +159,8 @@ class JsonState(StateSource):
     def __init__(self, state: Mapping[str, Any] | str | os.PathLike[str], folder: Path) -> None:
         self.fixture = Fixture(_copy(state) if isinstance(state, Mapping) else _read(folder / state))
         self._frozen = Frozen(self.fixture.value)
-        self._patched: dict[int, tuple[Json, Frozen]] = {}
+        self._patched = LRUCache[int, tuple[Json, Frozen]](256)
+        self._lock = threading.Lock()
 
     def open(self, task: Task, key: str, start: Json = MISSING) -> Sandbox:
         frozen = self._start_of(task.setup.state)
@@ -168,11 +172,10 @@ class JsonState(StateSource):
     def _start_of(self, patch: Json) -> Frozen:
         if not patch:
             return self._frozen
-        known = self._patched.get(id(patch))
-        if known is None:
-            if len(self._patched) > 256:
-                self._patched.clear()
-            known = self._patched[id(patch)] = (patch, self._frozen.patched(patch))  # holding `patch` keeps its id
+        with self._lock:
+            known = self._patched.get(id(patch))
+            if known is None:  # the entry holds `patch`, so that its id is not reused
+                known = self._patched[id(patch)] = (patch, self._frozen.patched(patch))
         return known[1]
 
 

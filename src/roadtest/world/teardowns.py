@@ -12,6 +12,7 @@ from msgspec import Struct
 from roadtest.core.errors import describe
 from roadtest.core.jsonio import dumps, loads
 from roadtest.core.values import Json
+from roadtest.host.files import atomic_write
 from roadtest.host.modules import blame
 from roadtest.host.secrets import Scrubber
 from roadtest.world.scratch import Scratch, contents, orphans
@@ -38,8 +39,8 @@ class Teardowns:
             self._scratch = self._scratch or Scratch(self._kind)
             file = self._scratch.path / f"{owed.key}.json"
         state = loads(self._scrubber().json(dumps(_json_part(owed.state))), object)
-        file.with_suffix(".new").write_bytes(dumps(Owed(owed.key, owed.clock, state, owed.played)))
-        file.with_suffix(".new").replace(file)
+        with atomic_write(file) as draft:
+            draft.write_bytes(dumps(Owed(owed.key, owed.clock, state, owed.played)))
 
     def pay(self, owed: Owed, teardown: Callable[[], None]) -> None:
         """Runs a teardown. If it fails after a trial, it stays owed."""

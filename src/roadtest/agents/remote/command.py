@@ -19,7 +19,7 @@ from roadtest.agents.replies import Reply
 from roadtest.core.errors import InfraError, InputError
 from roadtest.core.jsonio import MOST_VALUE_BYTES, digest
 from roadtest.host.processes import end_tree, new_mark, tree_options
-from roadtest.host.threads import in_thread, settle
+from roadtest.host.threads import in_thread, set_result_once
 from roadtest.spec.agents import CommandAgentSpec
 
 _TEMPORARY_FAILURE = 75
@@ -45,13 +45,13 @@ class _Output(asyncio.SubprocessProtocol):
         elif len(self.stdout) <= MOST_VALUE_BYTES:
             self.stdout += data
         if len(self.stdout) > MOST_VALUE_BYTES:
-            settle(self.ended, None)
+            set_result_once(self.ended, None)
 
     def process_exited(self) -> None:
-        settle(self.ended, None)
+        set_result_once(self.ended, None)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        settle(self.closed, None)
+        set_result_once(self.closed, None)
 
     def last_words(self) -> str:
         """Whole lines, since a secret that was cut in two could not be masked."""

@@ -11,6 +11,7 @@ from roadtest.core.text import Text, verbatim
 from roadtest.core.values import MISSING, is_number, plain, show
 from roadtest.grading.case import Case
 from roadtest.grading.outcome import Breach, Outcome
+from roadtest.host.threads import run_coroutine
 from roadtest.spec.judge import JudgeCheck
 
 
@@ -27,7 +28,7 @@ def python(name: str, case: Case) -> Outcome:
     try:
         result = function(copy.deepcopy(case.trace), *states)
         if inspect.isawaitable(result):
-            result = _finish(result)
+            result = run_coroutine(_awaited(result))
     except AssertionError as error:
         result = False, str(error)
     except KeyboardInterrupt:
@@ -37,16 +38,8 @@ def python(name: str, case: Case) -> Outcome:
     return _read(name, result)
 
 
-def _finish(pending: Awaitable[Any]) -> Any:
-    """On a thread of its own, since this one may be running an event loop."""
-    import asyncio
-    from concurrent.futures import ThreadPoolExecutor
-
-    async def wait() -> Any:
-        return await pending
-
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(asyncio.run, wait()).result()
+async def _awaited(pending: Awaitable[Any]) -> Any:
+    return await pending
 
 
 def _read(name: str, result: Any) -> Outcome:
