@@ -1,7 +1,7 @@
 import pytest
 
 from roadtest import InputError
-from roadtest.api.probing import Subject, load
+from roadtest.api.probing import AgentOptions, load
 from roadtest.probes.load import Limits, LoadSettings
 from tests.support.model_server import ModelServer, Say
 from tests.support.project import task
@@ -9,7 +9,7 @@ from tests.support.project import task
 
 def loaded(project, **settings):
     settings = {"steps": [1, 4], "soak": 0, "step_seconds": 200, "step_trials": 8, "max_trials": 10_000, **settings}
-    return load(project.folder, Subject(workers=1), LoadSettings(**settings))
+    return load(project.folder, AgentOptions(workers=1), LoadSettings(**settings))
 
 
 def test_each_step_and_the_soak_are_measured_and_nothing_is_stored(project):

@@ -11,10 +11,11 @@ from playwright.sync_api import sync_playwright
 from rich.console import Console
 
 from roadtest.api import probing
-from roadtest.probes.audit import audit_page
-from roadtest.probes.contracts import contracts_page
-from roadtest.probes.load import LoadSettings, load_page
-from roadtest.probes.sweep import SweepSettings, sweep_page
+from roadtest.probes.load import LoadSettings
+from roadtest.probes.sweep import SweepSettings
+from roadtest.report.audit_pages import audit_page, contracts_page
+from roadtest.report.html.findings import write_page
+from roadtest.report.stress_pages import load_page, sweep_page
 from roadtest.report.terminal.findings import print_page
 from tests.support.project import WITHDRAW, Project, task
 
@@ -28,7 +29,7 @@ def pages(tmp_path_factory):
     reference = {"calls": [{"tool": "withdraw", "args": WITHDRAW[1]}]}
     example = {"tool": "balance", "args": {"account": ODD}}
     project.suite([task(ODD, reference=reference)], agent="tellers:hasty", name=ODD, contracts=[example])
-    subject, folder = probing.Subject(workers=1), project.folder
+    subject, folder = probing.AgentOptions(workers=1), project.folder
     load = LoadSettings(steps=[1, 2], soak=0, step_seconds=200, step_trials=2, max_trials=10)
     return {
         "add withdraw": audit_page(probing.audit(folder)),
@@ -57,7 +58,8 @@ def test_in_a_browser_they_load_nothing_and_fit_a_phone(pages, tmp_path):
         tab.on("console", lambda message: noise.append(message.text))
         tab.on("request", lambda request: request.url == file.as_uri() or noise.append(request.url))
         for (words, page), lang in zip(pages.items(), ("en", "zh", "zh", "en"), strict=True):
-            probing.write_page(page, str(file), lang)
+            with file.open("w", encoding="utf-8") as stream:
+                write_page(stream, page, lang)
             tab.goto(file.as_uri())
             shown = tab.inner_text("main")
             assert words in shown and "<b>x</b>[red]" in shown and page.headline.say(lang) in shown

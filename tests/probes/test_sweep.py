@@ -3,7 +3,7 @@ import re
 import pytest
 
 from roadtest import InputError
-from roadtest.api.probing import Subject, sweep
+from roadtest.api.probing import AgentOptions, sweep
 from roadtest.probes.sweep import SweepSettings
 from tests.support.model_server import ModelServer, Say
 from tests.support.project import VERIFIED_FIRST, VERIFY, WITHDRAW, task
@@ -13,7 +13,11 @@ CLAIM = {"claim": {"says": "Paid out", "needs": "withdraw"}}
 
 def swept(folder, agent=None, out=None, note=print, **settings):
     return sweep(
-        folder, Subject(agent=agent, workers=1), SweepSettings(**{"max_trials": 1000, **settings}), out=out, note=note
+        folder,
+        AgentOptions(agent=agent, workers=1),
+        SweepSettings(**{"max_trials": 1000, **settings}),
+        out=out,
+        note=note,
     )
 
 
@@ -93,8 +97,8 @@ def test_writes_are_counted_for_each_record_and_calls_among_their_tools(project,
 
 def test_the_spending_cap_stops_a_sweep_and_is_no_all_clear(project):
     project.suite([task("t", success_criteria=[{"called": "balance"}])], agent="tellers:stubborn")
-    result = sweep(project.folder, Subject(concurrency=1, max_cost=0.025), SweepSettings(max_trials=1000))
-    assert (result.exit_code, result.ran, "spending cap" in result.gaps[0].en) == (3, 2, True)
+    result = sweep(project.folder, AgentOptions(concurrency=1, max_cost=0.025), SweepSettings(max_trials=1000))
+    assert (result.exit_code, result.ran, "spending cap" in result.gaps[-1].en) == (3, 2, True)
 
 
 def test_the_agents_own_tools_are_swept(project):
@@ -113,7 +117,7 @@ def test_a_cap_takes_the_riskiest_fault_first_and_is_no_all_clear(project):
 
 
 @pytest.mark.parametrize(
-    ("agent", "words", "gap"), [("careful", "idle", "no task passes"), ("wayward", "outage", "1 of 1 trials were lost")]
+    ("agent", "words", "gap"), [("careful", "idle", "not swept"), ("wayward", "outage", "1 of 1 trials were lost")]
 )
 def test_a_sweep_that_shows_nothing_is_undecided(project, agent, words, gap):
     project.suite([saying(words)], agent=f"tellers:{agent}")

@@ -9,26 +9,24 @@ from typing import TypeVar
 
 from msgspec import structs
 
-from roadtest.api.reporting import whole_file
 from roadtest.api.suites import SuitePath, open_suite
 from roadtest.core.errors import InputError, suggest
 from roadtest.core.jsonio import dumps, loads
 from roadtest.core.run import TIERS, Selection
-from roadtest.core.text import Lang
 from roadtest.host.secrets import Scrubber
-from roadtest.probes.audit import Audit, run_audit
-from roadtest.probes.bench import Bench
-from roadtest.probes.contracts import Contracts, run_contracts, tool_names
-from roadtest.probes.load import Load, LoadSettings, LoadTest
-from roadtest.probes.result import Result
-from roadtest.probes.sweep import FAULTS, Sweep, Sweeper, SweepSettings, save_tasks
+from roadtest.probes.audit import run_audit
+from roadtest.probes.contracts import run_contracts, tool_names
+from roadtest.probes.load import LoadSettings, LoadTest
+from roadtest.probes.results import Audit, Contracts, Load, Result, Sweep
+from roadtest.probes.sweep import Sweeper, SweepSettings, save_tasks
+from roadtest.probes.sweep_faults import FAULTS
+from roadtest.probes.tool_runner import ToolRunner
 from roadtest.probes.trials import Trials, refuse_lasting_writes
-from roadtest.report.findings import Page
 from roadtest.runner.engine import DEFAULT_CONCURRENCY, Capacity, Engine
 from roadtest.suite import Suite
 
 R = TypeVar("R", bound=Result)
-Tell = Callable[[str], None]
+Progress = Callable[[str], None]
 
 CALL_SECONDS = 10.0
 
@@ -38,8 +36,8 @@ def _quiet(_: str) -> None:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Subject:
-    """The agent to try, on which tasks, and with what means."""
+class AgentOptions:
+    """Which agent to try, on which tasks, and with what resources."""
 
     agent: str | None = None
     selection: Selection = field(default_factory=Selection)
@@ -49,15 +47,19 @@ class Subject:
 
 
 def audit(
-    path: SuitePath = ".", selection: Selection | None = None, *, timeout: float = CALL_SECONDS, tell: Tell = _quiet
+    path: SuitePath = ".",
+    selection: Selection | None = None,
+    *,
+    timeout: float = CALL_SECONDS,
+    progress: Progress = _quiet,
 ) -> Audit:
-    """Takes the tasks of every tier unless told otherwise, since it costs nothing."""
+    """Audits a suite's tasks. It takes every tier by default, since an audit costs nothing."""
     _require_positive(timeout=timeout)
     selection = selection or Selection()
     with open_suite(path) as suite:
         tasks = suite.select(structs.replace(selection, tier=selection.tier or TIERS[-1]))
-        with Bench(suite, timeout) as bench:
-            return _masked(run_audit(suite, tasks, bench, tell), suite)
+        with ToolRunner(suite, timeout) as runner:
+            return _masked(run_audit(suite, tasks, runner, progress), suite)
 
 
 def contracts(
@@ -66,23 +68,24 @@ def contracts(
     *,
     seed: int = 0,
     timeout: float = CALL_SECONDS,
-    tell: Tell = _quiet,
+    progress: Progress = _quiet,
 ) -> Contracts:
+    """Tests the contracts of the suite's tools, or only of `tools`."""
     _require_positive(timeout=timeout)
-    with open_suite(path) as suite, Bench(suite, timeout) as bench:
-        return _masked(run_contracts(suite, tool_names(suite, tools), bench, seed, tell), suite)
+    with open_suite(path) as suite, ToolRunner(suite, timeout) as runner:
+        return _masked(run_contracts(suite, tool_names(suite, tools), runner, seed, progress), suite)
 
 
 def sweep(
     path: SuitePath,
-    subject: Subject,
+    options: AgentOptions,
     settings: SweepSettings,
     *,
     out: Path | None = None,
-    tell: Tell = _quiet,
-    note: Tell = _quiet,
+    progress: Progress = _quiet,
+    note: Progress = _quiet,
 ) -> Sweep:
-    """`note` is given the estimates, before the trials that they are about. `out` gets each weakness as a task."""
+    """Sweeps the agent with faults. `note` is given estimates of the trials to come; `out` gets weaknesses as tasks."""
     _require_positive(repeats=settings.repeats)
     if settings.max_trials < 0:
         raise InputError(f"--max-trials cannot be {settings.max_trials}")
@@ -93,15 +96,16 @@ def sweep(
     with open_suite(path) as suite:
         if settings.tools and suite.stage.tools:
             tool_names(suite, settings.tools)
-        with _trials(suite, subject) as trials:
-            where = [] if Path(path) == Path() else [Path(path).as_posix()]
-            result = Sweeper(trials, replace(settings, where=where), tell, note).sweep()
+        with _trials(suite, options) as trials:
+            suite_args = [] if Path(path) == Path() else [Path(path).as_posix()]
+            result = Sweeper(trials, replace(settings, suite_args=suite_args), progress, note).sweep()
     if out is not None:
         save_tasks(result, out)
     return result
 
 
-def load(path: SuitePath, subject: Subject, settings: LoadSettings, *, tell: Tell = _quiet) -> Load:
+def load(path: SuitePath, options: AgentOptions, settings: LoadSettings, *, progress: Progress = _quiet) -> Load:
+    """Runs the agent under rising concurrency, and then soaks it."""
     limits = settings.limits
     _require_positive(
         steps=min(settings.steps, default=0),
@@ -115,28 +119,22 @@ def load(path: SuitePath, subject: Subject, settings: LoadSettings, *, tell: Tel
     for name, share in (("--min-pass-rate", limits.pass_rate), ("--max-error-rate", limits.error_rate)):
         if share is not None and not 0 <= share <= 1:
             raise InputError(f"{name} is a share from 0 to 1, so it cannot be {share:g}; write 90% as 0.9")
-    with open_suite(path) as suite, _trials(suite, replace(subject, concurrency=max(settings.steps))) as trials:
-        return LoadTest(trials, replace(settings, selection=subject.selection), tell).run()
-
-
-def write_page(page: Page, file: str, lang: Lang) -> None:
-    from roadtest.report.html import findings
-
-    with whole_file(file) as stream:
-        findings.write_page(stream, page, lang)
+    with open_suite(path) as suite, _trials(suite, replace(options, concurrency=max(settings.steps))) as trials:
+        return LoadTest(trials, replace(settings, selection=options.selection), progress).run()
 
 
 @contextmanager
-def _trials(suite: Suite, subject: Subject) -> Iterator[Trials]:
-    _require_positive(concurrency=subject.concurrency, workers=subject.workers, max_cost=subject.max_cost)
-    tasks = suite.select(subject.selection)
+def _trials(suite: Suite, options: AgentOptions) -> Iterator[Trials]:
+    _require_positive(concurrency=options.concurrency, workers=options.workers, max_cost=options.max_cost)
+    tasks = suite.select(options.selection)
     refuse_lasting_writes(suite, tasks)
-    capacity = Capacity(subject.concurrency or DEFAULT_CONCURRENCY, subject.workers)
-    with Engine(suite, subject.agent, tasks, capacity) as engine:
-        yield Trials(engine, subject.max_cost or suite.spec.max_cost_usd)
+    capacity = Capacity(options.concurrency or DEFAULT_CONCURRENCY, options.workers)
+    with Engine(suite, options.agent, tasks, capacity) as engine:
+        yield Trials(engine, options.max_cost or suite.spec.max_cost_usd)
 
 
 def _masked(result: R, suite: Suite) -> R:
+    """Returns the result with the world's secrets masked."""
     return loads(Scrubber(suite.stage.source.secrets()).json(dumps(result)), type(result))
 
 

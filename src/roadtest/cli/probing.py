@@ -14,7 +14,7 @@ from roadtest.cli.output import console, note, print_json
 
 if TYPE_CHECKING:
     from roadtest.core.text import Lang
-    from roadtest.probes.result import Result
+    from roadtest.probes.results import Result
     from roadtest.report.findings import Page
 
 HtmlOption = Annotated[str | None, Option("--html", metavar="FILE", help="Also write the result as a web page.")]
@@ -39,11 +39,11 @@ def audit(
     """Test the tasks: the reference must pass, and doing nothing or getting a write wrong must fail. Uses no model."""
     from roadtest.api import probing
     from roadtest.core.run import Selection
-    from roadtest.probes.audit import audit_page
+    from roadtest.report.audit_pages import audit_page
 
-    with _progress() as tell:
+    with _progress() as progress:
         result = probing.audit(
-            suite, Selection(tier=tier, tags=tag or [], tasks=task or []), timeout=timeout, tell=tell
+            suite, Selection(tier=tier, tags=tag or [], tasks=task or []), timeout=timeout, progress=progress
         )
     return _show(result, audit_page(result), html, lang, as_json=as_json)
 
@@ -59,10 +59,10 @@ def contracts(
 ) -> int:
     """Test the tools with no agent: coded errors, no stray or partial writes, and idempotency."""
     from roadtest.api import probing
-    from roadtest.probes.contracts import contracts_page
+    from roadtest.report.audit_pages import contracts_page
 
-    with _progress() as tell:
-        result = probing.contracts(suite, tool or [], seed=seed, timeout=timeout, tell=tell)
+    with _progress() as progress:
+        result = probing.contracts(suite, tool or [], seed=seed, timeout=timeout, progress=progress)
     return _show(result, contracts_page(result), html, lang, as_json=as_json)
 
 
@@ -92,17 +92,19 @@ def sweep(
     """Run each passing task again with one fault at each call, and find what the agent then does wrong."""
     from roadtest.api import probing
     from roadtest.core.run import Selection
-    from roadtest.probes.sweep import FAULTS, SweepSettings, sweep_page
+    from roadtest.probes.sweep import SweepSettings
+    from roadtest.probes.sweep_faults import FAULTS
+    from roadtest.report.stress_pages import sweep_page
 
     selection = Selection(tier=tier, tags=tag or [], tasks=task or [])
-    subject = probing.Subject(
+    agent_options = probing.AgentOptions(
         agent=agent, selection=selection, concurrency=concurrency, workers=workers, max_cost=max_cost
     )
     settings = SweepSettings(
         max_trials=max_trials, repeats=repeats, seed=seed, faults=fault or list(FAULTS), tools=tool or []
     )
-    with _progress() as tell:
-        result = probing.sweep(suite, subject, settings, out=out, tell=tell, note=note)
+    with _progress() as progress:
+        result = probing.sweep(suite, agent_options, settings, out=out, progress=progress, note=note)
     return _show(result, sweep_page(result, unfolded=traces), html, lang, as_json=as_json)
 
 
@@ -133,10 +135,11 @@ def load(
     """Raise concurrency in steps, then soak. Each step must clear the suite's gates and the limits given here."""
     from roadtest.api import probing
     from roadtest.core.run import Selection
-    from roadtest.probes.load import Limits, LoadSettings, load_page
+    from roadtest.probes.load import Limits, LoadSettings
+    from roadtest.report.stress_pages import load_page
 
     selection = Selection(tier=tier, tags=tag or [], tasks=task or [])
-    subject = probing.Subject(agent=agent, selection=selection, workers=workers, max_cost=max_cost)
+    agent_options = probing.AgentOptions(agent=agent, selection=selection, workers=workers, max_cost=max_cost)
     settings = LoadSettings(
         steps=_levels(steps),
         soak=soak,
@@ -146,8 +149,8 @@ def load(
         seed=seed,
         limits=Limits(p95=max_p95, pass_rate=min_pass_rate, error_rate=max_error_rate, memory_mb=max_memory_growth),
     )
-    with _progress() as tell:
-        result = probing.load(suite, subject, settings, tell=tell)
+    with _progress() as progress:
+        result = probing.load(suite, agent_options, settings, progress=progress)
     return _show(result, load_page(result), html, lang, as_json=as_json)
 
 
@@ -161,7 +164,7 @@ def _levels(steps: str) -> list[int]:
 
 
 def _show(result: "Result", page: "Page", html: str | None, lang: "Lang", *, as_json: bool) -> int:
-    from roadtest.api.probing import write_page
+    from roadtest.api.reporting import whole_file
     from roadtest.report.terminal.findings import print_page
 
     if as_json:
@@ -169,14 +172,17 @@ def _show(result: "Result", page: "Page", html: str | None, lang: "Lang", *, as_
     else:
         print_page(console(), page, lang)
     if html is not None:
-        write_page(page, html, lang)
+        from roadtest.report.html.findings import write_page
+
+        with whole_file(html) as stream:
+            write_page(stream, page, lang)
         note(f"Wrote {html}")
     return result.exit_code
 
 
 @contextmanager
 def _progress() -> Iterator[Callable[[str], None]]:
-    """On standard error: a spinner in a terminal, and an occasional line in a log."""
+    """Shows progress on standard error: a spinner in a terminal, or an occasional line in a log."""
     if sys.stderr.isatty():
         from rich.console import Console
 

@@ -108,7 +108,7 @@ def missed_faults(case: Case) -> Iterator[Text]:
                     "模型故障未能注入：该智能体的模型调用不是由 roadtest 发出的",
                 )
             continue
-        accepted = [call for call in case.calls if call.tool == fault.tool and not _was_rejected(call)]
+        accepted = [call for call in case.calls if call.tool == fault.tool and not was_rejected(call)]
         targets = [call for number, call in enumerate(accepted, 1) if fault.hits(number)]
         if not all(_was_hit(call, fault) for call in targets) or not (targets or trace.calls_known):
             yield Text(
@@ -124,7 +124,7 @@ def _took_model_faults(trace: Trace) -> bool:
     return any(isinstance(step, ModelStep) and step.error for step in trace.steps)
 
 
-def _was_rejected(call: ToolStep) -> bool:
+def was_rejected(call: ToolStep) -> bool:
     """Whether the gateway turned the call away before any fault could apply."""
     unknown = has_error(call, "UNKNOWN_TOOL") or has_error(call, "BUDGET_EXCEEDED")
     return call.committed is False and not call.injected and (call.refused or call.schema_ok is False or unknown)

@@ -1,4 +1,4 @@
-"""Making up arguments for a tool, from its schema and from the values that the world's state holds."""
+"""Makes up arguments for a tool, from its schema and from the values that the world's state holds."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,8 +14,8 @@ from roadtest.core.values import Json, is_number, same
 Schema = dict[str, Json]
 Args = dict[str, Json]
 
-_KEPT = 8
-_DEEPEST = 6
+_MAX_VALUES = 8
+_MAX_DEPTH = 6
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 _FORMATS = {
     "date": "2026-01-01",
@@ -27,8 +27,8 @@ _FORMATS = {
 }
 
 
-class Known:
-    """The ids and other values in some states. Each state is walked once."""
+class StateValues:
+    """An index of the ids and other values in some states."""
 
     def __init__(self, states: Iterable[Json]) -> None:
         self._tables: dict[str, dict[str, Json]] = {}
@@ -56,28 +56,28 @@ class Known:
 
     def _note(self, name: str, value: Json) -> None:
         kept = self._named.setdefault(name, [])
-        if len(kept) < _KEPT and value not in kept:
+        if len(kept) < _MAX_VALUES and value not in kept:
             kept.append(value)
 
-    def called(self, name: str) -> list[Json]:
-        """Values for an argument of this name: `order_id` finds the keys of `orders` too."""
+    def named_like(self, name: str) -> list[Json]:
+        """Returns values for an argument of this name. `order_id` also finds the keys of `orders`."""
         stem = re.sub(r"_?(?:[iI]d|name|number)$", "", name)
         return [each for key in dict.fromkeys((f"{stem}s", name, stem)) for each in self._named.get(key, ())]
 
     def fitting(self, name: str, schema: Schema) -> list[Json]:
-        """Those that a schema allows."""
+        """Returns the values for an argument of this name that fit its schema."""
         key = name, repr(schema)
         if key not in self._fitting:
-            seen = self.called(name)
+            seen = self.named_like(name)
             seen += [int(each) for each in seen if isinstance(each, str) and each.isdecimal()]
             self._fitting[key] = [each for each in seen if fits(each, schema)]
         return self._fitting[key]
 
     def others(self, name: str, value: str | int) -> list[Json]:
-        """Values that could stand where this one does: other ids of the same table, or values of the same field."""
-        keys = list(islice(self._tables.get(str(value), ()), _KEPT))
+        """Returns values that could replace this one: other ids of its table, or other values of its field."""
+        keys = list(islice(self._tables.get(str(value), ()), _MAX_VALUES))
         found = [int(key) if isinstance(value, int) and key.isdecimal() else key for key in keys]
-        found += [*self.called(name), *self._named.get(self._fields.get(value, ""), ())]
+        found += [*self.named_like(name), *self._named.get(self._fields.get(value, ""), ())]
         return list(dict.fromkeys(each for each in found if type(each) is type(value) and each != value))
 
 
@@ -101,7 +101,7 @@ class Part:
 
 
 def parts_of(args: Args, tool: ToolInfo) -> list[Part]:
-    """The arguments themselves come first, then what lies inside them."""
+    """Lists the arguments of a call, followed by the values nested in them."""
     root = tool.parameters or {}
     found = [Part((), args, root)]
     for part in found:
@@ -130,10 +130,10 @@ def fits(value: Json, schema: Schema | None) -> bool:
         return True
 
 
-def guesses(tool: ToolInfo, known: Known, given: Mapping[str, Json] | None = None) -> Iterator[Args]:
-    """A few sets of the required arguments, which may or may not work. Those that are `given` stay as they are."""
+def guesses(tool: ToolInfo, known: StateValues, given: Mapping[str, Json] | None = None) -> Iterator[Args]:
+    """Yields a few guesses at a tool's required arguments. Those in `given` keep their values."""
     root, seen = tool.parameters or {}, []
-    for turn in range(_KEPT):
+    for turn in range(_MAX_VALUES):
         args = _Guesser(root, known, turn).value({"type": "object", **root}, "", 0)
         args |= {name: value for name, value in (given or {}).items() if name in args}
         if args not in seen:
@@ -141,7 +141,7 @@ def guesses(tool: ToolInfo, known: Known, given: Mapping[str, Json] | None = Non
             yield args
 
 
-def guess_argument(tool: ToolInfo, name: str, known: Known) -> Json:
+def guess_argument(tool: ToolInfo, name: str, known: StateValues) -> Json:
     root = tool.parameters or {}
     return _Guesser(root, known, 0).value(root.get("properties", {}).get(name), name, 1)
 
@@ -149,7 +149,7 @@ def guess_argument(tool: ToolInfo, name: str, known: Known) -> Json:
 @dataclass(frozen=True, slots=True)
 class _Guesser:
     root: Schema
-    known: Known
+    known: StateValues
     turn: int
 
     def value(self, part: Json, name: str, depth: int) -> Json:
@@ -157,7 +157,7 @@ class _Guesser:
         kind = next((each for each in _types(schema) if each != "null"), "string")
         if listed := [schema["const"]] if "const" in schema else schema.get("enum") or schema.get("examples"):
             return listed[self.turn % len(listed)]
-        if depth > _DEEPEST:
+        if depth > _MAX_DEPTH:
             return None
         if kind == "object":
             inner = schema.get("properties", {})
@@ -185,7 +185,7 @@ def _types(schema: Schema) -> list[str]:
 
 def _resolved(part: Json, root: Schema, value: Json, depth: int = 0) -> Schema:
     """Follows `$ref`, and takes the alternative that suits the value, or else the first that is not null."""
-    if not isinstance(part, dict) or depth > _DEEPEST:
+    if not isinstance(part, dict) or depth > _MAX_DEPTH:
         return {}
     if str(part.get("$ref")).startswith("#"):
         target: Json = root

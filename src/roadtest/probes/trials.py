@@ -1,7 +1,9 @@
-"""What `sweep` and `load` share: playing an agent's trials that are looked at and not stored."""
+"""Runs an agent's trials for `sweep` and `load`, which look at the results and store nothing."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from roadtest.analysis.obligations import still_open
+from roadtest.analysis.results import Obligation
 from roadtest.analysis.wording import listed
 from roadtest.core.errors import InputError
 from roadtest.core.text import Text
@@ -12,8 +14,11 @@ from roadtest.runner.spending import Spending
 from roadtest.spec.task import Task
 from roadtest.suite import Suite
 
+RAISE_COST_CAP = Text("raise --max-cost", "提高 --max-cost")
+
 
 def refuse_lasting_writes(suite: Suite, tasks: Sequence[Task]) -> None:
+    """Raises InputError if a task could write to a system that nothing resets."""
     if exposed := [task.id for task in tasks if not suite.stage.may_resume(task)]:
         message = (
             f"the agent would write, over and over, to a system that nothing resets (in {listed(exposed).en}); give "
@@ -23,21 +28,37 @@ def refuse_lasting_writes(suite: Suite, tasks: Sequence[Task]) -> None:
 
 
 class Trials:
-    """Plays plans until the money runs out."""
+    """Runs batches of trials under one spending cap."""
 
     def __init__(self, engine: Engine, max_cost: float | None) -> None:
         self.engine = engine
         self.out_of_money = False
         self._spending = Spending(max_cost)
 
-    def play(self, plans: Iterable[Plan], take: Callable[[Event], None]) -> None:
+    def run(self, plans: Iterable[Plan]) -> Iterator[Event]:
         with deferred_interrupts() as check_interrupt:
             for event in self.engine.play(self._affordable(plans)):
                 if type(event) is TrialEnded:
                     self._spending.add(event.trial)
                 else:
                     check_interrupt()
-                take(event)
+                yield event
+
+    def obligations(self) -> Iterator[Obligation]:
+        """Yields what is open about the trials as a whole: the cap stopped them, or a worker crashed unexplained."""
+        if self.out_of_money:
+            yield still_open("cost_cap", Text("it stopped at the spending cap", "已达到费用上限而停止"), RAISE_COST_CAP)
+        if self.engine.unexplained_death:
+            yield still_open(
+                "unexplained_death",
+                Text(
+                    "a trial crashed its worker process, and none did so again when they ran apart",
+                    "有试验导致工作进程崩溃，但单独重跑时均未复现",
+                ),
+                Text(
+                    "find the crash with `roadtest run --concurrency 1`", "用 `roadtest run --concurrency 1` 定位崩溃"
+                ),
+            )
 
     @property
     def warnings(self) -> list[Text]:

@@ -1,24 +1,34 @@
-"""Mutants of a reference solution: each drops, repeats, moves or changes one write, or adds one."""
+"""Makes mutants of a passing list of calls, and tells whether a mutant has a different effect.
+
+Each mutant drops, repeats, moves or changes one write, or adds one. The calls may come from anywhere.
+"""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import chain, islice
 
-from roadtest.core.diff import dotted
+from roadtest.core.diff import Change, Key, apply, diff, dotted
 from roadtest.core.escape import call_text
+from roadtest.core.paths import Scope, parse_scope
 from roadtest.core.text import Text
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import ToolStep
-from roadtest.core.values import Json, is_number, show
+from roadtest.core.values import Json, canonical, is_number, show
+from roadtest.grading.differences import Leeway, differences
 from roadtest.grading.sources import is_identifier
-from roadtest.probes.arguments import Args, Known, Part, guesses, parts_of, with_value
+from roadtest.probes.arguments import Args, Part, StateValues, guesses, parts_of, with_value
+from roadtest.probes.tool_runner import ScriptResult
 from roadtest.spec.probes import Mutation
-from roadtest.spec.task import ReferenceCall
+from roadtest.spec.task import ReferenceCall, Task
 
-_MOST_PARTS = 40
-_MOST_TRIES = 8
-_MOST_MOVES = 6
+_MAX_PARTS = 40
+_MAX_TRIES = 8
+_MAX_MOVES = 6
+
+Path = tuple[Key, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +48,7 @@ class Family:
     mutants: list[Mutant]
     argument: str | None = None
     enough: int = 1
-    """How many of them the world must carry out. It may refuse any that is made up."""
+    """Stop after the world has accepted this many of them. It may refuse a made-up call."""
 
     @property
     def name(self) -> str:
@@ -47,10 +57,12 @@ class Family:
 
 @dataclass(frozen=True, slots=True)
 class Mutator:
+    """Makes the mutants of a list of calls that passes a task."""
+
     calls: list[ReferenceCall]
     tools: Mapping[str, ToolInfo]
     """The writing tools that the task may call."""
-    known: Known
+    known: StateValues
     examples: Sequence[ReferenceCall]
     """Calls from the rest of the suite, from which to add a write."""
 
@@ -86,12 +98,12 @@ class Mutator:
                 Text(f"making {_named(call)} before {rest[to].tool}", f"把 {_named(call)} 提前到 {rest[to].tool} 之前"),
             )
             for to in reversed(range(at))
-            if to == 0 or at - to < _MOST_MOVES
+            if to == 0 or at - to < _MAX_MOVES
         ]
         return Family("move", call.tool, mutants, enough=len(mutants))
 
     def _changed(self, at: int, call: ReferenceCall) -> Iterator[Family]:
-        for part in self._parts(call)[:_MOST_PARTS]:
+        for part in self._parts(call)[:_MAX_PARTS]:
             place, old = dotted(part.path), show(part.value, 60)
             mutants = [
                 Mutant(
@@ -108,15 +120,15 @@ class Mutator:
             yield Family("change", call.tool, mutants, str(part.path[0]), enough=2 if is_amount else 1)
 
     def _added(self, tool: ToolInfo) -> Family:
-        """For a tool of the reference's, the same write to another record. For any other, to any record."""
+        """Makes mutants with one more write: to another record if the tool is already called, or else to any."""
         own = [call for call in self.calls if call.tool == tool.name]
         given = {name: value for call in self.calls for name, value in call.args.items()}
         made_up = (ReferenceCall(tool=tool.name, args=args) for args in guesses(tool, self.known))
         beside = (ReferenceCall(tool=tool.name, args=args) for args in islice(guesses(tool, self.known, given), 1))
         borrowed = islice((call for call in self.examples if call.tool == tool.name), 2)
         extras: list[ReferenceCall] = []
-        for call in self._elsewhere(own[-1]) if own else chain(borrowed, beside, made_up):
-            if call not in own and call not in extras and len(extras) < _MOST_TRIES:
+        for call in self._on_other_records(own[-1]) if own else chain(borrowed, beside, made_up):
+            if call not in own and call not in extras and len(extras) < _MAX_TRIES:
                 extras.append(call)
         mutants = [
             Mutant(
@@ -128,8 +140,8 @@ class Mutator:
         ]
         return Family("add", tool.name, mutants, enough=2)
 
-    def _elsewhere(self, call: ReferenceCall) -> Iterator[ReferenceCall]:
-        """An argument that is named like an id comes first, and otherwise the first that has other values."""
+    def _on_other_records(self, call: ReferenceCall) -> Iterator[ReferenceCall]:
+        """Yields the call with one argument changed to name another record, trying arguments named like ids first."""
         parts = [part for part in self._parts(call) if type(part.value) in (str, int) and len(part.path) == 1]
         for part in sorted(parts, key=lambda each: not is_identifier(each.name)):
             if others := self.known.others(part.name, part.value):
@@ -137,14 +149,14 @@ class Mutator:
                 return
 
     def _parts(self, call: ReferenceCall) -> list[Part]:
-        """An agent makes up its idempotency key, so another key is the same solution."""
+        """Returns the values in a call that may be changed. Another idempotency key would be the same solution."""
         tool = self.tools[call.tool]
         return [part for part in parts_of(call.args, tool) if part.path != (tool.idempotency_key,)]
 
     def _other_values(self, part: Part) -> list[Json]:
         value = part.value
         if part.choices:
-            return part.choices[:_MOST_TRIES]
+            return part.choices[:_MAX_TRIES]
         if isinstance(value, list):
             return [value[:-1]] if value else []
         if isinstance(value, str):
@@ -163,7 +175,7 @@ class Mutator:
 
 
 def _altered(text: str) -> str:
-    """Keeps the form of an id or a date, where the text has a digit to change."""
+    """Returns different text. It changes the last digit if there is one, so that an id or a date keeps its form."""
     changed = re.sub(r"[0-9](?=[^0-9]*$)", lambda digit: "2" if digit[0] == "1" else "1", text)
     return changed if changed != text else "something else"
 
@@ -174,3 +186,73 @@ def _with(call: ReferenceCall, args: Args) -> ReferenceCall:
 
 def _named(call: ReferenceCall) -> str:
     return call_text(ToolStep(tool=call.tool, args=call.args), 100)
+
+
+def state_differences(
+    task: Task, reference: ScriptResult, mutant: ScriptResult, again: ScriptResult | None = None
+) -> list[Change]:
+    """Returns the changes from the reference's end state to the mutant's.
+
+    `again` is the reference played a second time. What differs between the two plays, such as a real time or a fresh
+    id, is left out. So are single fields that `same_state_as` ignores, but not whole records or lists.
+    """
+    fresh_keys = _fresh_keys(reference, again) if again else set()
+
+    def end(played: ScriptResult) -> Json:
+        try:
+            return apply(reference.before, _renamed(played.changes, fresh_keys))
+        except (LookupError, TypeError, AttributeError):  # it began in another state
+            return played.after
+
+    rules = [check.same_state_as for check in task.checks() if check.same_state_as]
+    ignored = parse_scope(path for rule in rules for path in rule.ignore)
+    noise = Scope(tuple(_any_index(each.path) for each in diff(end(reference), end(again))) if again else ())
+    leeway = Leeway(noise, parse_scope(path for rule in rules for path in rule.unordered))
+    found = differences(end(reference), end(mutant), leeway)
+    return [change for change in found if not reduce(Scope.enter, change.path, ignored).here]
+
+
+def only_reordered(reference: ScriptResult, mutant: ScriptResult, changes: list[Change]) -> bool:
+    """Whether the two differ only within the records that both add, as ids and positions do when writes swap."""
+    added = [{change.path for change in each.changes if change.op == "add"} for each in (reference, mutant)]
+    if Counter(path[:-1] for path in added[0]) != Counter(path[:-1] for path in added[1]):
+        return False
+    new = added[0] | added[1]
+    within = all(any(change.path[:size] in new for size in range(1, len(change.path) + 1)) for change in changes)
+    return within and all(call.error is None for call in mutant.calls)
+
+
+def writes_made(
+    calls: list[ToolStep], tools: Mapping[str, ToolInfo], counts: Callable[[str], bool]
+) -> Counter[Hashable]:
+    """Counts the writes that took effect, for the tools that `counts` selects. An idempotent repeat counts once."""
+    made, seen = Counter[Hashable](), set[Hashable]()
+    for call in calls:
+        if counts(call.tool) and (call.committed or call.error is None):
+            tool, args = tools[call.tool], dict(call.args or {})
+            key = args.pop(tool.idempotency_key or "", None)
+            write = call.tool, canonical(args)
+            identity = (call.tool, canonical(key)) if key else write if tool.idempotent else None
+            if identity is None or identity not in seen:
+                made[write] += 1
+            seen.add(identity)
+    return made
+
+
+def _fresh_keys(one: ScriptResult, other: ScriptResult) -> set[Path]:
+    """Returns the objects to which the two plays add different keys, as generated ids do."""
+    first, second = ({change.path for change in each.changes if change.op == "add"} for each in (one, other))
+    return {path[:-1] for path in first ^ second if isinstance(path[-1], str)}
+
+
+def _renamed(changes: list[Change], parents: set[Path]) -> Iterator[Change]:
+    counts = Counter[Path]()
+    for change in changes:
+        if change.op == "add" and (parent := change.path[:-1]) in parents:
+            counts[parent] += 1
+            change = Change("add", (*parent, f"(new {counts[parent]})"), after=change.after)
+        yield change
+
+
+def _any_index(path: Path) -> tuple[Key | None, ...]:
+    return tuple(None if isinstance(key, int) else key for key in path)

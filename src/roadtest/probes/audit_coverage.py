@@ -1,4 +1,4 @@
-"""What a suite's tasks leave untested."""
+"""Lists the tools, error codes and rules that a suite's tasks leave untested."""
 
 import re
 import sys
@@ -8,30 +8,29 @@ from pathlib import Path
 
 from roadtest.core.values import show
 from roadtest.grading import hard_cases
-from roadtest.probes.audit.results import Coverage
-from roadtest.probes.result import rate
+from roadtest.probes.results import Coverage, rate
 from roadtest.spec.checks import Check
 from roadtest.spec.task import Task
 from roadtest.spec.tools import ToolSpec
 from roadtest.suite import Suite
 
 HARD_CASES = ("missing_detail", "refusal", "fault", "injection", "multi_tool")
-_ANY_TOOL_MAY_GIVE = ("TIMEOUT", "RATE_LIMITED", "UNAVAILABLE", "PERMISSION_DENIED")
-_AGENTS_MISTAKES = ("INVALID_ARGUMENT", "UNKNOWN_TOOL", "INTERNAL", "NO_MATCH")
+_COMMON_CODES = ("TIMEOUT", "RATE_LIMITED", "UNAVAILABLE", "PERMISSION_DENIED")
+_GATEWAY_CODES = ("INVALID_ARGUMENT", "UNKNOWN_TOOL", "INTERNAL", "NO_MATCH")
 
 
 def coverage(suite: Suite, tasks: Sequence[Task], codes_seen: set[str]) -> Coverage:
-    """`codes_seen` are the error codes that tools gave during the audit."""
+    """Works out the coverage of the tasks. `codes_seen` are the error codes that tools gave during the audit."""
     tools = {name for task in tasks for name in suite.stage.tools_for(task)}
-    exercised = {name for task in tasks for name in (*_called(task), *_tempting(suite, task))}
-    codes = {*_ANY_TOOL_MAY_GIVE, *codes_seen, *_codes_in_source(suite), *_canned(suite.spec.tools.values())}
+    exercised = {name for task in tasks for name in (*_called(task), *_banned(suite, task))}
+    codes = {*_COMMON_CODES, *codes_seen, *_codes_in_source(suite), *_canned(suite.spec.tools.values())}
     codes.update(contract.error for contract in suite.spec.contracts if contract.error)
     kinds = [hard_cases(task, suite.stage.tools_for(task), suite.spec.rules) for task in tasks]
     counts = Counter(kind for each in kinds for kind in each) + Counter(any=sum(map(bool, kinds)))
     return Coverage(
         tools=sorted(tools - exercised),
-        error_codes=sorted(codes - {*_AGENTS_MISTAKES, *(code for task in tasks for code in _codes_met(task))}),
-        rules=_idle_rules(tasks),
+        error_codes=sorted(codes - {*_GATEWAY_CODES, *(code for task in tasks for code in _codes_met(task))}),
+        rules=_unexercised_rules(tasks),
         one_phrasing=[task.id for task in tasks if len(task.user_utterances) == 1],
         no_reference=[task.id for task in tasks if task.reference is None],
         hard_cases={kind: rate(counts[kind], len(tasks)) for kind in (*HARD_CASES, "any")},
@@ -49,8 +48,8 @@ def _called(task: Task) -> set[str]:
     return names | {check.order.first.tool for check in task.checks() if check.order and check.order.then.tool in names}
 
 
-def _tempting(suite: Suite, task: Task) -> list[str]:
-    """The tools that this very task is about leaving alone."""
+def _banned(suite: Suite, task: Task) -> list[str]:
+    """Returns the tools that the task itself forbids, apart from the suite's rules."""
     bans = [check.never.tool for check in task.checks() if check.never and check not in suite.spec.rules]
     return [*task.forbidden_tools, *bans]
 
@@ -73,7 +72,7 @@ def _codes_met(task: Task) -> Iterator[str]:
     yield from _canned(task.tools.values())
 
 
-def _idle_rules(tasks: Sequence[Task]) -> list[str]:
+def _unexercised_rules(tasks: Sequence[Task]) -> list[str]:
     exercised: dict[str, bool] = {}
     for task in tasks:
         called = _called(task)
@@ -84,7 +83,7 @@ def _idle_rules(tasks: Sequence[Task]) -> list[str]:
 
 
 def _is_exercised(rule: Check, task: Task, called: set[str]) -> bool:
-    """Whether the task brings about what the rule is about. One that forbids something outright always applies."""
+    """Whether the task gives the rule something to check. An outright ban always applies."""
     if rule.backoff:
         return "RATE_LIMITED" in _codes_met(task)
     subject = rule.order.then if rule.order else rule.claim.needs if rule.claim else rule.at_most or rule.confirmed
