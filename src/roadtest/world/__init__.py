@@ -1,4 +1,4 @@
-"""State, clock, tools and faults, and the gateway that every call passes through."""
+"""The world that an agent acts on: state, clock, tools and faults, and the gateway that every call passes through."""
 
 from roadtest.host.modules import load_object
 from roadtest.world.stage import Stage, load_stage

@@ -1,4 +1,4 @@
-"""What a tool is told of the trial that it runs in."""
+"""`Context`: what a tool can see of the trial that it runs in."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Clock:
-    """A trial's own time. It stands still unless it is moved."""
+    """A trial's simulated time. It moves only when `advance` is called."""
 
     __slots__ = ("moved", "start")
 
@@ -32,8 +32,8 @@ class Clock:
 
 
 @dataclass(slots=True)
-class Reach:
-    """What one attempt has of a world that lies outside this process."""
+class ExternalHandles:
+    """One attempt's state, id and connections in an external world (hooks, a database or an MCP server)."""
 
     state: Any
     key: str
@@ -42,13 +42,16 @@ class Reach:
 
 
 class Context:
-    """Given to a tool whose first parameter is annotated `Context` or named `ctx`."""
+    """The trial's state, clock, random numbers and database, as a tool sees them.
 
-    __slots__ = ("_clock", "_random", "_reach", "_seed", "state")
+    A tool gets it through a parameter that is annotated `Context` or named `ctx`.
+    """
+
+    __slots__ = ("_clock", "_handles", "_random", "_seed", "state")
 
     def __init__(self, state: Any, clock: Clock, seed: str) -> None:
-        self._reach = state if isinstance(state, Reach) else None
-        self.state: Any = state if self._reach is None else self._reach.state
+        self._handles = state if isinstance(state, ExternalHandles) else None
+        self.state: Any = state if self._handles is None else self._handles.state
         """This trial's private state, to read and edit in place."""
         self._clock = clock
         self._seed = seed
@@ -61,21 +64,21 @@ class Context:
 
     @property
     def random(self) -> Random:
-        """Seeded by the trial and the tool, so that calls to other tools do not change what this one draws."""
+        """A random generator seeded by the trial and the tool, so calls to other tools do not change its sequence."""
         if self._random is None:
             self._random = Random(self._seed)
         return self._random
 
     @property
     def conversation_id(self) -> str:
-        """Unique to this attempt, and the one that the agent is given. Name a tenant or test user after it."""
-        if self._reach is None:
+        """The attempt's unique id, which the agent is given too. Use it to name a tenant or a test user."""
+        if self._handles is None:
             raise AttributeError("ctx.conversation_id needs a world with hooks, a database or an MCP server")
-        return self._reach.key
+        return self._handles.key
 
     @property
     def db(self) -> "Connection":
-        """The trial's database. What a tool does is committed if it returns, and rolled back if it raises."""
+        """A connection to the trial's database. A tool's work is committed if it returns, and rolled back if not."""
         return self._database().connection
 
     @property
@@ -84,10 +87,11 @@ class Context:
         return self._database().url
 
     def _database(self) -> "TrialDatabase":
-        if self._reach is None or self._reach.database is None:
+        if self._handles is None or self._handles.database is None:
             raise AttributeError("this world has no database; name one in the suite, under `world: {database: ...}`")
-        return self._reach.database
+        return self._handles.database
 
     @property
     def _drew(self) -> bool:
+        """Whether the tool has used `random`."""
         return self._random is not None

@@ -1,4 +1,4 @@
-"""Tools that are known by a JSON Schema: canned ones, described ones, and those that a declaration amends."""
+"""Tools that are defined by a JSON Schema, as those under a suite's `tools` key are."""
 
 import inspect
 import threading
@@ -20,13 +20,13 @@ from roadtest.world.signatures import schema_arguments, signature_of
 from roadtest.world.tools import Tool
 
 Mistake = tuple[tuple[str | int, ...], str]
-"""A key of the suite or task, and what is wrong with it."""
+"""The path of a key in the suite or task, and what is wrong with it."""
 
 _FLAGS = ("description", "writes", "idempotent", "idempotency_key", "handoff", "cost_usd")
 
 
 class SchemaTool:
-    """The base of tools whose arguments stay JSON."""
+    """Base class of tools whose arguments are validated by a JSON Schema and passed on as JSON."""
 
     is_async = False
 
@@ -56,14 +56,17 @@ class SchemaTool:
 
 
 class DescribedTool(SchemaTool):
-    """The agent's own tool. Only a single-step task serves it, since there the agent never sees a result."""
+    """A description of a tool that the agent has itself.
+
+    The gateway serves it only in single-step tasks, where the agent never sees the result.
+    """
 
     def run(self, ctx: Context, args: dict[str, Any]) -> None:
         return None
 
 
 class CannedTool(SchemaTool):
-    """Counts the calls that each entry has answered, so each trial needs its own."""
+    """A tool that returns fixed results. It counts how often each is used, so each trial needs its own instance."""
 
     def __init__(self, info: ToolInfo, results: Sequence[CannedResult]) -> None:
         super().__init__(info)
@@ -89,7 +92,7 @@ class CannedTool(SchemaTool):
 
 
 class AmendedTool(SchemaTool):
-    """A world's tool under other flags. A new schema narrows what it accepts."""
+    """Wraps a world's tool with other flags or another schema. Arguments must fit both the old and the new schema."""
 
     def __init__(self, info: ToolInfo, inner: Tool) -> None:
         super().__init__(info)
@@ -106,29 +109,31 @@ class AmendedTool(SchemaTool):
         return self.inner.run(ctx, args)
 
 
-def declare(name: str, spec: ToolSpec, under: Tool | None) -> Tool:
-    """The tool that a declaration makes of the one that had this name before, if any did."""
+def declare(name: str, spec: ToolSpec, existing: Tool | None) -> Tool:
+    """Builds the tool that `spec` declares. `existing` is the tool of the same name that it changes, if any."""
     given = {key: value for key in _FLAGS if (value := getattr(spec, key)) is not None}
-    info = replace(under.info if under else ToolInfo(name=name), **given)
-    results = under.results if spec.canned is None and isinstance(under, CannedTool) else spec.canned
+    info = replace(existing.info if existing else ToolInfo(name=name), **given)
+    results = existing.results if spec.canned is None and isinstance(existing, CannedTool) else spec.canned
     if spec.parameters is not None:
         info.parameters = schema_of(spec.parameters)
     elif results is not None and (info.parameters is None or info.parameters.get("additionalProperties") is True):
         info.parameters = _with_names(info.parameters or {}, results)
     if results is not None:
         return CannedTool(info, results)
-    return DescribedTool(info) if under is None or isinstance(under, DescribedTool) else AmendedTool(info, under)
+    return (
+        DescribedTool(info) if existing is None or isinstance(existing, DescribedTool) else AmendedTool(info, existing)
+    )
 
 
 def _with_names(schema: dict[str, Json], results: Sequence[CannedResult]) -> dict[str, Json]:
-    """A schema that takes any argument, and shows a model the names that the results depend on."""
+    """Adds to a schema the argument names that the results match on. Any other argument is still accepted."""
     named: dict[str, Json] = {name: {} for entry in results for name in argument_names(entry.args or {})}
     properties = named | schema.get("properties", {})
     return {"type": "object", **schema, "properties": properties, "additionalProperties": True}
 
 
 def declaration_problems(specs: Mapping[str, ToolSpec], tools: Mapping[str, ToolInfo]) -> Iterator[Mistake]:
-    """Arguments that the declarations name but their tools do not have."""
+    """Yields a problem for each argument that a declaration names and its tool does not have."""
     for name, spec in specs.items():
         valid = tools[name].argument_names if name in tools else None
         named: list[Mistake] = [(("idempotency_key",), spec.idempotency_key)] if spec.idempotency_key else []
@@ -140,5 +145,5 @@ def declaration_problems(specs: Mapping[str, ToolSpec], tools: Mapping[str, Tool
 
 
 def arguments_for(tool: Tool, passed: dict[str, Any]) -> dict[str, Any]:
-    """What a framework passed to a function with the tool's signature, as the arguments of a call."""
+    """Converts the keyword arguments that a framework passed to a tool's function into the call's arguments."""
     return schema_arguments(tool.info.parameters or {}, passed) if isinstance(tool, SchemaTool) else passed

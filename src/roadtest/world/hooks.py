@@ -15,6 +15,8 @@ Hook = Callable[[Context], Any]
 
 @dataclass(slots=True)
 class Hooks:
+    """A world's `setup`, `snapshot` and `teardown` functions. False if it has none."""
+
     setup: Hook | None = None
     snapshot: Hook | None = None
     teardown: Hook | None = None
@@ -23,6 +25,7 @@ class Hooks:
         return bool(self.setup or self.snapshot or self.teardown)
 
     def add(self, name: str, function: Callable[..., Any]) -> None:
+        """Registers a hook after checking its signature."""
         if getattr(self, name) is not None:
             raise ValueError(f"duplicate `{name}` hook; a world has one")
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
@@ -37,7 +40,7 @@ class Hooks:
 
 
 def is_misconfigured(error: BaseException) -> bool:
-    """Whether trying again is pointless: a failed import, a missing program or variable, a 401 or 403."""
+    """Whether an error would recur on a retry: a failed import, a missing program or variable, a 401 or 403."""
     if isinstance(error, InputError | ImportError | FileNotFoundError | NameError):
         return True
     if isinstance(error, KeyError):

@@ -1,4 +1,4 @@
-"""One attempt's session with the user's MCP server, over stdio or streamable HTTP."""
+"""Using the tools of the user's MCP server, over stdio or streamable HTTP."""
 
 import asyncio
 import os
@@ -29,47 +29,52 @@ from roadtest.world.mcp_results import protocol_error, result_of, tool_info
 _START_SECONDS = 120.0
 _STOP_SECONDS = 10.0
 _DOWN = frozenset({401, 404, 429, 502, 503, 504})
-"""HTTP statuses that say nothing of the call itself."""
+"""HTTP statuses that mean that the server is unavailable, and not that the call failed."""
 _REFUSED = frozenset({401, 403})
-_LACKING = (
+_MISCONFIGURED = (
     r"(?i)(Import|ModuleNotFound|Syntax|Name|Key)Error|cannot find (module|package)|no module named|no such file"
     r"|command not found|environment variable|is not set|\b40[13]\b"
 )
-"""How a program tells of a failed import, a missing file or variable, or refused credentials."""
+"""Finds in a server's log a failed import, a missing file or variable, or refused credentials."""
 _statuses: ContextVar[list[int]] = ContextVar("roadtest_mcp_statuses")
-"""The HTTP failures of the request that this task is making. The SDK's errors do not carry them."""
+"""The error statuses of the current task's HTTP request, which the SDK's exceptions do not include."""
 
 
 class McpTool(SchemaTool):
+    """A tool of the MCP server. It is called through the current attempt's session."""
+
     is_async = True
 
     async def run(self, ctx: Context, args: dict[str, Any]) -> Json:
-        assert ctx._reach is not None and ctx._reach.mcp is not None
-        return await ctx._reach.mcp.call(self.info.name, args)
+        assert ctx._handles is not None and ctx._handles.mcp is not None
+        return await ctx._handles.mcp.call(self.info.name, args)
 
 
 class McpSession:
+    """One attempt's connection to the server. For a `command`, this includes the server's process."""
+
     def __init__(self, spec: McpSpec, folder: Path, variables: Mapping[str, str], loop: WorldLoop) -> None:
         self._spec, self._folder, self._variables, self._loop = spec, folder, variables, loop
         self._mark = new_mark()
         self._client: Future[Client] = Future()
-        self._held: Future[None] | None = None
+        self._session_task: Future[None] | None = None
         self._scope: anyio.CancelScope | None = None
         self._failures: list[int] = []
         self._log = tempfile.TemporaryFile("a+", encoding="utf-8", errors="replace")  # noqa: SIM115  see close()
 
     def connect(self) -> None:
-        self._held = self._loop.start(self._hold())
+        """Starts or connects to the server. Raises InputError if it is misconfigured, and InfraError if it is down."""
+        self._session_task = self._loop.start(self._keep_open())
         try:
             self._client.result(_START_SECONDS)
         except InputError:
             raise
         except TimeoutError:
-            raise self._down(f"it did not answer within {_START_SECONDS:g} s") from None
+            raise self._outage(f"it did not answer within {_START_SECONDS:g} s") from None
         except Exception as error:
-            down = self._down(f"HTTP {self._failures[-1]}" if self._failures else _cause(error))
+            down = self._outage(f"HTTP {self._failures[-1]}" if self._failures else _cause(error))
             self._log.seek(0)
-            misconfigured = _REFUSED.intersection(self._failures[-1:]) or re.search(_LACKING, self._log.read())
+            misconfigured = _REFUSED.intersection(self._failures[-1:]) or re.search(_MISCONFIGURED, self._log.read())
             raise InputError(str(down)) if misconfigured else down from None
 
     def list_tools(self) -> list[McpTool]:
@@ -95,18 +100,18 @@ class McpSession:
             if statuses and statuses[-1] == 403:
                 raise ToolError("PERMISSION_DENIED", "the MCP server answered HTTP 403") from None
             if statuses and statuses[-1] in _DOWN:
-                raise self._down(f"HTTP {statuses[-1]}") from None
+                raise self._outage(f"HTTP {statuses[-1]}") from None
             # Servers use this code for errors of their own too.
-            if error.code == types.CONNECTION_CLOSED and not await self._answers():
-                raise self._down(error.message) from None
+            if error.code == types.CONNECTION_CLOSED and not await self._is_alive():
+                raise self._outage(error.message) from None
             raise protocol_error(error) from None
         except Exception as error:
-            if not await self._answers():
-                raise self._down(_cause(error)) from None
+            if not await self._is_alive():
+                raise self._outage(_cause(error)) from None
             raise
         return result_of(answer)
 
-    async def _answers(self) -> bool:
+    async def _is_alive(self) -> bool:
         with suppress(Exception):
             await asyncio.wait_for(self._client.result().list_tools(), _STOP_SECONDS)
             return True
@@ -118,17 +123,17 @@ class McpSession:
                 self._scope.cancel()
 
         try:
-            if self._held is not None:
+            if self._session_task is not None:
                 self._loop.start(cancel())
                 with suppress(Exception):
-                    self._held.result(_STOP_SECONDS)
+                    self._session_task.result(_STOP_SECONDS)
         finally:
             if self._spec.command:
                 end_tree(self._mark)
             self._log.close()
 
-    async def _hold(self) -> None:
-        """The SDK wants a session to be entered and left by one task."""
+    async def _keep_open(self) -> None:
+        """Keeps the session open until it is cancelled. The SDK requires one task to both enter and leave it."""
         try:
             with anyio.CancelScope() as self._scope:
                 async with AsyncExitStack() as stack:
@@ -155,12 +160,12 @@ class McpSession:
         client = httpx2.AsyncClient(
             headers={name: expand(value, self._variables) for name, value in self._spec.headers.items()},
             timeout=httpx2.Timeout(30, read=None),
-            event_hooks={"response": [self._note]},
+            event_hooks={"response": [self._record_status]},
         )
         await stack.enter_async_context(client)
         return streamable_http_client(url, http_client=client, keep_open_on_network_error=True)
 
-    async def _note(self, response: httpx2.Response) -> None:
+    async def _record_status(self, response: httpx2.Response) -> None:
         if response.is_error and response.request.method == "POST":
             _statuses.get(self._failures).append(response.status_code)
 
@@ -169,10 +174,10 @@ class McpSession:
             return InputError(f"cannot start {self._spec.command[0]!r}: {error.strerror}")
         return error
 
-    def _down(self, cause: str) -> InfraError:
+    def _outage(self, cause: str) -> InfraError:
         self._log.seek(0)
-        said = [line.strip() for line in self._log if line.strip()]
-        return InfraError(f"the MCP server failed ({cause})" + (f"; its last words: {said[-1]}" if said else ""))
+        lines = [line.strip() for line in self._log if line.strip()]
+        return InfraError(f"the MCP server failed ({cause})" + (f"; its last log line: {lines[-1]}" if lines else ""))
 
 
 def _cause(error: BaseException) -> str:

@@ -1,4 +1,4 @@
-"""A world that lies outside this process: a database, the user's own system, an MCP server, or a mix of them."""
+"""External worlds: a database, the user's own system behind hooks, an MCP server, or a mix of them."""
 
 import asyncio
 import os
@@ -23,10 +23,10 @@ from roadtest.spec.world import WorldSpec
 from roadtest.world.declared import Mistake
 from roadtest.world.hooks import Hooks, is_misconfigured
 from roadtest.world.loop import WorldLoop
-from roadtest.world.outside_sandbox import OutsideSandbox, OutsideTool
+from roadtest.world.outside_sandbox import ExternalSandbox, ExternalTool
 from roadtest.world.scratch import exclusive_use
 from roadtest.world.state import Fixture, StateSource
-from roadtest.world.teardowns import Owed, Teardowns
+from roadtest.world.teardowns import PendingTeardown, Teardowns
 
 if TYPE_CHECKING:
     from roadtest.world.mcp_server import McpSession
@@ -34,11 +34,13 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_PATIENCE = 540.0
-"""Seconds to wait for the user's code in the parent, or for another run. A trial's own setup may take 600."""
+_MAX_WAIT_SECONDS = 540.0
+"""How long to wait for a hook in the parent process, or for another run. Less than the 600 s for a trial's setup."""
 
 
-class OutsideSource(StateSource):
+class ExternalSource(StateSource):
+    """Sets up an external world for each attempt, and cleans up after failed or killed ones."""
+
     external = True
 
     def __init__(self, spec: WorldSpec, hooks: Hooks, seed: Json, folder: Path) -> None:
@@ -48,8 +50,8 @@ class OutsideSource(StateSource):
         self._teardowns = Teardowns(self._name, self._scrubber)
         self._sql = _sql_source(spec.database, folder) if spec.database else None
         self._unpatched: Fixture | None = None
-        self._unlisted: str | None = None
-        """The fault of configuration for which the MCP server's tools could not be listed."""
+        self._listing_error: str | None = None
+        """The configuration error that kept the MCP server's tools from being listed, if there was one."""
         self._used = False
         disposable = bool(spec.database and spec.database.disposable)
         self._server_on_copy = spec.mcp is not None and DATABASE_URL in names_in(spec.mcp.texts)
@@ -91,13 +93,13 @@ class OutsideSource(StateSource):
 
     def preflight(self, tasks: Iterable[Task] = ()) -> list[Text]:
         """Clears what a killed run left, then sets the world up, reads it and tears it down once."""
-        if self._unlisted is not None:
-            raise InputError(self._unlisted)
+        if self._listing_error is not None:
+            raise InputError(self._listing_error)
         if self.down is not None:
             return [Text(f"the world failed its preflight: {self.down}", f"环境预检失败：{self.down}")]
         clean = self._scrubber().text
         try:
-            warnings = _patiently(partial(self._rehearse, list(tasks)))
+            warnings = _run_with_timeout(partial(self._try_once, list(tasks)))
         except InputError as error:
             raise InputError(*(Problem(clean(each.message), each.file, each.line) for each in error.problems)) from None
         except (Exception, SystemExit) as error:
@@ -107,10 +109,10 @@ class OutsideSource(StateSource):
             return [Text(f"the world failed its preflight: {cause}", f"环境预检失败：{cause}")]
         return [Text(clean(each.en), clean(each.zh)) for each in warnings]
 
-    def _rehearse(self, tasks: list[Task]) -> list[Text]:
+    def _try_once(self, tasks: list[Task]) -> list[Text]:
         self._used = True
-        with exclusive_use(self._name, _PATIENCE) if self.exclusive else nullcontext():
-            causes = self._teardowns.settle(self._tear_down_orphan, last_try=True)
+        with exclusive_use(self._name, _MAX_WAIT_SECONDS) if self.exclusive else nullcontext():
+            causes = self._teardowns.run_pending(self._tear_down_orphan, last_try=True)
             warnings = [
                 Text(f"an earlier run's trial could not be torn down: {cause}", f"未能清理之前运行遗留的试验：{cause}")
                 for cause in causes[:1]
@@ -121,31 +123,31 @@ class OutsideSource(StateSource):
             self._open(os.urandom(16).hex(), None, None, MISSING, played=False).close()
         return warnings
 
-    def open(self, task: Task, key: str, start: Json = MISSING) -> OutsideSandbox:
-        if self.down is not None:  # even if it is up by now, since no tool's name in the tasks has been checked
+    def open(self, task: Task, key: str, start: Json = MISSING) -> ExternalSandbox:
+        if self.down is not None:  # it may be up by now, but the tool names in the tasks were never checked
             raise InfraError(f"when the run began, {self.down}")
         try:
             return self._open(key, task.setup.state, task.setup.clock, start, played=True)
         except InputError as error:
             raise InfraError(self._scrubber().text(str(error))) from None
 
-    def _open(self, key: str, patch: Json, clock: str | None, start: Json, played: bool) -> OutsideSandbox:
+    def _open(self, key: str, patch: Json, clock: str | None, start: Json, played: bool) -> ExternalSandbox:
         self._used = True
         hooks = self._hooks
-        sandbox = OutsideSandbox(plain(merge_patch(self._seed, patch or {})), key, clock, self._loop)
-        owed = Owed(key, clock, sandbox.state.state)
+        sandbox = ExternalSandbox(plain(merge_patch(self._seed, patch or {})), key, clock, self._loop)
+        pending = PendingTeardown(key, clock, sandbox.state.state)
         try:
-            self._take_turn(sandbox)
+            self._acquire_world(sandbox)
             if self._sql:
                 sandbox.use_database(self._sql.copy(patch, other_keys=hooks.setup is not None))
             if hooks.teardown:
-                self._teardowns.owe(owed)
-                sandbox.undo.callback(self._teardowns.pay, owed, partial(sandbox.call, hooks.teardown))
+                self._teardowns.add(pending)
+                sandbox.cleanup.callback(self._teardowns.run, pending, partial(sandbox.call, hooks.teardown))
             if hooks.setup:
                 sandbox.call(hooks.setup)
             if hooks.teardown:
-                owed.state, owed.played = sandbox.state.state, played
-                self._teardowns.owe(owed)
+                pending.state, pending.played = sandbox.state.state, played
+                self._teardowns.add(pending)
             if self._spec.mcp:
                 sandbox.state.mcp = self._connect(sandbox)
             always_same = not (patch or hooks or self._spec.mcp or (self._sql and self._sql.disposable))
@@ -158,54 +160,55 @@ class OutsideSource(StateSource):
             raise
         return sandbox
 
-    def _take_turn(self, sandbox: OutsideSandbox) -> None:
+    def _acquire_world(self, sandbox: ExternalSandbox) -> None:
+        """In an exclusive world, waits for the lock, and then runs any teardown that is still pending."""
         if not self.exclusive:
             return
-        sandbox.undo.enter_context(exclusive_use(self._name, _PATIENCE))
-        if self._hooks.teardown and (causes := self._teardowns.settle(self._tear_down_orphan)):
+        sandbox.cleanup.enter_context(exclusive_use(self._name, _MAX_WAIT_SECONDS))
+        if self._hooks.teardown and (causes := self._teardowns.run_pending(self._tear_down_orphan)):
             raise InfraError(f"an earlier trial's teardown keeps failing, so its writes may be there: {causes[0]}")
 
-    def _connect(self, sandbox: OutsideSandbox) -> "McpSession":
+    def _connect(self, sandbox: ExternalSandbox) -> "McpSession":
         from roadtest.world.mcp_server import McpSession
 
         assert self._spec.mcp is not None
-        site = sandbox.state
-        own = {CONVERSATION_ID: site.key} | ({DATABASE_URL: site.database.url} if site.database else {})
-        session = sandbox.undo.enter_context(closing(McpSession(self._spec.mcp, self._folder, own, self._loop)))
+        handles = sandbox.state
+        own = {CONVERSATION_ID: handles.key} | ({DATABASE_URL: handles.database.url} if handles.database else {})
+        session = sandbox.cleanup.enter_context(closing(McpSession(self._spec.mcp, self._folder, own, self._loop)))
         session.connect()
         if not self.tools:
-            self.tools = {tool.info.name: OutsideTool(tool) for tool in session.list_tools()}
+            self.tools = {tool.info.name: ExternalTool(tool) for tool in session.list_tools()}
         return session
 
     def _list_tools(self) -> None:
-        """A command that only reads the suite goes on without them, and a run says so in its preflight."""
+        """Asks the MCP server for its tools. A failure is kept for `preflight`, so that the suite still loads."""
         self.tools = None
         try:
-            with closing(OutsideSandbox({}, os.urandom(16).hex(), None, self._loop)) as sandbox:
+            with closing(ExternalSandbox({}, os.urandom(16).hex(), None, self._loop)) as sandbox:
                 if self._sql and self._server_on_copy:
-                    sandbox.use_database(self._sql.glance())
+                    sandbox.use_database(self._sql.open_unseeded())
                 self._connect(sandbox)
         except Exception as error:
             cause = self._scrubber().text(str(error) if isinstance(error, InputError | InfraError) else describe(error))
             cause = f"the MCP server's tools could not be listed: {cause}"
-            self._unlisted, self.down = (cause, None) if is_misconfigured(error) else (None, cause)
+            self._listing_error, self.down = (cause, None) if is_misconfigured(error) else (None, cause)
             self.warnings = [f"{cause}; so no tool's name was checked, and it is not known which tools write"]
 
-    def _tear_down_orphan(self, owed: Owed) -> None:
-        with closing(OutsideSandbox(owed.state, owed.key, owed.clock, self._loop)) as sandbox:
+    def _tear_down_orphan(self, pending: PendingTeardown) -> None:
+        with closing(ExternalSandbox(pending.state, pending.key, pending.clock, self._loop)) as sandbox:
             if self._hooks.teardown:
                 if self._sql:
-                    sandbox.use_database(self._sql.glance())
+                    sandbox.use_database(self._sql.open_unseeded())
                 sandbox.call(self._hooks.teardown)
 
     def abandon(self, task: Task, key: str) -> None:
-        self._clear_up()
+        self._clean_up()
 
-    def _clear_up(self) -> None:
-        """Never raises. What fails stays owed, and the next trial or run reports it."""
+    def _clean_up(self) -> None:
+        """Runs pending teardowns and drops abandoned databases. The next trial or run reports what fails."""
         if self._hooks.teardown:
             with suppress(Exception):
-                _patiently(partial(self._teardowns.settle, self._tear_down_orphan))
+                _run_with_timeout(partial(self._teardowns.run_pending, self._tear_down_orphan))
         if self._sql:
             with suppress(Exception):
                 self._sql.sweep()
@@ -214,7 +217,7 @@ class OutsideSource(StateSource):
         try:
             self._teardowns.close()
             if self._used:
-                self._clear_up()
+                self._clean_up()
         finally:
             self._used, self._unpatched = False, None
             if self._sql:
@@ -229,12 +232,12 @@ def _sql_source(spec: DatabaseSpec, folder: Path) -> "SqlSource":
     return SqlSource(spec, folder)
 
 
-def _patiently(work: Callable[[], T]) -> T:
-    """Runs the user's code where it may not hang for ever, nor print among a command's JSON."""
+def _run_with_timeout(work: Callable[[], T]) -> T:
+    """Runs the user's code with a time limit. Its printing goes to stderr, to keep a command's JSON output clean."""
 
     async def limited() -> tuple[T] | BaseException:
         try:
-            return (await asyncio.wait_for(in_thread(work), _PATIENCE),)
+            return (await asyncio.wait_for(in_thread(work), _MAX_WAIT_SECONDS),)
         except SystemExit as error:
             return error
 

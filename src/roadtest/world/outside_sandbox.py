@@ -1,4 +1,4 @@
-"""One attempt's share of a world that lies outside this process: a database, the user's own system, an MCP server."""
+"""One attempt's sandbox in an external world: its connections, its running calls and its state."""
 
 import threading
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from roadtest.core.errors import InfraError, InputError
 from roadtest.core.values import MISSING, Json, plain, show
 from roadtest.spec.base import instant
 from roadtest.spec.task import Task
-from roadtest.world.context import Clock, Context, Reach
+from roadtest.world.context import Clock, Context, ExternalHandles
 from roadtest.world.declared import AmendedTool
 from roadtest.world.hooks import Hook
 from roadtest.world.loop import WorldLoop
@@ -24,15 +24,15 @@ if TYPE_CHECKING:
 _LAST_CALL_SECONDS = 5.0
 
 
-class Site(Reach):
-    """What tools can reach, and the calls that they have under way."""
+class CallRunner(ExternalHandles):
+    """An attempt's handles, which also run its tools and track the calls in progress."""
 
-    __slots__ = ("_ended", "_idle", "_loop", "_running", "_under_way")
+    __slots__ = ("_ended", "_futures", "_idle", "_loop", "_running")
 
     def __init__(self, state: Any, key: str, loop: WorldLoop) -> None:
         super().__init__(state, key)
         self._loop = loop
-        self._under_way: set[Future[Any]] = set()
+        self._futures: set[Future[Any]] = set()
         self._idle = threading.Condition()
         self._running = 0
         self._ended = False
@@ -45,61 +45,66 @@ class Site(Reach):
             with self.database.transaction() if self.database else nullcontext():
                 if self._ended:
                     raise InfraError("the trial is over")
-                return self._loop.finish(work(), self._under_way)
+                return self._loop.finish(work(), self._futures)
         finally:
             with self._idle:
                 self._running -= 1
                 self._idle.notify_all()
 
     def end(self) -> None:
-        """Lets a call that outlasts its trial finish, so that what it writes is seen and then torn down."""
+        """Refuses new calls and waits briefly for running ones, so that their writes are seen and torn down."""
         if self._ended:
             return
         self._ended = True
         with self._idle:
             self._idle.wait_for(lambda: not self._running, _LAST_CALL_SECONDS)
-        for future in list(self._under_way):
+        for future in list(self._futures):
             future.cancel()
 
 
-class OutsideTool(AmendedTool):
-    """Any tool of such a world. It blocks, so the gateway runs it on a thread."""
+class ExternalTool(AmendedTool):
+    """Wraps a tool of an external world so that it runs in a transaction. It blocks, so it is run on a thread."""
 
     def __init__(self, inner: Tool) -> None:
         super().__init__(inner.info, inner)
         self.is_async = False
 
     def run(self, ctx: Context, args: dict[str, Any]) -> Any:
-        assert isinstance(ctx._reach, Site)
-        return ctx._reach.run(lambda: self.inner.run(ctx, args))
+        assert isinstance(ctx._handles, CallRunner)
+        return ctx._handles.run(lambda: self.inner.run(ctx, args))
 
 
-class OutsideSandbox:
+class ExternalSandbox:
+    """The `Sandbox` of an external world. `cleanup` holds what must be undone when it closes."""
+
     patch = None
 
     def __init__(self, state: Any, key: str, clock: str | None, loop: WorldLoop) -> None:
-        self.state = Site(state, key, loop)
+        self.state = CallRunner(state, key, loop)
         self.fixture: Fixture | None = None
         self.before: Json = MISSING
-        self.undo = ExitStack()
-        self._hook_site = Site(state, key, loop)  # apart from the tools', one of which may hang
-        self._context = Context(self._hook_site, Clock(instant(clock)), key)
+        self.cleanup = ExitStack()
+        self._hook_handles = CallRunner(state, key, loop)  # separate, since a tool may hang
+        self._context = Context(self._hook_handles, Clock(instant(clock)), key)
         self._copy: Copy | None = None
         self._snapshot: Hook | None = None
         self._own_start: Json = MISSING
 
     def use_database(self, copy: "Copy") -> None:
-        self._copy = self.undo.enter_context(copy)
-        self.state.database, self._hook_site.database = copy.handle(), copy.handle()
+        self._copy = self.cleanup.enter_context(copy)
+        self.state.database, self._hook_handles.database = copy.handle(), copy.handle()
 
     def call(self, hook: Hook) -> Any:
         try:
-            return self._hook_site.run(lambda: hook(self._context))
+            return self._hook_handles.run(lambda: hook(self._context))
         finally:
             self.state.state = self._context.state
 
     def begin(self, snapshot: Hook | None, known: Fixture | None, start: Json) -> None:
-        """Reads the starting state, unless it is `known`. A replay is reported as if it had begun in `start`."""
+        """Reads the starting state, unless it is already `known`.
+
+        For a replay, `start` is the state that the original trial started in, and changes are reported on top of it.
+        """
         self._snapshot = snapshot
         if snapshot is None and self._copy is None:
             return
@@ -136,5 +141,5 @@ class OutsideSandbox:
         return self._copy.queries(task) if self._copy else {}
 
     def close(self) -> None:
-        with self.undo:
+        with self.cleanup:
             self.state.end()

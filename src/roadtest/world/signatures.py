@@ -1,4 +1,4 @@
-"""A JSON Schema as the typed Python signature from which agent frameworks make their own schema."""
+"""Converting a JSON Schema to a typed Python signature, from which agent frameworks build their own schema."""
 
 import inspect
 import keyword
@@ -13,45 +13,48 @@ from roadtest.core.values import Json
 
 _SCALARS = {"string": str, "integer": int, "number": float, "boolean": bool, "null": None}
 _LIMITS = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems", "pattern", "format")
-_DEEPEST = 8
+_MAX_DEPTH = 8
 
 
 def python_names(names: Iterable[str]) -> dict[str, str]:
-    """The parameter that stands for each argument: `from_` for `from`, `order_id` for `order-id`."""
+    """Maps each argument name to a valid parameter name: `from` to `from_`, `order-id` to `order_id`."""
     found: dict[str, str] = {}
     taken = set(names := list(names))
     for name in names:
-        spelt = re.sub(r"\W", "_", name).lstrip("_")  # pydantic takes a leading underscore as private
-        spelt = spelt if spelt.isidentifier() else f"arg_{spelt if f'a{spelt}'.isidentifier() else ''}"
-        while keyword.iskeyword(spelt) or (spelt != name and spelt in taken):
-            spelt += "_"
-        taken.add(spelt)
-        found[name] = spelt
+        parameter_name = re.sub(r"\W", "_", name).lstrip("_")  # pydantic takes a leading underscore as private
+        if not parameter_name.isidentifier():
+            parameter_name = f"arg_{parameter_name}" if f"arg_{parameter_name}".isidentifier() else "arg_"
+        while keyword.iskeyword(parameter_name) or (parameter_name != name and parameter_name in taken):
+            parameter_name += "_"
+        taken.add(parameter_name)
+        found[name] = parameter_name
     return found
 
 
 def signature_of(schema: dict[str, Json]) -> inspect.Signature:
+    """The signature of a function that takes the schema's properties. Optional ones default to None."""
     properties, required = schema.get("properties", {}), schema.get("required", ())
-    spelt = python_names(properties)
+    names = python_names(properties)
     parameters = []
     for name in sorted(properties, key=lambda name: name not in required):
         part = _resolved(properties[name], schema)
         default = inspect.Parameter.empty if name in required else None
-        annotation = _annotation(part, schema, (spelt[name],), nullable=name not in required)
+        annotation = _annotation(part, schema, (names[name],), nullable=name not in required)
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        parameters.append(inspect.Parameter(spelt[name], kind, default=default, annotation=annotation))
+        parameters.append(inspect.Parameter(names[name], kind, default=default, annotation=annotation))
     return inspect.Signature(parameters)
 
 
 def schema_arguments(schema: dict[str, Json], passed: dict[str, Any]) -> dict[str, Any]:
-    """What a framework passed to that signature, under the schema's names. None stands for an argument left out."""
-    names = {spelt: name for name, spelt in python_names(schema.get("properties", {})).items()}
+    """Maps keyword arguments back to the schema's names. An optional argument that is None is left out."""
+    names = {parameter_name: name for name, parameter_name in python_names(schema.get("properties", {})).items()}
     required = schema.get("required", ())
     args = {names.get(key, key): value for key, value in passed.items()}
     return {name: value for name, value in args.items() if value is not None or name in required}
 
 
 def _resolved(part: Json, root: dict[str, Json]) -> dict[str, Json]:
+    """Follows a local `$ref`."""
     if not isinstance(part, dict):
         return {}
     if not str(part.get("$ref")).startswith("#"):
@@ -77,7 +80,7 @@ def _type(part: dict[str, Json], root: dict[str, Json], path: tuple[str, ...]) -
         return _annotation(_resolved(schema, root), root, (*path, name))
 
     choices, kind = [part["const"]] if "const" in part else part.get("enum"), part.get("type")
-    if len(path) > _DEEPEST:
+    if len(path) > _MAX_DEPTH:
         return Any
     if choices and all(each is None or isinstance(each, str | int) for each in choices):
         return Literal[tuple(choices)]

@@ -1,4 +1,4 @@
-"""A suite's world, loaded: its tools and the source of its state."""
+"""Loading a suite's world: its tools and the source of its state."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -21,6 +21,8 @@ from roadtest.world.world import World
 
 
 class Stage:
+    """A suite's world after loading: its tools, with the suite's declarations applied, and its state source."""
+
     def __init__(
         self, tools: Mapping[str, Tool], source: StateSource, declared: Mapping[str, ToolSpec] | None = None
     ) -> None:
@@ -28,10 +30,10 @@ class Stage:
         self._own, self._declared = tools, declared or {}
         self._tools: Mapping[str, Tool] = {}
         self.tools: Mapping[str, ToolInfo] = {}
-        """What is known of the suite's tools. Empty if nothing is, or if some could not be listed."""
-        self._gather()
+        """Describes the suite's tools. Empty if none is known, or if an MCP server's could not be listed."""
+        self._collect_tools()
 
-    def _gather(self) -> None:
+    def _collect_tools(self) -> None:
         if self.source.tools is not None:
             self._tools = _with_declared({**self.source.tools, **self._own}, self._declared)
             self.tools = _infos(self._tools)
@@ -52,7 +54,7 @@ class Stage:
         return digest(known + dumps(canned) if canned else known) if self.tools else None
 
     def tools_for(self, task: Task) -> Mapping[str, ToolInfo]:
-        """What is known of the tools that exist for a task, shown to the agent or not. Empty if nothing is."""
+        """Describes every tool that exists for a task, whether the agent is shown it or not. Empty if none is known."""
         if not task.tools or self.source.tools is None:
             return self.tools
         return _infos(_with_declared(self._tools, task.tools))
@@ -60,11 +62,11 @@ class Stage:
     def toolbox(self, task: Task) -> Toolbox:
         """The tools that the gateway serves in one attempt at a task."""
         if not self._tools:  # a server that was down at first has now been reached by opening a sandbox
-            self._gather()
+            self._collect_tools()
         return Toolbox(_with_declared(self._tools, task.tools), task)
 
     def problems(self, task: Task | None = None) -> Iterator[Mistake]:
-        """The mistakes in a task, or else in the suite's `tools`, that only the loaded world can show."""
+        """Yields the mistakes that need the loaded world to be found: in `task`, or else in the suite's `tools`."""
         if task is None:
             yield from declaration_problems(self._declared, self.tools)
         else:
@@ -72,7 +74,7 @@ class Stage:
             yield from self.source.problems(task)
 
     def may_retry(self, task: Task, trace: Trace) -> bool:
-        """False if the attempt may have written to a system that nothing resets."""
+        """Whether an attempt can safely be repeated. Not if it may have written to a system that is never reset."""
         if self.source.resets or not trace.steps:
             return True
         if bool(trace.state.changes) if trace.state else not trace.calls_known:
@@ -81,7 +83,7 @@ class Stage:
         return not any(_ran(call) and (call.tool not in tools or tools[call.tool].writes) for call in trace.calls)
 
     def may_resume(self, task: Task) -> bool:
-        """False if a trial that was cut short, and left no trace, may have written to such a system."""
+        """Whether an interrupted trial can safely be run again, without knowing which calls it made."""
         tools = self.tools_for(task)
         return self.source.resets or (bool(tools) and not any(t.writes and task.permits(n) for n, t in tools.items()))
 
@@ -90,7 +92,7 @@ class Stage:
 
 
 def _ran(call: ToolStep) -> bool:
-    """A call that failed half way may have written all the same."""
+    """Whether the tool's code ran. A call that failed half way may still have written."""
     stopped_by_fault = call.injected and not call.committed
     return not (call.refused or call.schema_ok is False or stopped_by_fault)
 
@@ -106,7 +108,7 @@ def _infos(tools: Mapping[str, Tool]) -> dict[str, ToolInfo]:
 
 
 def load_stage(spec: SuiteSpec, folder: Path) -> Stage:
-    """Runs no hook and needs no `${VAR}`. Only an MCP server is contacted, for its list of tools."""
+    """Loads a suite's world. Runs no hook, and contacts only an MCP server, to list its tools."""
     forget_stale(folder)
     if spec.world is None:
         return Stage({}, StateSource(), spec.tools)
@@ -115,15 +117,15 @@ def load_stage(spec: SuiteSpec, folder: Path) -> Stage:
     if not isinstance(world, World):
         raise InputError(f"{parts.python} is a {type(world).__name__}, not a roadtest.World")
     if world._hooks or parts.database or parts.mcp:
-        return _outside_stage(world, parts, spec.tools, folder)
+        return _load_external(world, parts, spec.tools, folder)
     source = StateSource() if world._state is None else JsonState(world._state, folder)
     source.exclusive = bool(parts.exclusive)
     return Stage(world._tools, source, spec.tools)
 
 
-def _outside_stage(world: World, parts: WorldSpec, declared: Mapping[str, ToolSpec], folder: Path) -> Stage:
-    from roadtest.world.outside import OutsideSource
-    from roadtest.world.outside_sandbox import OutsideTool
+def _load_external(world: World, parts: WorldSpec, declared: Mapping[str, ToolSpec], folder: Path) -> Stage:
+    from roadtest.world.outside import ExternalSource
+    from roadtest.world.outside_sandbox import ExternalTool
 
     if world._state is not None and not world._hooks:
         raise InputError(
@@ -136,5 +138,5 @@ def _outside_stage(world: World, parts: WorldSpec, declared: Mapping[str, ToolSp
             "`mcp` server, or, if the agent connects by itself, give it a `disposable` database"
         )
     seed = {} if world._state is None else JsonState(world._state, folder).fixture.value
-    tools = {name: OutsideTool(tool) for name, tool in world._tools.items()}
-    return Stage(tools, OutsideSource(parts, world._hooks, seed, folder), declared)
+    tools = {name: ExternalTool(tool) for name, tool in world._tools.items()}
+    return Stage(tools, ExternalSource(parts, world._hooks, seed, folder), declared)

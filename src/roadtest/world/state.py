@@ -1,4 +1,4 @@
-"""Where a trial's state comes from: the interface, and JSON state."""
+"""Where a trial's state comes from: the `StateSource` and `Sandbox` interfaces, and their JSON implementations."""
 
 import json
 import os
@@ -45,33 +45,33 @@ class Sandbox(Protocol):
 
     @property
     def state(self) -> Any:
-        """What tools see as `ctx.state`, or a `Reach` that holds it."""
+        """What tools see as `ctx.state`. In an external world, the `ExternalHandles` that hold it."""
 
     @property
     def fixture(self) -> Fixture | None:
-        """None if the state cannot be seen."""
+        """The starting state before the task's patch. None if the state cannot be read."""
 
     @property
     def patch(self) -> dict[str, Json] | None: ...
 
     @property
     def before(self) -> Json:
-        """`merge_patch(fixture.value, patch)`."""
+        """The starting state: `merge_patch(fixture.value, patch)`."""
 
     def snapshot(self) -> Json:
-        """The state at the end. No call may follow."""
+        """Reads the end state. No tool may be called afterwards."""
 
     def peek(self) -> Json:
-        """The state between two calls."""
+        """Reads the state between two calls."""
 
     def queries(self, task: Task) -> dict[str, Json]:
-        """The rows that the query of each of the task's `sql` checks gives now."""
+        """Runs the query of each of the task's `sql` checks, and returns the rows by query."""
 
     def close(self) -> None: ...
 
 
 def end_state(sandbox: Sandbox, task: Task) -> tuple[StateRecord | None, Json]:
-    """The state as it is now, and its record for the trace."""
+    """Reads a sandbox's end state. Returns the record for the trace, and the state itself."""
     if sandbox.fixture is None:
         return None, MISSING
     after = sandbox.snapshot()
@@ -83,26 +83,26 @@ def end_state(sandbox: Sandbox, task: Task) -> tuple[StateRecord | None, Json]:
 
 
 class StateSource:
-    """Makes a sandbox for each attempt. This one serves a world with no state.
+    """Makes a sandbox for each attempt. This base class serves a world with no state.
 
-    It exists in the parent and in each worker. Any exception from a sandbox is an outage.
+    The parent process and each worker have their own instance. Any exception from a sandbox counts as an outage.
     """
 
     has_state = False
     fixture: Fixture | None = None
     """The starting state, if it is known before any trial."""
     external = False
-    """It does I/O, so it and its sync tools run on threads, and its sandboxes need time to be torn down."""
+    """Whether it does I/O. If so, it and its sync tools run on threads, and closing a sandbox takes time."""
     exclusive = False
-    """Only one sandbox can exist at a time."""
+    """Whether only one sandbox can exist at a time."""
     resets = True
-    """What one attempt writes is undone before the next."""
+    """Whether an attempt's writes are undone before the next attempt."""
     tools: Mapping[str, Tool] | None = MappingProxyType({})
-    """The tools that come with it. None if they could not be listed."""
+    """The tools that it provides, such as an MCP server's. None if they could not be listed."""
     warnings: Sequence[str] = ()
-    """What loading it could not check."""
+    """Warnings about what could not be checked when it was loaded."""
     down: str | None = None
-    """Why no trial of this run can be trusted in it, if loading it has shown that."""
+    """Why it was unavailable when it was loaded, if it was. Every trial of the run is then an outage."""
 
     @property
     def version(self) -> str | None:
@@ -110,31 +110,36 @@ class StateSource:
         return self.fixture.digest if self.fixture else None
 
     def secrets(self) -> list[str]:
-        """The passwords and `${VAR}` values that it uses, to be masked."""
+        """The passwords and `${VAR}` values that this source uses, which must be masked."""
         return []
 
     def problems(self, task: Task) -> Iterable[Mistake]:
-        """What a task asks for that this world cannot do."""
+        """Yields a problem for each thing that a task needs and this world cannot do."""
         if "sql" in task.check_kinds and (self.has_state or self.external):
             yield (), f"the task {task.id!r} has a `sql` check, but the suite's `world` has no `database`"
 
     def preflight(self, tasks: Iterable[Task] = ()) -> list[Text]:
-        """Called once in the parent. Raises InputError for a fault of configuration, and returns warnings."""
+        """Tries the world once before a run. Returns warnings, and raises InputError if it is misconfigured."""
         return []
 
     def open(self, task: Task, key: str, start: Json = MISSING) -> Sandbox:
-        """`key` is unique to the attempt. `start` is the state that a graded trial began in, if this is its replay."""
+        """Makes the sandbox for one attempt, whose unique id is `key`.
+
+        To replay calls from the state that an earlier trial started in, pass that state as `start`.
+        """
         return JsonSandbox({}, None, None, MISSING)
 
     def abandon(self, task: Task, key: str) -> None:
-        """Called in the parent for a sandbox whose worker died, and which may or may not have been opened."""
+        """Cleans up, in the parent process, after an attempt whose worker died. Its sandbox may never have opened."""
 
     def close(self) -> None:
-        """Called when a process is done with this source."""
+        """Releases everything that this process holds."""
 
 
 @dataclass(slots=True)
 class JsonSandbox:
+    """One attempt's copy of a JSON state."""
+
     state: Any
     fixture: Fixture | None
     patch: dict[str, Json] | None
@@ -153,6 +158,8 @@ class JsonSandbox:
 
 
 class JsonState(StateSource):
+    """A state that is a JSON value, given as a dict or a file. Each attempt gets its own copy."""
+
     has_state = True
     fixture: Fixture
 

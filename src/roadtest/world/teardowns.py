@@ -1,4 +1,4 @@
-"""The teardowns that are still owed, kept on disk so that one is not lost with its process."""
+"""Tracking the teardowns that have yet to run. They are kept on disk, so that one survives a killed process."""
 
 import json
 import threading
@@ -18,57 +18,65 @@ from roadtest.host.secrets import Scrubber
 from roadtest.world.scratch import Scratch, contents, orphans
 
 
-class Owed(Struct):
+class PendingTeardown(Struct):
+    """What another process needs to run one attempt's `teardown` hook."""
+
     key: str
     clock: str | None
     state: Json
-    """What JSON can hold of `ctx.state`."""
+    """The entries of `ctx.state` that JSON can hold."""
     played: bool = False
-    """Setup finished and an agent may have written, so a later trial must not start before this is torn down."""
+    """Whether the agent may have run. If so, no later trial may start until this teardown has succeeded."""
 
 
 class Teardowns:
+    """The pending teardowns of one world, with one file for each."""
+
     def __init__(self, world: str, scrubber: Callable[[], Scrubber]) -> None:
         self._kind, self._scrubber = f"teardowns of {world}", scrubber
         self._scratch: Scratch | None = None
         self._failed: dict[str, Callable[[], None]] = {}
         self._lock = threading.RLock()
 
-    def owe(self, owed: Owed) -> None:
+    def add(self, pending: PendingTeardown) -> None:
+        """Records a pending teardown, or updates it. Secrets in its state are masked."""
         with self._lock:
             self._scratch = self._scratch or Scratch(self._kind)
-            file = self._scratch.path / f"{owed.key}.json"
-        state = loads(self._scrubber().json(dumps(_json_part(owed.state))), object)
+            file = self._scratch.path / f"{pending.key}.json"
+        state = loads(self._scrubber().json(dumps(_json_part(pending.state))), object)
         with atomic_write(file) as draft:
-            draft.write_bytes(dumps(Owed(owed.key, owed.clock, state, owed.played)))
+            draft.write_bytes(dumps(PendingTeardown(pending.key, pending.clock, state, pending.played)))
 
-    def pay(self, owed: Owed, teardown: Callable[[], None]) -> None:
-        """Runs a teardown. If it fails after a trial, it stays owed."""
+    def run(self, pending: PendingTeardown, teardown: Callable[[], None]) -> None:
+        """Runs a teardown and removes its record. If it fails after the agent has run, it stays pending."""
         try:
             teardown()
         except (Exception, SystemExit):
-            if owed.played:
-                self._failed[owed.key] = teardown
+            if pending.played:
+                self._failed[pending.key] = teardown
             else:
-                self._forget(owed.key)
+                self._forget(pending.key)
             raise
-        self._forget(owed.key)
+        self._forget(pending.key)
 
-    def settle(self, teardown: Callable[[Owed], None], *, last_try: bool = False) -> list[str]:
-        """Runs again those that failed here, and those of processes that have gone. Gives the causes of failure."""
+    def run_pending(self, teardown: Callable[[PendingTeardown], None], *, last_try: bool = False) -> list[str]:
+        """Retries the teardowns that failed here and runs those of dead processes. Returns the causes of failure.
+
+        With `last_try`, a dead process's teardown is dropped even if it fails.
+        """
         causes = []
         for key in list(self._failed):
             if (again := self._failed.pop(key, None)) is not None:
                 try:
-                    self.pay(Owed(key, None, None, played=True), again)
+                    self.run(PendingTeardown(key, None, None, played=True), again)
                 except (Exception, SystemExit) as error:
                     causes.append(describe(error) + blame(error))
         for folder in orphans(self._kind):
-            causes += [cause for file in contents(folder) if (cause := _settle(file, teardown, last_try))]
+            causes += [cause for file in contents(folder) if (cause := _run_from_file(file, teardown, last_try))]
         return causes
 
     def close(self) -> None:
-        """What is still owed is left to whichever process settles next."""
+        """Leaves the teardowns that are still pending to the next process that calls `run_pending`."""
         with self._lock:
             scratch, self._scratch = self._scratch, None
             self._failed.clear()
@@ -80,23 +88,23 @@ class Teardowns:
             (self._scratch.path / f"{key}.json").unlink(missing_ok=True)
 
 
-def _settle(file: Path, teardown: Callable[[Owed], None], last_try: bool) -> str | None:
-    owed = cause = None
+def _run_from_file(file: Path, teardown: Callable[[PendingTeardown], None], last_try: bool) -> str | None:
+    pending = cause = None
     if file.suffix == ".json":
         with suppress(OSError, ValueError):
-            owed = loads(file.read_bytes(), Owed)
+            pending = loads(file.read_bytes(), PendingTeardown)
     try:
-        if owed is not None:
-            teardown(owed)
+        if pending is not None:
+            teardown(pending)
     except (Exception, SystemExit) as error:
-        cause = describe(error) + blame(error) if owed and owed.played else None
+        cause = describe(error) + blame(error) if pending and pending.played else None
     if cause is None or last_try:
         file.unlink(missing_ok=True)
     return cause
 
 
 def _json_part(state: Any) -> Json:
-    """A client or a connection cannot be handed to another process."""
+    """The entries of `ctx.state` that JSON can hold. A client or a connection cannot go to another process."""
     kept = {}
     for key, value in state.items() if isinstance(state, dict) else ():
         with suppress(TypeError, ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""Tools: the interface that the gateway calls, and Python functions as tools."""
+"""The interface of a tool, and its implementation for Python functions."""
 
 import inspect
 from collections.abc import Callable
@@ -18,6 +18,8 @@ from roadtest.world.context import Context
 
 
 class Tool(Protocol):
+    """What the gateway needs from any tool."""
+
     @property
     def info(self) -> ToolInfo: ...
 
@@ -30,7 +32,7 @@ class Tool(Protocol):
         """Whether `run` returns a coroutine."""
 
     def check(self, args: dict[str, Json]) -> dict[str, Any]:
-        """The arguments as `run` takes them, sharing nothing with `args`. Raises ToolError if they do not fit."""
+        """Validates `args` and returns a converted copy for `run`. Raises ToolError if they do not fit."""
 
     def run(self, ctx: Context, args: dict[str, Any]) -> Any: ...
 
@@ -41,7 +43,7 @@ class _NoTitles(GenerateJsonSchema):
 
 
 class FunctionTool:
-    """A Python function. Its annotations are read on first use, when its module has finished importing."""
+    """A Python function as a tool. Its annotations are read on first use, after its module has been imported."""
 
     def __init__(self, function: Callable[..., Any], declared: ToolInfo) -> None:
         self._function = function
@@ -83,10 +85,6 @@ class FunctionTool:
         return create_model(self._declared.name, __config__=config, **fields)
 
     @cached_property
-    def _validate(self) -> Callable[..., BaseModel]:
-        return self._model.__pydantic_validator__.validate_json
-
-    @cached_property
     def info(self) -> ToolInfo:
         name, key = self._declared.name, self._declared.idempotency_key
         try:
@@ -101,9 +99,9 @@ class FunctionTool:
     def check(self, args: dict[str, Json]) -> dict[str, Any]:
         try:
             try:
-                valid = self._validate(dumps(args), strict=True)
+                valid = self._model.model_validate_json(dumps(args), strict=True)
             except ValidationError:  # JSON Schema counts 2.0 as an integer, and some models write it so
-                valid = self._validate(dumps(_whole(args)), strict=True)
+                valid = self._model.model_validate_json(dumps(_with_integers(args)), strict=True)
         except ValidationError as error:
             raise ToolError("INVALID_ARGUMENT", "; ".join(map(self._explain, error.errors()))) from None
         named = dict(zip(self._names, valid.__dict__.values(), strict=True))
@@ -123,9 +121,10 @@ class FunctionTool:
         return self._function(**args)
 
 
-def _whole(value: Json) -> Json:
+def _with_integers(value: Json) -> Json:
+    """Returns a copy in which floats such as 2.0 are integers."""
     if isinstance(value, dict):
-        return {key: _whole(item) for key, item in value.items()}
+        return {key: _with_integers(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_whole(item) for item in value]
+        return [_with_integers(item) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -1,4 +1,4 @@
-"""`World`: how users declare their state and tools in Python."""
+"""`World`: the public class with which users declare their state, tools and hooks in Python."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -14,8 +14,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 class World:
     """The state that each trial starts from, and the tools that act on it.
 
-    `state` is a dict, or the path of a JSON file relative to the suite. With hooks, it is only what `ctx.state`
-    starts as, for `setup` to seed your system from, and checks see what `snapshot` returns.
+    `state` is a dict, or the path of a JSON file relative to the suite. In a world with hooks, it is only the initial
+    value of `ctx.state`, from which `setup` can seed your system. Checks then see what `snapshot` returns.
     """
 
     def __init__(self, state: Mapping[str, Any] | str | os.PathLike[str] | None = None) -> None:
@@ -24,17 +24,20 @@ class World:
         self._hooks = Hooks()
 
     def setup(self, function: F, /) -> F:
-        """Runs before each trial, to bring a system of your own into its starting state. It takes `ctx` or nothing."""
+        """Registers a function that puts your system into its starting state before each trial.
+
+        Like every hook, it is sync or async, and takes `ctx` or no argument.
+        """
         self._hooks.add("setup", function)
         return function
 
     def snapshot(self, function: F, /) -> F:
-        """Runs before and after the agent, and returns the dict that checks on the state look at."""
+        """Registers a function that returns your system's state as a dict. It runs before and after the agent."""
         self._hooks.add("snapshot", function)
         return function
 
     def teardown(self, function: F, /) -> F:
-        """Runs after each trial, however it ended, and also after a `setup` that failed half way."""
+        """Registers a function that runs after each trial, however it ended, and after a failed `setup`."""
         self._hooks.add("teardown", function)
         return function
 

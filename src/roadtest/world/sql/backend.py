@@ -1,4 +1,4 @@
-"""What differs between kinds of database, and what the two kinds of server have in common."""
+"""The interface for each kind of database, and the code that PostgreSQL and MySQL share."""
 
 import os
 import re
@@ -20,6 +20,8 @@ WAIT_SECONDS = 30
 
 @dataclass(frozen=True, slots=True)
 class Script:
+    """A `.sql` file that builds the fixture."""
+
     file: str
     text: str
 
@@ -28,7 +30,7 @@ class Script:
 
 
 class Backend:
-    """Makes databases from one fixture. A database is named by the URL that the user's own code would be given."""
+    """Makes and drops copies of one fixture. A copy is identified by the URL that the user's code is given."""
 
     def __init__(self, url: URL, script: Script | None) -> None:
         self.url, self.script = url, script
@@ -37,7 +39,7 @@ class Backend:
         raise NotImplementedError
 
     def copy(self) -> URL:
-        """A new database that holds the fixture."""
+        """Makes a new database that holds the fixture."""
         raise NotImplementedError
 
     def drop(self, copy: URL) -> None:
@@ -48,7 +50,7 @@ class Backend:
         raise NotImplementedError
 
     def sweep(self) -> None:
-        """Drops the copies of processes that have gone."""
+        """Drops the copies that dead processes left behind."""
         raise NotImplementedError
 
     def close(self) -> None:
@@ -56,11 +58,11 @@ class Backend:
         raise NotImplementedError
 
     def reading(self, connection: Connection) -> AbstractContextManager[None]:
-        """Makes a new connection unable to write, and limits its waits."""
+        """Makes a new connection read-only, and sets its time-outs."""
         raise NotImplementedError
 
     def query(self, connection: Connection, statement: str) -> Any:
-        """The driver's cursor after one statement."""
+        """Runs one statement, and returns the driver's cursor."""
         cursor = connection.connection.cursor()
         cursor.execute(statement)
         return cursor
@@ -71,7 +73,11 @@ class Backend:
 
 
 class Server(Backend):
-    """A copy's name says which process made it. That process holds a lease on the server for as long as it lives."""
+    """A database server, on which each copy is a database of its own.
+
+    A copy's name identifies the process that made it. That process holds a lease (an open, named connection) while it
+    lives, so any copy without a lease can be dropped.
+    """
 
     driver: str
     connect_args: dict[str, Any]
@@ -120,7 +126,7 @@ class Server(Backend):
             try:
                 run(self._lease, "SELECT 1")
                 return
-            except DBAPIError:  # the server restarted, and the old owner's copies are anybody's to drop
+            except DBAPIError:  # the server restarted, and another process may have dropped our copies
                 self._lease.close()
                 self._owner, self._master, self._lease = os.urandom(8).hex(), None, None
         lease = self._connect(self.home)
@@ -128,7 +134,7 @@ class Server(Backend):
         self._lease = lease
 
     def _make_master(self) -> str:
-        """The user's database is read once, and each trial's is made from this."""
+        """Makes the database from which each trial's is copied, so that the user's own is read only once."""
         name = self._new_name()
         if self.script is None:
             self.clone(str(self.url.database), name)
@@ -178,6 +184,7 @@ class Server(Backend):
         return None
 
     def advice(self, error: DBAPIError) -> str:
+        """What the user can do about an error, as the end of a message."""
         return ""
 
     def is_misconfigured(self, error: DBAPIError) -> bool:
@@ -209,18 +216,18 @@ class Server(Backend):
 
 
 def lease_of(name: str) -> str | None:
-    """None unless roadtest made this database. The checksum rules out a name that only looks like it."""
+    """The lease that a copy belongs to, from its name. None unless the name's checksum shows that roadtest made it."""
     found = re.fullmatch(r"((roadtest_[0-9a-f]{16})_[0-9a-f]{12})_([0-9a-f]{8})", name)
     return found[2] if found and digest(found[1])[:8] == found[3] else None
 
 
 def run(connection: Connection, statement: str) -> CursorResult[Any]:
-    """Runs SQL as it is written: `%` and `:` mean nothing."""
+    """Runs SQL exactly as it is written, without treating `%` or `:` as a parameter."""
     return connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
 
 
 def cause_of(error: BaseException) -> str:
-    """The driver's own words, without the statement."""
+    """The first line of the driver's error message, without the statement."""
     original = getattr(error, "orig", None) or error
     numbered = len(original.args) == 2 and isinstance(original.args[0], int)
     return str(original.args[1] if numbered else original).strip().partition("\n")[0]

@@ -1,4 +1,4 @@
-"""One trial's database."""
+"""One trial's database: the connections that its tools use, and reading its state."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +16,7 @@ from roadtest.world.sql.tables import json_value, read_tables
 
 
 class Copy:
-    """Leaving it drops the database, unless that is the user's own disposable one."""
+    """One trial's database. As a context manager it drops the database on exit, unless that is a disposable one."""
 
     def __init__(self, backend: Backend, url: URL, spec: DatabaseSpec) -> None:
         self.engine = backend.engine(url)
@@ -33,24 +33,27 @@ class Copy:
             self._backend.drop(self._url)
 
     def handle(self) -> TrialDatabase:
+        """Makes a connection holder for tools or hooks, which is closed with this copy."""
         self._handles.append(TrialDatabase(self._url, self.engine))
         return self._handles[-1]
 
     @contextmanager
     def _reader(self) -> Iterator[Connection]:
-        """A connection of its own, which sees only what has been committed."""
+        """Opens a separate read-only connection, which sees only what has been committed."""
         with self.engine.connect() as connection, self._backend.reading(connection):
             yield connection
 
     def read(self, start: Json) -> dict[str, Json]:
+        """Reads the tables as JSON. Rows without a key keep the order that they have in `start`."""
         with self._reader() as connection:
             return read_tables(connection, self._spec, start if isinstance(start, dict) else {})
 
     def queries(self, task: Task) -> dict[str, Json]:
-        """A query that fails, as when the agent dropped its table, is left out. The other checks still count."""
+        """The rows for each of a task's `sql` queries. One that fails, as after a dropped table, is left out."""
         return {query: rows for query, rows in self.attempt(queries_of(task)).items() if isinstance(rows, list)}
 
     def attempt(self, queries: list[str]) -> dict[str, list[Json] | Exception]:
+        """Runs each query, and returns its rows or its error. A missing table or column gives a LookupError."""
         if not queries:
             return {}
         with self._reader() as connection:

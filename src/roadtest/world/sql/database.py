@@ -12,13 +12,13 @@ from roadtest.world.sql.backend import cause_of
 
 
 class TrialDatabase:
-    """Calls take turns, each in a transaction of its own."""
+    """Holds the connection behind `ctx.db`. Calls run one at a time, each in its own transaction."""
 
     def __init__(self, url: URL, engine: Engine) -> None:
         self.url = url.render_as_string(hide_password=False)
         self._engine = engine
         self._connection: Connection | None = None
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
 
     @property
     def connection(self) -> Connection:
@@ -33,23 +33,23 @@ class TrialDatabase:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        with self._turn:
+        with self._lock:
             try:
                 yield
                 if self._connection is not None and not self._connection.closed:
                     self._connection.commit()
             except BaseException as error:
-                self._hang_up()  # which rolls back, also after a failed commit
+                self._disconnect()  # which rolls back, also after a failed commit
                 if isinstance(error, DBAPIError) and error.connection_invalidated:
                     raise InfraError(f"the connection to the trial's database was lost: {cause_of(error)}") from None
                 raise
 
     def close(self) -> None:
-        if self._turn.acquire(blocking=False):  # a call that hangs loses its connection when the copy is dropped
-            self._hang_up()
-            self._turn.release()
+        if self._lock.acquire(blocking=False):  # a call that hangs loses its connection when the copy is dropped
+            self._disconnect()
+            self._lock.release()
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         connection, self._connection = self._connection, None
         if connection is not None:
             with suppress(SQLAlchemyError):

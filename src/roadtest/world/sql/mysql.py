@@ -1,4 +1,4 @@
-"""MySQL and MariaDB, which have no templates: each table, routine, view and trigger is made again."""
+"""MySQL and MariaDB. They have no template databases, so a copy recreates each table, routine, view and trigger."""
 
 import re
 from collections.abc import Iterator
@@ -74,7 +74,10 @@ class MySql(Server):
     def _definition(
         self, connection: Connection, source: str, objects: list[tuple[str, str]], wanted: tuple[str, str]
     ) -> tuple[str, str]:
-        """Its statement and SQL mode. A name of the source's own must not lead a trial's trigger back to the source."""
+        """The CREATE statement and SQL mode of one object.
+
+        References to the source database are removed, so that a trigger in a trial's copy cannot write to the source.
+        """
         kind, name = wanted
         row = list(run(connection, f"SHOW CREATE {kind} {_quoted(name)}").one())
         statement, mode = (row[1], "") if kind in ("TABLE", "VIEW") else (row[2], row[1])
@@ -115,7 +118,7 @@ class MySql(Server):
             run(connection, f"DROP {kind} IF EXISTS {_quoted(name)}")
 
     def drop_database(self, connection: Connection, name: str) -> None:
-        """A session that was left in a transaction would hold up the drop."""
+        """Drops a database, after killing its sessions, since an open transaction would block the drop."""
         sessions = text("SELECT id FROM information_schema.processlist WHERE db = :name")
         for session in connection.execute(sessions, {"name": name}).scalars().all():
             with suppress(DBAPIError):
@@ -144,7 +147,7 @@ def _copy_rows(connection: Connection, source: str, tables: list[str]) -> None:
 
 
 def _create_all(connection: Connection, waiting: list[tuple[str, str]]) -> None:
-    """A view may need another that comes later."""
+    """Runs CREATE statements, retrying those that fail, since a view may depend on a later one."""
     while waiting:
         failures = {}
         for statement, mode in waiting:
@@ -159,7 +162,7 @@ def _create_all(connection: Connection, waiting: list[tuple[str, str]]) -> None:
 
 
 def _other_database(statement: str, databases: list[str]) -> str | None:
-    """The one of these that the statement writes to by name, if any."""
+    """Which of `databases` the statement writes to by name, if any."""
     code = re.sub(f"{_TEXT}|{_COMMENT}", " ", statement, flags=re.DOTALL)
     verbs = (
         r"INTO|INSERT|REPLACE|UPDATE|IGNORE|DELETE\s+FROM|TRUNCATE|TABLE|VIEW|EXISTS|TRIGGER|PROCEDURE|FUNCTION|CALL"
@@ -169,7 +172,7 @@ def _other_database(statement: str, databases: list[str]) -> str | None:
 
 
 def _statements(script: str) -> Iterator[tuple[int, str]]:
-    """Each statement and its offset, split as the `mysql` client splits them."""
+    """Splits a script as the `mysql` client does. Yields each statement's offset and text."""
     delimiter, start = ";", 0
     while True:
         blank = re.compile(rf"(?:\s+|{_COMMENT})*+", re.DOTALL).match(script, start)

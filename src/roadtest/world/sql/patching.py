@@ -1,4 +1,4 @@
-"""A task's `setup.state`, a merge patch over the tables, as SQL."""
+"""Applying a task's `setup.state`, a merge patch over the tables, as SQL statements."""
 
 import csv
 import json
@@ -16,7 +16,10 @@ from roadtest.world.sql.tables import Table, keyed, read_rows, reflect
 
 
 def apply_patch(connection: sa.Connection, patch: dict[str, Json], other_keys: bool) -> None:
-    """`other_keys`: a key that is no table's name is for a hook. Raises InputError."""
+    """Applies a patch to the tables. Raises InputError if it cannot be applied.
+
+    With `other_keys`, a key that names no table is left for a `setup` hook, and is not an error.
+    """
     tables = reflect(connection)
     for name in patch:
         if name not in tables and not other_keys:
@@ -37,6 +40,7 @@ def apply_patch(connection: sa.Connection, patch: dict[str, Json], other_keys: b
 
 
 def _parents_first(connection: sa.Connection, tables: dict[str, Table], patch: dict[str, Json]) -> list[Table]:
+    """The patched tables, ordered so that each comes after those that its foreign keys refer to."""
     inspector, parents = sa.inspect(connection), {}
     for title in (name for name in patch if name in tables):
         keys = inspector.get_foreign_keys(tables[title].name, tables[title].schema)
@@ -49,6 +53,8 @@ def _parents_first(connection: sa.Connection, tables: dict[str, Table], patch: d
 
 
 class _Edit:
+    """The statements that apply one table's part of a patch."""
+
     def __init__(self, connection: sa.Connection, table: Table, patch: Json) -> None:
         self.table, self._clause, self._patch = table, table.clause, patch
         self._connection, self._dialect = connection, connection.dialect.name
@@ -57,7 +63,7 @@ class _Edit:
             raise InputError(f"{table.title} takes {wanted}, not {show(patch, 60)}")
 
     def _rows(self) -> dict[str, Json]:
-        """Each row's key, and the JSON columns, into which a patch is merged."""
+        """Reads the current rows by key, with only their key and JSON columns."""
         table = self.table
         names = [name for name, kind in table.types.items() if name in table.key or isinstance(kind, sa.JSON)]
         return keyed(table, list(read_rows(self._connection, table, names)))
@@ -68,7 +74,7 @@ class _Edit:
         elif None in self._patch.values():
             for key, row in self._rows().items():
                 if key in self._patch and self._patch[key] is None:
-                    yield sa.delete(self._clause).where(*self._is(row))
+                    yield sa.delete(self._clause).where(*self._where(row))
 
     def writes(self) -> Iterator[sa.Executable]:
         if not isinstance(self._patch, dict):
@@ -83,7 +89,7 @@ class _Edit:
                 yield sa.insert(self._clause).values(self._bound(self._key_columns(key) | change))
             elif change:
                 merged = {name: merge_patch(rows[key].get(name), value) for name, value in change.items()}
-                yield sa.update(self._clause).where(*self._is(rows[key])).values(self._bound(merged))
+                yield sa.update(self._clause).where(*self._where(rows[key])).values(self._bound(merged))
 
     def _key_columns(self, key: str) -> dict[str, Json]:
         names = self.table.key
@@ -92,7 +98,7 @@ class _Edit:
             raise InputError(f"a key of {self.table.title} is {','.join(names)}, so {key!r} is not one")
         return dict(zip(names, parts, strict=True))
 
-    def _is(self, row: dict[str, Json]) -> list[Any]:
+    def _where(self, row: dict[str, Json]) -> list[Any]:
         return [self._clause.c[name] == self._parameter(name, row[name]) for name in self.table.key]
 
     def _bound(self, row: Json) -> dict[str, Any]:
@@ -104,7 +110,7 @@ class _Edit:
         return {name: self._parameter(name, value) for name, value in row.items()}
 
     def _parameter(self, name: str, value: Json) -> Any:
-        """Untyped, so that the database converts it as it would a literal."""
+        """Binds a value without a type, so that the database converts it as it would a literal."""
         kind = self.table.types[name]
         if value is None:
             return sa.null()
@@ -126,7 +132,7 @@ def _array(value: Json) -> str:
 
 
 def _advance_sequence(connection: sa.Connection, table: Table) -> None:
-    """PostgreSQL would otherwise give a tool's next row a key that the patch has taken."""
+    """Moves a PostgreSQL key sequence past the patched rows, so that the next insert does not reuse a key."""
     if len(table.key) != 1:
         return
     name, column = connection.dialect.identifier_preparer.format_table(table.clause), table.key[0]

@@ -25,7 +25,7 @@ class Postgres(Server):
 
     @cached_property
     def home(self) -> str | None:
-        """Not the fixture if that can be helped, since a database with a session in it cannot be copied."""
+        """The database to connect to for administration. `postgres` if allowed: one that is in use cannot be copied."""
         try:
             with self.session("postgres"):
                 return "postgres"
@@ -72,7 +72,7 @@ class Postgres(Server):
                     run(connection, f"ALTER DATABASE {name} SET {key} FROM CURRENT")
 
     def load(self, name: str, script: Script) -> None:
-        """Takes what `pg_dump` writes, too. In a transaction, no statement can create or drop a database."""
+        """Runs a script, which may be `pg_dump` output. In one transaction, it cannot create or drop databases."""
         source = re.sub(r"(?m)^\\(?:un)?restrict .*", lambda found: " " * len(found[0]), script.text)
         with self.session(name) as connection:
             raw: Any = connection.connection.driver_connection
@@ -106,7 +106,9 @@ class Postgres(Server):
         raw: Any = connection.connection.driver_connection
         raw.read_only, raw.isolation_level = True, psycopg.IsolationLevel.REPEATABLE_READ
         for kind in ("date", "timestamp", "timestamptz"):
-            raw.adapters.register_loader(kind, _endless(raw.adapters.get_loader(raw.adapters.types[kind].oid, 0)))
+            raw.adapters.register_loader(
+                kind, _lenient_loader(raw.adapters.get_loader(raw.adapters.types[kind].oid, 0))
+            )
         raw.adapters.register_loader("interval", TextLoader)  # Python has no months
         raw.execute(f"SET lock_timeout = '{WAIT_SECONDS}s'; SET statement_timeout = '{4 * WAIT_SECONDS}s'")
         raw.execute("SET row_security = off")  # so that a policy that would hide rows is an error
@@ -118,8 +120,8 @@ class Postgres(Server):
         return raw.execute(statement, prepare=True)  # only one statement can be prepared, so none can end READ ONLY
 
 
-def _endless(usual: Any) -> type[psycopg.adapt.Loader]:
-    """A loader that gives text for the dates that Python lacks, such as `infinity`."""
+def _lenient_loader(usual: Any) -> type[psycopg.adapt.Loader]:
+    """Makes a loader that returns text for dates that Python cannot hold, such as `infinity`."""
 
     class Loader(psycopg.adapt.Loader):
         def __init__(self, oid: int, context: Any = None) -> None:

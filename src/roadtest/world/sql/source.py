@@ -1,4 +1,4 @@
-"""A suite's database: where its copies come from, and its preflight. Nothing connects until a copy is needed."""
+"""A suite's database: making a copy for each trial, and checking the tasks against it before a run."""
 
 import threading
 from collections.abc import Collection
@@ -25,6 +25,8 @@ from roadtest.world.sql.tables import check_choice, reflect
 
 
 class SqlSource:
+    """Makes databases from the suite's fixture. It does not connect until the first one is needed."""
+
     def __init__(self, spec: DatabaseSpec, folder: Path) -> None:
         self.disposable = spec.disposable
         self._spec, self._folder = spec, folder
@@ -42,24 +44,27 @@ class SqlSource:
             return self._made
 
     def copy(self, patch: Json, other_keys: bool) -> Copy:
-        """The fixture, with a task's `setup.state` applied."""
+        """Makes a trial's database: the fixture with `patch`, a task's `setup.state`, applied."""
         if self.disposable:
             self._backend.reset()
         with ExitStack() as undo:
-            copy = undo.enter_context(self.glance())
+            copy = undo.enter_context(self.open_unseeded())
             if patch:
                 with copy.engine.begin() as connection:
                     apply_patch(connection, patch, other_keys)
             undo.pop_all()
         return copy
 
-    def glance(self) -> Copy:
-        """A database for work that is no trial. A disposable one is left as it is."""
+    def open_unseeded(self) -> Copy:
+        """Opens a database for work outside a trial. It is a plain copy, or the disposable database without a reset."""
         backend = self._backend
         return Copy(backend, backend.url if self.disposable else backend.copy(), self._spec)
 
     def preflight(self, tasks: list[Task], other_keys: bool, snapshot: bool) -> list[Text]:
-        """Tries every query and every `setup.state` on a copy. Warns of names that only the agent could bring about."""
+        """Tries every `sql` query and `setup.state` on a copy. Raises InputError for those that cannot work.
+
+        A missing table or column is only a warning, since the agent may be meant to create it.
+        """
         self.sweep()
         with self.copy(None, other_keys) as copy:
             with copy.engine.connect() as connection:
@@ -99,7 +104,7 @@ class SqlSource:
 
 
 def _unknown_tables(tasks: list[Task], tables: Collection[str]) -> list[Text]:
-    """A check that a row is absent from a misspelt table would hold for ever."""
+    """Warns of tables that checks name and the database lacks. "No such row" always passes on a misspelt table."""
     known = {name for table in tables for name in (table, table.partition(".")[0])}
     users = {
         str(keys[0]): task.id
@@ -118,7 +123,7 @@ def _unknown_tables(tasks: list[Task], tables: Collection[str]) -> list[Text]:
 
 
 def _url(spec: DatabaseSpec, folder: Path) -> URL:
-    """No message here shows the URL, which may hold a password."""
+    """Builds the database's URL. Error messages never show it, since it may hold a password."""
     if spec.url is None:
         return URL.create("sqlite")
     text = expand(spec.url)

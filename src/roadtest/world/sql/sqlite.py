@@ -63,7 +63,7 @@ class Sqlite(Backend):
         _remove(list(file.parent.glob(f"{file.name}*")))
 
     def reset(self) -> None:
-        """Through SQLite, so that a service that has the file open sees the change."""
+        """Overwrites the database through SQLite's backup API, so that a service with the file open sees the change."""
 
         def give_up(status: int, *_: int) -> None:
             if status in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
@@ -97,7 +97,7 @@ class Sqlite(Backend):
 
 
 def _loaded(script: Script) -> sqlite3.Connection:
-    """Statement by statement, so that a mistake has a line."""
+    """Runs a script in a new in-memory database, one statement at a time, so that an error can name its line."""
     database = sqlite3.connect(":memory:", isolation_level=None)
     database.set_authorizer(_no_other_file)
     text, start, end = script.text, 0, 0
@@ -115,7 +115,7 @@ def _loaded(script: Script) -> sqlite3.Connection:
 
 
 def _no_other_file(action: int, file: str | None, *_: object) -> int:
-    """VACUUM attaches a file that has no name."""
+    """An authorizer that refuses to attach other files. It allows the unnamed one that VACUUM attaches."""
     return sqlite3.SQLITE_DENY if action == sqlite3.SQLITE_ATTACH and file != "" else sqlite3.SQLITE_OK
 
 

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from sqlalchemy.exc import SAWarning
 
 from roadtest.core.errors import InputError, suggest
-from roadtest.core.values import Json, canonical, plain
+from roadtest.core.values import Json, canonical, is_number, plain
 from roadtest.spec.sql import DatabaseSpec
 
 
@@ -32,12 +32,12 @@ class Table:
 
     @property
     def clause(self) -> sa.TableClause:
-        """Without types, so that values pass as the driver has them. SQLite's may not fit their column's type."""
+        """The table for use in queries. Its columns are untyped, since SQLite's values may not fit their types."""
         return sa.table(self.name, *map(sa.column, self.types), schema=self.schema)
 
 
 def reflect(connection: sa.Connection) -> dict[str, Table]:
-    """Every table. In PostgreSQL those outside the default schema are named `schema.table`."""
+    """Describes every table. In PostgreSQL, those outside the default schema are named `schema.table`."""
     inspector, tables = sa.inspect(connection), {}
     schemas: list[str | None] = [None]
     if connection.dialect.name == "postgresql":  # where None would mean every schema on the search path
@@ -58,7 +58,7 @@ def reflect(connection: sa.Connection) -> dict[str, Table]:
 
 
 def check_choice(spec: DatabaseSpec, tables: dict[str, Table]) -> None:
-    """A misspelt name would leave a table unwatched."""
+    """Raises InputError if `tables` or `ignore` names something that the database lacks."""
     if not tables:
         raise InputError("the database has no tables")
     columns = {each for table in tables.values() for name in table.types for each in (name, f"{table.title}.{name}")}
@@ -69,7 +69,7 @@ def check_choice(spec: DatabaseSpec, tables: dict[str, Table]) -> None:
 
 
 def read_tables(connection: sa.Connection, spec: DatabaseSpec, earlier: dict[str, Json]) -> dict[str, Json]:
-    """`earlier` is the starting state, whose order the rows of a list keep."""
+    """Reads the tables as state. Rows without a key keep the order that they have in `earlier`, the starting state."""
     state = {}
     for title, table in reflect(connection).items():
         if spec.tables is None or title in spec.tables:
@@ -89,6 +89,7 @@ def read_rows(connection: sa.Connection, table: Table, names: list[str]) -> Iter
 
 
 def keyed(table: Table, rows: list[dict[str, Json]]) -> dict[str, Json]:
+    """Indexes rows by their primary key, written as text."""
     found: dict[str, Json] = {}
     for row in rows:
         key = base = ",".join(_key_part(row[name], len(table.key)) for name in table.key)
@@ -105,7 +106,7 @@ def _key_part(value: Json, parts: int) -> str:
 
 
 def _listed(rows: list[Json], earlier: Json) -> list[Json]:
-    """Rows that were there keep their order, and new ones follow, so equal tables give equal lists."""
+    """Orders rows that have no key: first as in `earlier`, then the new ones sorted. Equal tables give equal lists."""
     left = Counter(map(canonical, rows))
     ordered = []
     for row in [*(earlier if isinstance(earlier, list) else ()), *sorted(rows, key=_rank)]:
@@ -116,7 +117,7 @@ def _listed(rows: list[Json], earlier: Json) -> list[Json]:
 
 
 def _rank(row: dict[str, Json]) -> list[tuple[int, Any]]:
-    return [(0, value) if type(value) in (int, float) else (1, json.dumps(value)) for value in row.values()]
+    return [(0, value) if is_number(value) else (1, json.dumps(value)) for value in row.values()]
 
 
 def _reader(kind: Any, dialect: str) -> Any:
@@ -133,7 +134,7 @@ def _json_text(value: Any) -> Json:
 
 
 def json_value(value: Any) -> Json:
-    """A decimal is a number if JSON holds it exactly, and otherwise its digits as text. It is never rounded."""
+    """Converts a column's value to JSON. A decimal that a float cannot hold exactly becomes text, unrounded."""
     if isinstance(value, Decimal):
         if not value.is_finite():
             return str(value)
