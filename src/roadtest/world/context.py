@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from sqlalchemy import Connection
 
     from roadtest.world.mcp_server import McpSession
-    from roadtest.world.sql.database import TrialDatabase
+    from roadtest.world.sql.copy import TrialDatabase
 
 
 class Clock:

@@ -18,7 +18,7 @@ from roadtest.spec.faults import Fault
 from roadtest.spec.task import Task
 from roadtest.world.context import Context
 from roadtest.world.recorder import Recorder
-from roadtest.world.toolbox import Toolbox
+from roadtest.world.stage import Toolbox
 from roadtest.world.tools import Tool
 
 _FAULT_MESSAGES = {

@@ -1,6 +1,7 @@
 """Using the tools of the user's MCP server, over stdio or streamable HTTP."""
 
 import asyncio
+import json
 import os
 import re
 import tempfile
@@ -17,14 +18,14 @@ from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
 from mcp.client.streamable_http import streamable_http_client
 
 from roadtest.core.errors import InfraError, InputError, ToolError, describe
-from roadtest.core.values import Json
+from roadtest.core.tools import ToolInfo
+from roadtest.core.values import Json, is_number, show
 from roadtest.core.variables import expand
 from roadtest.host.processes import end_tree, new_mark, tree_options
 from roadtest.spec.world import McpSpec
 from roadtest.world.context import Context
 from roadtest.world.declared import SchemaTool
 from roadtest.world.loop import WorldLoop
-from roadtest.world.mcp_results import protocol_error, result_of, tool_info
 
 _START_SECONDS = 120.0
 _STOP_SECONDS = 10.0
@@ -36,6 +37,12 @@ _MISCONFIGURED = (
     r"|command not found|environment variable|is not set|\b40[13]\b"
 )
 """Finds in a server's log a failed import, a missing file or variable, or refused credentials."""
+_PROTOCOL_CODES = {
+    types.INVALID_PARAMS: "INVALID_ARGUMENT",
+    types.METHOD_NOT_FOUND: "UNKNOWN_TOOL",
+    types.INTERNAL_ERROR: "INTERNAL",
+}
+_PYTHON_SDK_PREFIX = r"^(?:Error executing tool [^\s:]+(?:: |$))+"
 _statuses: ContextVar[list[int]] = ContextVar("roadtest_mcp_statuses")
 """The error statuses of the current task's HTTP request, which the SDK's exceptions do not include."""
 
@@ -184,3 +191,63 @@ def _cause(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return error.message if isinstance(error, MCPError) else describe(error)
+
+
+def tool_info(tool: types.Tool) -> ToolInfo:
+    """Converts a tool that an MCP server lists. It counts as writing unless the server says that it is read-only."""
+    hints = tool.annotations or types.ToolAnnotations()
+    return ToolInfo(
+        name=tool.name,
+        description=tool.description or "",
+        parameters=tool.input_schema,
+        writes=hints.read_only_hint is not True,
+        idempotent=hints.idempotent_hint is True,
+    )
+
+
+def result_of(answer: types.CallToolResult) -> Json:
+    """Converts a server's answer to a tool result. Raises ToolError if the answer is an error.
+
+    The result is the structured content, or else the text, which is parsed if it is a JSON object or list.
+    """
+    parts = [
+        _parsed(part.text) if isinstance(part, types.TextContent) else part.model_dump(by_alias=True, exclude_none=True)
+        for part in answer.content
+    ]
+    shown, structured = parts[0] if len(parts) == 1 else parts or None, answer.structured_content
+    if answer.is_error:
+        raise _tool_error(shown if structured is None else structured)
+    if structured is None:
+        return shown
+    # The Python SDK wraps any result that is not an object, but leaves the text as it was.
+    is_wrapped = isinstance(structured, dict) and structured.keys() == {"result"} and shown != structured
+    return structured["result"] if is_wrapped else structured
+
+
+def protocol_error(error: MCPError) -> ToolError:
+    return _tool_error(error.message, _PROTOCOL_CODES.get(error.code, "TOOL_ERROR"))
+
+
+def _parsed(text: str) -> Json:
+    try:
+        return json.loads(text, parse_constant=str) if text.lstrip().startswith(("{", "[")) else text
+    except (ValueError, RecursionError):
+        return text
+
+
+def _tool_error(reported: Json, code: str = "TOOL_ERROR") -> ToolError:
+    """Builds a ToolError from a server's error, using the code in it if there is one."""
+    if isinstance(reported, str):
+        text = re.sub(_PYTHON_SDK_PREFIX, "", reported)
+        if reported and not text:  # that SDK hides the cause of a crash
+            return ToolError("INTERNAL", reported)
+        if re.match(r"\d+ validation errors? for |(?:MCP error -32602|Input validation error): ", text):
+            return ToolError("INVALID_ARGUMENT", text)
+        if found := re.match(r"([A-Z][A-Z0-9_]{2,})(?::\s*|$)", text):
+            return ToolError(found[1], text[found.end() :])
+        reported = _parsed(text)
+    body = reported["error"] if isinstance(reported, dict) and isinstance(reported.get("error"), dict) else reported
+    if isinstance(body, dict) and isinstance(body.get("code"), str):
+        wait = body.get("retry_after")
+        return ToolError(body["code"], str(body.get("message", "")), wait if is_number(wait) else None)
+    return ToolError(code, reported if isinstance(reported, str) else show(reported, 2000))

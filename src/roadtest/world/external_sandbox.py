@@ -13,10 +13,10 @@ from roadtest.spec.base import instant
 from roadtest.spec.task import Task
 from roadtest.world.context import Clock, Context, ExternalHandles
 from roadtest.world.declared import AmendedTool
-from roadtest.world.hooks import Hook
 from roadtest.world.loop import WorldLoop
 from roadtest.world.state import Fixture
 from roadtest.world.tools import Tool
+from roadtest.world.world import Hook
 
 if TYPE_CHECKING:
     from roadtest.world.sql.copy import Copy

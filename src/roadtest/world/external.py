@@ -21,12 +21,12 @@ from roadtest.spec.sql import DatabaseSpec
 from roadtest.spec.task import Task
 from roadtest.spec.world import WorldSpec
 from roadtest.world.declared import Mistake
-from roadtest.world.hooks import Hooks, is_misconfigured
+from roadtest.world.external_sandbox import ExternalSandbox, ExternalTool
 from roadtest.world.loop import WorldLoop
-from roadtest.world.outside_sandbox import ExternalSandbox, ExternalTool
 from roadtest.world.scratch import exclusive_use
 from roadtest.world.state import Fixture, StateSource
 from roadtest.world.teardowns import PendingTeardown, Teardowns
+from roadtest.world.world import Hooks, is_misconfigured
 
 if TYPE_CHECKING:
     from roadtest.world.mcp_server import McpSession
