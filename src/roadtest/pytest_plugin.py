@@ -48,7 +48,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def _suite_file(path: Path) -> Path:
     from roadtest.core.errors import InputError
-    from roadtest.suite.discovery import suite_file
+    from roadtest.suite.reading import suite_file
 
     try:
         return suite_file(path)

@@ -19,7 +19,7 @@ from roadtest.core.trial import Trial
 from roadtest.spec.checks import Check
 from roadtest.store import Location, Store
 from roadtest.suite import Suite
-from roadtest.suite.discovery import suite_file
+from roadtest.suite.reading import suite_file
 from roadtest.triage.clusters import Cluster, Clusters
 from roadtest.triage.drafting import TAG, Case, fragile_checks
 from roadtest.triage.expectations import read_expectations

@@ -1,31 +1,104 @@
-"""Loads a suite, and lists all of its mistakes at once."""
+"""Loads a suite."""
 
 import gc
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from roadtest.core.errors import InputError, suggest
+from pydantic import BaseModel
+
+from roadtest.core.errors import InputError, Problem, suggest
 from roadtest.core.files import display_path, file_error
+from roadtest.core.run import TIERS, Selection
 from roadtest.core.values import show
+from roadtest.core.variables import expand, variable_names
+from roadtest.spec.agents import AgentSpec
 from roadtest.spec.probes import contract_problems
 from roadtest.spec.suite import SuiteSpec
 from roadtest.spec.task import Task
-from roadtest.suite.building import Built, build
 from roadtest.suite.check_review import Setting, review_checks
-from roadtest.suite.discovery import suite_file
 from roadtest.suite.documents import read_documents
-from roadtest.suite.forms import expand_suite, expand_task
-from roadtest.suite.places import Document, Log, Place, in_file_order
+from roadtest.suite.places import Document, Loc, Log, Place, in_file_order
+from roadtest.suite.reading import suite_file, written_tasks
 from roadtest.suite.sheets import SHEET_SUFFIXES
-from roadtest.suite.suite import Suite
-from roadtest.suite.task_files import written_tasks
+from roadtest.suite.short_forms import expand_suite, expand_task
 from roadtest.suite.task_review import review_has_checks, review_tags, review_task
 from roadtest.suite.tool_names import ToolNames
+from roadtest.suite.validation import Built, build
 from roadtest.world import Stage, load_stage
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False)
+class Suite:
+    path: Path
+    """The suite file, absolute."""
+    spec: SuiteSpec
+    tasks: tuple[Task, ...]
+    """Each with the suite's rules after its own, and the suite's clock as its default."""
+    places: Mapping[str, str]
+    """`file:line` by task id."""
+    stage: Stage
+    warnings: tuple[Problem, ...]
+    _place: Place = field(compare=False)
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent
+
+    @property
+    def name(self) -> str:
+        return self.spec.name or self.folder.name
+
+    def __repr__(self) -> str:
+        return f"<Suite {self.name!r}: {len(self.tasks)} tasks>"
+
+    def problem(self, loc: Sequence[str | int], message: str) -> Problem:
+        """A problem at a key of the suite file, such as `("agents", "a", "python")`, or at its nearest parent."""
+        return self._place.at(*loc).problem(message)
+
+    def select(self, selection: Selection) -> list[Task]:
+        """The tasks that pass every filter, in the suite's order. Shards are not applied. Raises InputError."""
+        if not self.tasks:
+            raise InputError(self.problem(("tasks",), "this suite has no tasks; name their file or folder in `tasks`"))
+        tags = {tag for task in self.tasks for tag in task.tags}
+        problems = [f"no task has the tag {tag!r}{suggest(tag, tags)}" for tag in selection.tags if tag not in tags]
+        problems += [
+            f"no task has the id {id!r}{suggest(id, self.places)}" for id in selection.tasks if id not in self.places
+        ]
+        tier = selection.tier or (TIERS[-1] if selection.tasks else "full")
+        if tier not in TIERS:
+            problems.append(f"there is no tier {tier!r}{suggest(tier, TIERS)}")
+        if problems:
+            raise InputError(*problems)
+        ids, wanted = set(selection.tasks), set(selection.tags)
+        named = [task for task in self.tasks if (not ids or task.id in ids) and (not wanted or wanted & set(task.tags))]
+        if not named:
+            raise InputError(
+                f"none of the tasks {', '.join(selection.tasks)} has the tag {' or '.join(selection.tags)}"
+            )
+        if chosen := [task for task in named if TIERS.index(task.tier) <= TIERS.index(tier)]:
+            return chosen
+        lowest = min((task.tier for task in named), key=TIERS.index)
+        raise InputError(f"the tier {tier!r} holds no {'such ' if ids or wanted else ''}task; try --tier {lowest}")
+
+    def agent(self, name: str | None) -> tuple[str, AgentSpec]:
+        """The agent of that name, or the only one. Raises InputError."""
+        agents = self.spec.agents
+        if not agents:
+            message = 'this suite has no agent; add one, as in `agents: {mine: {python: "module:function"}}`'
+        elif name is None and len(agents) == 1:
+            return next(iter(agents.items()))
+        elif name is None:
+            message = f"this suite has several agents; choose one with --agent: {', '.join(agents)}"
+        elif name in agents:
+            return name, agents[name]
+        else:
+            message = f"there is no agent {name!r}{suggest(name, agents)}"
+        raise InputError(self.problem(("agents",), message))
+
 
 MoreProblems = Callable[[SuiteSpec], Iterable[tuple[Sequence[str | int], str]]]
 """Gives a higher layer's own problems, each with the key of the suite file that it is about."""
@@ -196,3 +269,42 @@ def _within(suite: Built[SuiteSpec], task: Task) -> Task:
     if limits := [limit for limit, _ in suite.form.step_limits]:
         changes["max_steps"] = min([*limits, task.max_steps] if "max_steps" in task.model_fields_set else limits)
     return task.model_copy(update=changes)
+
+
+S = TypeVar("S")
+
+
+def expand_env(spec: S, suite: Suite, loc: Sequence[str | int]) -> tuple[S, list[str]]:
+    """A copy of the part of the suite at `loc` with its variables filled in, and the values that were read.
+
+    The copy is not validated again, since an error could show a value. Raises InputError for unset variables.
+    """
+    values: dict[str, None] = {}
+    problems: dict[Problem, None] = {}
+
+    def read(text: str, at: Loc) -> str:
+        values.update(dict.fromkeys(os.environ.get(name, "") for name in variable_names(text)))
+        try:
+            return expand(text)
+        except InputError as error:
+            problems.update(dict.fromkeys(suite.problem(at, each.message) for each in error.problems))
+            return text
+
+    def fill(value: Any, at: Loc) -> Any:
+        if isinstance(value, str):
+            return read(value, at)
+        if isinstance(value, list):
+            return [fill(item, (*at, index)) for index, item in enumerate(value)]
+        if isinstance(value, dict):
+            return {key: fill(item, (*at, key)) for key, item in value.items()}
+        if isinstance(value, BaseModel):
+            fields = [(name, info) for name, info in type(value).model_fields.items() if name in value.model_fields_set]
+            return value.model_copy(
+                update={name: fill(getattr(value, name), (*at, info.alias or name)) for name, info in fields}
+            )
+        return value
+
+    filled = fill(spec, tuple(loc))
+    if problems:
+        raise InputError(*problems)
+    return filled, [value for value in values if value]

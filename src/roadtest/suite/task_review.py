@@ -6,11 +6,11 @@ from typing import Any
 
 from roadtest.spec.checks import KINDS
 from roadtest.spec.task import Setup, Task
-from roadtest.suite.building import Built
 from roadtest.suite.check_review import Setting, review_checks
 from roadtest.suite.places import Place
 from roadtest.suite.schema import CHECK_LISTS
 from roadtest.suite.tool_names import ToolNames
+from roadtest.suite.validation import Built
 
 _TOOL_LISTS = ("available_tools", "allowed_tools", "forbidden_tools")
 _TASK_KEYS = {*CHECK_LISTS, *_TOOL_LISTS, "expected_tools", "expected_output", "must_pass", "max_steps"}

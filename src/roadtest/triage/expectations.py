@@ -7,12 +7,12 @@ from roadtest.core.errors import InputError
 from roadtest.spec.checks import Check
 from roadtest.spec.task import Task
 from roadtest.suite import Suite
-from roadtest.suite.building import build
 from roadtest.suite.check_review import Setting, review_checks
 from roadtest.suite.documents import parse
-from roadtest.suite.forms import expand_task
 from roadtest.suite.places import Log
+from roadtest.suite.short_forms import expand_task
 from roadtest.suite.tool_names import ToolNames
+from roadtest.suite.validation import build
 
 
 def read_expectations(texts: Sequence[str], suite: Suite | None) -> list[Check]:

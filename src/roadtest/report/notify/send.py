@@ -14,8 +14,7 @@ from roadtest.host.secrets import Scrubber
 from roadtest.report.notify.message import compose
 from roadtest.report.notify.services import accepted, request_for
 from roadtest.spec.notify import NotifySpec
-from roadtest.suite.env import expand_env
-from roadtest.suite.suite import Suite
+from roadtest.suite.loading import Suite, expand_env
 
 _WHEN = {"always": ("passed", "blocked", "undecided"), "not_passed": ("blocked", "undecided"), "blocked": ("blocked",)}
 
