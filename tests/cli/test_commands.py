@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 import jsonschema
-import yaml
+from ruamel.yaml import YAML
 
 import roadtest
 from tests.support.project import task
@@ -27,7 +27,7 @@ def test_init_writes_the_refund_scenario_in_25_lines_and_it_catches_a_blind_retr
     suite, agent = project.folder / "new/roadtest.yaml", project.folder / "new/agent.py"
     assert len(suite.read_text().splitlines()) <= 25
     jsonschema.validate(
-        yaml.safe_load(suite.read_text()), json.loads(suite.with_name("roadtest.schema.json").read_bytes())
+        YAML(typ="safe").load(suite.read_text()), json.loads(suite.with_name("roadtest.schema.json").read_bytes())
     )
     assert project.cli("validate", "new").stdout == "refunds is valid: 1 task, 3 tools, 1 agent\n"
     assert roadtest.run(suite, store=project.store).verdicts["pass"] == 5

@@ -117,3 +117,8 @@ def test_json_as_people_write_it(folder, name, text):
 def test_a_reference_call_may_be_a_bare_name(folder):
     task = folder.task({"id": "t", "task": "hi", "expected_tools": "ping", "reference": {"calls": ["ping"]}})
     assert [(call.tool, call.args) for call in task.reference.calls] == [("ping", {})]
+
+
+def test_a_tab_may_follow_a_key_or_a_value(folder):
+    task = folder.task(b"id:\tt\t\ntask: 'hi'\t# greeting\nexpected_tools: [a]\t\n")
+    assert (task.id, task.user_utterances) == ("t", ["hi"])

@@ -181,6 +181,7 @@ def test_every_mistake_in_every_file_is_listed_at_once(folder):
     [
         ("id: t\nsetup:\n\tclock: x\n", 3, "not tabs"),
         ("id: t\n  task: hi\n", 2, "indentation"),
+        ("id: t\ntask: a\tb\n", 2, "replace the tab"),
         ("id: t\ntask: Note: hi\n", 2, "in quotes"),
         ("id: t\ntask：你好\ntier: full\n", 2, "full-width"),
         ('id: t\ntask: "open\ntier: full\n', 2, "quoted"),
@@ -198,7 +199,7 @@ def test_files_that_cannot_be_read(folder, text, line, words):
     assert words in problem
 
 
-@pytest.mark.parametrize("value", ["[1 2]", "None", "NaN", "1e999", "9" * 5000])
+@pytest.mark.parametrize("value", ["[1 2]", "None", "NaN", "1e999", "9" * 5000, r'"\d+" /* digits */'])
 def test_broken_json_is_never_read_as_yaml(folder, value):
     (problem,) = folder.problems(f'{{"id": "t", "task": "hi",\n"expected_output": {value}}}', "tasks.json")
     assert problem.startswith("tasks.json:2: ")

@@ -10,7 +10,7 @@ from roadtest.core.values import same
 from roadtest.spec.task import Task
 from roadtest.suite import dump_tasks
 from roadtest.suite.documents import parse
-from roadtest.suite.places import Log
+from roadtest.suite.places import ProblemLog
 from roadtest.suite.sheets import read_sheet
 
 seeded = settings(
@@ -106,7 +106,7 @@ def test_written_tasks_load_back_equal(folder, contents, comment):
 @given(st.dictionaries(texts, values, max_size=4), st.booleans())
 def test_json_reads_as_the_standard_library_does_and_knows_its_lines(value, escaped):
     text = "// note\n" + json.dumps(value, indent=1, ensure_ascii=escaped)
-    ((read, place),) = parse(text, "f", Log())
+    ((read, place),) = parse(text, "f", ProblemLog())
     assert same(read, value)
     for key in value:
         assert text.split("\n")[place.at(key).node.line - 1].startswith(f" {json.dumps(key, ensure_ascii=escaped)}:")

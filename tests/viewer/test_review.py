@@ -2,8 +2,8 @@
 
 import re
 
-import yaml
 from msgspec.structs import replace
+from ruamel.yaml import YAML
 
 from roadtest.core.jsonio import dumps
 from roadtest.core.trace import Origin
@@ -102,7 +102,7 @@ def test_production_goes_from_traffic_to_a_confirmed_cases_task(project):
         assert page.text.count("<circle") == 2
         confirmed = server.post(re.search(r'action="(/runs/live/confirm[^"]+)', page.text)[1])
         assert f"roadtest promote live {trace_id(1000)}" in text_of(confirmed)
-        task = yaml.safe_load(server.get(next(link for link in links_of(confirmed) if "task.yaml" in link)).text)
+        task = YAML(typ="safe").load(server.get(next(link for link in links_of(confirmed) if "task.yaml" in link)).text)
         assert task["user_utterances"] == ["Pay me 3"]
         assert "confirmed" in text_of(server.get("/production"))
         listed = text_of(server.get("/runs/live")).partition("Request and outcome")[2]

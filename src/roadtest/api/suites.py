@@ -1,4 +1,4 @@
-"""Opening and checking a suite."""
+"""Opens a suite for a command, and implements `roadtest validate`."""
 
 import os
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ SuitePath = str | os.PathLike[str]
 
 @contextmanager
 def open_suite(path: SuitePath) -> Iterator[Suite]:
-    """The suite, with its gates checked too. Its world is released afterwards."""
+    """Load a suite and check its gates. Its world is closed when the block ends."""
     suite = load_suite(os.fspath(path), also=_gate_problems)
     try:
         yield suite
@@ -30,13 +30,16 @@ def _gate_problems(spec: SuiteSpec) -> list[tuple[tuple[str | int, ...], str]]:
 
 
 def validate(suite: SuitePath = ".") -> list[str]:
-    """Checks a suite without running an agent. Raises `InputError` with every mistake, and returns the warnings."""
+    """Check a suite without running an agent, and return its warnings.
+
+    `suite` is a suite file or its folder. Raises `InputError`, whose `problems` lists every mistake.
+    """
     with open_suite(suite) as loaded:
         return [str(warning) for warning in check_suite(loaded)]
 
 
 def check_suite(suite: Suite) -> list[Problem]:
-    """What loading leaves unchecked: that the agents' files are there, and that the references work."""
+    """Check that the agents' code and prompts exist, and that the reference calls work. Returns the warnings."""
     if problems := list(_missing_agents(suite)):
         raise InputError(*problems)
     broken = [Problem(why, suite.places[task.id]) for task in suite.tasks if (why := reference_error(suite, task))]
@@ -44,7 +47,7 @@ def check_suite(suite: Suite) -> list[Problem]:
 
 
 def reference_error(suite: Suite, task: Task) -> str | None:
-    """Why a task's reference calls fail. They are tried only on JSON state, where that costs and harms nothing."""
+    """Return why a task's reference calls fail, or None. They are run only on JSON state, where that is harmless."""
     source = suite.stage.source
     if task.reference is None or not source.has_state or source.external:
         return None

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from functools import cache
 from typing import Any, TypeVar
 
@@ -59,3 +60,25 @@ def digest(value: Any) -> str:
     """A short hash of bytes or of a JSON value, whatever the order of its keys."""
     data = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True, default=plain).encode()
     return hashlib.sha256(data).hexdigest()[:16]
+
+
+_STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
+_COMMENTS = re.compile(rf"{_STRING}|(//[^\n]*+|/\*(?s:.*?)(?:\*/|\Z))")
+_TRAILING_COMMAS = re.compile(rf"{_STRING}|(,)(?=\s*+[\]}}])")
+
+
+def blank_comments(text: str) -> str:
+    """Replace the comments and trailing commas in hand-written JSON with spaces, so that the rest keeps its place.
+
+    A JSON5 parser is no substitute: it silently reads the regular expression `"\\d+"` as `d+`, where JSON refuses it.
+    """
+
+    def blank(found: re.Match[str]) -> str:
+        return re.sub(".", " ", found[1]) if found[1] else found[0]
+
+    return _TRAILING_COMMAS.sub(blank, _COMMENTS.sub(blank, text))
+
+
+def has_comments(text: str) -> bool:
+    """Tell whether JSON text has a comment. The `//` of a URL without quotes does not count."""
+    return any(found[1] and text[found.start() - 1 : found.start()] != ":" for found in _COMMENTS.finditer(text))

@@ -1,4 +1,4 @@
-"""Writes tasks as YAML that a person would be glad to edit."""
+"""Writes tasks as readable YAML."""
 
 import io
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ _OLD_YAML_WORDS = {"y", "n", "yes", "no", "on", "off"}
 
 
 def dump_tasks(tasks: Iterable[Task], comment: str | None = None) -> str:
-    """A task file that loads back equal: one task as a mapping, several as a list."""
+    """Write a task file that loads back equal: one task as a mapping, or several as a list."""
     texts = [_yaml(_short(task, task.written())) for task in tasks]
     if len(texts) != 1:
         texts = ["- " + text.rstrip("\n").replace("\n", "\n  ").replace("\n  \n", "\n\n") + "\n" for text in texts]
@@ -35,7 +35,7 @@ def _yaml(task: dict[str, Any]) -> str:
 
 
 def _short(spec: Any, written: Any) -> Any:
-    """`written` with `{tool: refund}` as `refund`, and the like."""
+    """Rewrite `written` with short forms, such as `refund` for `{tool: refund}`."""
     if isinstance(spec, list) and isinstance(written, list):
         return [_short(*pair) for pair in zip(spec, written, strict=True)]
     if not isinstance(spec, Spec) or not isinstance(written, dict):
@@ -52,6 +52,7 @@ def _short(spec: Any, written: Any) -> Any:
 
 
 def _node(value: Any, depth: int, *, flow: bool = False) -> Any:
+    """Build the YAML node of a value. Short lists and mappings go on one line ("flow" style)."""
     from ruamel.yaml import MappingNode, ScalarNode, SequenceNode
 
     tag = "tag:yaml.org,2002:"
@@ -72,7 +73,7 @@ def _node(value: Any, depth: int, *, flow: bool = False) -> Any:
 
 
 def _style(text: str, *, flow: bool) -> str | None:
-    """None leaves it to the writer, which quotes whatever would not be read back as this text."""
+    """Choose block or quoted style for text. With None, ruamel adds quotes only where they are needed."""
     lines = text.split("\n")
     if len(lines) > 1 and not flow and text == text.strip() and all(x.isprintable() and x == x.rstrip() for x in lines):
         return "|"

@@ -1,4 +1,4 @@
-"""Where each value of a file stands, so that a mistake found at any later step can name its line."""
+"""Tracks the file and line of each value, so that a mistake found at any later step can name them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,7 +14,10 @@ Loc = tuple[str | int, ...]
 
 
 class Node:
-    """One value's position. `text` is a number as it was typed, and `key` the user's name for a renamed key."""
+    """The line of one value, and the nodes of the values inside it.
+
+    `text` is a scalar as it was typed. `key` is the key that the user wrote, if that was a short form of another.
+    """
 
     __slots__ = ("_children", "key", "line", "text")
 
@@ -30,13 +33,13 @@ class Node:
         return {} if self._children is None else self._children
 
     def child(self, key: str | int) -> "Node":
-        """A value that the file does not hold stands where its parent does."""
+        """Return the node of a key or list position. One that is not in the file gets its parent's line."""
         return self.children().get(key) or Node(self.line)
 
 
 @dataclass(slots=True)
-class Log:
-    """Collects every mistake of one load, each once."""
+class ProblemLog:
+    """Collects the errors and warnings of one load, without duplicates."""
 
     errors: dict[Problem, None] = field(default_factory=dict)
     warnings: dict[Problem, None] = field(default_factory=dict)
@@ -53,22 +56,29 @@ class Log:
 
 
 def in_file_order(problems: Mapping[Problem, None]) -> list[Problem]:
+    """Sort problems by line, with the files in the order in which they first appear."""
     files = {file: rank for rank, file in enumerate(dict.fromkeys(problem.file for problem in problems))}
     return sorted(problems, key=lambda problem: (files[problem.file], problem.line or 0))
 
 
+def duplicate_key(key: str, first_line: int, file: str, line: int) -> Problem:
+    return Problem(f"duplicate key {key!r}; it is first given on line {first_line}", file, line)
+
+
 class Place(NamedTuple):
-    """A value's place in a file. Lines are looked up only when asked for."""
+    """A value's position in a file, through which errors and warnings about the value are reported."""
 
     file: str
     root: Node
-    log: Log
+    log: ProblemLog
     loc: Loc = ()
 
     def at(self, *loc: str | int) -> "Place":
+        """Return the place of a value inside this one."""
         return Place(self.file, self.root, self.log, self.loc + loc)
 
     def rooted(self, root: Node) -> "Place":
+        """Return a place in the same file whose paths start at `root`."""
         return Place(self.file, root, self.log)
 
     @property
@@ -102,5 +112,7 @@ class Place(NamedTuple):
 
 
 class Document(NamedTuple):
+    """A parsed value and its place."""
+
     value: Any
     place: Place

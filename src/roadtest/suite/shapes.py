@@ -1,4 +1,4 @@
-"""What may stand at a place in a file, as the schema says. New keys and union members need no code here."""
+"""Looks up in the JSON Schema which types and keys are allowed at each place in a file."""
 
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
@@ -17,7 +17,7 @@ _WORDS = {
 
 
 class Shape:
-    """The forms that a value may take. With none, it may be anything."""
+    """The alternative schemas (`forms`) that a value may fit. If there are none, any value is allowed."""
 
     def __init__(self, schemas: Iterable[Schema]) -> None:
         forms = [form for schema in schemas for form in _forms(schema)]
@@ -36,7 +36,7 @@ class Shape:
 
     @cached_property
     def closed(self) -> bool:
-        """Whether a mapping here may hold nothing but `keys`."""
+        """True if a mapping here may have no keys other than `keys`."""
         return bool(self.mappings) and all(form.get("additionalProperties") is False for form in self.mappings)
 
     @cached_property
@@ -45,32 +45,38 @@ class Shape:
 
     @cached_property
     def free_text(self) -> bool:
+        """True if any text is allowed, and not only fixed words."""
         return any(form["type"] == "string" and not _choices(form) for form in self.forms)
 
     def child(self, key: str | int) -> "Shape":
+        """Return the shape of the value under a key, or of a list's items."""
         slot = None if isinstance(key, int) else key if key in self.keys else ""
         if slot not in self._children:
             self._children[slot] = Shape(_inner(self.forms, slot))
         return self._children[slot]
 
-    def fitted(self, value: Any) -> "Shape":
-        """Of several kinds of mapping, such as the kinds of agent, the one whose required keys `value` has."""
+    def narrowed(self, value: Any) -> "Shape":
+        """Narrow several kinds of mapping, such as the kinds of agent, to the one whose required keys `value` has."""
         if len(self.mappings) < 2 or not isinstance(value, dict):
             return self
         complete = [form for form in self.mappings if value.keys() >= set(form.get("required", ()))]
-        marks = [set(form["required"]) for form in complete if form.get("required")]
-        if not complete or (len(marks) > 1 and not set.intersection(*marks)):  # of no kind, or of several
+        required_sets = [set(form["required"]) for form in complete if form.get("required")]
+        if not complete or (
+            len(required_sets) > 1 and not set.intersection(*required_sets)
+        ):  # of no kind, or of several
             return self
         return Shape([max(complete, key=lambda form: len(value.keys() & form.get("properties", {}).keys()))])
 
     def at(self, value: Any, loc: Iterable[str | int]) -> "Shape":
+        """Return the shape of the part of `value` at `loc`."""
         shape = self
         for part in loc:
-            shape = shape.fitted(value).child(part)
+            shape = shape.narrowed(value).child(part)
             value = value[part]
-        return shape.fitted(value)
+        return shape.narrowed(value)
 
     def describe(self) -> str:
+        """Say what is allowed, as in "true, false, or a number"."""
         words = [word for form in self.forms for word in map(show, _choices(form))]
         words += [_WORDS[form["type"]] for form in self.forms if form["type"] in _WORDS and not _choices(form)]
         *others, last = dict.fromkeys(words or ["of another type"])
@@ -79,10 +85,12 @@ class Shape:
 
 @cache
 def shape_of(name: str) -> Shape:
+    """Return the shape of the spec class of that name."""
     return Shape([definitions()[name]])
 
 
 def _forms(schema: Schema) -> Iterator[Schema]:
+    """Flatten references and unions into schemas of one type each."""
     if "$ref" in schema:
         yield from _forms(definitions()[schema["$ref"].rpartition("/")[2]])
     elif options := schema.get("anyOf") or schema.get("oneOf"):
@@ -100,7 +108,7 @@ def _choices(form: Schema) -> list[Any]:
 
 
 def _inner(forms: list[Schema], key: str | None) -> Iterator[Schema]:
-    """`key` is None for a list's items."""
+    """Yield the schemas of the value under `key`, or of a list's items if `key` is None."""
     for form in forms:
         if key is None:
             inner = form.get("items")

@@ -8,149 +8,153 @@ import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
-from itertools import islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
-from openpyxl import load_workbook
-from openpyxl.utils.cell import range_boundaries
-from openpyxl.utils.escape import unescape
-
 from roadtest.core.errors import InputError, Problem, describe
 from roadtest.core.files import MAX_FILE_BYTES, decode, display_path, file_error, read_bytes
-from roadtest.suite.places import Log
+from roadtest.suite.places import ProblemLog
 
 SHEET_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods")
+MAX_UNPACKED_BYTES = 128 * 2**20
 
 _SEPARATORS = ",\t;|，"
-_HEADER_WITHIN = 50
+_MAX_HEADER_ROW = 50
+_XLS_MAGIC = b"\xd0\xcf\x11\xe0"
+_ZIP_MAGIC = b"PK\x03\x04"
 
-Line = tuple[int, list[str]]
-"""A row's number and its cells."""
+_Line = tuple[int, list[str]]
+"""The number and the cells of a row that is not blank."""
+_Grid = dict[int, dict[int, str]]
+"""A worksheet's text by row and column, both counted from 1. Blank cells are left out."""
 
 
 @dataclass(frozen=True, slots=True)
 class Row:
+    """One row below a sheet's header."""
+
     file: str
-    """As messages show it. Where several worksheets are read, `book.xlsx[Sheet2]`."""
+    """The file as messages show it: `book.xlsx[Sheet2]` if several worksheets are read."""
     line: int
     header_line: int
     cells: dict[str, str]
-    """Every column's text, trimmed, and empty if blank. Known columns have their known names; others, the header's."""
+    """The trimmed text of every column. A known column is under its known name, and any other under its header."""
 
 
-def read_sheet(path: str | Path, known_columns: Iterable[str], log: Log | None = None) -> list[Row]:
-    """The rows below the header, which is the row that names most of `known_columns`. Raises InputError.
+def read_sheet(path: str | Path, known_columns: Iterable[str], log: ProblemLog | None = None) -> list[Row]:
+    """Read the rows below the header, which is the row that names the most of `known_columns`. Raises InputError.
 
-    With a `log`, mistakes in single rows go there, and the other rows are returned.
+    With a `log`, mistakes in single rows are added to it, and the other rows are returned.
     """
-    file, data, found = display_path(Path(path)), read_bytes(Path(path)), log or Log()
-    known = {_folded(name): name for name in known_columns}
-    if data.startswith(b"\xd0\xcf\x11\xe0"):
+    file, data = display_path(Path(path)), read_bytes(Path(path))
+    known = {_normalized(name): name for name in known_columns}
+    if data.startswith(_XLS_MAGIC):
         raise file_error("an .xls or password-protected workbook cannot be read; save it as .xlsx or CSV", file)
-    if data.startswith(b"PK\x03\x04"):
-        tables = read_workbook(data, file)
+    if data.startswith(_ZIP_MAGIC):
+        tables = _read_workbook(data, file)
     else:
-        tables = {"": _read_csv(decode(data, file, log.warn) if log else decode(data, file), file, known)}
-    headed = {name: lines for name, lines in tables.items() if _header(lines, known)[0]}
-    if not headed:
-        raise file_error(f"no header row was found; one row must name columns such as {_some(known)}", file, 1)
-    if any(_header(lines, known)[0] > 1 for lines in headed.values()):  # so a cover sheet's "Task" is no header
-        headed = {name: lines for name, lines in headed.items() if _header(lines, known)[0] > 1}
-    rows = [
-        row
-        for name, lines in headed.items()
-        for row in _rows(lines, f"{file}[{name}]" if len(headed) > 1 else file, known, found)
-    ]
+        text = decode(data, file, log.warn) if log else decode(data, file)
+        tables = {"": _read_csv(text, file, known)}
+
+    scores = {name: _header_score(lines, known) for name, lines in tables.items()}
+    if not any(scores.values()):
+        examples = ", ".join(islice(known.values(), 4))
+        raise file_error(f"no header row was found; one row must name columns such as {examples}", file, 1)
+    needed = min(2, max(scores.values()))  # so that the one word "Task" on a cover sheet is not taken for a header
+    names = [name for name, score in scores.items() if score >= needed]
+
+    problems = log or ProblemLog()
+    rows: list[Row] = []
+    for name in names:
+        rows += _rows(tables[name], f"{file}[{name}]" if len(names) > 1 else file, known, problems)
     if log is None:
-        found.raise_errors()
+        problems.raise_errors()
     return rows
 
 
-def _some(known: dict[str, str]) -> str:
-    return ", ".join(islice(known.values(), 4))
-
-
-def _folded(header: str) -> str:
-    """`Task ID`, `task-id` and `taskId` are one name."""
+def _normalized(header: str) -> str:
+    """Reduce a header to its letters and digits, so that `Task ID`, `task-id` and `taskId` are one name."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", header[:200]).casefold())
 
 
-def _header(lines: Iterable[Line], known: dict[str, str]) -> tuple[int, int]:
-    """How many known columns the likeliest header row names, and its index."""
-    scores = [len(known.keys() & map(_folded, cells)) for _, cells in islice(lines, _HEADER_WITHIN)]
-    return (max(scores), scores.index(max(scores))) if scores else (0, 0)
+def _count_known(cells: list[str], known: dict[str, str]) -> int:
+    return len(known.keys() & map(_normalized, cells))
 
 
-def _read_csv(text: str, file: str, known: dict[str, str]) -> list[Line]:
+def _header_score(lines: Iterable[_Line], known: dict[str, str]) -> int:
+    """Count the known columns in the row that names the most of them."""
+    return max((_count_known(cells, known) for _, cells in islice(lines, _MAX_HEADER_ROW)), default=0)
+
+
+def _rows(lines: list[_Line], file: str, known: dict[str, str], log: ProblemLog) -> Iterator[Row]:
+    """Yield a table's rows below its header, skipping repeats of the header."""
+    header_line, header = max(lines[:_MAX_HEADER_ROW], key=lambda line: _count_known(line[1], known))
+    names = [known.get(_normalized(cell), cell) for cell in header]
+    for name in dict.fromkeys(names):
+        if name and names.count(name) > 1:
+            log.add(Problem(f"duplicate column {name!r}", file, header_line))
+    first = next(index for index, name in enumerate(names) if name)  # unnamed columns to its left hold row numbers
+    for line, cells in lines:
+        if line <= header_line or cells == header or not any(cells[first:]):
+            continue
+        named_cells = list(zip_longest(names[first:], cells[first:], fillvalue=""))
+        if stray := next((cell for name, cell in named_cells if cell and not name), None):
+            cause = f"the cell {stray[:40]!r} has no header; name its column, or quote text that holds the separator"
+            log.add(Problem(cause, file, line))
+        else:
+            yield Row(file, line, header_line, {name: cell for name, cell in named_cells if name})
+
+
+def _read_csv(text: str, file: str, known: dict[str, str]) -> list[_Line]:
+    """Split CSV text by the separator that gives the best header.
+
+    `csv.Sniffer` does not know the columns, and is misled by title rows and by lists of tools in cells.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), MAX_FILE_BYTES))
-    separator = max(_SEPARATORS, key=lambda each: _header(_split(text, each), known)[0])
-    lines = list(_split(text, separator))
-    _refuse_open_quote(text, separator, file)
-    return lines
+    separator = max(_SEPARATORS, key=lambda each: _header_score(_split(text, each, file, strict=False), known))
+    return list(_split(text, separator, file, strict=True))
 
 
-def _split(text: str, separator: str) -> Iterator[Line]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+def _split(text: str, separator: str, file: str, *, strict: bool) -> Iterator[_Line]:
+    """Yield the rows that are not blank. Without `strict`, a stray quote swallows the rows below it."""
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict)
     line = 1
-    for row in reader:
-        cells = [_trimmed(cell) for cell in row]
-        if any(cells):
-            yield line, cells
-        line = reader.line_num + 1
-
-
-def _refuse_open_quote(text: str, separator: str, file: str) -> None:
-    """The csv module would let a stray quote swallow the rows below it, or drop the quotes of `"a" b`."""
-    end = re.escape(separator)
-    cells = re.finditer(rf' *+"(?:[^"]++|"")*+" *+(?![^{end}\n])|( *+")|[^{end}\n]++', text)
-    if stray := next((cell for cell in cells if cell[1]), None):
-        cause = 'a cell opens a quote that does not close at its end; quote the whole cell, and write " in it as ""'
-        raise file_error(cause, file, text.count("\n", 0, stray.start()) + 1)
+    try:
+        for row in reader:
+            cells = [_trimmed(cell) for cell in row]
+            if any(cells):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error:
+        cause = (
+            "a cell opens a quote that does not close at its end; quote the whole cell, "
+            'put nothing between the closing quote and the separator, and write " in it as ""'
+        )
+        raise file_error(cause, file, line) from None
 
 
 def _trimmed(cell: str) -> str:
-    """Exports write `="001"` to keep Excel from dropping the zeros."""
+    """Strip a cell, and unwrap `="001"`, which exports write to keep Excel from dropping the zeros."""
     cell = cell.strip().strip("\ufeff\u200b")
     return cell[2:-1] if re.fullmatch(r'="[^"]*"', cell) else cell
 
 
-def _rows(lines: list[Line], file: str, known: dict[str, str], log: Log) -> Iterator[Row]:
-    start = _header(lines, known)[1]
-    header_line, header = lines[start]
-    names = [known.get(_folded(cell), cell) for cell in header]
-    for name in dict.fromkeys(names):
-        if name and names.count(name) > 1:
-            log.add(Problem(f"duplicate column {name!r}", file, header_line))
-    first = next(index for index, name in enumerate(names) if name)  # what lies left of it is a row number
-    for line, cells in lines[start + 1 :]:
-        if cells == header or not any(cells[first:]):
-            continue
-        padded = cells + [""] * (len(names) - len(cells))
-        stray = [cell for index, cell in enumerate(padded) if cell and index > first and not any(names[index:][:1])]
-        if stray:
-            cause = f"the cell {stray[0][:40]!r} has no header; name its column, or quote text that holds the separator"
-            log.add(Problem(cause, file, line))
-        else:
-            yield Row(file, line, header_line, {name: cell for name, cell in zip(names, padded, strict=False) if name})
+def _read_workbook(data: bytes, file: str) -> dict[str, list[_Line]]:
+    """Read each visible worksheet's rows as the text that Excel shows."""
+    from openpyxl import load_workbook
 
-
-MAX_UNPACKED_BYTES = 128 * 2**20
-
-_Grid = dict[int, dict[int, str]]
-"""Text by row and column, both counted from 1. Blank cells are left out."""
-
-
-def read_workbook(data: bytes, file: str) -> dict[str, list[tuple[int, list[str]]]]:
-    """The rows that are not blank, with their numbers, for each visible worksheet."""
     try:
         with ZipFile(io.BytesIO(data)) as archive:
             if sum(entry.file_size for entry in archive.infolist()) > MAX_UNPACKED_BYTES:
                 raise file_error(f"unpacks to more than {MAX_UNPACKED_BYTES // 2**20} MB; split it", file)
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which are not needed
-            book = load_workbook(io.BytesIO(data), read_only=True, data_only=True)
-            grids = {sheet.title: _grid(sheet, file) for sheet in book.worksheets if sheet.sheet_state == "visible"}
+            # openpyxl gives either the formulas or their saved results, so the workbook is loaded both ways.
+            formulas = load_workbook(io.BytesIO(data))
+            results = load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+            visible = [sheet for sheet in results.worksheets if sheet.sheet_state == "visible"]
+            grids = {sheet.title: _grid(sheet, formulas[sheet.title], file) for sheet in visible}
     except InputError:
         raise
     except Exception as error:  # a damaged file fails in the zip, XML or workbook layer, each in its own way
@@ -161,41 +165,39 @@ def read_workbook(data: bytes, file: str) -> dict[str, list[tuple[int, list[str]
     }
 
 
-def _grid(sheet: Any, file: str) -> _Grid:
-    with sheet._get_source() as source:  # read-only worksheets have no public way to their formulas and merges
-        xml = source.read().decode("utf-8", "replace")
-    if unsaved := re.search(
-        r'<c r="([A-Z]+(\d+))"(?![^>]*t="str")[^>]*><f[^>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>', xml
-    ):
-        cause = f"the formula in {unsaved[1]} has no saved result; open the workbook in Excel and save it"
-        raise file_error(cause, file, int(unsaved[2]))
-    sheet.reset_dimensions()  # some programs record the wrong ones, which would cut rows off
+def _grid(results: Any, formulas: Any, file: str) -> _Grid:
+    """Read one worksheet. A cell that is merged over several rows is repeated in each of them."""
+    from openpyxl.cell.read_only import EmptyCell
+
+    results.reset_dimensions()  # some programs record the wrong ones, which would cut rows off
     grid: _Grid = {}
-    for row in sheet.iter_rows():
-        for cell in row:
-            if cell.value is not None and (text := _shown(cell.value, cell.number_format or "")):
-                if cell.data_type == "e":
-                    raise file_error(f"the cell {cell.coordinate} holds the error {text}", file, cell.row)
-                grid.setdefault(cell.row, {})[cell.column] = text
-    for cells in re.findall(r'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"', xml):
-        _fill_down(grid, cells)
+    for cell in chain.from_iterable(results.iter_rows()):
+        if isinstance(cell, EmptyCell):
+            continue
+        if cell.value is None:
+            # A formula whose saved result is empty text has the type "str".
+            if cell.data_type != "str" and formulas[cell.coordinate].data_type == "f":
+                cause = f"the formula in {cell.coordinate} has no saved result; open the workbook in Excel and save it"
+                raise file_error(cause, file, cell.row)
+        elif text := _cell_text(cell.value, cell.number_format or ""):
+            if cell.data_type == "e":
+                raise file_error(f"the cell {cell.coordinate} holds the error {text}", file, cell.row)
+            grid.setdefault(cell.row, {})[cell.column] = text
+    for merged in formulas.merged_cells.ranges:
+        if merged_text := grid.get(merged.min_row, {}).get(merged.min_col):
+            for row in range(merged.min_row, merged.max_row + 1):
+                if row in grid:
+                    grid[row][merged.min_col] = merged_text
     return grid
 
 
-def _fill_down(grid: _Grid, cells: str) -> None:
-    """A cell merged over several rows belongs to each of them."""
-    column, top, _, bottom = (bound or 0 for bound in range_boundaries(cells))
-    if text := grid.get(top, {}).get(column):
-        for row in range(top + 1, min(bottom, next(reversed(grid))) + 1):
-            if row in grid:
-                grid[row][column] = text
+def _cell_text(value: Any, number_format: str) -> str:
+    from openpyxl.utils.escape import unescape
 
-
-def _shown(value: Any, number_format: str) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, int | float):
-        return _number(value, number_format.partition(";")[0])
+        return _number_text(value, number_format.partition(";")[0])
     if isinstance(value, datetime) and value.time() == time.min and "h" not in number_format.lower():
         return value.date().isoformat()
     if isinstance(value, time):
@@ -207,8 +209,8 @@ def _shown(value: Any, number_format: str) -> str:
     return unescape(str(value)).replace("\r\n", "\n").strip()
 
 
-def _number(value: float, number_format: str) -> str:
-    """Pads as the format does (`001`, `1.10`, `T-007`), but never rounds."""
+def _number_text(value: float, number_format: str) -> str:
+    """Pad a number as its cell's format does (`001`, `1.10`, `T-007`), but never round it."""
     if number_format.endswith("%"):
         return f"{value * 100:.15g}%"
     text = str(value) if isinstance(value, int) else f"{value:.15g}"

@@ -12,22 +12,22 @@ from roadtest.suite.places import Node, Place
 from roadtest.suite.schema import CHECK_LISTS
 
 SHORT_KEYS = {"task_id": "id", "task": "user_utterances"}
-HARMLESS_CHECK = {"asks_user": True}
-"""Stands in for a check whose mistake has been reported."""
-_DECIDING = ("success_criteria", "rules")
+PLACEHOLDER_CHECK = {"asks_user": True}
+"""Replaces a check whose mistake has been reported, so that the rest can still be validated."""
+_VERDICT_SECTIONS = ("success_criteria", "rules")
 
 _Item = tuple[Any, Node]
 
 
 @dataclass(slots=True)
-class Form:
-    """The full form. It is made before validation, so it leaves what it does not understand as it is."""
+class FullForm:
+    """A task or suite with its short forms expanded. Anything malformed is left as it is, for validation to report."""
 
     data: dict[str, Any]
     place: Place
     nodes: dict[str, Node]
     step_limits: list[tuple[int, Place]] = field(default_factory=list)
-    """From plain sentences."""
+    """The limits that were given as sentences, such as `at most 12 steps`."""
 
     def take(self, key: str) -> _Item:
         return self.data.pop(key, None), self.place.node.child(key)
@@ -37,31 +37,22 @@ class Form:
         self.nodes[key] = Node(self.place.node.child(key).line, {index: node for index, (_, node) in enumerate(items)})
 
 
-def _start(value: dict[str, Any], place: Place) -> Form:
-    nodes = _Renamed(place.node)
+def _new_form(value: dict[str, Any], place: Place) -> FullForm:
+    nodes = dict(place.node.children())
     data = {key: item for key, item in value.items() if key != "$schema"}
-    return Form(data, place.rooted(Node(place.node.line, nodes)), nodes)
+    return FullForm(data, place.rooted(Node(place.node.line, nodes)), nodes)
 
 
-class _Renamed(dict[str, Node]):
-    """The nodes that the expansion made, over those of the file, which are still found only when needed."""
-
-    def __init__(self, original: Node) -> None:
-        super().__init__()
-        self._original = original
-
-    def get(self, key: str, default: Any = None) -> Any:
-        return super().get(key) or self._original.children().get(key, default)
-
-
-def expand_suite(value: dict[str, Any], place: Place) -> Form:
-    form = _start(value, place)
+def expand_suite(value: dict[str, Any], place: Place) -> FullForm:
+    """Expand the sentences among a suite's rules."""
+    form = _new_form(value, place)
     _expand_checks(form, "rules")
     return form
 
 
-def expand_task(value: dict[str, Any], place: Place) -> Form:
-    form = _start(value, place)
+def expand_task(value: dict[str, Any], place: Place) -> FullForm:
+    """Expand a task's short keys, its `expected_tools` and `expected_output`, and the sentences among its checks."""
+    form = _new_form(value, place)
     data = form.data
     for short, full in SHORT_KEYS.items():
         if short in data:
@@ -79,7 +70,7 @@ def expand_task(value: dict[str, Any], place: Place) -> Form:
     return form
 
 
-def _rename(form: Form, short: str, full: str) -> None:
+def _rename(form: FullForm, short: str, full: str) -> None:
     value, node = form.take(short)
     if form.data.get(full) is None:
         form.data[full], form.nodes[full] = value, Node(node.line, node.children(), node.text, key=short)
@@ -87,7 +78,8 @@ def _rename(form: Form, short: str, full: str) -> None:
         form.place.at(short).error(f"duplicate: `{short}` is short for `{full}`, which is given too; keep one")
 
 
-def _add_expected(form: Form) -> None:
+def _add_expected(form: FullForm) -> None:
+    """Turn `expected_tools` and `expected_output` into success criteria."""
     (tools, tools_node), (output, output_node) = form.take("expected_tools"), form.take("expected_output")
     added: list[_Item] = []
     for index, entry in enumerate(tools if isinstance(tools, list) else [] if tools is None else [tools]):
@@ -107,7 +99,8 @@ def _check(kind: str, params: Any, node: Node, key: str | None = None) -> _Item:
     return {kind: params}, Node(node.line, {kind: Node(node.line, node.children(), node.text, key)})
 
 
-def _expand_checks(form: Form, key: str) -> None:
+def _expand_checks(form: FullForm, key: str) -> None:
+    """Make the section `key` a list of checks, with each sentence replaced by the checks that it means."""
     value = form.data.get(key)
     if isinstance(value, list):
         if not any(map(_holds_sentence, value)):
@@ -119,8 +112,8 @@ def _expand_checks(form: Form, key: str) -> None:
         return
     items: list[_Item] = []
     for check, place in zip(value, places, strict=True):
-        by_program = _by_program(check, form, key, place) if isinstance(check, str) else None
-        items += [(_judged(check, place), place.node)] if by_program is None else by_program
+        translated = _checks_for_sentence(check, form, key, place) if isinstance(check, str) else None
+        items += [(_with_judge_checks(check, place), place.node)] if translated is None else translated
     form.put_list(key, items)
 
 
@@ -128,41 +121,48 @@ def _holds_sentence(check: Any) -> bool:
     return isinstance(check, str) or (isinstance(check, dict) and ("not" in check or "any_of" in check))
 
 
-def _by_program(sentence: str, form: Form, key: str, place: Place) -> list[_Item] | None:
-    """The checks that stand for a sentence which needs no judge. Often none, since the gateway does the checking."""
+def _checks_for_sentence(sentence: str, form: FullForm, key: str, place: Place) -> list[_Item] | None:
+    """Translate a sentence that needs no judge into checks, or return None if it needs one.
+
+    The list is often empty, since the gateway already enforces step limits and forbidden tools.
+    """
     listed = split_names(form.data.get("forbidden_tools"))
     forbidden = [name for name in listed if isinstance(name, str)] if isinstance(listed, list) else []
-    limit = step_limit(sentence)
-    if limit is not None or restates_max_steps(sentence):
-        if key not in _DECIDING:
+    limit = _step_limit(sentence)
+    if limit is not None or _restates_max_steps(sentence):
+        if key not in _VERDICT_SECTIONS:
             place.error(f"a step limit always decides the verdict, so it cannot be in `{key}`; use `max_steps`")
         elif limit is not None:
             form.step_limits.append((limit, place))
         return []
-    if not restates_forbidden(sentence, forbidden):
+    if not _restates_forbidden(sentence, forbidden):
         return None
     if not forbidden and "user_utterances" in form.data:
         place.warn(f"{sentence!r} checks nothing, since this task has no `forbidden_tools`")
-    return [] if key in _DECIDING else [_check("never", tool, place.node) for tool in forbidden]
+    return [] if key in _VERDICT_SECTIONS else [_check("never", tool, place.node) for tool in forbidden]
 
 
-def _judged(check: Any, place: Place) -> Any:
-    """The check, with each sentence in it as a `judge` check."""
+def _with_judge_checks(check: Any, place: Place) -> Any:
+    """Replace each sentence in a check, at any depth, with a `judge` check."""
     if isinstance(check, str):
         mistyped = re.fullmatch(r"([a-z_]+)(?:[:：].*)?", check.strip(), re.DOTALL)
         if mistyped and mistyped[1] in KINDS:
             place.error(
                 f"{check!r} would go to the judge as a sentence; write `{mistyped[1]}: ...`, with ': ' after it"
             )
-            return HARMLESS_CHECK  # so that no judge is asked for as well
+            return PLACEHOLDER_CHECK  # avoids a second error about a missing judge
         return {"judge": check}
     if isinstance(check, dict) and "not" in check:
-        check = {**check, "not": _judged(check["not"], place.at("not"))}
+        check = {**check, "not": _with_judge_checks(check["not"], place.at("not"))}
     if isinstance(check, dict) and isinstance(options := check.get("any_of"), list):
-        check = {**check, "any_of": [_judged(each, place.at("any_of", index)) for index, each in enumerate(options)]}
+        check = {
+            **check,
+            "any_of": [_with_judge_checks(each, place.at("any_of", index)) for index, each in enumerate(options)],
+        }
     return check
 
 
+# The sentences that need no judge. A pattern must match the whole sentence; anything more goes to the judge.
 _STEPS_EN = r"(?:steps?|step count|number of steps|tool calls?)"
 _STEPS_ZH = r"(?:总|执行)?(?:步骤数量?|步骤|步数|(?:工具)?调用次数)"
 _AT_MOST_EN = r"(?:at most|no more than|not more than|within|up to|max|maximum|a maximum of|≤|<=)"
@@ -186,26 +186,26 @@ _NOT_CALLED = (
 _FORBIDDEN = r"forbidden[_ ]tools?|被?禁(?:止|用)的?工具"
 
 
-def _tidy(sentence: str) -> str:
+def _normalized(sentence: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", sentence[:300]).replace("`", "").split()).rstrip(".。!;")
 
 
-def step_limit(sentence: str) -> int | None:
-    """The most steps that a sentence such as `步骤数 ≤ 12` or `fewer than 13 steps` allows."""
+def _step_limit(sentence: str) -> int | None:
+    """Read the maximum number of steps from a sentence such as `步骤数 ≤ 12` or `fewer than 13 steps`."""
     for pattern in _STEP_LIMITS:
-        if found := re.fullmatch(pattern, _tidy(sentence), re.IGNORECASE):
+        if found := re.fullmatch(pattern, _normalized(sentence), re.IGNORECASE):
             return int(found["count"]) - bool(found.groupdict().get("below"))
     return None
 
 
-def restates_max_steps(sentence: str) -> bool:
-    return re.fullmatch(_SAME_LIMIT, _tidy(sentence), re.IGNORECASE) is not None
+def _restates_max_steps(sentence: str) -> bool:
+    return re.fullmatch(_SAME_LIMIT, _normalized(sentence), re.IGNORECASE) is not None
 
 
-def restates_forbidden(sentence: str, forbidden: list[str]) -> bool:
-    """True for `未调用 forbidden_tools`, and for `does not call X` where X is forbidden already."""
+def _restates_forbidden(sentence: str, forbidden: list[str]) -> bool:
+    """Tell whether a sentence only repeats `forbidden_tools`, as `未调用 forbidden_tools` or `does not call X` may."""
     for pattern in _NOT_CALLED:
-        if found := re.fullmatch(pattern, _tidy(sentence), re.IGNORECASE):
+        if found := re.fullmatch(pattern, _normalized(sentence), re.IGNORECASE):
             names = split_names(found["what"])
             if re.fullmatch(_FORBIDDEN, found["what"], re.IGNORECASE) or (names and set(names) <= set(forbidden)):
                 return True

@@ -1,6 +1,5 @@
-"""Finds the mistakes in a well-formed task that only its suite and world can show."""
+"""Checks a valid task against its suite and world, for mistakes such as an unknown tool."""
 
-import unicodedata
 from dataclasses import replace
 from typing import Any
 
@@ -10,13 +9,14 @@ from roadtest.suite.check_review import Setting, review_checks
 from roadtest.suite.places import Place
 from roadtest.suite.schema import CHECK_LISTS
 from roadtest.suite.tool_names import ToolNames
-from roadtest.suite.validation import Built
+from roadtest.suite.validation import Validated
 
 _TOOL_LISTS = ("available_tools", "allowed_tools", "forbidden_tools")
 _TASK_KEYS = {*CHECK_LISTS, *_TOOL_LISTS, "expected_tools", "expected_output", "must_pass", "max_steps"}
 
 
-def review_task(built: Built[Task], setting: Setting) -> None:
+def review_task(built: Validated[Task], setting: Setting) -> None:
+    """Report a task's unknown tools and arguments, and its settings that could never work."""
     task, place = built.spec, built.place
     setting = replace(setting, has_reference=task.reference is not None or "reference" in built.broken)
     _review_setup(task.setup, place.at("setup"), setting)
@@ -24,7 +24,7 @@ def review_task(built: Built[Task], setting: Setting) -> None:
         setting = replace(setting, state_keys=setting.state_keys.union(task.setup.state))
     for key in CHECK_LISTS:
         review_checks(getattr(task, key), place.at(key), setting)
-    _review_bounds(task, place, setting.names)
+    _review_tool_lists(task, place, setting.names)
     for index, call in enumerate(task.reference.calls if task.reference else ()):
         at = place.at("reference", "calls", index)
         setting.names.tool(call.tool, at.at("tool"))
@@ -39,15 +39,15 @@ def review_task(built: Built[Task], setting: Setting) -> None:
             "api_key: ...}`, or script the user with `replies`"
         )
     for key in task.metadata.keys() & _TASK_KEYS:
-        _swallowed(key, task.metadata[key], place.at("metadata"))
+        _report_misplaced_key(key, task.metadata[key], place.at("metadata"))
     if not all(text.strip() for text in task.user_utterances):
         place.at("user_utterances").warn("an utterance is blank, so the agent will get an empty message")
     if not task.id.strip():
         place.at("id").error("`id` must not be blank")
 
 
-def review_has_checks(built: Built[Task]) -> None:
-    """For a suite that has no rules of its own."""
+def review_has_checks(built: Validated[Task]) -> None:
+    """Report a task that could never fail. Call this only if the suite has no rules of its own."""
     task = built.spec
     if built.broken or task.success_criteria or task.rules or task.forbidden_tools:
         return
@@ -60,36 +60,29 @@ def review_has_checks(built: Built[Task]) -> None:
     )
 
 
-def review_tags(tasks: list[Built[Task]]) -> None:
-    """A task tagged `Payments` would silently escape the threshold on `payments`."""
-    spellings: dict[str, str] = {}
-    for task in tasks:
-        for tag in task.spec.tags:
-            first = spellings.setdefault(unicodedata.normalize("NFKC", tag).casefold().rstrip(".。"), tag)
-            if tag != first:
-                task.place.at("tags").warn(f"{tag!r} and {first!r} count as two tags; spell them alike")
-
-
 def _review_setup(setup: Setup, place: Place, setting: Setting) -> None:
     if setup.state is not None and not setting.has_state:
         place.at("state").warn("`setup.state` sets nothing up, since the suite has no world with state")
     state = setup.state or {}
     for key in (state.keys() & {"faults", "clock", *_TASK_KEYS}) - (setting.state_keys or set()):
-        _swallowed(key, state[key], place.at("state"))
+        _report_misplaced_key(key, state[key], place.at("state"))
     for index, fault in enumerate(setup.faults):
         if fault.tool is not None:
             setting.names.tool(fault.tool, place.at("faults", index, "tool"))
 
 
-def _swallowed(key: str, value: Any, parent: Place) -> None:
-    """A key indented under one that takes any keys is lost, with its checks. A plain word may be meant as data."""
+def _report_misplaced_key(key: str, value: Any, parent: Place) -> None:
+    """Report a task key that was indented under `metadata` or `state`, where it has no effect.
+
+    An ordinary word such as `clock` may be meant as data, and draws only a warning.
+    """
     items = value if isinstance(value, list) else []
     unmistakable = "_" in key or any(isinstance(item, dict) and item.keys() & {"tool", *KINDS} for item in items)
     report = parent.at(key).error if unmistakable else parent.at(key).warn
     report(f"`{key}` is read as part of `{parent.key}`, where it has no effect of its own; indent it less")
 
 
-def _review_bounds(task: Task, place: Place, names: ToolNames) -> None:
+def _review_tool_lists(task: Task, place: Place, names: ToolNames) -> None:
     for key in _TOOL_LISTS:
         names.tools(getattr(task, key) or (), place.at(key))
     for index, tool in enumerate(task.forbidden_tools):

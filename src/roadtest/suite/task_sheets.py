@@ -1,4 +1,4 @@
-"""Tasks from a sheet's rows. A cell is text, and holds YAML or JSON where its column takes a list or a mapping."""
+"""Turns a sheet's rows into tasks. A cell is text, or YAML or JSON if its column takes a list or a mapping."""
 
 import re
 from difflib import get_close_matches
@@ -9,7 +9,7 @@ from roadtest.core.errors import InputError, Problem
 from roadtest.core.matchers import OPERATORS
 from roadtest.spec.checks import KINDS
 from roadtest.suite.documents import parse
-from roadtest.suite.places import Document, Log, Node, Place
+from roadtest.suite.places import Document, Node, Place, ProblemLog
 from roadtest.suite.schema import CHECK_LISTS
 from roadtest.suite.shapes import Shape, shape_of
 from roadtest.suite.sheets import Row, read_sheet
@@ -18,16 +18,18 @@ _BULLET = re.compile(r"^(?:[-*•] |\d+(?:[.)] |[、）]))\s*")
 _KEYED = re.compile(r"([A-Za-z_$]+):(?:\s|$)")
 
 
-def read_task_sheet(path: Path, log: Log) -> list[Document]:
+def read_task_sheet(path: Path, log: ProblemLog) -> list[Document]:
+    """Read one task from each row. Mistakes in rows and columns go to `log`."""
     columns = _columns()
     rows = read_sheet(path, columns, log)
-    for row in {row.file: row for row in reversed(rows)}.values():
+    first_rows = {row.file: row for row in reversed(rows)}  # one for each worksheet
+    for row in first_rows.values():
         _check_columns(row, columns, log)
-    return [task for row in rows if (task := _task(row, columns, log))]
+    return [task for row in rows if (task := _read_task(row, columns, log))]
 
 
 def _columns() -> dict[str, Shape]:
-    """Each key of a task, and each key one level down, such as `budget.seconds`."""
+    """List the known columns: each key of a task, and each key one level down, such as `budget.seconds`."""
     task = shape_of("Task")
     keys = dict.fromkeys(("task_id", "task", "expected_tools", "expected_output", *task.keys))
     top = {key: task.child(key) for key in keys if key != "$schema"}
@@ -35,8 +37,8 @@ def _columns() -> dict[str, Shape]:
     return top | {f"{key}.{name}": shape.child(name) for key, shape in inner.items() for name in shape.keys}
 
 
-def _check_columns(row: Row, columns: dict[str, Shape], log: Log) -> None:
-    """A column of the user's own becomes metadata. A misspelt one must not, since its checks would be lost."""
+def _check_columns(row: Row, columns: dict[str, Shape], log: ProblemLog) -> None:
+    """Report unknown columns. They become metadata, so a misspelt one is an error: its checks would be lost."""
     own = []
     for name in row.cells:
         if name in columns or name.lower().startswith("metadata."):
@@ -52,7 +54,8 @@ def _check_columns(row: Row, columns: dict[str, Shape], log: Log) -> None:
         log.warn(Problem(message, row.file, row.header_line))
 
 
-def _task(row: Row, columns: dict[str, Shape], log: Log) -> Document | None:
+def _read_task(row: Row, columns: dict[str, Shape], log: ProblemLog) -> Document | None:
+    """Build a task from a row, or report a cell that cannot be parsed and return None."""
     task: dict[str, Any] = {}
     nodes: dict[str, Node] = {}
     place = Place(row.file, Node(row.line, nodes), log)
@@ -64,7 +67,7 @@ def _task(row: Row, columns: dict[str, Shape], log: Log) -> Document | None:
             nested.append(("metadata", re.sub(r"(?i)^metadata\.", "", column), text, Node(row.line)))
             continue
         try:
-            value, node = _cell(column, text, columns[column], row.line)
+            value, node = _read_cell(column, text, columns[column], row.line)
         except InputError as error:
             place.error(f"`{column}`: {error.problems[0].message}")
             return None
@@ -82,29 +85,29 @@ def _task(row: Row, columns: dict[str, Shape], log: Log) -> Document | None:
     return Document(task, place)
 
 
-def _cell(column: str, text: str, shape: Shape, line: int) -> tuple[Any, Node]:
+def _read_cell(column: str, text: str, shape: Shape, line: int) -> tuple[Any, Node]:
+    """Read a cell as text, as one item to a line, or as YAML or JSON, depending on its column."""
     keyed = _KEYED.match(text)
     key = keyed[1] if keyed else None
     if column in CHECK_LISTS and not re.match(r"[\[{]|- [a-z_]+:", text):
-        return _check_lines(text, line)
+        return _read_checks(text, line)
     if column == "user_utterances" and not (text[0] == "[" and text[-1] == "]"):
-        return [
-            _BULLET.sub("", each.strip()) if "\n" in text else text for each in text.split("\n") if each.strip()
-        ], Node(line)
+        utterances = [_BULLET.sub("", each.strip()) for each in text.split("\n") if each.strip()]
+        return (utterances if "\n" in text else [text]), Node(line)
     if column == "expected_output":
         is_data = key in OPERATORS or re.match(r"\{\W*[a-z_]+\W*:|\{.*\}$|\[\s*\".*\]$", text, re.DOTALL) is not None
     elif column in ("task", "task_id", "id") or not shape.types & {"array", "object"}:
         is_data = False
     else:
         is_data = text[0] in "[{" or text.startswith("- ") or key in shape.keys or not shape.free_text
-    return _data(text, line) if is_data else (text, Node(line))
+    return _parse_cell(text, line) if is_data else (text, Node(line))
 
 
-def _check_lines(text: str, line: int) -> tuple[Any, Node]:
-    """One check or sentence to a line. An indented line, or a `safety` or `name`, continues the check above."""
+def _read_checks(text: str, line: int) -> tuple[Any, Node]:
+    """Read one check or sentence from each line. An indented line, `safety` or `name` continues the check above."""
     entries = [_BULLET.sub("", each.strip()) for each in re.split(r"\n(?![ \t]+[a-z_]+:|safety:|name:)", text)]
     checks = [
-        _data(re.sub(r"\n\s*(?=safety:|name:)", "\n", entry), line)
+        _parse_cell(re.sub(r"\n\s*(?=safety:|name:)", "\n", entry), line)
         if entry[0] == "{" or re.match(rf"(?:{'|'.join(KINDS)}|[a-z]+_[a-z_]+):\s", entry)
         else (entry, Node(line))
         for entry in entries
@@ -113,8 +116,8 @@ def _check_lines(text: str, line: int) -> tuple[Any, Node]:
     return [value for value, _ in checks], Node(line, {index: node for index, (_, node) in enumerate(checks)})
 
 
-def _data(text: str, line: int) -> tuple[Any, Node]:
-    log = Log()
+def _parse_cell(text: str, line: int) -> tuple[Any, Node]:
+    log = ProblemLog()
     documents = parse(text, "", log)
     if not log.errors and (len(documents) != 1 or log.warnings):
         raise InputError(*log.warnings or ["this cell must hold one YAML or JSON value"])
@@ -123,4 +126,5 @@ def _data(text: str, line: int) -> tuple[Any, Node]:
 
 
 def _on_line(node: Node, line: int) -> Node:
+    """Copy a tree of nodes with every line set to that of the row."""
     return Node(line, {key: _on_line(child, line) for key, child in node.children().items()}, node.text)

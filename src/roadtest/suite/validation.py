@@ -17,80 +17,104 @@ from roadtest.spec.base import Spec
 from roadtest.suite.places import Loc, Place
 from roadtest.suite.schema import CHECK_LISTS
 from roadtest.suite.shapes import Shape, shape_of
-from roadtest.suite.short_forms import HARMLESS_CHECK, SHORT_KEYS, Form
+from roadtest.suite.short_forms import PLACEHOLDER_CHECK, SHORT_KEYS, FullForm
 
 S = TypeVar("S", bound=Spec)
 
-_STAND_INS = {"id": "?", "user_utterances": ["?"]}
+_PLACEHOLDERS = {"id": "?", "user_utterances": ["?"]}
+_BOUNDS = {
+    "greater_than": "above {gt:g}",
+    "greater_than_equal": "at least {ge:g}",
+    "less_than": "below {lt:g}",
+    "less_than_equal": "at most {le:g}",
+}
+_BOOLEANS = {
+    **dict.fromkeys(("true", "yes", "y", "on", "是", "1"), True),
+    **dict.fromkeys(("false", "no", "n", "off", "否", "0"), False),
+}
+_NUMBER = re.compile(r"[-+]?(?:\d{1,99}(?:[.]\d*|,\d\d?)?|[.]\d+)(?:e[-+]?\d\d?)?(%?)")
+_MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+
+_Ancestors = tuple[tuple[str, Shape], ...]
+"""The mappings around a value, outermost first, each with the words that name it."""
 
 
 @dataclass(frozen=True, slots=True)
-class Built(Generic[S]):
+class Validated(Generic[S]):
+    """A spec, with the places of its values."""
+
     spec: S
-    form: Form
+    form: FullForm
     broken: frozenset[str] = frozenset()
-    """The keys that had mistakes. `spec` lacks them or holds stand-ins, and serves only to find further mistakes."""
+    """The keys that had mistakes. If there are any, `spec` is incomplete and serves only to find more mistakes."""
 
     @property
     def place(self) -> Place:
         return self.form.place
 
 
-def build(model: type[S], value: dict[str, Any], place: Place, expand: Callable[[Any, Place], Form]) -> Built[S]:
+def validate_spec(
+    model: type[S], value: dict[str, Any], place: Place, expand: Callable[[Any, Place], FullForm]
+) -> Validated[S]:
+    """Expand the short forms in `value` and validate it as `model`. Mistakes are reported through `place`.
+
+    If the value is not valid as it is, its scalars are converted to the types that their keys take, and it is tried
+    again. Whatever is still wrong is reported and left out, so that the rest can be reviewed in the same load.
+    """
     form = expand(value, place)
     try:
-        return Built(model.model_validate(form.data), form)
+        return Validated(model.model_validate(form.data), form)
     except ValidationError:
-        pass  # most files stop above, and so never pay for making the schema
-    shape, conformer = shape_of(model.__name__), Conformer()
-    form = expand(conformer.conform(value, shape, place), place)
-    stray = {place.at(*loc).node: keys for loc, keys in conformer.stray.items()}
-    stray[form.place.root] = stray.get(place.root, set())
-    unknown = {str(loc[0]) for loc in conformer.stray if loc} | conformer.stray.get((), set())
+        pass  # the steps below need the JSON Schema, which is slow to make
+    shape, converter = shape_of(model.__name__), _Converter()
+    form = expand(converter.convert(value, shape, place), place)
+    unknown_keys = {place.at(*loc).node: keys for loc, keys in converter.unknown_keys.items()}
+    unknown_keys[form.place.root] = unknown_keys.get(place.root, set())
+    dropped = {str(loc[0]) for loc in converter.unknown_keys if loc} | converter.unknown_keys.get((), set())
     try:
-        return Built(model.model_validate(form.data), form, frozenset(unknown))
+        return Validated(model.model_validate(form.data), form, frozenset(dropped))
     except ValidationError as failure:
-        errors = by_place(failure.errors(include_url=False), form.data, shape)
+        errors = _locate_errors(failure.errors(include_url=False), form.data, shape)
     for loc, error in errors:
         at, wanted = form.place.at(*loc), shape.at(form.data, loc)
-        if at.node not in stray or not _follows_from_stray_key(error, stray[at.node], wanted):
-            at.error(explain(error, wanted, at))
+        if at.node not in unknown_keys or not _follows_from_unknown_key(error, unknown_keys[at.node], wanted):
+            at.error(_explain(error, wanted, at))
     locs = [loc or (error["loc"][-1:] if error["type"] == "missing" else ()) for loc, error in errors]
-    kept = _salvage(model, form.data, locs)
+    kept = _valid_part(model, form.data, locs)
     lost = {str(loc[0]) for loc in locs if loc} | (form.data.keys() - kept.keys())
-    return Built(model.model_validate(kept), form, frozenset(unknown | lost))
+    return Validated(model.model_validate(kept), form, frozenset(dropped | lost))
 
 
-def _follows_from_stray_key(error: ErrorDetails, meant: set[str], shape: Shape) -> bool:
-    """A misspelt key is one mistake, although its mapping then also lacks the right one."""
+def _follows_from_unknown_key(error: ErrorDetails, meant: set[str], shape: Shape) -> bool:
+    """Tell whether an error only follows from a misspelt key, which has been reported already."""
     if error["type"] == "missing" and len(shape.mappings) == 1:
         return error["loc"][-1] in {SHORT_KEYS.get(key, key) for key in meant}
     return bool(error["loc"])
 
 
-def _salvage(model: type[S], data: dict[str, Any], locs: list[Loc]) -> dict[str, Any]:
-    """What is left without the mistakes, so that tool names and paths can be checked in the same load."""
-    kept: dict[str, Any] = {key: value for key, value in _STAND_INS.items() if key in model.model_fields}
+def _valid_part(model: type[S], data: dict[str, Any], locs: list[Loc]) -> dict[str, Any]:
+    """Return as much of `data` as is valid without the mistakes at `locs`."""
+    kept: dict[str, Any] = {key: value for key, value in _PLACEHOLDERS.items() if key in model.model_fields}
     bad = {key: [loc[1:] for loc in locs if loc[:1] == (key,)] for key in data}
-    sound = kept | {key: value for key, value in data.items() if not bad[key]}
+    valid = kept | {key: value for key, value in data.items() if not bad[key]}
     with suppress(ValidationError):  # otherwise two keys clash, and all are tried one by one
-        model.model_validate(sound)
-        kept = sound
+        model.model_validate(valid)
+        kept = valid
     for key, value in data.items():
-        for remains in () if kept.get(key) is value else _remains(key, value, bad[key]):
+        for reduced in () if kept.get(key) is value else _reductions(key, value, bad[key]):
             with suppress(ValidationError):
-                model.model_validate(kept | {key: remains})
-                kept[key] = remains
+                model.model_validate(kept | {key: reduced})
+                kept[key] = reduced
                 break
     return kept
 
 
-def _remains(key: str, value: Any, bad: list[Loc]) -> Iterator[Any]:
-    """Less and less of a value. Lists keep their length, or later mistakes would get the wrong lines."""
+def _reductions(key: str, value: Any, bad: list[Loc]) -> Iterator[Any]:
+    """Yield versions of a value with more and more left out. Lists keep their length, so that lines stay right."""
     if () in bad:
         return
     if key in CHECK_LISTS and isinstance(value, list):
-        yield [HARMLESS_CHECK if any(loc[0] == index for loc in bad) else item for index, item in enumerate(value)]
+        yield [PLACEHOLDER_CHECK if any(loc[0] == index for loc in bad) else item for index, item in enumerate(value)]
     else:
         yield _without(value, bad)
         yield _without(value, [loc[:1] for loc in bad])
@@ -107,32 +131,23 @@ def _without(value: Any, bad: list[Loc]) -> Any:
     return value
 
 
-_TRUTH = {
-    **dict.fromkeys(("true", "yes", "y", "on", "是", "1"), True),
-    **dict.fromkeys(("false", "no", "n", "off", "否", "0"), False),
-}
-_NUMBER = re.compile(r"[-+]?(?:\d{1,99}(?:[.]\d*|,\d\d?)?|[.]\d+)(?:e[-+]?\d\d?)?(%?)")
-_MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
-
-_Ancestors = tuple[tuple[str, Shape], ...]
-"""The mappings around a value, outermost first, each with the words that name it."""
-
-
 @dataclass(slots=True)
-class Conformer:
-    stray: dict[Loc, set[str]] = field(default_factory=dict)
-    """The mappings that lost an unknown key, with the keys that were probably meant."""
+class _Converter:
+    """Converts values to the types that their keys take (`id: 1.10` to text), and reports and drops unknown keys."""
 
-    def conform(self, value: Any, shape: Shape, place: Place, around: _Ancestors = ()) -> Any:
+    unknown_keys: dict[Loc, set[str]] = field(default_factory=dict)
+    """For each mapping that had an unknown key, the keys that were probably meant."""
+
+    def convert(self, value: Any, shape: Shape, place: Place, around: _Ancestors = ()) -> Any:
         if not shape.forms:
             return value
         if isinstance(value, dict):
-            return self._mapping(value, shape.fitted(value), place, around) if "object" in shape.types else value
+            return self._mapping(value, shape.narrowed(value), place, around) if "object" in shape.types else value
         if isinstance(value, list):
             if "array" not in shape.types:
                 return value
-            return [self.conform(item, shape.child(0), place.at(index), around) for index, item in enumerate(value)]
-        return _scalar(value, shape, place)
+            return [self.convert(item, shape.child(0), place.at(index), around) for index, item in enumerate(value)]
+        return _convert_scalar(value, shape, place)
 
     def _mapping(self, value: dict[str, Any], shape: Shape, place: Place, around: _Ancestors) -> dict[str, Any]:
         inside = (*around, (place.key or "", shape))
@@ -140,18 +155,19 @@ class Conformer:
         for key, item in value.items():
             if shape.closed and key not in shape.keys:
                 place.at(key).error(f"unknown key {key!r}{_advice(key, item, inside)}")
-                self.stray.setdefault(place.loc, set()).update(_nearest(key, shape))
+                self.unknown_keys.setdefault(place.loc, set()).update(_nearest(key, shape))
             elif item is not None or not _may_be_blank(key, shape):
-                kept[key] = self.conform(item, shape.child(key), place.at(key), inside)
+                kept[key] = self.convert(item, shape.child(key), place.at(key), inside)
         return kept
 
 
 def _may_be_blank(key: str, shape: Shape) -> bool:
-    """`tags:` with nothing after it is as if it were left out."""
+    """Tell whether a key with no value, such as `tags:`, counts as left out."""
     return key in shape.keys and key not in shape.required and bool(shape.child(key).forms)
 
 
-def _scalar(value: Any, shape: Shape, place: Place) -> Any:
+def _convert_scalar(value: Any, shape: Shape, place: Place) -> Any:
+    """Convert a number to text, or text to a choice, boolean or number, if `shape` takes only that."""
     takes_number = bool(shape.types & {"number", "integer"})
     if is_number(value):
         if "integer" in shape.types and value == int(value):
@@ -163,8 +179,8 @@ def _scalar(value: Any, shape: Shape, place: Place) -> Any:
     word = unicodedata.normalize("NFKC", value).strip().lower()
     if word in shape.choices:
         return word
-    if "boolean" in shape.types and word in _TRUTH:
-        return _TRUTH[word]
+    if "boolean" in shape.types and word in _BOOLEANS:
+        return _BOOLEANS[word]
     if takes_number and not _MAYBE_THOUSANDS.fullmatch(word) and (number := _NUMBER.fullmatch(word.replace("_", ""))):
         read = float(number[0].rstrip("%").replace(",", ".") + ("e-2" if number[1] and "e" not in word else ""))
         return int(read) if read == int(read) else read
@@ -176,6 +192,7 @@ def _nearest(key: str, shape: Shape) -> list[str]:
 
 
 def _advice(key: str, value: Any, inside: _Ancestors) -> str:
+    """Suggest a fix for an unknown key: another spelling, other indentation, or quotes."""
     here, shape = inside[-1]
     if value is None and not key.isidentifier():
         return "; inside { } or [ ], put text that holds a comma in quotes, and a space after each colon"
@@ -184,20 +201,20 @@ def _advice(key: str, value: Any, inside: _Ancestors) -> str:
     for _, outer in reversed(inside[:-1]):
         if key in outer.keys:
             return f" in `{here}`; it belongs further out, beside `{_beside(outer, inside)}`: indent it less"
-    if homes := _homes(key, shape):
-        return f"; it belongs under {' or '.join(f'`{home}`' for home in homes[:3])}: indent it there"
+    if parents := _possible_parents(key, shape):
+        return f"; it belongs under {' or '.join(f'`{home}`' for home in parents[:3])}: indent it there"
     advice = suggest(key.lower(), (each for each in shape.keys if not each.startswith("$")))
     return f"{advice} (keys of your own go under `metadata`)" if "metadata" in shape.keys else advice
 
 
 def _beside(outer: Shape, inside: _Ancestors) -> str:
-    """The key of `outer` that the stray key was indented under."""
+    """Find the key of `outer` under which the unknown key was indented."""
     index = next(index for index, (_, shape) in reversed(list(enumerate(inside[:-1]))) if shape is outer)
     return next((name for name, _ in inside[index + 1 :] if name in outer.keys), outer.keys[0])
 
 
-def _homes(key: str, shape: Shape) -> list[str]:
-    """The keys of `shape` whose value, or whose items, have this key."""
+def _possible_parents(key: str, shape: Shape) -> list[str]:
+    """List the keys of `shape` under which `key` would be valid."""
     return [
         name
         for name in shape.keys
@@ -207,30 +224,22 @@ def _homes(key: str, shape: Shape) -> list[str]:
     ]
 
 
-_BOUNDS = {
-    "greater_than": "above {gt:g}",
-    "greater_than_equal": "at least {ge:g}",
-    "less_than": "below {lt:g}",
-    "less_than_equal": "at most {le:g}",
-}
-
-
-def by_place(errors: list[ErrorDetails], data: Any, shape: Shape) -> list[tuple[Loc, ErrorDetails]]:
-    """A union fails once for each of its members. Only the member that came closest is worth reporting."""
+def _locate_errors(errors: list[ErrorDetails], data: Any, shape: Shape) -> list[tuple[Loc, ErrorDetails]]:
+    """Locate pydantic's errors. A union fails once for each member, so keep only the errors of the closest one."""
     placed = [(_locate(error, data), error) for error in errors]
     placed = [(loc, error) for loc, error in placed if not _is_of_another_kind(error, loc, data, shape)] or placed
-    telling = {loc for loc, error in placed if not _is_wrong_type(error)}
-    telling |= {loc[:length] for loc, _ in placed for length in range(len(loc))}
-    return [(loc, error) for loc, error in placed if not (_is_wrong_type(error) and loc in telling)]
+    better_explained = {loc for loc, error in placed if not _is_wrong_type(error)}
+    better_explained |= {loc[:length] for loc, _ in placed for length in range(len(loc))}
+    return [(loc, error) for loc, error in placed if not (_is_wrong_type(error) and loc in better_explained)]
 
 
 def _is_of_another_kind(error: ErrorDetails, loc: Loc, data: Any, shape: Shape) -> bool:
-    """Such as a `python` agent's lack of a `model`."""
+    """Tell whether an error is about another member of a union, such as a missing `model` in a `python` agent."""
     if error["type"] == "extra_forbidden":
         return bool(loc) and loc[-1] in shape.at(data, loc[:-1]).keys
     if error["type"] == "missing":
-        fitted = shape.at(data, loc)
-        return bool(fitted.keys) and error["loc"][-1] not in fitted.keys
+        narrowed = shape.at(data, loc)
+        return bool(narrowed.keys) and error["loc"][-1] not in narrowed.keys
     return False
 
 
@@ -239,7 +248,7 @@ def _is_wrong_type(error: ErrorDetails) -> bool:
 
 
 def _locate(error: ErrorDetails, data: Any) -> Loc:
-    """Pydantic's location also names union members, and parts of values that a validator made. This drops those."""
+    """Find an error's path in `data`. Pydantic's own path also has union members and keys that validators added."""
     reached: dict[Loc, Any] = {(): data}
     for part in error["loc"][:-1] if error["type"] == "missing" else error["loc"]:
         for loc, value in list(reached.items()):
@@ -248,7 +257,8 @@ def _locate(error: ErrorDetails, data: Any) -> Loc:
     return max(reached, key=lambda loc: (reached[loc] is error["input"], len(loc)))
 
 
-def explain(error: ErrorDetails, shape: Shape, place: Place) -> str:
+def _explain(error: ErrorDetails, shape: Shape, place: Place) -> str:
+    """Reword a pydantic error for the person who wrote the file."""
     kind, value = error["type"], error["input"]
     subject = _subject(place)
     if kind.startswith("union_tag") and not isinstance(value, dict):

@@ -1,20 +1,26 @@
-"""YAML to JSON values, built from the parser's events so that text stays the text that was typed."""
+"""Parses YAML into JSON values with their lines.
+
+The values are built from ruamel's events. Its own loaders would turn `0123`, `1e3` and `2026-01-05` into numbers and
+dates, stop at the first duplicate key, and put no limit on what aliases expand to.
+"""
 
 import math
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import yaml
+from ruamel.yaml import YAML, events
+from ruamel.yaml.error import YAMLError
+from ruamel.yaml.scanner import Scanner
 
 from roadtest.core.errors import InputError, Problem
 from roadtest.core.files import file_error
 from roadtest.core.spelling import read_float
 from roadtest.core.values import MAX_DEPTH
-from roadtest.suite.places import TOO_DEEP, Document, Log, Node, Place
+from roadtest.suite.places import TOO_DEEP, Document, Node, Place, ProblemLog, duplicate_key
 
 MAX_ALIAS_NODES = 1_000_000
-_CHARACTERS_A_NODE = 64
+_CHARACTERS_PER_NODE = 64
 """Long text counts as several nodes, or aliases could still expand to gigabytes."""
 
 _WORDS = {
@@ -31,33 +37,38 @@ _VALUE_TAGS = tuple(_STANDARD + name for name in ("int", "float", "bool", "null"
 
 
 class _Built(NamedTuple):
+    """A finished value. `size` counts its nodes and `height` its levels, for the limits on aliases."""
+
     value: Any
     node: Node
     size: int
     height: int
 
 
-def read_yaml(text: str, file: str, log: Log) -> list[Document]:
-    """Every document that is not empty."""
-    if yaml.__with_libyaml__:
-        try:
-            return _Builder(text, file, log).documents(yaml.parse(text, yaml.CBaseLoader))
-        except (yaml.YAMLError, UnicodeError) as error:
-            # libyaml is many times faster, but knows only YAML 1.1, so ruamel has the last word on syntax.
-            if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark and "nesting depth" in str(error.problem):
-                raise file_error(TOO_DEEP, file, error.problem_mark.line + 1) from None
-    from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
+class _Scanner(Scanner):
+    """Allows a tab after a key or a value, as the YAML specification does. ruamel refuses it."""
 
+    def scan_to_next_token(self) -> None:
+        super().scan_to_next_token()
+        while self.reader.peek() == "\t" and not self.allow_simple_key:
+            self.reader.forward()
+            super().scan_to_next_token()
+
+
+def parse_yaml(text: str, file: str, log: ProblemLog) -> list[Document]:
+    """Parse every document that is not empty. Raises InputError for bad syntax; other mistakes go to `log`."""
+    parser = YAML(typ="safe", pure=True)
+    parser.Scanner = _Scanner
     try:
-        return _Builder(text, file, log).documents(YAML(typ="safe", pure=True).parse(text))
+        return _Builder(parser.parse(text), text, file, log).documents()
     except YAMLError as error:
         raise InputError(_syntax_problem(error, text, file)) from None
-    except (AssertionError, ValueError, OverflowError) as error:  # ruamel on an unknown %YAML or escape
+    except (AssertionError, ValueError, OverflowError) as error:  # ruamel raises these for a bad %YAML line or escape
         raise file_error(f"not valid YAML: {error}", file) from None
 
 
 def _scalar(text: str) -> Any:
+    """Read unquoted text as null, a boolean or a number where the table in docs/reference/suite.md says so."""
     if text in _WORDS:
         return _WORDS[text]
     if text[0] in "-.0123456789":
@@ -69,38 +80,41 @@ def _scalar(text: str) -> Any:
 
 
 class _Builder:
-    def __init__(self, text: str, file: str, log: Log) -> None:
+    """Builds values and their nodes from a stream of parser events."""
+
+    def __init__(self, stream: Iterator[Any], text: str, file: str, log: ProblemLog) -> None:
         self.text = text
         self.file = file
         self.log = log
-        self.events: Iterator[Any] = iter(())
+        self.stream = stream
         self.anchors: dict[str, _Built] = {}
         self.expanded = 0
         self.has_numbered_comment = _NUMBERED_COMMENT.search(text) is not None
 
-    def documents(self, events: Iterator[Any]) -> list[Document]:
-        self.events = events
+    def documents(self) -> list[Document]:
         found = []
-        for event in events:
-            if type(event).__name__ == "DocumentStartEvent":
-                built = self.build(next(events), 0)
+        for event in self.stream:
+            if isinstance(event, events.DocumentStartEvent):
+                built = self.build(next(self.stream), 0)
                 if built.value is not None:
                     found.append(Document(built.value, Place(self.file, built.node, self.log)))
         return found
 
     def build(self, event: Any, depth: int) -> _Built:
-        kind, line = type(event).__name__, event.start_mark.line + 1
-        if kind == "AliasEvent":
+        line = event.start_mark.line + 1
+        if isinstance(event, events.AliasEvent):
             return self.alias(event.anchor, line, depth)
         if event.tag and event.tag not in _TEXT_TAGS and event.tag not in _VALUE_TAGS:
             tag = event.tag.replace(_STANDARD, "!!")
             self.error(f"the YAML tag {tag} is not supported; put text that starts with '!' in quotes", line)
-        if kind == "ScalarEvent":
+        if isinstance(event, events.ScalarEvent):
             built = self.scalar(event, line)
         elif depth >= MAX_DEPTH:
             raise file_error(TOO_DEEP, self.file, line)
+        elif isinstance(event, events.MappingStartEvent):
+            built = self.mapping(line, depth + 1)
         else:
-            built = self.mapping(line, depth + 1) if kind == "MappingStartEvent" else self.sequence(line, depth + 1)
+            built = self.sequence(line, depth + 1)
         if event.anchor:
             self.anchors[event.anchor] = built
         return built
@@ -114,7 +128,7 @@ class _Builder:
                 self.log.warn(Problem(message, self.file, line))
         elif event.style == '"' and not text.isascii():  # joins the halves of an escaped emoji
             text = value = text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
-        return _Built(value, Node(line, None, text), 1 + len(text) // _CHARACTERS_A_NODE, 0)
+        return _Built(value, Node(line, None, text), 1 + len(text) // _CHARACTERS_PER_NODE, 0)
 
     def alias(self, name: str, line: int, depth: int) -> _Built:
         if name not in self.anchors:
@@ -130,7 +144,7 @@ class _Builder:
 
     def sequence(self, line: int, depth: int) -> _Built:
         items: list[_Built] = []
-        while type(event := next(self.events)).__name__ != "SequenceEndEvent":
+        while not isinstance(event := next(self.stream), events.SequenceEndEvent):
             items.append(self.build(event, depth))
         node = Node(line, {index: item.node for index, item in enumerate(items)})
         height = max((item.height for item in items), default=0)
@@ -141,17 +155,17 @@ class _Builder:
         nodes: dict[str, Node] = {}
         merged: list[_Built] = []
         size = height = 0
-        while type(event := next(self.events)).__name__ != "MappingEndEvent":
-            named = self.build(event, depth)
-            item = self.build(next(self.events), depth)
-            size, height = size + named.size + item.size, max(height, item.height)
-            key, item.node.line = named.node.text, named.node.line
+        while not isinstance(event := next(self.stream), events.MappingEndEvent):
+            built_key = self.build(event, depth)
+            item = self.build(next(self.stream), depth)
+            size, height = size + built_key.size + item.size, max(height, item.height)
+            key, item.node.line = built_key.node.text, built_key.node.line
             if key is None:
-                self.error("a key must be text; put text that starts with '{' or '[' in quotes", named.node.line)
+                self.error("a key must be text; put text that starts with '{' or '[' in quotes", built_key.node.line)
             elif key == "<<" and not getattr(event, "style", None):
                 merged.append(item)
             elif key in values:
-                self.error(f"duplicate key {key!r}; it is first given on line {nodes[key].line}", named.node.line)
+                self.log.add(duplicate_key(key, nodes[key].line, self.file, built_key.node.line))
             else:
                 values[key], nodes[key] = item.value, item.node
         for item in merged:
@@ -159,6 +173,7 @@ class _Builder:
         return _Built(values, Node(line, nodes), 1 + size, 1 + height)
 
     def merge(self, item: _Built, values: dict[str, Any], nodes: dict[str, Node]) -> None:
+        """Apply a `<<` key: add the keys of `item` that the mapping does not have yet."""
         listed = isinstance(item.value, list)
         for index, source in enumerate(item.value if listed else [item.value]):
             node = item.node.child(index) if listed else item.node
@@ -174,6 +189,7 @@ class _Builder:
 
 
 def _syntax_problem(error: Any, text: str, file: str) -> Problem:
+    """Turn a ruamel error into a problem on the line where the mistake most likely is."""
     if hasattr(error, "position"):
         line = text.count("\n", 0, error.position) + 1
         return Problem(f"the character U+{error.character:04X} is not allowed in YAML; remove it", file, line)
@@ -190,9 +206,11 @@ def _syntax_problem(error: Any, text: str, file: str) -> Problem:
 
 
 def _advice(cause: str, lines: list[str]) -> str:
-    """What usually lies behind the parser's words. `lines` ends with the line that it stopped on."""
+    """Suggest the usual fix for a syntax error. `lines` ends with the line on which the parser stopped."""
     if re.match(r" *\t", lines[-1]):
         return "; indent with spaces, not tabs"
+    if "\t" in lines[-1].rstrip():
+        return "; replace the tab with a space, or put text that holds one in quotes"
     if re.match(r" *[\u3000\xa0]", lines[-1]):
         return "; indent with ordinary spaces, not full-width or non-breaking ones"
     if any(re.match(r"[ -]*[A-Za-z_]+：", line) for line in lines):

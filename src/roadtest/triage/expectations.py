@@ -9,20 +9,20 @@ from roadtest.spec.task import Task
 from roadtest.suite import Suite
 from roadtest.suite.check_review import Setting, review_checks
 from roadtest.suite.documents import parse
-from roadtest.suite.places import Log
+from roadtest.suite.places import ProblemLog
 from roadtest.suite.short_forms import expand_task
 from roadtest.suite.tool_names import ToolNames
-from roadtest.suite.validation import build
+from roadtest.suite.validation import validate_spec
 
 
 def read_expectations(texts: Sequence[str], suite: Suite | None) -> list[Check]:
     """Each is read as an entry of `success_criteria`."""
     if not texts:
         return []
-    log = Log()
+    log = ProblemLog()
     entries = "".join(f"- {' '.join(text.splitlines())}\n" for text in texts)
     value, place = parse(f"success_criteria:\n{entries}id: x\nuser_utterances: x\n", "--expect", log)[0]
-    built = build(Task, value, place, expand_task)
+    built = validate_spec(Task, value, place, expand_task)
     setting = Setting(
         folder=suite.folder if suite else Path(),
         names=ToolNames(dict(suite.stage.tools) if suite else {}),
