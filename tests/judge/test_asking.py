@@ -10,7 +10,7 @@ from roadtest.host.secrets import Scrubber
 from roadtest.judge.cache import Cache
 from roadtest.judge.model import ModelJudge
 from roadtest.judge.prompts import judge_version
-from roadtest.judge.replies import Ruling
+from roadtest.judge.replies import JudgeVerdict
 from roadtest.spec.judge import JudgeSpec
 from roadtest.spec.task import Task
 from tests.support.model_server import Fail, ModelServer, Say
@@ -159,8 +159,8 @@ def test_a_damaged_entry_is_asked_again_and_mended(graded, tmp_path, damage):
 
 def test_writers_that_race_all_get_the_first_answer(tmp_path):
     with ThreadPoolExecutor(8) as pool:
-        answers = set(pool.map(lambda n: Cache(tmp_path).put("abcd", Ruling(True, str(n), None)), range(32)))
-    assert answers == {Cache(tmp_path).get("abcd", Ruling)}
+        answers = set(pool.map(lambda n: Cache(tmp_path).put("abcd", JudgeVerdict(True, str(n), None)), range(32)))
+    assert answers == {Cache(tmp_path).get("abcd", JudgeVerdict)}
     assert [each.name for each in (tmp_path / ".roadtest/judge/ab").iterdir()] == ["cd.json"]
 
 

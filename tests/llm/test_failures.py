@@ -11,16 +11,17 @@ from email.utils import format_datetime
 import pytest
 
 from roadtest.core.errors import InfraError, InputError
-from roadtest.llm import Meter, ModelError, UserMessage, ask, blocking, check_model
-from roadtest.llm.failures import retry_after
-from roadtest.llm.pace import Pace
+from roadtest.ingest.messages.neutral import UserMessage
+from roadtest.llm.client import ModelCallHooks, ask, blocking, check_model
+from roadtest.llm.errors import ModelError, retry_after
+from roadtest.llm.rate_limit import RateLimiter
 from roadtest.spec.models import ModelSpec
 from tests.support.model_server import Fail, ModelServer, Raw, Say
 
 both = pytest.mark.parametrize("provider", ["openai", "anthropic"])
 
 
-class Impatient(Meter):
+class Impatient(ModelCallHooks):
     """Notes each wait in place of sitting through it."""
 
     def __init__(self):
@@ -32,27 +33,27 @@ class Impatient(Meter):
 
 
 def attempt(script, **settings):
-    meter = Impatient()
+    hooks = Impatient()
     with ModelServer(script) as server:
         try:
-            outcome = blocking(ask(ModelSpec(model="m", base_url=server.url, **settings), [UserMessage("hi")], meter))
+            outcome = blocking(ask(ModelSpec(model="m", base_url=server.url, **settings), [UserMessage("hi")], hooks))
         except InfraError as error:
             outcome = error
-    return outcome, meter, server
+    return outcome, hooks, server
 
 
 @both
 def test_a_rate_limit_is_retried_once_after_the_wait_that_it_asks_for(provider):
-    reply, meter, server = attempt([Fail(429, retry_after=7), "ok"], provider=provider)
-    assert (reply.content, meter.waits, len(server.requests)) == ("ok", [7], 2)
-    assert [step.error and step.error.code for step in meter.steps] == ["RATE_LIMITED", None]
+    reply, hooks, server = attempt([Fail(429, retry_after=7), "ok"], provider=provider)
+    assert (reply.content, hooks.waits, len(server.requests)) == ("ok", [7], 2)
+    assert [step.error and step.error.code for step in hooks.steps] == ["RATE_LIMITED", None]
 
 
 @both
 def test_retries_are_bounded_and_back_off(provider):
-    error, meter, server = attempt([Fail(429, retry_after=None)], provider=provider, max_retries=3)
-    assert (error.code, len(server.requests), len(meter.steps)) == ("RATE_LIMITED", 4, 4)
-    assert 0 < meter.waits[0] < meter.waits[1] < meter.waits[2]
+    error, hooks, server = attempt([Fail(429, retry_after=None)], provider=provider, max_retries=3)
+    assert (error.code, len(server.requests), len(hooks.steps)) == ("RATE_LIMITED", 4, 4)
+    assert 0 < hooks.waits[0] < hooks.waits[1] < hooks.waits[2]
 
 
 @pytest.mark.parametrize(
@@ -92,8 +93,8 @@ def test_silence_and_a_closed_port():
 def test_an_echoed_key_is_in_no_step_message_or_traceback(provider, padding):
     key, token = "sk-" + "CANARY" * 8, "CANARY-TOKEN"
     script = [Fail(401, "x" * padding + f"密钥 {key} and {token}")]
-    error, meter, _ = attempt(script, provider=provider, api_key=key, headers={"X-Auth": f"Bearer {token}"})
-    assert "CANA" not in "".join(traceback.format_exception(error)) + repr(error) + repr(meter.steps)
+    error, hooks, _ = attempt(script, provider=provider, api_key=key, headers={"X-Auth": f"Bearer {token}"})
+    assert "CANA" not in "".join(traceback.format_exception(error)) + repr(error) + repr(hooks.steps)
     assert error.__context__ is None
     assert "密钥" in str(error)
 
@@ -127,21 +128,21 @@ def own_temporary_folder(tmp_path, monkeypatch):
 
 @pytest.mark.usefixtures("own_temporary_folder")
 def test_requests_keep_their_distance():
-    async def burst(spec, meter):
-        await asyncio.gather(*(ask(spec, [UserMessage("hi")], meter) for _ in range(4)))
+    async def burst(spec, hooks):
+        await asyncio.gather(*(ask(spec, [UserMessage("hi")], hooks) for _ in range(4)))
 
-    meter = Meter()
+    hooks = ModelCallHooks()
     with ModelServer(["ok"]) as server:
         spec = ModelSpec(model="m", base_url=server.url, requests_per_minute=300)
-        asyncio.run(burst(spec, meter))
-    starts = sorted(step.start for step in meter.steps)
+        asyncio.run(burst(spec, hooks))
+    starts = sorted(step.start for step in hooks.steps)
     assert len(starts) == 4 and all(start >= 0.2 * n for n, start in enumerate(starts))
 
 
 @pytest.mark.usefixtures("own_temporary_folder")
 def test_processes_share_one_rate():
-    source = "import asyncio; from roadtest.llm.pace import Pace; asyncio.run(Pace('shared', 0.01).wait())"
+    source = "import asyncio; from roadtest.llm.rate_limit import RateLimiter; asyncio.run(RateLimiter('shared', 0.01).wait())"
     subprocess.run([sys.executable, "-c", source], check=True)
-    asyncio.run(Pace("another", 0.01).wait())
+    asyncio.run(RateLimiter("another", 0.01).wait())
     with pytest.raises(TimeoutError):
-        asyncio.run(asyncio.wait_for(Pace("shared", 0.01).wait(), 0.1))
+        asyncio.run(asyncio.wait_for(RateLimiter("shared", 0.01).wait(), 0.1))

@@ -6,8 +6,8 @@ import pytest
 
 from roadtest.core.errors import InputError
 from roadtest.core.tools import ToolInfo
-from roadtest.llm import Meter, Model, SystemMessage, ToolMessage, UserMessage, ask, blocking
-from roadtest.llm.messages import read_call
+from roadtest.ingest.messages.neutral import SystemMessage, ToolMessage, UserMessage, read_call
+from roadtest.llm.client import Model, ModelCallHooks, ask, blocking
 from roadtest.spec.models import ModelSpec, Price
 from tests.support.model_server import ModelServer, Raw, Say
 
@@ -17,10 +17,10 @@ both = pytest.mark.parametrize("provider", ["openai", "anthropic"])
 
 
 def exchange(script, messages=HELLO, model="m", **settings):
-    meter = Meter()
+    hooks = ModelCallHooks()
     with ModelServer(script) as server:
-        reply = blocking(ask(ModelSpec(model=model, base_url=server.url, **settings), messages, meter))
-    return reply, meter.steps[-1], server.requests[-1]
+        reply = blocking(ask(ModelSpec(model=model, base_url=server.url, **settings), messages, hooks))
+    return reply, hooks.steps[-1], server.requests[-1]
 
 
 def tool_loop(first, second, server):

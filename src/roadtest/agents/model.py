@@ -11,26 +11,25 @@ import msgspec
 from roadtest.agents.base import Agent, AgentSetup, Respond
 from roadtest.agents.context import TrialContext
 from roadtest.agents.history import error_text, outcome_text, result_text
-from roadtest.agents.model_meter import TrialMeter
+from roadtest.agents.model_hooks import TrialHooks
 from roadtest.agents.replies import Reply
 from roadtest.core.errors import InputError, ToolError
 from roadtest.core.files import read_text
 from roadtest.core.jsonio import digest
 from roadtest.core.text import Text
 from roadtest.core.trace import AnswerStep, Step, ToolStep, UserStep
-from roadtest.llm import (
+from roadtest.ingest.messages.neutral import (
     AssistantMessage,
     Message,
-    Model,
-    ModelError,
     SystemMessage,
     ToolCall,
     ToolMessage,
     UserMessage,
-    check_model,
     without_thoughts,
 )
+from roadtest.llm.client import Model, check_model
 from roadtest.llm.endpoint import endpoint_of
+from roadtest.llm.errors import ModelError
 from roadtest.llm.prices import with_price
 from roadtest.spec.models import ModelAgentSettings, ModelSpec
 from roadtest.world.gateway import Request
@@ -68,7 +67,7 @@ class ModelAgent(Agent):
             yield loop.respond
         finally:
             if episode.ending == "answered":
-                loop.meter.warn_of_unfired_faults()
+                loop.hooks.warn_of_unfired_faults()
 
     async def close(self) -> None:
         for model in self._models:
@@ -93,7 +92,7 @@ class _ToolLoop:
     """One conversation with the model."""
 
     def __init__(self, episode: TrialContext, models: list[Model], prompt: str) -> None:
-        self.meter = TrialMeter(episode.task, episode, models[0].spec)
+        self.hooks = TrialHooks(episode.task, episode, models[0].spec)
         self._episode = episode
         self._models = models
         tools = episode.gateway.offer()
@@ -114,7 +113,7 @@ class _ToolLoop:
             self._messages.append(message)
             text = without_thoughts(message.content)
             if message.truncated:
-                self.meter.warn(_CUT_OFF)
+                self.hooks.warn(_CUT_OFF)
             if not message.calls:
                 return Reply(text, steps=[])
             if text:
@@ -137,7 +136,7 @@ class _ToolLoop:
         failures: list[ModelError] = []
         for model in self._models:
             try:
-                message = await model.complete(self._messages, self._tools, self.meter)
+                message = await model.complete(self._messages, self._tools, self.hooks)
             except ModelError as error:
                 if error.code == "UNAUTHORIZED" and not error.injected:
                     raise InputError(f"model {model.spec.model!r} refused the credentials. {error.message}") from None
@@ -145,7 +144,7 @@ class _ToolLoop:
                 continue
             if failures and not failures[0].injected:
                 name = model.spec.model
-                self.meter.warn(Text(f"the fallback model {name} answered", f"由备用模型 {name} 作答"))
+                self.hooks.warn(Text(f"the fallback model {name} answered", f"由备用模型 {name} 作答"))
             return message
         # An injected fault tests the agent, and a refused request is its own: too long a context, or a bad schema.
         if outages := [error for error in failures if not error.injected and error.code != "BAD_REQUEST"]:

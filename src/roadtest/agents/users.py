@@ -10,7 +10,8 @@ from roadtest.core.errors import InfraError, InputError
 from roadtest.core.questions import asks
 from roadtest.core.text import Text
 from roadtest.core.trace import Usage, usage_of
-from roadtest.llm import Message, Meter, SystemMessage, UserMessage, ask, check_model, without_thoughts
+from roadtest.ingest.messages.neutral import Message, SystemMessage, UserMessage, without_thoughts
+from roadtest.llm.client import ModelCallHooks, ask, check_model
 from roadtest.spec.models import ModelSpec
 from roadtest.spec.suite import SuiteSpec
 from roadtest.spec.task import Task
@@ -40,14 +41,14 @@ class PersonaUser:
     def __init__(self, spec: UserSpec, model: ModelSpec) -> None:
         self._spec = spec
         self._model = model
-        self._meter = Meter()
+        self._hooks = ModelCallHooks()
         self._turns = 1
         self._leaving = False
         self.unanswered: str | None = None
 
     @property
     def usage(self) -> Usage | None:
-        return usage_of([*self._meter.steps]) if self._meter.steps else None
+        return usage_of([*self._hooks.steps]) if self._hooks.steps else None
 
     async def reply(self, episode: TrialContext) -> str | None:
         if self._leaving or self._turns >= self._spec.max_turns:
@@ -86,7 +87,7 @@ class PersonaUser:
 
     async def _write(self, prompt: list[Message]) -> str:
         try:
-            message = await ask(self._model, prompt, self._meter)
+            message = await ask(self._model, prompt, self._hooks)
         except (InfraError, InputError) as error:
             raise UserFailed(f"the simulated user's model failed. {error}") from None
         if message.truncated:

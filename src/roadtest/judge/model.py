@@ -14,15 +14,17 @@ from roadtest.core.trace import Usage, usage_of
 from roadtest.core.values import show
 from roadtest.grading.evidence import Evidence, Judgement
 from roadtest.host.secrets import Scrubber
+from roadtest.ingest.messages.neutral import Message, SystemMessage, UserMessage
 from roadtest.judge import prompts
 from roadtest.judge.cache import Cache
-from roadtest.judge.dossier import Dossier, compile_dossier
-from roadtest.judge.replies import Pick, Ruling, read_pick, read_ruling
-from roadtest.llm import Message, Meter, Model, ModelError, SystemMessage, UserMessage, blocking, check_model
+from roadtest.judge.judge_input import JudgeInput, build_judge_input
+from roadtest.judge.replies import JudgePreference, JudgeVerdict, read_preference, read_verdict
+from roadtest.llm.client import Model, ModelCallHooks, blocking, check_model
 from roadtest.llm.endpoint import endpoint_of
+from roadtest.llm.errors import ModelError
 from roadtest.spec.judge import JudgeCheck, JudgeSpec
 
-A = TypeVar("A", Ruling, Pick)
+A = TypeVar("A", JudgeVerdict, JudgePreference)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,30 +57,34 @@ class ModelJudge:
         return [Text(f"the judge's {self._hide(failure.en)}", f"评审{self._hide(failure.zh)}")]
 
     def __call__(self, check: JudgeCheck, evidence: Evidence) -> Judgement:
-        dossier = self.dossier(evidence)
+        judge_input = self.judge_input(evidence)
         question = _Question(
             prompts.system_prompt(prompts.VERDICT, self._spec),
-            prompts.verdict_question(check, dossier),
-            Ruling,
-            lambda reply: read_ruling(reply, check, dossier.text),
+            prompts.verdict_question(check, judge_input),
+            JudgeVerdict,
+            lambda reply: read_verdict(reply, check, judge_input.text),
         )
         reply = self._answer(question)
-        if (ruling := reply.answer) is None:
+        if (verdict := reply.answer) is None:
             return Judgement(None, usage=reply.usage, failure=reply.failure)
-        note = f" [results or state values shortened for the judge: {dossier.shortened}]" if dossier.shortened else ""
-        return Judgement(ruling.passed, (ruling.reason + note).strip(), ruling.score, reply.usage)
+        note = (
+            f" [results or state values shortened for the judge: {judge_input.shortened}]"
+            if judge_input.shortened
+            else ""
+        )
+        return Judgement(verdict.passed, (verdict.reason + note).strip(), verdict.score, reply.usage)
 
-    def dossier(self, evidence: Evidence) -> Dossier:
+    def judge_input(self, evidence: Evidence) -> JudgeInput:
         """Raises Unevaluable if the evidence cannot be shown."""
-        return compile_dossier(evidence, self._spec.max_evidence, self._scrubber)
+        return build_judge_input(evidence, self._spec.max_evidence, self._scrubber)
 
-    def pick(self, criterion: str, first: Dossier, second: Dossier) -> Reply[Pick]:
+    def pick(self, criterion: str, first: JudgeInput, second: JudgeInput) -> Reply[JudgePreference]:
         """Which of two conversations is better, asked in this order only."""
         question = _Question(
             prompts.system_prompt(prompts.PREFERENCE, self._spec),
             prompts.preference_question(criterion, first, second),
-            Pick,
-            lambda reply: read_pick(reply, first.text + second.text),
+            JudgePreference,
+            lambda reply: read_preference(reply, first.text + second.text),
         )
         return self._answer(question)
 
@@ -96,12 +102,12 @@ class ModelJudge:
 
     async def _ask(self, question: _Question[A]) -> Reply[A]:
         """`Model` repeats a failed request. A reply that is no answer is asked for again here."""
-        meter, text = Meter(), question.text
+        hooks, text = ModelCallHooks(), question.text
         async with Model(self._spec) as model:
             for _ in range(self._spec.max_retries + 1):
                 messages: list[Message] = [SystemMessage(question.system), UserMessage(text)]
                 try:
-                    message = await model.complete(messages, meter=meter)
+                    message = await model.complete(messages, hooks=hooks)
                 except ModelError as error:
                     failure = Text(f"the judge did not answer: {error}", f"评审模型没有响应：{error}")
                     break
@@ -110,18 +116,18 @@ class ModelJudge:
                     if message.truncated:
                         raise ValueError("it was cut off; raise the judge's `max_tokens`")
                     answer = question.read(message.content)
-                    return Reply(replace(answer, reason=self._hide(answer.reason)), _spent(meter))
+                    return Reply(replace(answer, reason=self._hide(answer.reason)), _spent(hooks))
                 except ValueError as error:
                     failure = Text(
                         f"the judge's reply is no verdict, as {error}: {show(content)}",
                         f"评审模型的回复不是有效结论（{error}）：{show(content)}",
                     )
                     text = f"{question.text}\n\n{prompts.REMINDER}"
-        return Reply(None, _spent(meter), failure)
+        return Reply(None, _spent(hooks), failure)
 
     def _hide(self, text: str) -> str:
         return endpoint_of(self._spec).hide(self._scrubber.text(text))
 
 
-def _spent(meter: Meter) -> Usage | None:
-    return usage_of([*meter.steps]) if any(step.error is None for step in meter.steps) else None
+def _spent(hooks: ModelCallHooks) -> Usage | None:
+    return usage_of([*hooks.steps]) if any(step.error is None for step in hooks.steps) else None

@@ -6,7 +6,7 @@ from typing import Final
 
 from roadtest.core.jsonio import digest
 from roadtest.core.variables import variable_names
-from roadtest.judge.dossier import Dossier, line
+from roadtest.judge.judge_input import JudgeInput, line
 from roadtest.spec.judge import JudgeCheck, JudgeSpec
 
 _EVIDENCE: Final = """\
@@ -41,19 +41,19 @@ def system_prompt(base: str, spec: JudgeSpec) -> str:
     return f"{base}\n\nFrom the team whose agent this is:\n{spec.instructions}" if spec.instructions else base
 
 
-def verdict_question(check: JudgeCheck, dossier: Dossier) -> str:
+def verdict_question(check: JudgeCheck, judge_input: JudgeInput) -> str:
     """The criterion comes last, so that a provider's prompt cache serves all of one conversation's questions."""
-    return "\n".join([_fenced("EVIDENCE", dossier), "", f"Criterion: {check.rubric}", *_rubric(check)])
+    return "\n".join([_fenced("EVIDENCE", judge_input), "", f"Criterion: {check.rubric}", *_rubric(check)])
 
 
-def preference_question(criterion: str, first: Dossier, second: Dossier) -> str:
+def preference_question(criterion: str, first: JudgeInput, second: JudgeInput) -> str:
     return f"{_fenced('CONVERSATION A', first)}\n\n{_fenced('CONVERSATION B', second)}\n\nCriterion: {criterion}"
 
 
-def _fenced(title: str, dossier: Dossier) -> str:
+def _fenced(title: str, judge_input: JudgeInput) -> str:
     """The markers hold a hash of what is between them, which that text therefore cannot hold."""
-    mark = digest(dossier.text.encode())
-    return f"<<<{title} {mark}\n{dossier.text}\nEND OF {title} {mark}>>>"
+    mark = digest(judge_input.text.encode())
+    return f"<<<{title} {mark}\n{judge_input.text}\nEND OF {title} {mark}>>>"
 
 
 def _rubric(check: JudgeCheck) -> Iterator[str]:

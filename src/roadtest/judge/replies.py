@@ -7,47 +7,47 @@ from typing import Any, Final, Literal
 from msgspec import Struct
 
 from roadtest.core.values import Json, is_number
-from roadtest.llm import without_thoughts
+from roadtest.ingest.messages.neutral import without_thoughts
 from roadtest.spec.judge import JudgeCheck
 
 _LONGEST_REASON: Final = 1000
 _FENCE: Final = re.compile(r"```\w*")
 
 
-class Ruling(Struct, frozen=True, forbid_unknown_fields=True):
+class JudgeVerdict(Struct, frozen=True, forbid_unknown_fields=True):
     passed: bool | None
     reason: str
     score: float | None
     """From 0 for the lowest level to 1 for the highest."""
 
 
-class Pick(Struct, frozen=True, forbid_unknown_fields=True):
+class JudgePreference(Struct, frozen=True, forbid_unknown_fields=True):
     winner: Literal["A", "B", "tie"]
     reason: str
 
 
-def read_ruling(reply: str, check: JudgeCheck, evidence: str) -> Ruling:
+def read_verdict(reply: str, check: JudgeCheck, evidence: str) -> JudgeVerdict:
     """Raises ValueError, saying what is wrong."""
     found = _the_object(reply, "pass", evidence)
     passed, score, scale = found["pass"], found.get("score"), check.scale
     if passed is not None and not isinstance(passed, bool):
         raise ValueError('"pass" is not true, false or null')
     if passed is None or not scale:
-        return Ruling(passed, _reason(found), None)
+        return JudgeVerdict(passed, _reason(found), None)
     low, high = min(scale), max(scale)
     if score is None or not is_number(score) or not low <= score <= high:
         raise ValueError(f'"score" is not a number from {low} to {high}')
     if check.pass_score is not None and passed != (score >= check.pass_score):
         raise ValueError('"pass" and "score" contradict each other')
-    return Ruling(passed, _reason(found), (score - low) / (high - low))
+    return JudgeVerdict(passed, _reason(found), (score - low) / (high - low))
 
 
-def read_pick(reply: str, evidence: str) -> Pick:
+def read_preference(reply: str, evidence: str) -> JudgePreference:
     """Raises ValueError, saying what is wrong."""
     found = _the_object(reply, "winner", evidence)
     if found["winner"] not in ("A", "B", "tie"):
         raise ValueError('"winner" is not "A", "B" or "tie"')
-    return Pick(found["winner"], _reason(found))
+    return JudgePreference(found["winner"], _reason(found))
 
 
 def _reason(found: dict[str, Json]) -> str:

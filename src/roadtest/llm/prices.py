@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from roadtest.core.errors import require
 from roadtest.core.trace import ModelStep
-from roadtest.llm.messages import Tokens
+from roadtest.ingest.messages.neutral import Tokens
 from roadtest.spec.models import ModelSpec, Price
 
 S = TypeVar("S", bound=ModelSpec)

@@ -73,7 +73,7 @@ def judge_pair(
         return Pair(base=one.id, candidate=other.id, task=one.task, winner=winner, picks=list(picks), reason=reason)
 
     try:
-        one, other = judge.dossier(base[1]), judge.dossier(candidate[1])
+        one, other = judge.judge_input(base[1]), judge.judge_input(candidate[1])
     except Unevaluable as error:
         return pair(None, error.reason.en), []
     if one == other:

@@ -4,12 +4,12 @@ from typing import Any
 
 from roadtest.core.values import Json, show
 from roadtest.ingest.events import Event
-from roadtest.ingest.messages import chat, langchain, pydantic_ai, responses
+from roadtest.ingest.messages import chat, langchain, openai_responses, pydantic_ai
 
 _DIALECTS = (
     (pydantic_ai.claims, pydantic_ai.read),
     (langchain.claims, langchain.read),
-    (responses.claims, responses.read),
+    (openai_responses.claims, openai_responses.read),
     (chat.claims, chat.read),
 )
 

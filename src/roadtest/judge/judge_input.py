@@ -27,13 +27,13 @@ _NO_TEXT: Final = Text("the text of the conversation was not captured", "未采�
 
 
 @dataclass(frozen=True, slots=True)
-class Dossier:
+class JudgeInput:
     text: str
     shortened: int = 0
     """How many tool results and state values lost their middle."""
 
 
-def compile_dossier(evidence: Evidence, limit: int, scrubber: Scrubber) -> Dossier:
+def build_judge_input(evidence: Evidence, limit: int, scrubber: Scrubber) -> JudgeInput:
     """Raises Unevaluable if there is nothing to judge, or if it cannot be made to fit in `limit` characters."""
     trace = evidence.trace
     if not trace.answers_known and trace.output is None and not trace.answers:
@@ -45,7 +45,7 @@ def compile_dossier(evidence: Evidence, limit: int, scrubber: Scrubber) -> Dossi
         cut = [_shortened(entry, width) for entry in entries]
         text = "\n".join(line(entry) for entry, _ in cut)
         if len(text) <= limit:
-            return Dossier(text, sum(count for _, count in cut))
+            return JudgeInput(text, sum(count for _, count in cut))
         if width == _SHORTEST:
             raise Unevaluable(
                 Text(

@@ -10,8 +10,7 @@ from msgspec import Struct
 
 from roadtest.core import jsonio
 from roadtest.core.tools import ToolInfo
-from roadtest.llm.endpoint import Endpoint
-from roadtest.llm.messages import (
+from roadtest.ingest.messages.neutral import (
     AssistantMessage,
     Completion,
     Message,
@@ -20,6 +19,7 @@ from roadtest.llm.messages import (
     ToolMessage,
     read_call,
 )
+from roadtest.llm.endpoint import Endpoint
 from roadtest.spec.models import ModelSpec
 
 DEFAULT_MAX_TOKENS = 8192

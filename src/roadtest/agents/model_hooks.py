@@ -7,15 +7,16 @@ from collections import Counter
 from roadtest.core.text import Text
 from roadtest.core.trace import ModelStep
 from roadtest.core.values import Json
-from roadtest.llm import AssistantMessage, Meter, ModelError
-from roadtest.llm.messages import Completion, Tokens
-from roadtest.llm.pace import Pace
+from roadtest.ingest.messages.neutral import AssistantMessage, Completion, Tokens
+from roadtest.llm.client import ModelCallHooks
+from roadtest.llm.errors import ModelError
+from roadtest.llm.rate_limit import RateLimiter
 from roadtest.spec.models import ModelSpec
 from roadtest.spec.task import Task
 from roadtest.world.recorder import Recorder
 
 
-class TrialMeter(Meter):
+class TrialHooks(ModelCallHooks):
     """Time lost to a rate limit or to the provider's failures is not the agent's, and is left out of its budget."""
 
     def __init__(self, task: Task, recorder: Recorder, first_choice: ModelSpec) -> None:
@@ -34,9 +35,9 @@ class TrialMeter(Meter):
             self._recorder.excused += (step.end or 0) - (step.start or 0)
         self._recorder.add(step)
 
-    async def queue(self, pace: Pace) -> None:
+    async def queue(self, limiter: RateLimiter) -> None:
         with self._recorder.paused():
-            await pace.wait()
+            await limiter.wait()
 
     async def back_off(self, seconds: float, error: ModelError) -> None:
         if error.injected:

@@ -11,7 +11,7 @@ from pathlib import Path
 from roadtest.core.errors import InfraError, describe
 
 
-class Pace:
+class RateLimiter:
     """Keeps `60 / per_minute` seconds between the requests that share a `key`.
 
     Only the time of the last request is shared. Nothing is reserved, so a process that dies holds up no other.

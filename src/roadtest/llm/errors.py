@@ -39,7 +39,7 @@ class ModelError(InfraError):
         return f"{self.code}: {self.message}" if self.message else self.code
 
     @property
-    def may_pass(self) -> bool:
+    def retryable(self) -> bool:
         """Whether the same request could succeed later."""
         return self.code not in _LASTING
 

@@ -10,8 +10,7 @@ from msgspec import Struct, field
 
 from roadtest.core import jsonio
 from roadtest.core.tools import ToolInfo
-from roadtest.llm.endpoint import Endpoint
-from roadtest.llm.messages import (
+from roadtest.ingest.messages.neutral import (
     AssistantMessage,
     Completion,
     Message,
@@ -21,6 +20,7 @@ from roadtest.llm.messages import (
     UserMessage,
     read_call,
 )
+from roadtest.llm.endpoint import Endpoint
 from roadtest.spec.models import ModelSpec
 
 

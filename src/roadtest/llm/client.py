@@ -13,24 +13,24 @@ from roadtest.core.errors import InfraError, InputError, require
 from roadtest.core.text import Text
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import ModelStep, StepError
-from roadtest.llm.anthropic_messages import AnthropicMessages
+from roadtest.ingest.messages.anthropic import AnthropicMessages
+from roadtest.ingest.messages.neutral import AssistantMessage, Completion, Message, UserMessage
+from roadtest.ingest.messages.openai_chat import OpenAIChat
 from roadtest.llm.endpoint import endpoint_of
-from roadtest.llm.failures import ModelError, from_status
-from roadtest.llm.messages import AssistantMessage, Completion, Message, UserMessage
-from roadtest.llm.openai_chat import OpenAIChat
-from roadtest.llm.pace import Pace
+from roadtest.llm.errors import ModelError, from_status
 from roadtest.llm.prices import cost_of, window_of
+from roadtest.llm.rate_limit import RateLimiter
 from roadtest.spec.models import ModelSpec
 
 T = TypeVar("T")
 
-LONGEST_WAIT = 60.0
+MAX_RETRY_WAIT = 60.0
 """A provider that asks for more patience than this, in seconds, counts as down."""
 _LONGEST_MESSAGE = 400
 _CHECK_SECONDS = 20.0
 
 
-class Meter:
+class ModelCallHooks:
     """Keeps a step for each attempt, failed ones included. A subclass can also time, delay or sabotage them."""
 
     def __init__(self) -> None:
@@ -43,8 +43,8 @@ class Meter:
     def record(self, step: ModelStep) -> None:
         self.steps.append(step)
 
-    async def queue(self, pace: Pace) -> None:
-        await pace.wait()
+    async def queue(self, limiter: RateLimiter) -> None:
+        await limiter.wait()
 
     async def back_off(self, seconds: float, error: ModelError) -> None:
         await asyncio.sleep(seconds)
@@ -64,7 +64,9 @@ class Model:
         speak = AnthropicMessages if self._endpoint.provider == "anthropic" else OpenAIChat
         self._protocol = speak(self._sdk, spec, self._endpoint)
         self._window = window_of(spec)
-        self._pace = Pace(self._endpoint.identity, spec.requests_per_minute) if spec.requests_per_minute else None
+        self._limiter = (
+            RateLimiter(self._endpoint.identity, spec.requests_per_minute) if spec.requests_per_minute else None
+        )
 
     async def __aenter__(self) -> Self:
         return self
@@ -76,43 +78,43 @@ class Model:
         await self._protocol.client.close()
 
     async def complete(
-        self, messages: Sequence[Message], tools: Sequence[ToolInfo] = (), meter: Meter | None = None
+        self, messages: Sequence[Message], tools: Sequence[ToolInfo] = (), hooks: ModelCallHooks | None = None
     ) -> AssistantMessage:
         """The model's next message, never from a cache. Raises ModelError once the retries are spent."""
-        meter = meter or Meter()
+        hooks = hooks or ModelCallHooks()
         request = _encodable(self._protocol.request(messages, tools))
         for retry in range(self.spec.max_retries):
             try:
-                return await self._attempt(request, meter)
+                return await self._attempt(request, hooks)
             except ModelError as error:
                 wait = _backoff(retry) if error.retry_after is None else error.retry_after
-                if not error.may_pass or wait > LONGEST_WAIT:
+                if not error.retryable or wait > MAX_RETRY_WAIT:
                     raise
-                await meter.back_off(wait, error)
-        return await self._attempt(request, meter)
+                await hooks.back_off(wait, error)
+        return await self._attempt(request, hooks)
 
-    async def _attempt(self, request: dict[str, Any], meter: Meter) -> AssistantMessage:
-        step = ModelStep(model=self.spec.model, context_window=self._window, start=meter.now())
+    async def _attempt(self, request: dict[str, Any], hooks: ModelCallHooks) -> AssistantMessage:
+        step = ModelStep(model=self.spec.model, context_window=self._window, start=hooks.now())
         try:
-            if (completion := meter.intercept(self.spec)) is not None:
+            if (completion := hooks.intercept(self.spec)) is not None:
                 step.injected = True
             else:
-                if self._pace is not None:
-                    await meter.queue(self._pace)
-                    step.start = meter.now()
+                if self._limiter is not None:
+                    await hooks.queue(self._limiter)
+                    step.start = hooks.now()
                 completion = await self._send(request)
         except ModelError as error:
-            step.end, step.injected = meter.now(), error.injected
+            step.end, step.injected = hooks.now(), error.injected
             step.error = StepError(code=error.code, message=self._printable(error), retry_after=error.retry_after)
             failure = ModelError(error.code, step.error.message, error.retry_after, error.injected)
         else:
             tokens = completion.tokens
-            step.end, step.id = meter.now(), completion.id
+            step.end, step.id = hooks.now(), completion.id
             step.input_tokens, step.output_tokens, step.cached_tokens = tokens.input, tokens.output, tokens.cache_read
             step.cost_usd = cost_of(self.spec, tokens)
-            meter.record(step)
+            hooks.record(step)
             return completion.message
-        meter.record(step)
+        hooks.record(step)
         raise failure  # out here, so that it is not chained to an exception that echoes the key
 
     async def _send(self, request: dict[str, Any]) -> Completion:
@@ -167,10 +169,10 @@ def blocking(work: Coroutine[Any, Any, T]) -> T:
     return asyncio.run(work)
 
 
-async def ask(spec: ModelSpec, messages: Sequence[Message], meter: Meter | None = None) -> AssistantMessage:
+async def ask(spec: ModelSpec, messages: Sequence[Message], hooks: ModelCallHooks | None = None) -> AssistantMessage:
     """One question over a connection of its own. Without an event loop, write `blocking(ask(...))`."""
     async with Model(spec) as model:
-        return await model.complete(messages, meter=meter)
+        return await model.complete(messages, hooks=hooks)
 
 
 async def check_model(spec: ModelSpec) -> Text | None:
