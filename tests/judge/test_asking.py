@@ -7,7 +7,7 @@ from roadtest.core.diff import diff
 from roadtest.core.trace import AnswerStep, ModelStep, StateRecord, StepError, ToolStep, Trace, UserStep
 from roadtest.grading import Aids, Evidence, grade
 from roadtest.host.secrets import Scrubber
-from roadtest.judge.cache import Cache
+from roadtest.judge.cache import JudgeCache
 from roadtest.judge.model import ModelJudge
 from roadtest.judge.prompts import judge_version
 from roadtest.judge.replies import JudgeVerdict
@@ -159,8 +159,8 @@ def test_a_damaged_entry_is_asked_again_and_mended(graded, tmp_path, damage):
 
 def test_writers_that_race_all_get_the_first_answer(tmp_path):
     with ThreadPoolExecutor(8) as pool:
-        answers = set(pool.map(lambda n: Cache(tmp_path).put("abcd", JudgeVerdict(True, str(n), None)), range(32)))
-    assert answers == {Cache(tmp_path).get("abcd", JudgeVerdict)}
+        answers = set(pool.map(lambda n: JudgeCache(tmp_path).put("abcd", JudgeVerdict(True, str(n), None)), range(32)))
+    assert answers == {JudgeCache(tmp_path).get("abcd", JudgeVerdict)}
     assert [each.name for each in (tmp_path / ".roadtest/judge/ab").iterdir()] == ["cd.json"]
 
 

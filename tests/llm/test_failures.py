@@ -11,8 +11,9 @@ from email.utils import format_datetime
 import pytest
 
 from roadtest.core.errors import InfraError, InputError
+from roadtest.host.threads import run_coroutine
 from roadtest.ingest.messages.neutral import UserMessage
-from roadtest.llm.client import ModelCallHooks, ask, blocking, check_model
+from roadtest.llm.client import ModelCallHooks, ask, check_model
 from roadtest.llm.errors import ModelError, retry_after
 from roadtest.llm.rate_limit import RateLimiter
 from roadtest.spec.models import ModelSpec
@@ -36,7 +37,9 @@ def attempt(script, **settings):
     hooks = Impatient()
     with ModelServer(script) as server:
         try:
-            outcome = blocking(ask(ModelSpec(model="m", base_url=server.url, **settings), [UserMessage("hi")], hooks))
+            outcome = run_coroutine(
+                ask(ModelSpec(model="m", base_url=server.url, **settings), [UserMessage("hi")], hooks)
+            )
         except InfraError as error:
             outcome = error
     return outcome, hooks, server
@@ -69,13 +72,15 @@ def test_retries_are_bounded_and_back_off(provider):
         (Fail(400), "BAD_REQUEST", 1),
     ],
 )
-def test_only_what_may_pass_is_retried(reply, code, requests):
+def test_only_a_temporary_failure_is_retried(reply, code, requests):
     error, _, server = attempt([reply])
     assert (error.code, len(server.requests)) == (code, requests)
 
 
 @both
-@pytest.mark.parametrize("body", [{"choices": [], "content": []}, {"error": "busy"}, [], b"<html>", b"\xff", b""])
+@pytest.mark.parametrize(
+    "body", [{"choices": [], "content": []}, {"error": "busy"}, [], b"<html>", b"\xff", b"", {"choices": [{}]}]
+)
 def test_a_200_with_no_reply_is_an_outage_and_not_an_empty_answer(provider, body):
     error, _, _ = attempt([Raw(body)], provider=provider, max_retries=0)
     assert isinstance(error, ModelError) and error.code == "NO_REPLY"
@@ -85,7 +90,7 @@ def test_silence_and_a_closed_port():
     error, _, server = attempt([Say("late", delay=60)], timeout=0.05, max_retries=0)
     assert error.code == "TIMEOUT"
     with pytest.raises(ModelError, match="UNAVAILABLE"):
-        blocking(ask(ModelSpec(model="m", base_url=server.url, max_retries=0), [UserMessage("hi")]))
+        run_coroutine(ask(ModelSpec(model="m", base_url=server.url, max_retries=0), [UserMessage("hi")]))
 
 
 @both
@@ -109,7 +114,7 @@ def test_each_way_to_write_retry_after():
 def test_the_preflight_stops_only_for_credentials():
     def check(reply):
         with ModelServer([reply]) as server:
-            return blocking(check_model(ModelSpec(model="m", base_url=server.url))), len(server.requests)
+            return run_coroutine(check_model(ModelSpec(model="m", base_url=server.url))), len(server.requests)
 
     assert check("OK") == (None, 1)
     for status in (404, 429, 500):
@@ -141,7 +146,7 @@ def test_requests_keep_their_distance():
 
 @pytest.mark.usefixtures("own_temporary_folder")
 def test_processes_share_one_rate():
-    source = "import asyncio; from roadtest.llm.rate_limit import RateLimiter; asyncio.run(RateLimiter('shared', 0.01).wait())"
+    source = f"import asyncio, {RateLimiter.__module__} as m; asyncio.run(m.RateLimiter('shared', 0.01).wait())"
     subprocess.run([sys.executable, "-c", source], check=True)
     asyncio.run(RateLimiter("another", 0.01).wait())
     with pytest.raises(TimeoutError):

@@ -6,8 +6,10 @@ import pytest
 
 from roadtest.core.errors import InputError
 from roadtest.core.tools import ToolInfo
-from roadtest.ingest.messages.neutral import SystemMessage, ToolMessage, UserMessage, read_call
-from roadtest.llm.client import Model, ModelCallHooks, ask, blocking
+from roadtest.host.threads import run_coroutine
+from roadtest.ingest.messages import read_messages
+from roadtest.ingest.messages.neutral import SystemMessage, ToolCall, ToolMessage, UserMessage
+from roadtest.llm.client import Model, ModelCallHooks, ask
 from roadtest.spec.models import ModelSpec, Price
 from tests.support.model_server import ModelServer, Raw, Say
 
@@ -19,7 +21,7 @@ both = pytest.mark.parametrize("provider", ["openai", "anthropic"])
 def exchange(script, messages=HELLO, model="m", **settings):
     hooks = ModelCallHooks()
     with ModelServer(script) as server:
-        reply = blocking(ask(ModelSpec(model=model, base_url=server.url, **settings), messages, hooks))
+        reply = run_coroutine(ask(ModelSpec(model=model, base_url=server.url, **settings), messages, hooks))
     return reply, hooks.steps[-1], server.requests[-1]
 
 
@@ -84,7 +86,7 @@ def test_reasoning_goes_back_only_to_the_model_that_wrote_it(provider):
     "written", ['{"a": ', "[1]", '"text"', '{"a": NaN}', "null", "[" * 5000, '{"a":' * 300 + "1" + "}" * 300]
 )
 def test_arguments_that_are_not_a_json_object_are_kept_as_written(written):
-    call = read_call("c", "get", written)
+    call = ToolCall("c", "get", written)
     assert (call.args, call.written) == (None, written)
 
 
@@ -93,6 +95,21 @@ def test_only_deepseek_gets_empty_reasoning_on_anothers_calls(model, reasoning):
     with ModelServer([Say(calls=[("get", {})], reasoning="Private."), "ok"]) as server:
         _, request = tool_loop(*(ModelSpec(model=name, base_url=server.url) for name in ("a", model)), server)
     assert request.messages[1].get("reasoning_content") == reasoning
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"tool_calls": [{"id": 7, "function": {"name": "get", "arguments": '{"id": 1}'}, "custom": None}]},
+        {"tool_calls": [{"id": "c", "name": "get", "args": {"id": 1}}]},
+        {"function_call": {"name": "get", "arguments": '{"id": 1}'}},
+    ],
+)
+def test_the_client_and_the_importer_find_the_same_call(message):
+    response = {"choices": [{"message": message}]}
+    reply, _, _ = exchange([Raw(response)])
+    assert [(call.name, call.args) for call in reply.calls] == [("get", {"id": 1})]
+    assert [(step.tool, step.args) for step in read_messages([response])] == [("get", {"id": 1})]
 
 
 def test_a_loose_server_is_understood():
@@ -138,7 +155,7 @@ def test_a_providers_own_model_is_found_through_its_variables(model, prefix, mon
         with pytest.raises(InputError, match=f"{prefix}_API_KEY"):
             Model(ModelSpec(model=model))
         monkeypatch.setenv(f"{prefix}_API_KEY", "AMBIENT")
-        blocking(ask(ModelSpec(model=model), HELLO))
+        run_coroutine(ask(ModelSpec(model=model), HELLO))
     (request,) = server.requests
     assert request.is_anthropic == (prefix == "ANTHROPIC")
     assert "AMBIENT" in str(request.headers)

@@ -11,7 +11,6 @@ from roadtest.ingest.events import Event, Result, call, paired, result, settle
 from roadtest.ingest.fields import amount, count, first, mapping, model_step, seconds, words
 from roadtest.ingest.messages import is_message, read_message
 from roadtest.ingest.messages.parts import read_content
-from roadtest.ingest.messages.regular import read_regular
 from roadtest.ingest.outcomes import DEFAULTS, Options, error_of
 
 _KINDS: Final = {
@@ -38,8 +37,6 @@ def read_steps(steps: Any, options: Options = DEFAULTS) -> list[Step]:
         steps = next((steps[key] for key in ("steps", "messages", "items") if key in steps), [steps])
     if not isinstance(steps, list):
         raise ValueError(f"steps should be a list, not {show(steps, 60)}")
-    if (regular := read_regular(steps, options)) is not None:
-        return regular
     events: list[Event] = []
     for number, item in enumerate(steps, 1):
         try:

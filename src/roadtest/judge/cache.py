@@ -1,6 +1,5 @@
-"""Answers that the judge has given, a file for each. Any number of processes may share the folder."""
+"""Caches the judge's answers on disk, one file each. Any number of processes may share the folder."""
 
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,23 +8,24 @@ from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from roadtest.core.jsonio import dumps, loads
+from roadtest.host.files import atomic_write
 
 T = TypeVar("T")
 
 
-class Cache:
-    """A folder that cannot be read or written only makes it forget."""
+class JudgeCache:
+    """A cache under the suite's `.roadtest` folder. A read or write that fails counts as a miss."""
 
     def __init__(self, suite_folder: Path) -> None:
         self._home = suite_folder / ".roadtest"
-        self._turns: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+        self._key_locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
         self._lock = threading.Lock()
 
     @contextmanager
-    def turn(self, key: str) -> Iterator[None]:
-        """Threads with the same question wait for the first one's answer."""
+    def locked(self, key: str) -> Iterator[None]:
+        """Locks a key, so that threads with the same question wait for the first thread's answer."""
         with self._lock:
-            lock = self._turns.setdefault(key, threading.Lock())
+            lock = self._key_locks.setdefault(key, threading.Lock())
         with lock:
             yield
 
@@ -36,24 +36,17 @@ class Cache:
             return None
 
     def put(self, key: str, answer: T) -> T:
-        """Returns the answer that stands: another process's, if that came first, so that grading again agrees."""
+        """Stores an answer and returns the stored one, which is another process's if that was written first."""
         path = self._path(key)
-        draft = path.with_suffix(f".{os.urandom(6).hex()}")
         with suppress(OSError):
             if not self._home.exists():
                 self._home.mkdir(exist_ok=True)
                 (self._home / ".gitignore").write_text("*\n", encoding="utf-8")
             path.parent.mkdir(parents=True, exist_ok=True)
-            try:
+            is_damaged = path.exists() and self.get(key, type(answer)) is None
+            with atomic_write(path, overwrite=is_damaged) as draft:
                 draft.write_bytes(dumps(answer))
-                os.link(draft, path)
-            except OSError:  # it exists, or this file system has no links
-                if (first := self.get(key, type(answer))) is not None:
-                    return first
-                draft.replace(path)
-            finally:
-                draft.unlink(missing_ok=True)
-        return answer
+        return self.get(key, type(answer)) or answer
 
     def _path(self, key: str) -> Path:
         return self._home / "judge" / key[:2] / f"{key[2:]}.json"

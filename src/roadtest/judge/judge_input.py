@@ -1,6 +1,6 @@
-"""The evidence that the judge is shown: one JSON record a line, so that no text in it can pose as another record.
+"""Formats a trial's evidence for the judge, as one JSON record a line, so that no text can pose as a record.
 
-It holds nothing that names the agent or its model, and no timing or id, so equal conversations give equal text.
+The agent's name, its model, timings and ids are left out, so equal conversations give equal text.
 """
 
 from collections.abc import Iterable, Iterator
@@ -18,11 +18,11 @@ from roadtest.host.secrets import Scrubber
 
 Entry = dict[str, Json]
 
-_BULK: Final = ("result", "real_result", "before", "after", "end_state")
-"""What may be shortened. What anyone said, and each call with its arguments, is shown whole or not at all."""
-_SHORTEST: Final = 200
-_PRIVATE: Final = frozenset({"judge", "secret", "python"})
-"""Rules that are other questions, that hold what must not leave, or that mean nothing without their code."""
+_SHORTENED_KEYS: Final = ("result", "real_result", "before", "after", "end_state")
+"""Only these values may be shortened. Messages and the arguments of calls never are."""
+_MIN_VALUE_CHARS: Final = 200
+_HIDDEN_RULES: Final = frozenset({"judge", "secret", "python"})
+"""The judge is not shown other judge checks, secrets, or Python checks, which mean nothing without their code."""
 _NO_TEXT: Final = Text("the text of the conversation was not captured", "未采集到对话内容")
 
 
@@ -30,11 +30,14 @@ _NO_TEXT: Final = Text("the text of the conversation was not captured", "未采�
 class JudgeInput:
     text: str
     shortened: int = 0
-    """How many tool results and state values lost their middle."""
+    """How many tool results and state values were shortened."""
 
 
 def build_judge_input(evidence: Evidence, limit: int, scrubber: Scrubber) -> JudgeInput:
-    """Raises Unevaluable if there is nothing to judge, or if it cannot be made to fit in `limit` characters."""
+    """Formats the evidence, shortening results and state values until it fits in `limit` characters.
+
+    Raises Unevaluable if there is nothing to judge, or if it cannot be made to fit.
+    """
     trace = evidence.trace
     if not trace.answers_known and trace.output is None and not trace.answers:
         raise Unevaluable(_NO_TEXT)
@@ -43,28 +46,29 @@ def build_judge_input(evidence: Evidence, limit: int, scrubber: Scrubber) -> Jud
     width = limit
     while True:
         cut = [_shortened(entry, width) for entry in entries]
-        text = "\n".join(line(entry) for entry, _ in cut)
+        text = "\n".join(json_line(entry) for entry, _ in cut)
         if len(text) <= limit:
             return JudgeInput(text, sum(count for _, count in cut))
-        if width == _SHORTEST:
+        if width == _MIN_VALUE_CHARS:
             raise Unevaluable(
                 Text(
                     f"the conversation needs {len(text):,} characters, and the judge's `max_evidence` is {limit:,}",
                     f"对话需要 {len(text):,} 个字符，超过评审模型的 `max_evidence`（{limit:,}）",
                 )
             )
-        width = max(width * 2 // 3, _SHORTEST)
+        width = max(width * 2 // 3, _MIN_VALUE_CHARS)
 
 
-def line(value: Json) -> str:
-    """JSON with its characters as they are, apart from those that would break the line."""
+def json_line(value: Json) -> str:
+    """Writes a value as one line of JSON. Non-ASCII characters are kept, except Unicode's line separators."""
     return dumps(value).decode().translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)})
 
 
 def _shortened(entry: Entry, width: int) -> tuple[Entry, int]:
+    """Cuts the middle out of values longer than `width`. Returns the entry and the number of values cut."""
     cuts = {}
-    for key in _BULK:
-        if key in entry and len(text := line(entry[key])) > width + _SHORTEST // 2:
+    for key in _SHORTENED_KEYS:
+        if key in entry and len(text := json_line(entry[key])) > width + _MIN_VALUE_CHARS // 2:
             head, tail = text[: width * 2 // 3], text[-(width // 3) :]
             cuts[key] = {"starts": head, "characters_left_out": len(text) - len(head) - len(tail), "ends": tail}
     return entry | cuts, len(cuts)
@@ -78,7 +82,8 @@ def _constraints(evidence: Evidence) -> Iterator[Entry]:
         "time": evidence.trace.clock,
         "allowed_tools": task and task.allowed_tools,
         "forbidden_tools": (task and task.forbidden_tools) or None,
-        "rules": [rule.written() for rule in rules if _PRIVATE.isdisjoint(each.kind for each in rule.walk())] or None,
+        "rules": [rule.written() for rule in rules if _HIDDEN_RULES.isdisjoint(each.kind for each in rule.walk())]
+        or None,
     }
     if constraints := {key: value for key, value in known.items() if value is not None}:
         yield {"constraints": constraints}
@@ -102,11 +107,11 @@ def _conversation(trace: Trace) -> Iterator[Entry]:
 
 def _steps(steps: Iterable[Step]) -> Iterator[Entry]:
     for step in steps:
-        if type(step) is UserStep:
+        if isinstance(step, UserStep):
             yield {"user": step.content}
-        elif type(step) is AnswerStep:
+        elif isinstance(step, AnswerStep):
             yield {"agent": step.content}
-        elif type(step) is ToolStep:
+        elif isinstance(step, ToolStep):
             yield _call(step)
 
 

@@ -1,4 +1,4 @@
-"""Asking the judge. Safe to call from many threads."""
+"""Puts questions to the judge model. It is safe to call from many threads."""
 
 import hashlib
 from collections.abc import Callable
@@ -14,12 +14,13 @@ from roadtest.core.trace import Usage, usage_of
 from roadtest.core.values import show
 from roadtest.grading.evidence import Evidence, Judgement
 from roadtest.host.secrets import Scrubber
+from roadtest.host.threads import run_coroutine
 from roadtest.ingest.messages.neutral import Message, SystemMessage, UserMessage
 from roadtest.judge import prompts
-from roadtest.judge.cache import Cache
+from roadtest.judge.cache import JudgeCache
 from roadtest.judge.judge_input import JudgeInput, build_judge_input
 from roadtest.judge.replies import JudgePreference, JudgeVerdict, read_preference, read_verdict
-from roadtest.llm.client import Model, ModelCallHooks, blocking, check_model
+from roadtest.llm.client import Model, ModelCallHooks, check_model
 from roadtest.llm.endpoint import endpoint_of
 from roadtest.llm.errors import ModelError
 from roadtest.spec.judge import JudgeCheck, JudgeSpec
@@ -28,7 +29,7 @@ A = TypeVar("A", JudgeVerdict, JudgePreference)
 
 
 @dataclass(frozen=True, slots=True)
-class Reply(Generic[A]):
+class JudgeReply(Generic[A]):
     answer: A | None
     usage: Usage | None = None
     """None if no tokens were spent."""
@@ -45,13 +46,15 @@ class _Question(Generic[A]):
 
 
 class ModelJudge:
+    """Answers `judge` checks, and compares pairs of conversations."""
+
     def __init__(self, spec: JudgeSpec, suite_folder: Path, scrubber: Scrubber) -> None:
-        """`spec` has `${VAR}` filled in."""
+        """`${VAR}` in `spec` must already be expanded."""
         self._spec, self._scrubber = spec, scrubber
-        self._cache = Cache(suite_folder) if spec.cache else None
+        self._cache = JudgeCache(suite_folder) if spec.cache else None
 
     async def preflight(self) -> list[Text]:
-        """Raises InputError for a fault of configuration, and returns any other failure as a warning."""
+        """Sends a test request. Raises InputError for a bad configuration, and returns other failures as warnings."""
         if (failure := await check_model(self._spec)) is None:
             return []
         return [Text(f"the judge's {self._hide(failure.en)}", f"评审{self._hide(failure.zh)}")]
@@ -67,19 +70,16 @@ class ModelJudge:
         reply = self._answer(question)
         if (verdict := reply.answer) is None:
             return Judgement(None, usage=reply.usage, failure=reply.failure)
-        note = (
-            f" [results or state values shortened for the judge: {judge_input.shortened}]"
-            if judge_input.shortened
-            else ""
-        )
+        shortened = judge_input.shortened
+        note = f" [results or state values shortened for the judge: {shortened}]" if shortened else ""
         return Judgement(verdict.passed, (verdict.reason + note).strip(), verdict.score, reply.usage)
 
     def judge_input(self, evidence: Evidence) -> JudgeInput:
-        """Raises Unevaluable if the evidence cannot be shown."""
+        """Formats a trial's evidence for the judge. Raises Unevaluable if it is missing or too long."""
         return build_judge_input(evidence, self._spec.max_evidence, self._scrubber)
 
-    def pick(self, criterion: str, first: JudgeInput, second: JudgeInput) -> Reply[JudgePreference]:
-        """Which of two conversations is better, asked in this order only."""
+    def pick(self, criterion: str, first: JudgeInput, second: JudgeInput) -> JudgeReply[JudgePreference]:
+        """Asks which of two conversations is better. The caller swaps them to cancel out position bias."""
         question = _Question(
             prompts.system_prompt(prompts.PREFERENCE, self._spec),
             prompts.preference_question(criterion, first, second),
@@ -88,20 +88,21 @@ class ModelJudge:
         )
         return self._answer(question)
 
-    def _answer(self, question: _Question[A]) -> Reply[A]:
+    def _answer(self, question: _Question[A]) -> JudgeReply[A]:
+        """Returns the cached answer, or asks the model and caches what it says."""
         if self._cache is None:
-            return blocking(self._ask(question))
+            return run_coroutine(self._ask(question))
         spec = self._spec
         model = [endpoint_of(spec).identity, spec.temperature, spec.max_tokens, spec.extra_body]
         key = hashlib.sha256(dumps([model, question.system, question.text])).hexdigest()
-        with self._cache.turn(key):
+        with self._cache.locked(key):
             if (known := self._cache.get(key, question.kind)) is not None:
-                return Reply(known)
-            reply = blocking(self._ask(question))
-            return reply if reply.answer is None else Reply(self._cache.put(key, reply.answer), reply.usage)
+                return JudgeReply(known)
+            reply = run_coroutine(self._ask(question))
+            return reply if reply.answer is None else JudgeReply(self._cache.put(key, reply.answer), reply.usage)
 
-    async def _ask(self, question: _Question[A]) -> Reply[A]:
-        """`Model` repeats a failed request. A reply that is no answer is asked for again here."""
+    async def _ask(self, question: _Question[A]) -> JudgeReply[A]:
+        """Asks the model, and asks again while its reply cannot be read. `Model` itself retries failed requests."""
         hooks, text = ModelCallHooks(), question.text
         async with Model(self._spec) as model:
             for _ in range(self._spec.max_retries + 1):
@@ -116,18 +117,19 @@ class ModelJudge:
                     if message.truncated:
                         raise ValueError("it was cut off; raise the judge's `max_tokens`")
                     answer = question.read(message.content)
-                    return Reply(replace(answer, reason=self._hide(answer.reason)), _spent(hooks))
+                    return JudgeReply(replace(answer, reason=self._hide(answer.reason)), _usage(hooks))
                 except ValueError as error:
                     failure = Text(
                         f"the judge's reply is no verdict, as {error}: {show(content)}",
                         f"评审模型的回复不是有效结论（{error}）：{show(content)}",
                     )
                     text = f"{question.text}\n\n{prompts.REMINDER}"
-        return Reply(None, _spent(hooks), failure)
+        return JudgeReply(None, _usage(hooks), failure)
 
     def _hide(self, text: str) -> str:
         return endpoint_of(self._spec).hide(self._scrubber.text(text))
 
 
-def _spent(hooks: ModelCallHooks) -> Usage | None:
+def _usage(hooks: ModelCallHooks) -> Usage | None:
+    """Sums the usage of all attempts. Returns None if none succeeded."""
     return usage_of([*hooks.steps]) if any(step.error is None for step in hooks.steps) else None

@@ -1,4 +1,4 @@
-"""What the judge and the programmed checks each made of a graded trial."""
+"""Splits a trial's verdict into the judge's opinion and that of the programmed checks, for review."""
 
 from collections.abc import Sequence
 from typing import Final, Literal
@@ -8,30 +8,31 @@ from roadtest.core.trial import Trial
 
 Concern = Literal["unsure", "conflict", "high_risk"]
 
-_BINDING: Final = ("success_criteria", "rules", "trial")
+_DECIDING: Final = ("success_criteria", "rules", "trial")
 _HIGH_RISK: Final = frozenset({"high_risk", "high-risk", "高风险"})
 _HIGH: Final = ("high", "critical", "高")
 
 
 def judge_says(trial: Trial) -> bool | None:
-    """By the judge's criteria and rules; or, if it was asked about none, by its other checks."""
+    """Whether the judge passed the trial's criteria and rules. If it was asked about none, its other checks count."""
     asked = [check for check in trial.checks if check.judged]
-    return _all([check.held for check in [each for each in asked if each.section in _BINDING] or asked])
+    return _all_hold([check.held for check in [each for each in asked if each.section in _DECIDING] or asked])
 
 
 def rules_say(trial: Trial) -> bool | None:
-    """By everything that a program decided, a recorded outcome included."""
+    """Whether the trial passed everything that a program decided, including an outcome recorded in a log."""
     if any(each.section == "trial" and not each.unevaluated for each in trial.findings):
         return False if trial.failed else None
-    own = [check for check in trial.checks if check.section in _BINDING and not (check.judged or check.skipped)]
-    held = [check.held for check in own]
-    if all(check.section == "trial" and check.held for check in own):  # staying within bounds does no job
+    programmed = [check for check in trial.checks if check.section in _DECIDING and not (check.judged or check.skipped)]
+    held = [check.held for check in programmed]
+    # Staying within the bounds does not show that the job was done.
+    if all(check.section == "trial" and check.held for check in programmed):
         return True if trial.verdict == "pass" and not any(check.judged for check in trial.checks) else None
-    return _all(held)
+    return _all_hold(held)
 
 
 def concern(run: Run, trial: Trial) -> Concern | None:
-    """Why a person should look at this trial even if chance does not pick it."""
+    """Returns the reason, if any, why a person should review this trial even if it is not in the random sample."""
     if any(check.judged for check in trial.checks):
         if any(check.unsure for check in trial.checks):
             return "unsure"
@@ -42,5 +43,6 @@ def concern(run: Run, trial: Trial) -> Concern | None:
     return "high_risk" if marked or (info and info.must_pass) or trial.safety_events else None
 
 
-def _all(held: Sequence[bool | None]) -> bool | None:
+def _all_hold(held: Sequence[bool | None]) -> bool | None:
+    """False if any is false. Otherwise None if any is unknown or there are none, and True if all are true."""
     return False if False in held else None if None in held or not held else True

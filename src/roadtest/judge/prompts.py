@@ -1,4 +1,4 @@
-"""The questions put to the judge, and the version that a calibration belongs to."""
+"""The judge's prompts, and the version string that ties a calibration to them."""
 
 import os
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from typing import Final
 
 from roadtest.core.jsonio import digest
 from roadtest.core.variables import variable_names
-from roadtest.judge.judge_input import JudgeInput, line
+from roadtest.judge.judge_input import JudgeInput, json_line
 from roadtest.spec.judge import JudgeCheck, JudgeSpec
 
 _EVIDENCE: Final = """\
@@ -42,7 +42,7 @@ def system_prompt(base: str, spec: JudgeSpec) -> str:
 
 
 def verdict_question(check: JudgeCheck, judge_input: JudgeInput) -> str:
-    """The criterion comes last, so that a provider's prompt cache serves all of one conversation's questions."""
+    """Builds the question for one check. The criterion comes last, so that a provider can cache the evidence."""
     return "\n".join([_fenced("EVIDENCE", judge_input), "", f"Criterion: {check.rubric}", *_rubric(check)])
 
 
@@ -51,7 +51,7 @@ def preference_question(criterion: str, first: JudgeInput, second: JudgeInput) -
 
 
 def _fenced(title: str, judge_input: JudgeInput) -> str:
-    """The markers hold a hash of what is between them, which that text therefore cannot hold."""
+    """Wraps the evidence in markers that contain its hash, so that the evidence cannot forge the closing marker."""
     mark = digest(judge_input.text.encode())
     return f"<<<{title} {mark}\n{judge_input.text}\nEND OF {title} {mark}>>>"
 
@@ -64,14 +64,14 @@ def _rubric(check: JudgeCheck) -> Iterator[str]:
             yield f"The criterion holds exactly when the score is {check.pass_score} or more."
     if check.examples:
         yield "\nAnswers from other conversations, as people judged them:"
-        yield from (line(example.written()) for example in check.examples)
+        yield from (json_line(example.written()) for example in check.examples)
 
 
 def judge_version(spec: JudgeSpec) -> str:
-    """Changes with whatever changes the judge's mind, the values of `${VAR}` included, but not with its address.
+    """Returns a string that changes with any setting that affects the judge's answers, but not with its address.
 
-    `spec` is as it was written, so that no variable's value is shown.
+    Pass `spec` with `${VAR}` unexpanded. The variables' values go into the hash, and are never shown.
     """
-    settings = line({key: getattr(spec, key) for key in _BEHAVIOUR})
+    settings = json_line({key: getattr(spec, key) for key in _BEHAVIOUR})
     variables = [os.environ.get(name) for name in variable_names(settings)]
     return f"{spec.model} {digest([VERDICT, [getattr(spec, key) for key in _BEHAVIOUR], variables])[:8]}"

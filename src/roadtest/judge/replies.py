@@ -1,4 +1,4 @@
-"""Reading the judge's reply. Whatever could be read in two ways is no answer."""
+"""Parses the judge's reply. A reply that could be read in two ways is rejected."""
 
 import json
 import re
@@ -6,11 +6,12 @@ from typing import Any, Final, Literal
 
 from msgspec import Struct
 
+from roadtest.core.escape import cut
 from roadtest.core.values import Json, is_number
 from roadtest.ingest.messages.neutral import without_thoughts
 from roadtest.spec.judge import JudgeCheck
 
-_LONGEST_REASON: Final = 1000
+_MAX_REASON_CHARS: Final = 1000
 _FENCE: Final = re.compile(r"```\w*")
 
 
@@ -27,8 +28,8 @@ class JudgePreference(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def read_verdict(reply: str, check: JudgeCheck, evidence: str) -> JudgeVerdict:
-    """Raises ValueError, saying what is wrong."""
-    found = _the_object(reply, "pass", evidence)
+    """Reads a pass or fail, and a score if the check has levels. Raises ValueError if the reply is invalid."""
+    found = _find_answer(reply, "pass", evidence)
     passed, score, scale = found["pass"], found.get("score"), check.scale
     if passed is not None and not isinstance(passed, bool):
         raise ValueError('"pass" is not true, false or null')
@@ -43,8 +44,8 @@ def read_verdict(reply: str, check: JudgeCheck, evidence: str) -> JudgeVerdict:
 
 
 def read_preference(reply: str, evidence: str) -> JudgePreference:
-    """Raises ValueError, saying what is wrong."""
-    found = _the_object(reply, "winner", evidence)
+    """Reads which of two conversations won. Raises ValueError if the reply is invalid."""
+    found = _find_answer(reply, "winner", evidence)
     if found["winner"] not in ("A", "B", "tie"):
         raise ValueError('"winner" is not "A", "B" or "tie"')
     return JudgePreference(found["winner"], _reason(found))
@@ -54,12 +55,15 @@ def _reason(found: dict[str, Json]) -> str:
     reason = found.get("reason")
     if reason is not None and not isinstance(reason, str):
         raise ValueError('"reason" is not text')
-    text = " ".join((reason or "").split())
-    return text if len(text) <= _LONGEST_REASON else text[: _LONGEST_REASON - 1] + "…"
+    return cut(" ".join((reason or "").split()), _MAX_REASON_CHARS)
 
 
-def _the_object(reply: str, key: str, evidence: str) -> dict[str, Json]:
-    """Where the evidence holds something like a verdict, the judge may be quoting it, so no prose is allowed."""
+def _find_answer(reply: str, key: str, evidence: str) -> dict[str, Json]:
+    """Finds the JSON object with `key` in a reply. Raises ValueError if there is none, or several that disagree.
+
+    If the evidence itself contains something like a verdict, the judge may be quoting it. The reply must then hold
+    nothing but the object.
+    """
     named = re.compile(rf"""["']{key}\\*["']\s*:""")
     objects, prose = _split(reply, key)
     if "think>" in prose and not ("</think>" in evidence and named.search(evidence)):
@@ -74,7 +78,7 @@ def _the_object(reply: str, key: str, evidence: str) -> dict[str, Json]:
 
 
 def _split(text: str, key: str) -> tuple[list[dict[str, Json]], str]:
-    """The outermost JSON objects that have this key, and all the other text."""
+    """Splits a text into the outermost JSON objects that have this key, and everything else."""
     decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, strict=False)
     objects: list[dict[str, Json]] = []
     prose, kept, reached = [], 0, 0
@@ -94,6 +98,7 @@ def _split(text: str, key: str) -> tuple[list[dict[str, Json]], str]:
 
 
 def _past_braces(text: str, start: int) -> int:
+    """Returns the position after the brace that closes the one at `start`."""
     depth = 0
     for brace in re.compile("[{}]").finditer(text, start):
         depth += 1 if brace[0] == "{" else -1

@@ -1,4 +1,4 @@
-"""Where a model's requests go, and with which key. A key is sent only to the provider that it was meant for."""
+"""Works out a model's address and API key. A key is sent only to the provider that it belongs to."""
 
 import os
 import re
@@ -9,30 +9,31 @@ from roadtest.core.errors import InputError
 from roadtest.core.jsonio import digest
 from roadtest.spec.models import ModelSpec, Provider
 
-_OWN_MODELS: dict[Provider, str] = {"openai": r"gpt-|chatgpt-|o\d|ft:", "anthropic": "claude"}
+_MODEL_PREFIXES: dict[Provider, str] = {"openai": r"gpt-|chatgpt-|o\d|ft:", "anthropic": "claude"}
 _NO_KEY = "none"
-"""The SDKs insist on a key. Servers that have none, such as Ollama, ignore it."""
+"""The SDKs require a key. Servers that need none, such as Ollama, ignore it."""
 _SECRET_HEADER = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
-class Endpoint:
+class ModelEndpoint:
     provider: Provider
     base_url: str | None = field(repr=False)
-    """None for the provider's own."""
+    """None for the provider's default address."""
     api_key: str = field(repr=False)
     identity: str
-    """The same for each spec that names this model at this address."""
+    """A hash of the provider, the address and the model."""
     secrets: tuple[str, ...] = field(repr=False)
 
     def hide(self, text: str) -> str:
+        """Masks the key, the address and secret headers in a text."""
         for secret in self.secrets:
             text = text.replace(secret, "***")
         return text
 
 
-def endpoint_of(spec: ModelSpec) -> Endpoint:
-    """Raises InputError for an address or a key that is missing or malformed."""
+def endpoint_of(spec: ModelSpec) -> ModelEndpoint:
+    """Resolves a model's provider, address and key. Raises InputError if one is missing or malformed."""
     provider = _provider(spec)
     base_url = spec.base_url if spec.base_url is not None else os.environ.get(f"{provider.upper()}_BASE_URL") or None
     if base_url is not None and not _is_web_address(base_url):
@@ -43,13 +44,13 @@ def endpoint_of(spec: ModelSpec) -> Endpoint:
     private = [value for name, value in spec.headers.items() if _SECRET_HEADER.search(name)]
     secrets = {key, base_url, *private, *(value.rpartition(" ")[2] for value in private)} - {_NO_KEY}
     longest_first = sorted((text for text in secrets if text and len(text) >= 4), key=len, reverse=True)
-    return Endpoint(provider, base_url, key, digest([provider, base_url, spec.model]), tuple(longest_first))
+    return ModelEndpoint(provider, base_url, key, digest([provider, base_url, spec.model]), tuple(longest_first))
 
 
 def _provider(spec: ModelSpec) -> Provider:
     if spec.provider is not None or spec.base_url is not None:
         return spec.provider or "openai"
-    for provider, pattern in _OWN_MODELS.items():
+    for provider, pattern in _MODEL_PREFIXES.items():
         if re.match(pattern, spec.model):
             return provider
     if os.environ.get("OPENAI_BASE_URL"):

@@ -1,4 +1,4 @@
-"""Why a request to a model failed, in terms that do not depend on the provider."""
+"""Turns a provider's HTTP errors into provider-independent error codes."""
 
 import math
 import re
@@ -20,13 +20,13 @@ _BY_STATUS = {
     429: "RATE_LIMITED",
     504: "TIMEOUT",
 }
-_LASTING = frozenset({"UNAUTHORIZED", "OUT_OF_CREDIT", "NOT_FOUND", "BAD_REQUEST"})
+_PERMANENT = frozenset({"UNAUTHORIZED", "OUT_OF_CREDIT", "NOT_FOUND", "BAD_REQUEST"})
 _NO_CREDIT = re.compile("insufficient_quota|credit balance|Arrearage")
-"""OpenAI says so with status 429, and Anthropic and Qwen with 400."""
+"""How providers report an empty balance: OpenAI with status 429, Anthropic and Qwen with 400."""
 
 
 class ModelError(InfraError):
-    """A failed request. Once it has left `Model`, its message holds no key, header or address."""
+    """A failed request to a model. `Model` masks keys, headers and addresses in the message before raising it."""
 
     def __init__(self, code: str, message: str = "", retry_after: float | None = None, injected: bool = False) -> None:
         super().__init__(code, message, retry_after, injected)
@@ -41,7 +41,7 @@ class ModelError(InfraError):
     @property
     def retryable(self) -> bool:
         """Whether the same request could succeed later."""
-        return self.code not in _LASTING
+        return self.code not in _PERMANENT
 
 
 def from_status(status: int, body: str, headers: Mapping[str, str]) -> ModelError:
@@ -52,7 +52,7 @@ def from_status(status: int, body: str, headers: Mapping[str, str]) -> ModelErro
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
-    """The seconds that a response asks us to wait, given as milliseconds, as seconds or as a date."""
+    """Returns the seconds that a response asks us to wait. Headers give milliseconds, seconds or a date."""
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         with suppress(ValueError):
             if math.isfinite(seconds := float(headers.get(name, "")) * unit):

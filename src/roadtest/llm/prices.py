@@ -1,4 +1,4 @@
-"""What tokens cost and how many fit: from the user's own figures, or else from the table that genai-prices ships."""
+"""Looks up prices and context windows, in the user's settings first and then in genai-prices."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,7 +14,7 @@ S = TypeVar("S", bound=ModelSpec)
 
 
 def cost_of(spec: ModelSpec, tokens: Tokens) -> float | None:
-    """US dollars; None if the tokens or the price are unknown."""
+    """Returns a request's cost in US dollars, or None if the tokens or the price are unknown."""
     if tokens.input is None or tokens.output is None:
         return None
     if spec.price is not None:
@@ -24,7 +24,7 @@ def cost_of(spec: ModelSpec, tokens: Tokens) -> float | None:
 
 
 def with_price(spec: S, prices: Mapping[str, Price]) -> S:
-    """The model with its price from the suite's table, unless it has its own."""
+    """Gives a model its price from the suite's table, unless it already has one."""
     if spec.price is not None or spec.model not in prices:
         return spec
     return spec.model_copy(update={"price": prices[spec.model]})
@@ -38,6 +38,7 @@ def price_step(prices: Mapping[str, Price], step: ModelStep) -> None:
 
 
 def window_of(spec: ModelSpec) -> int | None:
+    """Returns the size of a model's context window in tokens, if it is known."""
     if spec.context_window is not None:
         return spec.context_window
     listed = _listed(spec, Tokens(1, 1))
@@ -51,7 +52,7 @@ def _at_price(price: Price, tokens_in: int, tokens_out: int, cached: int) -> flo
 
 
 def _listed(spec: ModelSpec, tokens: Tokens) -> Any:
-    """The price at the provider that `base_url` belongs to, or else at the model's maker."""
+    """Looks up the list price of the provider at `base_url`, or else that of the model's maker."""
     prices = require("genai_prices", extra="models")
     for url in dict.fromkeys([spec.base_url, None]):
         with suppress(LookupError, ValueError):

@@ -1,4 +1,4 @@
-"""Messages with a `role`: OpenAI chat completions, Anthropic, Gemini, Vercel and OpenTelemetry GenAI."""
+"""Reads logged messages that have a `role`: OpenAI chat, Anthropic, Gemini, Vercel and OpenTelemetry GenAI."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,7 +6,8 @@ from typing import Any
 from roadtest.core.trace import AnswerStep, ToolStep, UserStep
 from roadtest.core.values import Json, show
 from roadtest.ingest.events import Event, Result, call, result
-from roadtest.ingest.fields import amount, data, first, mapping, model_step, objects, seconds
+from roadtest.ingest.fields import amount, first, mapping, model_step, seconds
+from roadtest.ingest.messages import openai_chat
 from roadtest.ingest.messages.parts import read_content
 
 
@@ -16,7 +17,7 @@ def claims(item: dict[str, Any]) -> bool:
 
 def read(item: dict[str, Any]) -> Iterator[Event]:
     if "role" not in item:  # a whole completion
-        for choice in objects(item["choices"], "choices")[:1]:
+        if choice := openai_chat.first_choice(item):
             extras = {key: item.get(key) for key in ("usage", "model", "id")}
             yield from _assistant({**mapping(first(choice, "message", "delta")), **extras})
         return
@@ -58,41 +59,31 @@ def _assistant(item: dict[str, Any]) -> Iterator[Event]:
         events += read_content(item.get("toolInvocations"), None)
     yield from events
     inline = {event.id for event in events if isinstance(event, ToolStep)} - {None}
-    listed = data(first(item, "tool_calls", "toolCalls")) or mapping(item.get("additional_kwargs")).get("tool_calls")
-    listed = objects(listed or None, "tool_calls")
-    yield from (asked for asked in map(listed_call, listed) if asked.id not in inline)
-    if not listed and item.get("function_call"):
-        yield listed_call(mapping(item["function_call"]))
-
-
-def listed_call(entry: dict[str, Any]) -> ToolStep:
-    """An entry of `tool_calls`, nested as OpenAI writes it or flat."""
-    inner = mapping(first(entry, "function", "custom")) or entry
-    args = first(inner, "arguments", "args", "input", "parameters")
-    if "custom" in entry:
-        args = {"input": args}
-    return call(first(inner, "name", "toolName", "tool_name"), args, first(entry, "id", "toolCallId", "tool_call_id"))
+    for listed in openai_chat.read_tool_calls(item):
+        if listed.id not in inline:
+            yield call(listed.name or None, listed.arguments, listed.id)
 
 
 def _tool(item: dict[str, Any]) -> Iterator[Event]:
     content = _content(item)
     if "tool_call_id" not in item and _is_definition(content):
         return
-    own = first(item, "tool_call_id", "toolCallId", "call_id")
-    own = mapping(item.get("additional_kwargs")).get("tool_call_id") if own is None else own
-    if isinstance(content, list) and (blocks := [each for each in read_content(content, None) if type(each) is Result]):
+    call_id = first(item, "tool_call_id", "toolCallId", "call_id")
+    call_id = mapping(item.get("additional_kwargs")).get("tool_call_id") if call_id is None else call_id
+    events = read_content(content, None) if isinstance(content, list) else []
+    if blocks := [each for each in events if isinstance(each, Result)]:
         yield from blocks
         return
     if "parts" in item or "blocks" in item:
-        content = "\n".join(step.content for step in read_content(content, UserStep) if type(step) is UserStep)
+        content = "\n".join(step.content for step in read_content(content, UserStep) if isinstance(step, UserStep))
     failed = item.get("status") == "error" or any(map(item.get, ("is_error", "error", "tool_call_error")))
-    outcome = result(own, item.get("name"), item.get("error") if content is None else content, failed=failed)
+    outcome = result(call_id, item.get("name"), item.get("error") if content is None else content, failed=failed)
     outcome.captured = content is not None or "content" in item
     yield outcome
 
 
 def _is_definition(content: Json) -> bool:
-    """Langfuse lists the tools on offer among the messages."""
+    """Whether the content describes a tool. Langfuse lists the available tools among the messages."""
     return isinstance(content, dict) and bool(
         {"parameters", "input_schema"} & {*mapping(content.get("function")), *content}
     )

@@ -1,4 +1,4 @@
-"""LangChain messages, as `messages_to_dict`, `model_dump` and `dumpd` write them."""
+"""Reads LangChain messages, as `messages_to_dict`, `model_dump` and `dumpd` write them."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,7 +11,7 @@ _ROLES = {"human": "user", "ai": "assistant", "tool": "tool", "function": "tool"
 
 
 def unwrapped(item: dict[str, Any]) -> dict[str, Any] | None:
-    """The message's fields with its `type`, or None if it is not LangChain's."""
+    """Returns a LangChain message's fields and its `type`, or None if the item is something else."""
     kind, fields = item.get("type"), item
     if kind == "constructor" and isinstance(path := item.get("id"), list) and path:
         kind, fields = path[-1], mapping(item.get("kwargs"))
@@ -46,7 +46,7 @@ def read(item: dict[str, Any]) -> Iterator[Event]:
 
 
 def _without_calls(content: Any) -> Any:
-    """`tool_calls` repeats the provider's own blocks, and is whole where those of a stream are not."""
+    """Drops the call blocks. `tool_calls` lists the same calls, and is complete even if the reply was streamed."""
     if not isinstance(content, list):
         return content
     return [part for part in content if mapping(part).get("type") not in ("tool_use", "tool_call", "function_call")]

@@ -1,4 +1,4 @@
-"""What is said to a model and what it says back, in no provider's format."""
+"""Messages to and from a model, independent of any provider's format."""
 
 import json
 from dataclasses import dataclass
@@ -21,10 +21,26 @@ class UserMessage:
 class ToolCall:
     id: str
     name: str
-    args: dict[str, Any] | None
-    """None if the model wrote something other than a JSON object."""
-    written: str = ""
-    """What it wrote in that case."""
+    arguments: Json
+    """As the model or the log gave them: JSON text, an object, or None."""
+    private: Json = None
+    """Gemini's signature of the reasoning behind the call, which must be sent back with it."""
+
+    @property
+    def written(self) -> str:
+        """The arguments as text."""
+        return self.arguments if isinstance(self.arguments, str) else json.dumps(self.arguments, ensure_ascii=False)
+
+    @property
+    def args(self) -> dict[str, Any] | None:
+        """The arguments by name, or None if the model wrote something other than a JSON object."""
+        if self.arguments is None or not self.written.strip():
+            return {}
+        try:
+            args = plain(json.loads(self.written, parse_constant=_refuse))
+        except (ValueError, RecursionError):
+            return None
+        return args if isinstance(args, dict) else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +50,7 @@ class AssistantMessage:
     truncated: bool = False
     """The reply was cut off at the token limit."""
     author: str | None = None
-    """Which endpoint and model wrote it. Only that one is sent `private` again."""
+    """The endpoint and model that wrote it. `private` is sent back only to the same one."""
     private: Json = None
     """Reasoning and signatures that the provider wants back with the message, in its own format."""
 
@@ -52,7 +68,7 @@ Message = SystemMessage | UserMessage | AssistantMessage | ToolMessage
 @dataclass(frozen=True, slots=True)
 class Tokens:
     input: int | None = None
-    """Tokens read from and written to the provider's cache included."""
+    """Includes the tokens read from and written to the provider's cache."""
     output: int | None = None
     cache_read: int | None = None
     cache_write: int | None = None
@@ -67,24 +83,12 @@ class Completion:
     id: str | None = None
 
 
-def read_call(id: str, name: str, arguments: Json) -> ToolCall:
-    """A call whose arguments came as JSON text, as an object, or as nothing at all."""
-    if arguments is None or (isinstance(arguments, str) and not arguments.strip()):
-        return ToolCall(id, name, {})
-    written = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-    try:
-        args = plain(json.loads(written, parse_constant=_refuse))
-    except (ValueError, RecursionError):
-        args = None
-    return ToolCall(id, name, args) if isinstance(args, dict) else ToolCall(id, name, None, written)
-
-
 def _refuse(constant: str) -> NoReturn:
     raise ValueError(f"{constant} is not JSON")
 
 
 def without_thoughts(content: str) -> str:
-    """A reply without the reasoning that some servers leave in front of it. The opening tag may be in the prompt."""
+    """Removes the `<think>` block that some servers put before a reply. The opening tag may be missing."""
     _, closed, rest = content.partition("</think>")
     if closed:
         return rest.strip()

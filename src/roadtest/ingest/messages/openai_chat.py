@@ -1,153 +1,123 @@
-"""OpenAI chat completions, as also spoken by DeepSeek, Qwen, vLLM and Ollama."""
+"""Reads and writes OpenAI's chat completions format, which DeepSeek, Qwen, vLLM and Ollama also use.
+
+The log importer and the model client share these functions, so both find the same calls in a message.
+"""
 
 import json
-from collections.abc import Sequence
-from types import ModuleType
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 from uuid import uuid4
 
-from msgspec import Struct, field
-
-from roadtest.core import jsonio
 from roadtest.core.tools import ToolInfo
+from roadtest.ingest.fields import count, data, first, mapping, name, objects
 from roadtest.ingest.messages.neutral import (
     AssistantMessage,
     Completion,
     Message,
     SystemMessage,
     Tokens,
+    ToolCall,
     ToolMessage,
     UserMessage,
-    read_call,
 )
-from roadtest.llm.endpoint import Endpoint
-from roadtest.spec.models import ModelSpec
+from roadtest.ingest.messages.parts import text_of
+
+_FAILED = ("error", "insufficient_system_resource")
 
 
-class _Function(Struct):
-    name: str | None = None
-    arguments: Any = None
+def read_tool_calls(message: dict[str, Any]) -> list[ToolCall]:
+    """Reads an assistant message's `tool_calls`, or its older `function_call`. Raises ValueError if malformed."""
+    listed = data(first(message, "tool_calls", "toolCalls"))
+    entries = objects(listed or mapping(message.get("additional_kwargs")).get("tool_calls") or None, "tool_calls")
+    if not entries and message.get("function_call"):
+        entries = [mapping(message["function_call"])]
+    return [_read_tool_call(entry) for entry in entries]
 
 
-class _Call(Struct):
-    function: _Function = field(default_factory=_Function)
-    id: str | None = None
-    extra_content: Any = None
-    """Where Gemini keeps the signature of its reasoning."""
+def _read_tool_call(entry: dict[str, Any]) -> ToolCall:
+    """Reads one call, either nested under `function` as OpenAI writes it, or flat as frameworks log it."""
+    inner = mapping(first(entry, "function", "custom")) or entry
+    tool = first(inner, "name", "toolName", "tool_name")
+    arguments = first(inner, "arguments", "args", "input", "parameters")
+    if entry.get("custom") is not None:
+        arguments = {"input": arguments}
+    id = name(first(entry, "id", "toolCallId", "tool_call_id"))
+    return ToolCall(id or "", tool if isinstance(tool, str) else "", arguments, entry.get("extra_content"))
 
 
-class _Part(Struct):
-    text: str | None = None
+def first_choice(response: dict[str, Any]) -> dict[str, Any]:
+    """Returns a response's first choice, or an empty one if it has none."""
+    return next(iter(objects(response.get("choices"), "choices")), {})
 
 
-class _Message(Struct):
-    content: str | list[_Part] | None = None
-    refusal: str | None = None
-    reasoning_content: str | None = None
-    tool_calls: list[_Call] | None = None
+def read_response(response: dict[str, Any], author: str) -> Completion:
+    """Reads a whole response from the model `author`. Raises ValueError if it holds no reply."""
+    choice = first_choice(response)
+    message = choice.get("message")
+    if not isinstance(message, dict) or choice.get("finish_reason") in _FAILED:
+        raise ValueError("no choices")
+    content = message.get("content")
+    if not isinstance(content, str | list | None):
+        raise ValueError("the content is neither text nor a list of parts")
+    reply = AssistantMessage(
+        content=text_of(content) or text_of(message.get("refusal")),
+        calls=tuple(_with_unique_ids(read_tool_calls(message))),
+        truncated=choice.get("finish_reason") == "length",
+        author=author,
+        private=message.get("reasoning_content"),
+    )
+    usage = mapping(response.get("usage"))
+    cached = mapping(usage.get("prompt_tokens_details")).get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
+    tokens = Tokens(count(usage.get("prompt_tokens")), count(usage.get("completion_tokens")), count(cached))
+    return Completion(reply, tokens, name(response.get("id")))
 
 
-class _Choice(Struct):
-    message: _Message
-    finish_reason: str | None = None
+def _with_unique_ids(calls: list[ToolCall]) -> Iterator[ToolCall]:
+    """Gives a new id to each call whose id is missing or repeated, as it is on some servers."""
+    seen = {""}
+    for call in calls:
+        yield replace(call, id=f"call_{uuid4().hex[:12]}") if call.id in seen else call
+        seen.add(call.id)
 
 
-class _Cached(Struct):
-    cached_tokens: int | None = None
-
-
-class _Usage(Struct):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-    prompt_tokens_details: _Cached | None = None
-    prompt_cache_hit_tokens: int | None = None
-
-
-class _Response(Struct):
-    choices: list[_Choice] | None = None
-    usage: _Usage | None = None
-    id: str | None = None
-
-
-class OpenAIChat:
-    def __init__(self, sdk: ModuleType, spec: ModelSpec, endpoint: Endpoint) -> None:
-        self._spec = spec
-        self._endpoint = endpoint
-        self.client = sdk.AsyncOpenAI(
-            api_key=endpoint.api_key,
-            base_url=endpoint.base_url,
-            default_headers=spec.headers,
-            timeout=spec.timeout,
-            max_retries=0,
-        )
-        self.create = self.client.chat.completions.with_raw_response.create
-
-    def request(self, messages: Sequence[Message], tools: Sequence[ToolInfo]) -> dict[str, Any]:
-        request: dict[str, Any] = {"messages": [self._message(each, bool(tools)) for each in messages]}
-        if tools:
-            request["tools"] = [{"type": "function", "function": _function(tool)} for tool in tools]
-        if self._spec.max_tokens is not None:
-            # OpenAI's reasoning models refuse the old name, and many other servers ignore the new one.
-            own = self.client.base_url.host == "api.openai.com"
-            request["max_completion_tokens" if own else "max_tokens"] = self._spec.max_tokens
-        return request
-
-    def _message(self, message: Message, has_tools: bool) -> dict[str, Any]:
+def write_request(messages: Sequence[Message], tools: Sequence[ToolInfo], model: str, author: str) -> dict[str, Any]:
+    """Builds a request's `messages` and `tools`. Reasoning is sent back only with the messages that `author` wrote."""
+    request: dict[str, Any] = {"messages": []}
+    for message in messages:
         match message:
             case SystemMessage():
-                return {"role": "system", "content": message.content}
+                written = {"role": "system", "content": message.content}
             case UserMessage():
-                return {"role": "user", "content": message.content}
+                written = {"role": "user", "content": message.content}
             case ToolMessage():
-                return {"role": "tool", "tool_call_id": message.call_id, "content": message.content}
-        own = has_tools and message.author == self._endpoint.identity
-        if not own and message.calls and "deepseek" in self._spec.model.lower():
-            return _assistant(message, {"reasoning": ""})  # it wants the field also on calls that it did not write
-        return _assistant(message, message.private if own else {})
-
-    def read(self, body: bytes) -> Completion:
-        """Raises ValueError if the body holds no reply."""
-        response = jsonio.loads(body, _Response)
-        if not response.choices or response.choices[0].finish_reason in ("error", "insufficient_system_resource"):
-            raise ValueError("no choices")
-        said, calls = response.choices[0].message, response.choices[0].message.tool_calls or []
-        _number(calls)
-        text = "".join(part.text or "" for part in said.content) if isinstance(said.content, list) else said.content
-        message = AssistantMessage(
-            content=text or said.refusal or "",
-            calls=tuple(read_call(call.id or "", call.function.name or "", call.function.arguments) for call in calls),
-            truncated=response.choices[0].finish_reason == "length",
-            author=self._endpoint.identity,
-            private={"reasoning": said.reasoning_content, "calls": {call.id: call.extra_content for call in calls}},
-        )
-        usage = response.usage or _Usage()
-        cached = (usage.prompt_tokens_details or _Cached()).cached_tokens or usage.prompt_cache_hit_tokens
-        return Completion(message, Tokens(usage.prompt_tokens, usage.completion_tokens, cached), response.id)
+                written = {"role": "tool", "tool_call_id": message.call_id, "content": message.content}
+            case AssistantMessage():
+                written = _write_assistant(message, model, with_reasoning=bool(tools) and message.author == author)
+        request["messages"].append(written)
+    if tools:
+        request["tools"] = [_write_tool(tool) for tool in tools]
+    return request
 
 
-def _function(tool: ToolInfo) -> dict[str, Any]:
-    parameters = {"type": "object", "properties": {}, **(tool.parameters or {})}
-    return {"name": tool.name, "description": tool.description, "parameters": parameters}
-
-
-def _assistant(message: AssistantMessage, private: dict[str, Any]) -> dict[str, Any]:
-    sent: dict[str, Any] = {"role": "assistant", "content": message.content or (None if message.calls else "")}
-    if private.get("reasoning") is not None:
-        sent["reasoning_content"] = private["reasoning"]  # DeepSeek refuses a tool loop without it
+def _write_assistant(message: AssistantMessage, model: str, *, with_reasoning: bool) -> dict[str, Any]:
+    written: dict[str, Any] = {"role": "assistant", "content": message.content or (None if message.calls else "")}
+    # DeepSeek refuses a tool loop without `reasoning_content`, even on calls that another model made.
+    if with_reasoning and message.private is not None:
+        written["reasoning_content"] = message.private
+    elif not with_reasoning and message.calls and "deepseek" in model.lower():
+        written["reasoning_content"] = ""
     for call in message.calls:
         # Servers parse earlier arguments again, and refuse the whole request if they are not JSON.
         function = {"name": call.name, "arguments": json.dumps(call.args or {}, ensure_ascii=False)}
         entry = {"id": call.id, "type": "function", "function": function}
-        if extra := private.get("calls", {}).get(call.id):
-            entry["extra_content"] = extra
-        sent.setdefault("tool_calls", []).append(entry)
-    return sent
+        if with_reasoning and call.private:
+            entry["extra_content"] = call.private
+        written.setdefault("tool_calls", []).append(entry)
+    return written
 
 
-def _number(calls: list[_Call]) -> None:
-    """Gives each call an id of its own, which some servers do not."""
-    seen = set()
-    for call in calls:
-        if not call.id or call.id in seen:
-            call.id = f"call_{uuid4().hex[:12]}"
-        seen.add(call.id)
+def _write_tool(tool: ToolInfo) -> dict[str, Any]:
+    parameters = {"type": "object", "properties": {}, **(tool.parameters or {})}
+    function = {"name": tool.name, "description": tool.description, "parameters": parameters}
+    return {"type": "function", "function": function}

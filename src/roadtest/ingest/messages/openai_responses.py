@@ -1,4 +1,4 @@
-"""The items of OpenAI's Responses API, which the OpenAI Agents SDK also keeps as its history."""
+"""Reads the items of OpenAI's Responses API, which the OpenAI Agents SDK also keeps as its history."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -57,7 +57,7 @@ def _item(item: dict[str, Any], kind: str, id: Any) -> Iterator[Event]:
 
 
 def _hosted(item: dict[str, Any], tool: str, id: Any) -> ToolStep:
-    """A built-in tool. One with a `call_id` runs at the client, which answers in a later item."""
+    """Reads a call of a built-in tool. One with a `call_id` runs at the client, and its result is a later item."""
     args = mapping(item.get("action")) or {key: value for key, value in item.items() if key not in _NOT_ARGUMENTS}
     step = call(tool, args, id)
     if "call_id" not in item and item.get("status") in ("completed", "failed"):

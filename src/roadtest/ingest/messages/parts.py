@@ -1,4 +1,4 @@
-"""The content of a message: text, or the blocks of Anthropic, Gemini, Bedrock, Vercel and OpenTelemetry GenAI."""
+"""Reads a message's content: text, or the blocks of Anthropic, Gemini, Bedrock, Vercel and OpenTelemetry GenAI."""
 
 import re
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ _TEXT = (None, "text", "input_text", "output_text", "refusal")
 
 
 def read_content(content: Json, speaker: type[UserStep | AnswerStep] | None) -> list[Event]:
-    """The calls and results in a message, and its text as one step of `speaker`'s."""
+    """Reads the calls and results in a message's content. Its text becomes one step of the type `speaker`."""
     if content is None:
         return []
     if isinstance(content, dict) and "type" not in content and content.keys().isdisjoint(_KEYED_CALLS):
@@ -28,21 +28,34 @@ def read_content(content: Json, speaker: type[UserStep | AnswerStep] | None) -> 
     texts: list[str] = []
     events: list[Event] = []
     for part in content if isinstance(content, list) else [content]:
-        if not isinstance(part, dict):
-            texts.append(words(part))
-        elif found := list(_tool_events(part)):
+        if isinstance(part, dict) and (found := list(_tool_events(part))):
             events += found
-        elif first(part, *_TYPE) in _TEXT and not part.get("thought"):
-            texts.append(words(first(part, "text", "content", "refusal") or ""))
+        else:
+            texts.append(_part_text(part))
     if speaker is not None and (text := "\n".join(filter(None, texts))).strip():
-        # Words come before the calls that they announce, and after the results that they follow.
+        # Put the text after any results and before the first call.
         place = next((at for at, event in enumerate(events) if isinstance(event, ToolStep)), len(events))
         events.insert(place, speaker(content=text))
     return events
 
 
+def text_of(content: Json) -> str:
+    """Joins the text of a message's content, leaving out thoughts, images and calls."""
+    if content is None:
+        return ""
+    return "".join(map(_part_text, content if isinstance(content, list) else [content]))
+
+
+def _part_text(part: Json) -> str:
+    if not isinstance(part, dict):
+        return words(part)
+    if first(part, *_TYPE) not in _TEXT or part.get("thought"):
+        return ""
+    return words(first(part, "text", "content", "refusal") or "")
+
+
 def is_block(value: Json) -> bool:
-    """As opposed to an item of a structured answer."""
+    """Whether a value is a provider's content block, and not an item of a structured answer."""
     if not isinstance(value, dict):
         return False
     if "type" not in value:
@@ -51,7 +64,7 @@ def is_block(value: Json) -> bool:
 
 
 def _kind(part: dict[str, Any]) -> str:
-    """Blocks that were dataclasses, as in the Claude Agent SDK, have lost their type."""
+    """Returns a block's type. It is inferred for blocks that were dataclasses, as in the Claude Agent SDK."""
     if kind := first(part, *_TYPE):
         return str(kind).replace("-", "_")
     if "tool_use_id" in part:
@@ -60,6 +73,7 @@ def _kind(part: dict[str, Any]) -> str:
 
 
 def _tool_events(part: dict[str, Any]) -> Iterator[Event]:
+    """Yields a block's calls and results. Raises ValueError for an unknown block that may be a call."""
     kind = _kind(part)
     if isinstance(inner := first(part, *_KEYED_CALLS), dict):
         yield call(first(inner, *_NAME), first(inner, *_ARGS) or {}, first(inner, *_ID))
@@ -92,7 +106,7 @@ def _result(part: dict[str, Any], *, failed: bool = False) -> Event:
 
 
 def _invocation(part: dict[str, Any]) -> Iterator[Event]:
-    """A Vercel UI part, which holds a call together with its outcome."""
+    """Reads a Vercel UI part, which holds a call together with its outcome."""
     tool = part.get("toolName") or str(part.get("type") or "").removeprefix("tool-")
     yield call(tool, first(part, *_ARGS), part.get("toolCallId"))
     if part.get("state") in ("result", "output-available", "output-error"):

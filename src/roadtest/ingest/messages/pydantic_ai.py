@@ -1,4 +1,4 @@
-"""pydantic-ai's `ModelRequest` and `ModelResponse`, as `all_messages_json` writes them."""
+"""Reads pydantic-ai's `ModelRequest` and `ModelResponse`, as `all_messages_json` writes them."""
 
 from collections.abc import Iterator
 from typing import Any
