@@ -50,7 +50,7 @@ def test_a_trace_is_graded_by_its_task_or_else_by_the_rules_and_its_outcome(proj
         "ungraded",
     ]
     assert [trial.repeat for trial in project.trials() if trial.task] == [0, 1, 2]
-    assert (list(report.run.tasks), report.metrics["safety_events"].value) == (["t"], 1)
+    assert (list(report.run.tasks), report.metrics["safety_events"].value) == (["t", "unseen"], 1)
 
 
 def test_calls_that_were_not_captured_never_pass_a_rule(project):
@@ -158,14 +158,34 @@ def test_the_command_counts_bad_records_and_shows_what_stands_out(project):
     assert project.cli("import", "bank.py").returncode == 2
 
 
-def test_tasks_that_no_trace_names_draw_a_warning_and_one_that_must_pass_leaves_the_gate_undecided(project):
+def test_a_task_of_the_default_tier_that_no_trace_names_leaves_the_gate_undecided(project):
     asked = {"user_utterances": ["Go"], "success_criteria": [{"called": "book"}]}
-    suite = rules(project, tasks=[{"id": "t", **asked}, {"id": "vital", "must_pass": True, **asked}])
-    report = load(project, [plain("a", "book", task_id=" t ")], suite=suite, name="prod").to_dict()
-    assert (report["verdicts"]["pass"], report["gate"]["status"]) == (1, "undecided")
-    assert [each.en for each in runs(project)[0].warnings] == ["No trace names these tasks of the suite: vital"]
-    assert load(project, [plain("b", "book", task_id="vital")], name="prod").to_dict()["gate"]["status"] == "passed"
-    assert runs(project)[0].warnings == []
+    tasks = [{"id": "t", **asked}, {"id": "other", **asked}, {"id": "rare", "tier": "extended", **asked}]
+    report = load(project, [plain("a", "book", task_id=" t ")], suite=rules(project, tasks=tasks), name="prod")
+    assert (report.verdicts["pass"], report.gate.status) == (1, "undecided")
+    assert any("other" in reason.text.en for reason in report.gate.reasons)
+    assert load(project, [plain("b", "book", task_id="other")], name="prod").gate.status == "passed"
+
+
+def test_the_command_prints_no_decision_and_says_how_to_get_one(project):
+    write(project.folder, [plain("a", "book")])
+    done = project.cli("import", "log.json", "--name", "prod", "--suite", rules(project, FIND_FIRST))
+    assert done.returncode == 0 and "BLOCKED" not in done.stdout and "roadtest gate prod" in done.stdout
+
+
+@pytest.mark.parametrize("absurd", [10**400, 10**17, -5, "1e999"])
+def test_an_absurd_token_count_or_cost_is_unknown(project, absurd):
+    model = {"step_type": "model_call", "input_tokens": absurd, "output_tokens": 1, "cost_usd": absurd}
+    cached = {"step_type": "model_call", "input_tokens": 1, "output_tokens": 1, "cache_read_input_tokens": absurd}
+    own = {"kind": "model", "input_tokens": 10**400, "output_tokens": 1}
+    records = [
+        {"trace_id": str(n), "steps": [step], "total_tokens": absurd} for n, step in enumerate((model, cached, own))
+    ]
+    load(project, lines(records))
+    assert [(trial.trace.usage.total_tokens, trial.trace.usage.cost_usd) for trial in project.trials()] == [
+        (None, None)
+    ] * 3
+    assert len(runs(project)) == 1
 
 
 def test_importing_again_makes_the_run_the_latest_and_keeps_redacting(project):

@@ -53,11 +53,12 @@ def show(
 
 def export(run: options.RunArgument = "latest") -> None:
     """Print a line of JSON for each trial of a run. `import` reads it back."""
+    from roadtest.api.exporting import export_lines
     from roadtest.store import Store
 
     with Store(create=False) as store:
-        for stored in store.stored_trials(store.find(run), confirmations=False):
-            print(bytes(stored.body or b"").decode(), file=stdout())
+        for line in export_lines(store, store.find(run)):
+            print(line.decode(), file=stdout())
 
 
 def prune(

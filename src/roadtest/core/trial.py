@@ -111,7 +111,7 @@ class Trial(Record, kw_only=True):
     attempts: list[Attempt] = []
     judge_usage: Usage | None = None
     confirmation: bool = False
-    """An extra trial that settles a suspected break. It stays out of the metrics and the export."""
+    """An extra trial that settles a suspected break. It stays out of the metrics."""
 
     @property
     def scored(self) -> bool:

@@ -5,13 +5,14 @@ import json
 import math
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any, Final
 
 import msgspec
 
 from roadtest.core.trace import ModelStep
+from roadtest.core.usage import MAX_AMOUNT
 from roadtest.core.values import MAX_DEPTH, Json, is_number, plain, show
 
 _EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
@@ -159,7 +160,7 @@ def labels(value: Json) -> list[str]:
     return list(dict.fromkeys(tag for item in items if (tag := (name(item) or "").strip())))
 
 
-def amount(value: Json) -> float | None:
+def amount(value: Json, limit: float = MAX_AMOUNT) -> float | None:
     """A number that cannot be negative, also one written as text."""
     if not isinstance(value, str) and not is_number(value):
         return None
@@ -167,12 +168,19 @@ def amount(value: Json) -> float | None:
         number = float(value)
     except (ValueError, OverflowError):
         return None
-    return number if math.isfinite(number) and 0 <= number < 1e18 else None
+    return number if 0 <= number <= limit else None
 
 
-def count(value: Json) -> int | None:
-    number = amount(value)
+def count(value: Json, limit: float = MAX_AMOUNT) -> int | None:
+    """Read a whole number as `amount` does."""
+    number = amount(value, limit)
     return None if number is None else int(number)
+
+
+def total_count(values: Iterable[Json]) -> int | None:
+    """Add up the counts that are not null. The total is unknown if one of them cannot be read."""
+    counts = [count(value) for value in values if value is not None]
+    return None if None in counts else sum(filter(None, counts))
 
 
 def moment(value: Json) -> datetime | None:
@@ -216,7 +224,9 @@ def model_step(usage: Json, model: Json = None, id: Json = None) -> ModelStep:
     cached = count(first({**mapping(first(used, *_DETAILS)), **used}, *_CACHED))
     if tokens_in is not None and cached is None and "prompt_tokens" not in used:
         cached = count(used.get("cache_read_input_tokens"))
-        tokens_in += (cached or 0) + (count(used.get("cache_creation_input_tokens")) or 0)
+        tokens_in = total_count(
+            [tokens_in, used.get("cache_read_input_tokens"), used.get("cache_creation_input_tokens")]
+        )
     return ModelStep(
         model=name(model),
         input_tokens=tokens_in,

@@ -4,7 +4,7 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any, Final
@@ -13,12 +13,12 @@ from roadtest.core import jsonio
 from roadtest.core.errors import InputError, Problem
 from roadtest.core.files import decode_stream
 from roadtest.core.trace import Trace
-from roadtest.core.trial import Trial
 from roadtest.core.values import Json, show
 from roadtest.ingest import files, formats
 from roadtest.ingest.fields import first, mapping, name
 from roadtest.ingest.files import Source, find
 from roadtest.ingest.formats import Format, Reading
+from roadtest.ingest.formats.export import ExportLine
 from roadtest.ingest.messages import is_message
 from roadtest.ingest.outcomes import DEFAULTS, Options
 from roadtest.ingest.scan import LISTS, Item, scan
@@ -57,7 +57,7 @@ class Found:
     record: Json = None
 
 
-def read_paths(paths: Iterable[str | Path], options: Options = DEFAULTS) -> Iterator[Trace | Trial | Problem]:
+def read_paths(paths: Iterable[str | Path], options: Options = DEFAULTS) -> Iterator[Trace | ExportLine | Problem]:
     """A Trial comes from roadtest's own export, and a Problem stands for a record that could not be read.
 
     Traces made of spans come last, since their spans may be in any file. Raises InputError, before it gives anything,
@@ -94,7 +94,7 @@ def _opened(source: Source, known: Sequence[formats.Format], options: Options) -
     return iter([Found(ValueError(why), unknown[0].place)])
 
 
-def _sorted_out(found: Found, spool: Spool, repeats: "_Repeats") -> Iterator[Trace | Trial | Problem]:
+def _sorted_out(found: Found, spool: Spool, repeats: "_Repeats") -> Iterator[Trace | ExportLine | Problem]:
     reading = found.reading
     if isinstance(reading, Span):
         spool.add(reading, str(found.place))
@@ -102,8 +102,10 @@ def _sorted_out(found: Found, spool: Spool, repeats: "_Repeats") -> Iterator[Tra
         if isinstance(reading, BadSpan) and (marker := reading.marker()):
             spool.add(marker, str(found.place))
         yield found.place.problem(str(reading))
+    elif isinstance(reading, ExportLine):
+        yield replace(reading, file=found.place.file)
     else:
-        if isinstance(reading, Trace) and reading.origin:
+        if reading.origin:
             reading.origin.id = reading.origin.id or repeats.name(jsonio.digest(found.record))
             reading.origin.place = str(found.place)
         yield reading

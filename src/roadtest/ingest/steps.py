@@ -6,6 +6,7 @@ from typing import Any, Final
 import msgspec
 
 from roadtest.core.trace import AnswerStep, ModelStep, Step, StepError, ToolStep, UserStep
+from roadtest.core.usage import drop_absurd_usage
 from roadtest.core.values import Json, show
 from roadtest.ingest.events import Event, Result, call, paired, result, settle
 from roadtest.ingest.fields import amount, count, first, mapping, model_step, seconds, words
@@ -78,6 +79,7 @@ def read_step(item: Json, options: Options) -> list[Event]:
         return read_message(item)
     if named is None and item.get("kind") in ("user", "answer", "model", "tool"):
         step: Step = msgspec.convert(item, Step)
+        drop_absurd_usage(step)
         if isinstance(step, ToolStep) and not item.keys() & {"result", "error", "captured"}:
             step.captured = "attempt"
         return [step]

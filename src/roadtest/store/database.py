@@ -56,6 +56,7 @@ class Database:
         if self._sqlite:
             _prepare_file(Path(self.name), create)
         self._engine = _sqlite_engine(url) if self._sqlite else create_engine(url, pool_pre_ping=True)
+        self._thread = threading.local()
         self._dialect = import_module(f"sqlalchemy.dialects.{url.get_backend_name()}")
         try:
             self._bring_up_to_date()
@@ -65,16 +66,38 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
+        """Open a connection for queries."""
+        if (shared := self._shared_connection()) is not None:
+            yield shared
+            return
         with self._explained("read"), self._engine.connect() as connection:
             yield connection
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         """One transaction. On SQLite it takes the write lock at once, since a lock taken later cannot be waited for."""
+        if (shared := self._shared_connection()) is not None:
+            yield shared
+            return
         with self._explained("write to"), self._engine.begin() as connection:
             if self._sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
+
+    @contextmanager
+    def exclusive(self, lock: str) -> Iterator[None]:
+        """Run this thread's reads and writes in one transaction, while other holders of `lock` wait."""
+        with self.writing() as connection:
+            if not self._sqlite:
+                connection.execute(text("SELECT pg_advisory_xact_lock(hashtext(:lock))"), {"lock": f"roadtest:{lock}"})
+            self._thread.connection = connection
+            try:
+                yield
+            finally:
+                self._thread.connection = None
+
+    def _shared_connection(self) -> Connection | None:
+        return getattr(self._thread, "connection", None)
 
     def insert(self, table: Table) -> Any:
         """An INSERT that has `on_conflict_do_update` and `on_conflict_do_nothing`."""

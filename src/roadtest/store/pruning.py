@@ -6,7 +6,7 @@ from sqlalchemy import select
 
 from roadtest.core.run import Run
 from roadtest.store.labels import origin_of
-from roadtest.store.schema import attachments, blobs, labels, runs, settings
+from roadtest.store.schema import attachments, blobs, labels, settings
 from roadtest.store.store import Store
 
 
@@ -23,9 +23,7 @@ def protected(store: Store) -> dict[str, str]:
 def delete(store: Store, doomed: Sequence[Run]) -> None:
     """Removes runs with all that only they use, and gives the space back."""
     for run in doomed:
-        with store.database.writing() as db:
-            db.execute(runs.delete().where(runs.c.id == run.id))
-            db.execute(settings.delete().where(settings.c.name == f"claim:{run.id}"))
+        store.delete_run(run)
     with store.database.writing() as db:
         db.execute(blobs.delete().where(blobs.c.digest.not_in(select(attachments.c.digest))))
     store.database.shrink()

@@ -63,7 +63,13 @@ class Store:
 
     def update_run(self, run: Run) -> None:
         with self.database.writing() as db:
-            self.touch(db, run, body=dumps(run))
+            self.touch(db, run, body=dumps(run), created_at=run.created_at)
+
+    def delete_run(self, run: Run) -> None:
+        """Remove a run with its trials."""
+        with self.database.writing() as db:
+            db.execute(runs.delete().where(runs.c.id == run.id))
+            db.execute(settings.delete().where(settings.c.name == f"claim:{run.id}"))
 
     def claim(self, run: Run) -> None:
         """Takes a run over. Whoever claimed it before can write no more, so no trial replaces another's result."""
@@ -155,11 +161,16 @@ class Store:
         own = (trials.c.run_id == run.id) & trials.c.id.in_(ids)
         with self.database.reading() as db:
             rows = db.execute(select(trials.c.id, trials.c.position, trials.c.body).where(own)).all()
-        return {id: StoredTrial(loads(body, Trial), position) for id, position, body in rows}
+        return {id: StoredTrial(loads(body, Trial), position, body) for id, position, body in rows}
 
     def count(self, run: Run) -> int:
         with self.database.reading() as db:
             return db.scalar(select(func.count()).where(trials.c.run_id == run.id)) or 0
+
+    def next_position(self, run: Run) -> int:
+        """Return the position that follows the run's last trial."""
+        with self.database.reading() as db:
+            return db.scalar(select(func.max(trials.c.position) + 1).where(trials.c.run_id == run.id)) or 0
 
     def counts_by_task(self, run: Run) -> dict[str, int]:
         own = (trials.c.run_id == run.id) & ~trials.c.confirmation & trials.c.task.is_not(None)
@@ -183,6 +194,10 @@ class Store:
         with self.database.reading() as db:
             body = db.scalar(query)
         return None if body is None else zlib.decompress(body)
+
+    def attachment_names(self, run: Run) -> list[str]:
+        with self.database.reading() as db:
+            return sorted(db.scalars(select(attachments.c.name).where(attachments.c.run_id == run.id)))
 
     def attachments(self, run: Run, prefix: str = "") -> dict[str, bytes]:
         own = (attachments.c.run_id == run.id) & attachments.c.name.startswith(prefix)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Final
 
-from roadtest.api.importing import grader_for
+from roadtest.api.import_grading import grader_for
 from roadtest.core.errors import describe
 from roadtest.core.jsonio import dumps, loads
 from roadtest.core.text import Text

@@ -7,13 +7,12 @@ from typing import Any, Protocol, TypeAlias
 
 from roadtest.core.errors import InputError, describe
 from roadtest.core.trace import Trace
-from roadtest.core.trial import Trial
 from roadtest.core.values import plain as as_json
 from roadtest.ingest.formats import export, logs, platforms
 from roadtest.ingest.outcomes import Options
 from roadtest.ingest.spans import Span
 
-Reading: TypeAlias = Trace | Trial | Span | ValueError
+Reading: TypeAlias = Trace | export.ExportLine | Span | ValueError
 """A ValueError stands for a part of the record that could not be read."""
 
 

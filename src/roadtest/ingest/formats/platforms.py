@@ -48,7 +48,7 @@ def _jaeger_span(raw: dict[str, Any], processes: dict[str, Any]) -> Span:
     process = mapping(raw.get("process") or processes.get(str(raw.get("processID"))))
     references = sorted(objects(raw.get("references"), "references"), key=lambda ref: ref.get("refType") != "CHILD_OF")
     parents = [ref.get("spanID") for ref in references if _hex(ref.get("traceID"), 32) in (None, trace_id)]
-    start, duration = count(raw.get("startTime")), count(raw.get("duration"))
+    start, duration = count(raw.get("startTime"), limit=9e15), count(raw.get("duration"))
     start = time(raw.get("startTime"), trace_id) if start is None else start * 1000
     failed = flag(tags.get("error")) or tags.get("otel.status_code") == "ERROR"
     logs = [_tags(log.get("fields")) for log in objects(raw.get("logs"), "logs")]

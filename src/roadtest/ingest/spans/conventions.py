@@ -9,7 +9,7 @@ from typing import Any, Final, Literal
 
 from roadtest.core.trace import ModelStep, StepError
 from roadtest.core.values import Json
-from roadtest.ingest.fields import amount, count, first, mapping, model_step, name
+from roadtest.ingest.fields import amount, count, first, mapping, model_step, name, total_count
 from roadtest.ingest.outcomes import error_of
 from roadtest.ingest.spans.span import Span
 
@@ -151,11 +151,11 @@ def _langfuse_usage(details: dict[str, Any]) -> ModelStep:
     if "input" not in details:
         return model_step(details)
 
-    def total(*words: str) -> int:
-        return sum(count(value) or 0 for key, value in details.items() if all(word in key for word in words))
+    def total(*words: str) -> int | None:
+        return total_count(value for key, value in details.items() if all(word in key for word in words))
 
     step = ModelStep(input_tokens=total("input"), output_tokens=total("output"))
-    step.cached_tokens = total("input", "cache_read") + total("input", "cached") or None
+    step.cached_tokens = (total("input", "cache_read") or 0) + (total("input", "cached") or 0) or None
     if count(details.get("total")) == (count(details["input"]) or 0) + (count(details.get("output")) or 0):
         step.input_tokens, step.output_tokens = count(details["input"]), count(details.get("output"))
     return step

@@ -16,7 +16,9 @@ _GROUPS = 4
 _ADVICE = 2
 
 
-def print_report(console: Console, report: Report, lang: Lang = "en", *, full: bool = False) -> None:
+def print_report(
+    console: Console, report: Report, lang: Lang = "en", *, full: bool = False, decision: bool = True
+) -> None:
     """About one screen, or with `full` every failure group, metric, slice and task."""
     pen = Pen(console, lang)
     _print_headline(pen, report)
@@ -35,7 +37,8 @@ def print_report(console: Console, report: Report, lang: Lang = "en", *, full: b
         pen.line((words.chain(summary.more_causes(rest), Text(" in the full report:", "见完整报告：")), "dim"))
         pen.command(command("report", report.run.id), 2)
     _print_notes(pen, report, full)
-    print_decision(pen, report.gate, full=full)
+    if decision:
+        print_decision(pen, report.gate, full=full)
     if fix := summary.first_fix(report):
         pen.line((fix, "bold"), indent=1, lead=("→ ", "bold"))
 
