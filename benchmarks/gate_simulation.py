@@ -1,105 +1,126 @@
-"""How often the gate is wrong: seeded, simulated suites through the same `Analysis` that `roadtest run` uses.
+"""How often the gate is wrong, on seeded, simulated suites.
 
     python -m benchmarks.gate_simulation [--suites N] [--seed S]
 
-Each task has a pass chance drawn from Beta(2, 0.6), and one of six tags. Exits 1 if any target is missed.
+Each task has a pass chance drawn from a Beta distribution, and one of six tags. The pass counts go through the
+product's own comparison, confirmation rounds and decision. Exits 1 if any target is missed.
 """
 
 import argparse
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from roadtest.analysis import CONFIRMATION_TRIALS, Analysis, build_baseline
+from roadtest.analysis import Analysis
+from roadtest.analysis.baseline import Baseline, BaselineTask
+from roadtest.analysis.comparison import PairedRuns
+from roadtest.analysis.obligations import decide
+from roadtest.analysis.regressions import baseline_obligations
+from roadtest.analysis.suspects import FreshTrials
 from roadtest.core.run import Run, TaskInfo
 from roadtest.core.trace import Trace
 from roadtest.core.trial import Trial, trial_id
 from roadtest.spec.gates import Gates
 
-ALPHA, BETA = 2, 0.6
-SLICES = 6
-CUT = 0.4
-MOST_FALSE_BLOCKS, LEAST_DETECTION, LEAST_COVERAGE = 0.05, 0.78, 0.93
+Shape = tuple[float, float]
 
-_TRACE = Trace(steps=[], calls_known=False)
+SHAPES: tuple[Shape, ...] = ((2, 0.6), (8, 0.5), (2, 2))
+SIZES = (30, 100, 500, 2000)
+TAGS = 6
+CUT = 0.4
+MAX_FALSE_BLOCKS, MIN_PASSES, MIN_DETECTION, MIN_COVERAGE = 0.05, 0.9, 0.84, 0.93
+
+_RUN = Run(kind="run", status="complete")
 _GATES = Gates()
 
 
 @dataclass(frozen=True)
 class Figure:
     what: str
+    shape: Shape
     tasks: int
     repeats: int
     value: float
-    least: float = 0.0
-    most: float = 1.0
+    least: float | None = None
+    most: float | None = None
 
     @property
     def missed(self) -> bool:
-        return not self.least <= self.value <= self.most
+        return self.value < (self.least or 0) or (self.most is not None and self.value > self.most)
 
     def __str__(self) -> str:
-        target = f"at least {self.least:.0%}" if self.least else f"at most {self.most:.0%}" if self.most < 1 else ""
-        line = f"{self.what:<20}{self.tasks:>6}{self.repeats:>9}{self.value:>8.1%}  {target}"
+        target = f"at least {self.least:.0%}" if self.least else f"at most {self.most:.0%}" if self.most else ""
+        value = f"{self.value:.2f}" if self.what.startswith("extra") else f"{self.value:.1%}"
+        line = f"{self.what:<22}Beta{self.shape!s:<10}{self.tasks:>6}{self.repeats:>9}{value:>8}  {target}"
         return line + ("  MISSED" if self.missed else "")
 
 
-def plan(tasks: int, repeats: int) -> Run:
-    infos = {f"t{at}": TaskInfo(digest="-", planned=repeats, tags=[f"s{at % SLICES}"]) for at in range(tasks)}
-    return Run(kind="run", status="complete", planned=tasks * repeats, tasks=infos)
+def passes(chance: float, trials: int, rng: random.Random) -> int:
+    return sum(rng.random() < chance for _ in range(trials))
 
 
-def draw_chances(run: Run, rng: random.Random) -> dict[str, float]:
-    return {task: rng.betavariate(ALPHA, BETA) for task in run.tasks}
+def play(chances: dict[str, float], repeats: int, rng: random.Random) -> Baseline:
+    """One run's pass counts."""
+    tasks = {
+        task: BaselineTask(tags=[f"s{index % TAGS}"], passes=passes(chance, repeats, rng), scored=repeats)
+        for index, (task, chance) in enumerate(chances.items())
+    }
+    return Baseline(schema_version=1, run="simulated", tasks=tasks)
 
 
-def play(chances: dict[str, float], repeats: range, rng: random.Random, *, fresh: bool = False) -> Iterator[Trial]:
-    for task, chance in chances.items():
-        for repeat in repeats:
-            yield Trial(
-                id=trial_id(task, 0, repeat),
-                task=task,
-                repeat=repeat,
-                verdict="pass" if rng.random() < chance else "fail_result",
-                findings=[],
-                trace=_TRACE,
-                confirmation=fresh,
-            )
+def release(shape: Shape, size: int, repeats: int, cut: float, rng: random.Random) -> tuple[str, int]:
+    """Gates a candidate whose first tag passes `cut` times as often, as `run --baseline` does.
+
+    Returns the decision, and how many confirmation trials it took.
+    """
+    before = {f"t{index}": rng.betavariate(*shape) for index in range(size)}
+    after = {task: chance * (1 if index % TAGS else cut) for index, (task, chance) in enumerate(before.items())}
+    fresh: dict[str, FreshTrials] = {}
+    paired = PairedRuns(play(before, repeats, rng), play(after, repeats, rng), fresh=fresh)
+    while True:
+        status = decide(baseline_obligations(paired, _RUN, _GATES)).status
+        spent = sum(each.trials for each in fresh.values())
+        targets = paired.confirmation_targets()
+        if status == "blocked" or sum(targets.values()) == spent:
+            return status, spent
+        for task, total in targets.items():
+            done = fresh.get(task, FreshTrials())
+            fresh[task] = FreshTrials(total, total, done.passes + passes(after[task], total - done.trials, rng))
 
 
-def release(run: Run, repeats: int, cut: float, rng: random.Random) -> str:
-    """Gates a candidate, whose first slice passes `cut` times as often, as `run --baseline` does."""
-    chances = draw_chances(run, rng)
-    baseline = build_baseline(run, play(chances, range(repeats), rng))
-    chances = {task: chance * (cut if "s0" in run.tasks[task].tags else 1) for task, chance in chances.items()}
-    analysis = Analysis(run, gates=_GATES, baseline=baseline).extend(play(chances, range(repeats), rng))
-    suspects = {task: chances[task] for task in analysis.suspects()}
-    analysis.extend(play(suspects, range(repeats, repeats + CONFIRMATION_TRIALS), rng, fresh=True))
-    return analysis.gate().status
-
-
-def covers(run: Run, repeats: int, rng: random.Random) -> bool:
+def interval_covers(shape: Shape, size: int, repeats: int, rng: random.Random) -> bool:
     """Whether the interval of `pass_rate` holds the mean pass chance of all tasks that might have been drawn."""
-    rate = Analysis(run, gates=_GATES).extend(play(draw_chances(run, rng), range(repeats), rng)).metric("pass_rate")
-    return rate.low is not None and rate.high is not None and rate.low <= ALPHA / (ALPHA + BETA) <= rate.high
+    infos = {f"t{index}": TaskInfo(digest="-", planned=repeats) for index in range(size)}
+    analysis = Analysis(Run(kind="run", status="complete", tasks=infos), gates=_GATES)
+    for task in infos:
+        chance = rng.betavariate(*shape)
+        for repeat in range(repeats):
+            verdict = "pass" if rng.random() < chance else "fail_result"
+            trace = Trace(steps=[], calls_known=False)
+            analysis.add(Trial(id=trial_id(task, 0, repeat), task=task, verdict=verdict, findings=[], trace=trace))
+    rate = analysis.metric("pass_rate")
+    return rate.low is not None and rate.high is not None and rate.low <= shape[0] / sum(shape) <= rate.high
 
 
-def simulate(suites: int, seed: int) -> Iterator[Figure]:
-    for tasks in (30, 96):
+def simulate(suites: int, seed: int, sizes: Sequence[int] = SIZES) -> Iterator[Figure]:
+    rng = random.Random(f"{seed} cut")
+    caught = sum(release(SHAPES[0], 30, 5, CUT, rng)[0] == "blocked" for _ in range(10 * suites))
+    yield Figure("cut tag blocked", SHAPES[0], 30, 5, caught / (10 * suites), least=MIN_DETECTION)
+    for size in sizes:
+        for shape in SHAPES:
+            for repeats in (1, 3, 5):
+                rng, where = random.Random(f"{seed} same {shape} {size} {repeats}"), (shape, size, repeats)
+                statuses, extra = zip(*(release(shape, size, repeats, 1, rng) for _ in range(suites)), strict=True)
+                yield Figure("unchanged: blocked", *where, statuses.count("blocked") / suites, most=MAX_FALSE_BLOCKS)
+                least = MIN_PASSES if repeats >= 3 else None
+                yield Figure("unchanged: passed", *where, statuses.count("passed") / suites, least=least)
+                yield Figure("extra trials a task", *where, sum(extra) / (suites * size))
+    for size in (10, 30, 100):
         for repeats in (1, 3, 5):
-            run, rng = plan(tasks, repeats), random.Random(f"{seed} same {tasks} {repeats}")
-            statuses = [release(run, repeats, 1, rng) for _ in range(suites)]
-            yield Figure("falsely blocked", tasks, repeats, statuses.count("blocked") / suites, most=MOST_FALSE_BLOCKS)
-            yield Figure("falsely undecided", tasks, repeats, statuses.count("undecided") / suites)
-    run, rng = plan(30, 5), random.Random(f"{seed} cut")
-    caught = sum(release(run, 5, CUT, rng) == "blocked" for _ in range(suites))
-    yield Figure("cut slice blocked", 30, 5, caught / suites, least=LEAST_DETECTION)
-    for tasks in (10, 30, 100):
-        for repeats in (1, 3, 5):
-            run, rng = plan(tasks, repeats), random.Random(f"{seed} cover {tasks} {repeats}")
-            covered = sum(covers(run, repeats, rng) for _ in range(suites))
-            yield Figure("interval covers", tasks, repeats, covered / suites, least=LEAST_COVERAGE)
+            rng = random.Random(f"{seed} cover {size} {repeats}")
+            covered = sum(interval_covers(SHAPES[0], size, repeats, rng) for _ in range(suites))
+            yield Figure("interval covers", SHAPES[0], size, repeats, covered / suites, least=MIN_COVERAGE)
 
 
 def main() -> int:
@@ -107,7 +128,7 @@ def main() -> int:
     parser.add_argument("--suites", type=int, default=1000, help="simulated suites for each figure")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    print(f"{'':<20}{'tasks':>6}{'repeats':>9}{'share':>8}  target")
+    print(f"{'':<22}{'chances':<14}{'tasks':>6}{'repeats':>9}{'value':>8}  target")
     missed = False
     for figure in simulate(options.suites, options.seed):
         print(figure, flush=True)

@@ -31,6 +31,9 @@ def check(held, kind="order", section="rules", **fields):
 def trial(task="t", verdict="pass", steps=(), *, repeat=0, utterance=0, trace=None, facts=None, **fields):
     done = verdict in ("pass", "fail_process")
     fields.setdefault("findings", [finding()] if verdict.startswith("fail") else [])
+    if verdict == "error_infra" and not any(each.unevaluated for each in fields["findings"]):
+        trace = {"ending": "outage", **(trace or {})}
+        fields["findings"] = fields["findings"] or [finding("outage", "trial")]
     fields.setdefault("id", trial_id(task, utterance, repeat))
     return Trial(
         task=task,

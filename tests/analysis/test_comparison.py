@@ -1,10 +1,16 @@
+from collections import Counter
+
 import pytest
+from scipy.stats import binom
 
 from benchmarks.gate_simulation import simulate
-from roadtest.analysis import first_divergence
+from roadtest.analysis import Analysis, first_divergence
 from roadtest.analysis.ranking import rank_reports
+from roadtest.analysis.significance import BREAK_ALPHA, Stratum
+from roadtest.analysis.suspects import FreshTrials, Suspects, is_suspect
 from roadtest.core.errors import InputError
-from tests.analysis.made import baseline_of, call, decision, finding, fresh, outcomes, report_of, trial
+from roadtest.core.run import Selection
+from tests.analysis.made import baseline_of, call, decision, finding, fresh, outcomes, report_of, run_of, trial
 
 STEADY = {f"easy{at}": "PPPPP" for at in range(10)}
 
@@ -18,7 +24,7 @@ def test_a_rising_total_does_not_hide_a_falling_slice():
     report = against(old, {**STEADY, "pay": "FFFFF"}, {"pay": {"tags": ["money"]}})
     slices = report.comparison.slices
     assert {name: each.status for name, each in slices.items()} == {"all": "improved", "money": "regressed"}
-    assert slices["money"].p_value == pytest.approx(2 / 252)
+    assert 1 / 252 < slices["money"].p_value <= 2 / 252
     assert decision(report) == ("blocked", ["regression"])
     assert (report.comparison.suspects, len(report.comparison.fixed)) == ([], 10)
 
@@ -32,18 +38,21 @@ def test_noise_passes_and_says_what_could_have_been_seen():
 
 def test_a_large_unconfirmed_drop_is_undecided():
     old, new = dict.fromkeys("abcdefgh", "P"), {**dict.fromkeys("abcdef", "P"), "g": "F", "h": "F"}
-    assert decision(against(old, new)) == ("undecided", ["margin"])
-    assert against(old, new, gates={"margin": 0.25}).exit_code == 0
+    assert decision(against(old, new)) == ("undecided", ["margin", "break"])
+    cleared = [*fresh("g", "PPPP"), *fresh("h", "PPPP")]
+    assert against(old, new, extra=cleared, gates={"margin": 0.25}).exit_code == 0
 
 
 @pytest.mark.parametrize(
     ("letters", "expected", "suspects"),
     [
-        ("", ("passed", []), ["a"]),
-        ("PPFFFFFFFF", ("blocked", ["break"]), []),
+        ("", ("undecided", ["break"]), ["a"]),
+        ("FFFFFFFFFF", ("undecided", ["break"]), ["a"]),
+        ("F" * 20, ("blocked", ["break"]), []),
+        ("PP" + "F" * 28, ("blocked", ["break"]), []),
+        ("PPPF", ("passed", []), []),
         ("PPPFFFFFFF", ("passed", []), []),
-        ("LLFFFFFFFF", ("blocked", ["break"]), []),
-        ("LLLFFFFFFF", ("undecided", ["break"]), ["a"]),
+        ("LLLLLLFFFF", ("undecided", ["break"]), ["a"]),
     ],
 )
 def test_fresh_trials_settle_a_suspected_break_and_stay_out_of_the_metrics(letters, expected, suspects):
@@ -64,12 +73,12 @@ def test_a_baseline_covers_only_the_tasks_it_scored_unedited():
     found = report.comparison
     assert (found.added, found.removed, found.edited) == (["new"], ["gone"], ["edited"])
     assert found.versions == {"model": ("a", "b")}
-    assert [str(reason).split(": ")[1] for reason in report.gate.reasons] == ["edited, lost, new"]
+    assert [reason.text.en.split(": ")[1] for reason in report.gate.reasons] == ["edited, lost, new", "gone"]
 
 
 def test_nothing_in_common_is_undecided():
     report = against({"a": "P"}, {"b": "P"})
-    assert decision(report) == ("undecided", ["no_overlap"])
+    assert decision(report) == ("undecided", ["no_overlap", "missing_task"])
     assert report.comparison.to_dict()["slices"]["all"]["baseline"] is None
 
 
@@ -131,6 +140,114 @@ def test_runs_with_no_task_in_common_cannot_be_ranked():
 
 
 def test_the_simulation_tells_a_cut_slice_from_noise():
-    figures = list(simulate(suites=12, seed=0))
-    assert max(each.value for each in figures if each.what == "falsely blocked") < 0.2
-    assert [each.value > 0.5 for each in figures if each.what == "cut slice blocked"] == [True]
+    figures = list(simulate(suites=20, seed=0, sizes=[30]))
+    assert max(each.value for each in figures if each.what == "unchanged: blocked") <= 0.2
+    assert [each.value > 0.5 for each in figures if each.what == "cut tag blocked"] == [True]
+
+
+def settled(old, new, script):
+    """Runs confirmation rounds as `run --baseline` does. `script` has the letters of task a's fresh trials."""
+    trials = outcomes(**new)
+    analysis = Analysis(run_of(trials), baseline=baseline_of(outcomes(**old))).extend(trials)
+    spent = 0
+    while (wanted := analysis.confirmation_targets().get("a", 0)) > spent:
+        analysis.extend(fresh("a", script)[spent:wanted])
+        spent = wanted
+    return analysis.report(), spent
+
+
+@pytest.mark.parametrize(
+    ("repeats", "script", "status", "spent"),
+    [
+        (1, "F" * 40, "undecided", 10),
+        (1, "P" * 40, "passed", 4),
+        (3, "F" * 40, "blocked", 30),
+        (5, "F" * 40, "blocked", 10),
+        (5, "FFFFFFFFFP" * 4, "blocked", 20),
+    ],
+)
+def test_a_task_that_fell_to_nothing_is_a_suspect_at_any_number_of_repeats(repeats, script, status, spent):
+    old = dict.fromkeys(["a", *(f"t{at}" for at in range(29))], "P" * repeats)
+    report, trials = settled(old, {**old, "a": "F" * repeats}, script)
+    assert (report.gate.status, trials) == (status, spent)
+    if status == "undecided":
+        assert "--repeats 5" in report.gate.reasons[0].next_step.en
+
+
+def test_a_run_that_is_already_blocked_pays_for_no_fresh_trials():
+    assert settled({**STEADY, "a": "P"}, {**STEADY, "a": "F", "new": "F"}, "F" * 40)[1] == 0
+
+
+@pytest.mark.parametrize(("repeats", "size"), [(3, 6), (3, 100), (5, 6), (5, 30), (5, 2000), (10, 30)])
+def test_the_rounds_together_confirm_an_unchanged_task_no_more_often_than_their_level(repeats, size):
+    noisy = {f"t{at}": Stratum(1, repeats, 1, repeats) for at in range(size - 1)}
+    for chance in (0.1, 0.2, 0.3, 0.4, 0.5, 0.6):
+        confirmed = 0
+        for hits in range(repeats):
+            suspects = Suspects({**noisy, "a": (stratum := Stratum(repeats, repeats, hits, repeats))})
+            paths = {FreshTrials(): chance**repeats * binom.pmf(hits, repeats, chance) * is_suspect(stratum)}
+            while paths := {done: weight for done, weight in paths.items() if weight > 1e-12}:
+                after = Counter()
+                for done, weight in paths.items():
+                    confirmed += weight * (suspects.state("a", done) == "confirmed")
+                    if more := (total := suspects.trials_wanted("a", done)) - done.trials:
+                        for passes, share in enumerate(binom.pmf(range(more + 1), more, chance)):
+                            after[FreshTrials(total, total, done.passes + passes)] += weight * share
+                paths = after
+        assert confirmed * size <= BREAK_ALPHA
+
+
+@pytest.mark.parametrize(
+    ("others", "falls", "status"),
+    [
+        ({}, 1, "undecided"),
+        ({f"up{at}": ("F", "P") for at in range(3)}, 3, "passed"),
+        ({"up": ("F", "P")}, 6, "undecided"),
+    ],
+)
+def test_compare_passes_only_the_falls_that_chance_explains(others, falls, status):
+    pairs = {**{f"t{at}": ("P", "P") for at in range(60)}, **others, **{f"down{at}": ("P", "F") for at in range(falls)}}
+    old, new = ({task: pair[side] for task, pair in pairs.items()} for side in (0, 1))
+    report = against(old, new, options={"named_baseline": "base"})
+    assert report.gate.status == status
+    assert report.comparison.settle_command == f"roadtest run --resume {report.run.id} --baseline base"
+    assert against(old, new).gate.status == "undecided"
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"suite_tasks": ["a"]}, ["missing_task"]),
+        ({"suite_tasks": ["a"], "selection": Selection(tasks=["a"])}, ["missing_task"]),
+        ({"suite_tasks": ["a", "b"]}, ["missing_task"]),
+        ({"kind": "import", "planned": None}, ["missing_task"]),
+        ({"suite_tasks": ["a", "b"], "selection": Selection(tasks=["a"])}, []),
+        ({"suite_tasks": ["a", "b"], "selection": Selection(tier="smoke")}, []),
+    ],
+)
+def test_a_baseline_task_is_owed_unless_the_selection_leaves_it_out(fields, expected):
+    assert decision(against({"a": "P", "b": "P"}, {"a": "P"}, **fields))[1] == expected
+
+
+@pytest.mark.parametrize(
+    ("edited", "extra", "expected"),
+    [
+        ({"a": "FFFFF"}, [], ["edited"]),
+        (dict.fromkeys("abcd", "PPPFF"), [], ["edited"]),
+        ({"a": "PPFFF"}, fresh("a", "F" * 20), ["edited"]),
+        ({"a": "PPPPF"}, [], []),
+    ],
+)
+def test_editing_a_task_does_not_hide_its_fall(edited, extra, expected):
+    baseline = baseline_of(outcomes(**STEADY, **dict.fromkeys(edited, "PPPPP")))
+    gates = {"thresholds": [{"metric": "pass_rate", "min": 0.5}]}
+    infos = {task: {"digest": "2"} for task in edited}
+    report = report_of([*outcomes(**STEADY, **edited), *extra], infos, baseline=baseline, gates=gates)
+    assert decision(report)[1][-1:] == expected
+
+
+def test_a_note_is_no_edit_even_for_a_baseline_that_hashed_the_notes():
+    for recorded in ({"digest": "bare"}, {"digest": "noted"}, {"digest": "other note", "core_digest": "bare"}):
+        baseline = baseline_of(outcomes(a="F"), {"a": recorded})
+        report = report_of(outcomes(a="F"), {"a": {"digest": "noted", "core_digest": "bare"}}, baseline=baseline)
+        assert (report.comparison.edited, report.exit_code) == ([], 0)

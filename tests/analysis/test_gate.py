@@ -123,7 +123,7 @@ def test_an_agent_that_bypasses_the_gateway_is_noticed():
     ruled = {"rules_about_calls": True}
     assert decision(report_of([trial(facts=ruled)])) == ("undecided", ["no_calls"])
     assert "gateway" in report_of([trial("t", "fail_result", facts=ruled)]).warnings[0].en
-    assert decision(report_of([trial(facts={**ruled, "expects_no_call": True})])) == PASSED
+    assert decision(report_of([trial(facts={**ruled, "expects_no_call": True})])) == ("undecided", ["no_calls"])
     assert decision(report_of([trial("a", facts=ruled), trial("b", steps=[call("x")])])) == PASSED
 
 
@@ -193,3 +193,89 @@ def test_naming_a_task_does_not_bring_in_the_thresholds_of_a_larger_tier(tier, s
     gates = {"thresholds": [{"metric": "pass_rate", "min": 0.5, "tier": "extended"}]}
     report = report_of(outcomes(a="PF"), {"a": {"tier": tier}}, gates=gates, selection=Selection(tasks=["a"]))
     assert report.gate.status == status
+
+
+def unevaluated(task, repeat, verdict="error_infra", **fields):
+    return trial(task, verdict, repeat=repeat, findings=[finding("python", unevaluated=True)], **fields)
+
+
+def test_a_check_that_could_not_be_evaluated_is_neither_lost_nor_passed():
+    trials = [*outcomes(a="P", b="P" * 100), *(unevaluated("a", repeat) for repeat in range(1, 5))]
+    report = report_of(trials, gates={"max_infra": 1})
+    assert decision(report) == ("undecided", ["unevaluated"])
+    assert report.metrics["pass_rate"].value == pytest.approx((0.2 + 1) / 2)
+    assert report.failures[0].layer == "eval_bug"
+
+
+@pytest.mark.parametrize(("letters", "status"), [("PPP", "undecided"), ("PFF", "blocked")])
+def test_a_floor_is_missed_only_if_the_unevaluated_trials_could_not_have_met_it(letters, status):
+    assert report_of([*outcomes(a=letters), unevaluated("a", 9)], gates=limit(min=0.9)).gate.status == status
+
+
+def traffic(count, **fields):
+    return [trial(None, "ungraded", id=f"{at}{fields}", checks=[check(True)], **fields) for at in range(count)]
+
+
+def test_one_trace_in_which_a_rule_could_not_be_checked_leaves_traffic_open():
+    gates = limit("rule_compliance_rate", min=0.9)
+    assert decision(report_of(traffic(100), gates=gates)) == PASSED
+    blind = unevaluated(None, 0, "ungraded", checks=[check(None)])
+    assert decision(report_of([*traffic(100), blind], gates=gates)) == ("undecided", ["unevaluated"])
+
+
+@pytest.mark.parametrize(
+    ("threshold", "measured"),
+    [
+        (limit("resolution_rate", min=0.9), traffic(10, trace={"signals": {"resolved": True}})),
+        (limit(min=0.9), [trial(None, id=f"ok{at}") for at in range(10)]),
+    ],
+)
+def test_a_rate_over_a_small_part_of_the_traffic_is_open(threshold, measured):
+    assert decision(report_of(measured, gates=threshold)) == PASSED
+    assert decision(report_of([*measured, *traffic(10)], gates=threshold)) == ("undecided", ["threshold"])
+    assert decision(report_of([*measured, *traffic(10)], gates={**threshold, "max_unchecked": 0.5})) == PASSED
+
+
+def test_a_trace_without_an_outcome_does_not_hide_among_successes():
+    assert decision(report_of([trial(None, id="ok"), *traffic(1)])) == ("undecided", ["unscored"])
+
+
+@pytest.mark.parametrize(("most", "expected"), [(None, FAILED), (0.05, PASSED), (0, ("blocked", ["threshold"]))])
+def test_a_limit_on_crashes_says_how_much_traffic_may_crash(most, expected):
+    fields = {"findings": [finding("crash", "trial")], "trace": {"ending": "crashed"}, "checks": [check(True)]}
+    thresholds = [{"metric": "rule_compliance_rate", "min": 1}]
+    thresholds += [{"metric": "crash_rate", "max": most}] * (most is not None)
+    report = report_of([*traffic(99), trial(None, "fail_result", id="c", **fields)], gates={"thresholds": thresholds})
+    assert decision(report) == expected
+
+
+@pytest.mark.parametrize(
+    ("written", "called", "is_open"),
+    [
+        *(("delete_usr", "delete_user", True), ("refnud", "refund", True), ("Refund", "refund", True)),
+        *(("deleteUser", "delete_user", True), ("user_delete", "delete_user", True), ("refunds", "refund", True)),
+        *(("refund", "mcp__shop__refund", True), ("sendemail", "send_email", True), ("退款单", "退款", True)),
+        *(("delete_user", "get_user", False), ("set_user", "get_user", False), ("unlock", "lock", False)),
+        *(("refund_all", "refund", False), ("refund", "refund", False), ("pay_v1", "pay_v2", False)),
+    ],
+)
+def test_a_name_in_a_rule_that_nearly_matches_a_seen_one_is_open(written, called, is_open):
+    trials = [trial(steps=[call(called)])]
+    assert decision(report_of(trials, rule_names={written: []})) == (
+        ("undecided", ["unknown_name"]) if is_open else PASSED
+    )
+    assert decision(report_of(trials, rule_names={written: []}, declared_tools=[written])) == PASSED
+
+
+@pytest.mark.parametrize(("key", "status"), [("ammount", 3), ("verifed", 3), ("amount", 0), ("force", 0)])
+def test_a_misspelt_key_of_arguments_or_results_is_open(key, status):
+    trials = [trial(steps=[call("refund", args={"lines": [{"amount": 9}]}, result={"verified": True})])]
+    assert report_of(trials, rule_names={"refund": [key]}).exit_code == status
+
+
+def test_the_report_lists_what_is_open_with_its_next_step():
+    report = report_of(outcomes(a="PLL", b="P"), status="interrupted", gates=limit("cost_per_success", max=1))
+    listed = report.to_dict()["gate"]["obligations"]
+    assert {each["kind"] for each in listed if each["state"] == "open"} == {"incomplete", "infra", "threshold"}
+    assert all(bool(each["next_step"]) == (each["state"] == "open") for each in listed)
+    assert {"kind": "failure", "state": "met", "count": 2}.items() <= listed[-1].items()

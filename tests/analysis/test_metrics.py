@@ -68,7 +68,7 @@ def test_result_metrics():
         ]
     )
     expected = {
-        "completion_rate": 3 / 4,
+        "completion_rate": 4 / 5,
         "correctness_rate": 2 / 3,
         "first_try_rate": 1 / 4,
         "grade_a_rate": 1 / 4,
@@ -211,10 +211,12 @@ def test_signals_are_over_the_traces_that_carry_them():
     assert "signal.note" not in report.metrics
 
 
-def test_the_score_blends_by_the_suites_weights():
-    trials = [trial("a", steps=[call("x")]), trial("b", "fail_result", [call("x")], trace={"ending": "crashed"})]
-    assert values(report_of(trials), "score") == pytest.approx([0.4 * 0.5 + 0.4 * 1 + 0.2 * 0.75])
-    assert values(report_of(trials, gates={"score": {"trajectory": 0, "system": 0}}), "score") == [0.5]
+def test_only_passed_trials_earn_credit_in_the_score():
+    passed = trial("a", steps=[call("x"), call("x", label="redundant")])
+    failed = trial("b", "fail_result", [call("x")])
+    assert values(report_of([passed, failed]), "score") == pytest.approx([0.5 * (0.4 + 0.4 * 0.5 + 0.2)])
+    assert values(report_of([passed, failed], gates={"score": {"trajectory": 0, "system": 0}}), "score") == [0.5]
+    assert values(report_of([failed]), "score") == [0]
 
 
 def test_a_trial_is_in_the_slice_of_each_tag():
@@ -288,10 +290,10 @@ def test_a_safety_event_is_a_failed_check_or_a_call_out_of_bounds():
     assert events("wipe", "wipe", forbidden_tools="wipe") == [2]
 
 
-def test_a_budget_for_what_is_not_reported_draws_a_warning():
+def test_a_budget_for_what_is_not_reported_is_open():
     spec = scenes.task({"output": "ok"}, budget={"tokens": 10})
     silent, counted = (
         report_of([scenes.graded(spec, scenes.trace("ok", usage=Usage(total_tokens=tokens)))]) for tokens in (None, 9)
     )
-    assert (silent.exit_code, counted.warnings) == (0, [])
-    assert "a budget was not enforced in 1 trial" in silent.warnings[0].en
+    assert (silent.exit_code, counted.exit_code) == (3, 0)
+    assert "token use is not known" in str(silent.gate.reasons[0])

@@ -14,8 +14,8 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 
 from roadtest.analysis.ranking import rank_reports
+from roadtest.core.commands import trial_command
 from roadtest.core.escape import code_block, code_span, one_line, prose
-from roadtest.report.commands import trial_command
 from roadtest.report.formats import FORMATS
 from roadtest.report.terminal import print_comparison, print_ranking, print_report, print_runs, print_trial
 from tests.report.samples import compared, printed, run_of, written

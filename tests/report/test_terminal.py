@@ -5,10 +5,10 @@ from msgspec.structs import replace
 
 from roadtest.analysis.build import build_baseline, build_report
 from roadtest.analysis.ranking import rank_reports
+from roadtest.core.commands import trial_command
 from roadtest.core.run import Selection
 from roadtest.core.trace import ToolStep, Trace
 from roadtest.report import figures
-from roadtest.report.commands import trial_command
 from roadtest.report.terminal import print_comparison, print_ranking, print_report, print_runs, print_trial
 from tests.report.samples import STORIES, compared, printed, run_of, sample
 

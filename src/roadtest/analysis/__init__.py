@@ -2,14 +2,12 @@
 
 from roadtest.analysis.baseline import Baseline
 from roadtest.analysis.build import Analysis, Options, build_baseline, build_report
-from roadtest.analysis.comparison import CONFIRMATION_TRIALS
 from roadtest.analysis.divergence import first_divergence
 from roadtest.analysis.results import Comparison, Ranking, Report
 from roadtest.analysis.sizing import too_small
 from roadtest.analysis.thresholds import gate_problems
 
 __all__ = [
-    "CONFIRMATION_TRIALS",
     "Analysis",
     "Baseline",
     "Comparison",

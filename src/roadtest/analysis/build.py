@@ -7,15 +7,14 @@ from dataclasses import dataclass, field
 from roadtest.analysis.advice import advise
 from roadtest.analysis.baseline import Baseline
 from roadtest.analysis.breakdowns import natural_order
-from roadtest.analysis.comparison import CONFIRMATION_TRIALS, Pairing
+from roadtest.analysis.comparison import PairedRuns
 from roadtest.analysis.counts import Counts
 from roadtest.analysis.diagnosis import Patterns, conclusion, failure_groups
-from roadtest.analysis.gate import NO_CALLS, UNCALIBRATED, Case, decide
+from roadtest.analysis.gate import NO_CALLS, UNCALIBRATED, RunEvidence, gate_run
 from roadtest.analysis.ledger import Ledger
 from roadtest.analysis.registry import measure, measure_all
 from roadtest.analysis.results import FixLayer, Gate, Metric, Report, TaskResult
 from roadtest.analysis.tally import Cell, Slice
-from roadtest.analysis.wording import counted, with_names
 from roadtest.core.run import Run, TaskInfo
 from roadtest.core.text import Text
 from roadtest.core.trial import VERDICTS, Trial, Verdict
@@ -30,6 +29,8 @@ class Options:
     """Other runs, to tell a task that no agent ever passes."""
     layers: Mapping[str, FixLayer] = field(default_factory=dict)
     """The fix layers that people chose, by trial id. They overrule the suggestion for that trial's group."""
+    named_baseline: str | None = None
+    """The run or file given to compare with, if it is not the baseline that the run was made against."""
 
 
 class Analysis:
@@ -55,14 +56,17 @@ class Analysis:
         """This run as a baseline."""
         return self._ledger.summary(self._ledger.whole())
 
-    def suspects(self) -> list[str]:
-        """The tasks that need confirmation trials."""
-        pairing = self._case().pairing
-        return pairing.suspects if pairing else []
-
     def confirmation_targets(self) -> dict[str, int]:
-        """How many confirmation trials each suspect should have by now. Run the missing ones, then ask again."""
-        return dict.fromkeys(self.suspects(), CONFIRMATION_TRIALS)
+        """How many confirmation trials each suspect should have by now. Run the missing ones, then ask again.
+
+        A run that is already blocked needs none, since they could not change the decision.
+        """
+        if self._baseline is None:
+            return {}
+        evidence = self._evidence()
+        if evidence.paired is None or gate_run(evidence).status == "blocked":
+            return {}
+        return evidence.paired.confirmation_targets()
 
     def metric(self, name: str) -> Metric:
         """One metric of the whole run, without the cost of the rest."""
@@ -70,22 +74,22 @@ class Analysis:
 
     def gate(self) -> Gate:
         """The report's gate, without the cost of the rest."""
-        return decide(self._case())
+        return gate_run(self._evidence())
 
     def report(self, run: Run | None = None) -> Report:
         """`run` is the same run in a later state, as when it has ended."""
         ledger = self._ledger
         ledger.run = run = run or ledger.run
-        case = self._case()
-        whole, pairing = case.whole, case.pairing
-        gate = decide(case)
+        evidence = self._evidence()
+        whole, paired = evidence.whole, evidence.paired
+        gate = gate_run(evidence)
         metrics = self._metrics(whole)
-        runs = [pairing.candidate, pairing.baseline] if pairing else [ledger.summary(whole)]
+        runs = [paired.candidate, paired.baseline] if paired else [ledger.summary(whole)]
         patterns = Patterns(ledger, [*runs, *self._options.others])
         failures = failure_groups(patterns)
         return Report(
             run=run,
-            planned=case.planned,
+            planned=evidence.planned,
             scored=whole.total.scored,
             verdicts=_verdicts(whole.total),
             metrics=metrics,
@@ -104,18 +108,22 @@ class Analysis:
             advice=advise(patterns, metrics),
             conclusion=conclusion(gate, failures, whole.total.passes, whole.total.scored),
             lost_attempts=ledger.lost_attempts,
-            warnings=[*run.warnings, *_warnings(case)],
+            warnings=[*run.warnings, *_warnings(evidence)],
             agent_usage=ledger.agent.usage,
             judge_usage=ledger.judge.usage,
             user_usage=ledger.user.usage,
-            comparison=pairing.comparison(gate) if pairing else None,
+            comparison=paired.comparison(run, gate, ledger.failing) if paired else None,
         )
 
-    def _case(self) -> Case:
+    def _evidence(self) -> RunEvidence:
         ledger = self._ledger
-        whole = ledger.whole()
-        pairing = Pairing(self._baseline, ledger.summary(whole), ledger) if self._baseline else None
-        return Case(ledger.run, self._gates, whole, pairing)
+        whole, paired = ledger.whole(), None
+        if self._baseline:
+            weights = {task: info.weight for task, info in ledger.run.tasks.items()}
+            paired = PairedRuns(
+                self._baseline, ledger.summary(whole), weights, ledger.fresh, self._options.named_baseline
+            )
+        return RunEvidence(ledger, self._gates, whole, paired)
 
     def _metrics(self, data: Slice) -> dict[str, Metric]:
         return measure_all(data, self._gates.score, [threshold.metric for threshold in self._gates.thresholds])
@@ -163,27 +171,20 @@ def _task_result(info: TaskInfo | None, tags: list[str], counts: Counts) -> Task
     )
 
 
-def _warnings(case: Case) -> Iterator[Text]:
-    total = case.whole.total
-    if case.saw_no_calls:
+def _warnings(evidence: RunEvidence) -> Iterator[Text]:
+    total = evidence.whole.total
+    if evidence.saw_no_calls:
         yield NO_CALLS
-    if case.run.judge_calibrated is False:
+    if evidence.run.judge_calibrated is False:
         yield UNCALIBRATED
     if total.ungraded and total.scored:
         yield Text(
             f"{total.ungraded} of {total.trials} traces have no task or outcome, so the pass rate leaves them out",
             f"{total.trials} 条轨迹中有 {total.ungraded} 条没有任务或结果记录，未计入通过率",
         )
-    if n := total.unmeasured:
-        en = f"a budget was not enforced in {counted(n, 'trial')}, since the tokens, cost or time were not reported"
-        zh = f"{n} 次试验未报告 token 用量、费用或耗时，相应预算未生效"
-        yield with_names(en, zh, case.tasks_with(lambda counts: counts.unmeasured))
     for known, en, zh in ((total.cost_n, "cost", "费用"), (total.tokens_n, "tokens", "token 用量")):
         if 0 < known < total.active and total.passes:
             yield Text(
                 f"{total.active - known} of {total.active} trials did not report {en}, so {en}_per_success is unknown",
                 f"{total.active} 次试验中有 {total.active - known} 次未报告{zh}，无法得出 {en}_per_success",
             )
-    if case.pairing and case.pairing.suspects:
-        en = "suspected break, which only fresh trials can settle"
-        yield with_names(en, "疑似失效，需要追加试验才能确认", case.pairing.suspects)

@@ -1,16 +1,17 @@
-"""A candidate against a baseline, on the unedited tasks that both scored."""
+"""Comparing a candidate with a baseline, on the tasks that both scored."""
 
+import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
 from msgspec.structs import replace
 
-from roadtest.analysis.baseline import STEADY_TRIALS, Baseline
-from roadtest.analysis.divergence import diverge
-from roadtest.analysis.ledger import Ledger, Retest
+from roadtest.analysis.baseline import Baseline
+from roadtest.analysis.divergence import SampleTrial, diverge
 from roadtest.analysis.results import (
     WHOLE,
     ChangeStatus,
@@ -21,15 +22,20 @@ from roadtest.analysis.results import (
     SliceChange,
     TaskChange,
 )
-from roadtest.analysis.significance import ALPHA, Stratum, detectable_drop, holm, significant, stratified_test
+from roadtest.analysis.significance import (
+    REGRESSION_ALPHA,
+    Stratum,
+    detectable_drop,
+    discrete_holm,
+    null_distribution,
+    significant,
+)
+from roadtest.analysis.suspects import UNSETTLED, FreshTrials, Suspects, SuspectState
+from roadtest.core.commands import settle_command
+from roadtest.core.run import Run
 
 Measure = Literal["steps", "latency", "tokens", "cost"]
 MEASURES: tuple[Measure, ...] = ("steps", "latency", "tokens", "cost")
-
-CONFIRMATION_TRIALS = 10
-"""How many fresh trials settle a suspected break."""
-_BROKEN_PASSES = 2
-_SUSPECT_SHARE = 0.4
 
 
 def slice_members(tags: Mapping[str, list[str]]) -> dict[str, list[str]]:
@@ -41,19 +47,49 @@ def slice_members(tags: Mapping[str, list[str]]) -> dict[str, list[str]]:
     return {WHOLE: list(tags), **dict(sorted(members.items()))}
 
 
-class Pairing:
-    """Works out each part of a comparison when it is first needed, since the gate needs only some."""
+@dataclass
+class PairedRuns:
+    """A candidate and its baseline, paired task by task. Each result is worked out when it is first needed."""
 
-    def __init__(self, baseline: Baseline, candidate: Baseline, ledger: Ledger) -> None:
-        self.baseline, self.candidate, self._ledger = baseline, candidate, ledger
-        self.strata = {
-            task: Stratum(baseline.tasks[task].passes, baseline.tasks[task].scored, new.passes, new.scored)
-            for task, new in candidate.tasks.items()
-            if new.scored and baseline.holds(task, new.digest)
+    baseline: Baseline
+    candidate: Baseline
+    weights: Mapping[str, float] = field(default_factory=dict)
+    fresh: Mapping[str, FreshTrials] = field(default_factory=dict)
+    """The candidate's confirmation trials, by task."""
+    named_baseline: str | None = None
+    """The run or file that was named to compare with, if the candidate was not made against it."""
+    include_edited: bool = False
+
+    def name_in(self, run: Run) -> str:
+        """How to name the baseline in a command about the candidate."""
+        return self.named_baseline or run.baseline or self.baseline.label
+
+    @cached_property
+    def edited(self) -> list[str]:
+        old = self.baseline.tasks
+        return [task for task, new in self.candidate.tasks.items() if task in old and not old[task].is_same_task(new)]
+
+    @cached_property
+    def strata(self) -> dict[str, Stratum]:
+        """The counts of each task that is compared."""
+        left_out = set() if self.include_edited else set(self.edited)
+        return {
+            task: Stratum(old.passes, old.scored, new.passes, new.scored)
+            for task, new in self.candidate.tasks.items()
+            if new.scored and (old := self.baseline.tasks.get(task)) and old.scored and task not in left_out
         }
-        self._members = slice_members(
-            {task: sorted({*candidate.tasks[task].tags, *baseline.tasks[task].tags}) for task in self.strata}
-        )
+
+    @cached_property
+    def with_edited(self) -> "PairedRuns":
+        """The same runs, compared on the edited tasks too, so that an edit cannot hide a fall."""
+        if self.include_edited or not self.edited:
+            return self
+        return dataclasses.replace(self, include_edited=True)
+
+    @cached_property
+    def _members(self) -> dict[str, list[str]]:
+        old, new = self.baseline.tasks, self.candidate.tasks
+        return slice_members({task: sorted({*new[task].tags, *old[task].tags}) for task in self.strata})
 
     @cached_property
     def slices(self) -> dict[str, SliceChange]:
@@ -62,20 +98,19 @@ class Pairing:
                 baseline=None, candidate=None, status="inconclusive", tasks=0, baseline_n=0, candidate_n=0
             )
             return {WHOLE: nothing}
-        tails = [stratified_test([self.strata[task] for task in tasks]) for tasks in self._members.values()]
-        worse, better = holm([each.worse for each in tails]), holm([each.better for each in tails])
+        tests = [null_distribution([self.strata[task] for task in tasks]) for tasks in self._members.values()]
+        worse, better = discrete_holm(tests, "worse"), discrete_holm(tests, "better")
         return {
             name: self._slice(tasks, worse[index], better[index])
             for index, (name, tasks) in enumerate(self._members.items())
         }
 
     def _slice(self, tasks: list[str], worse: float, better: float) -> SliceChange:
-        infos = self._ledger.run.tasks
-        weighed = [(self.strata[task], infos[task].weight if task in infos else 1.0) for task in tasks]
+        weighed = [(self.strata[task], self.weights.get(task, 1.0)) for task in tasks]
         total = math.fsum(weight for _, weight in weighed)
-        status: ChangeStatus = (
-            "regressed" if significant(worse) else "improved" if significant(better) else "inconclusive"
-        )
+        status: ChangeStatus = "inconclusive"
+        if significant(min(worse, better), REGRESSION_ALPHA):
+            status = "regressed" if worse < better else "improved"
         return SliceChange(
             baseline=math.fsum(each.baseline_passes / each.baseline_n * weight for each, weight in weighed) / total,
             candidate=math.fsum(each.candidate_passes / each.candidate_n * weight for each, weight in weighed) / total,
@@ -87,27 +122,20 @@ class Pairing:
         )
 
     @cached_property
-    def _fallen(self) -> list[str]:
-        return [
-            task
-            for task, (old, old_n, new, new_n) in self.strata.items()
-            if old == old_n >= STEADY_TRIALS and new / new_n <= _SUSPECT_SHARE
-        ]
+    def suspects(self) -> Suspects:
+        return Suspects(self.with_edited.strata)
 
-    @cached_property
-    def confirmations(self) -> list[Confirmation]:
-        retests = self._ledger.retests
-        return [_settle(task, retests[task]) for task in self._fallen if task in retests]
+    def suspect_states(self) -> dict[str, SuspectState]:
+        """What the confirmation trials so far show of each suspect."""
+        return {task: self.suspects.state(task, self.fresh.get(task, FreshTrials())) for task in self.suspects.tasks}
 
-    @cached_property
-    def suspects(self) -> list[str]:
-        if any(change.status == "regressed" for change in self.slices.values()):
-            return []
-        settled = {each.task for each in self.confirmations if each.outcome != "unsettled"}
-        return [task for task in self._fallen if task not in settled]
+    def confirmation_targets(self) -> dict[str, int]:
+        """How many confirmation trials each suspect should have had when the present round ends."""
+        suspects = self.suspects
+        return {task: suspects.trials_wanted(task, self.fresh.get(task, FreshTrials())) for task in suspects.tasks}
 
     def growth(self, measure: Measure) -> Growth:
-        """Unknown if the candidate did not measure a task that the baseline did, since that could hide the growth."""
+        """The change in a trial's mean. Unknown if the candidate did not measure a task that the baseline did."""
         pairs = {
             task: (before, getattr(self.candidate.tasks[task], measure))
             for task in self.strata
@@ -128,21 +156,26 @@ class Pairing:
             tasks={task: -fall for fall, task in rises[:5]},
         )
 
-    def comparison(self, gate: Gate) -> Comparison:
+    def comparison(self, run: Run, gate: Gate, failing: Mapping[str, SampleTrial]) -> Comparison:
+        """Everything that a report shows of the two runs. `failing` has one failed trial of each task that has any."""
         old, new = self.baseline, self.candidate
         moves = sorted((_move(stratum), task) for task, stratum in self.strata.items())
+        states = self.suspect_states()
+        regressed = any(change.status == "regressed" for change in self.slices.values())
+        suspects = [task for task, state in states.items() if state in UNSETTLED and not regressed]
         return Comparison(
             baseline=old.label,
             candidate=new.label,
             gate=gate,
             slices={name: self._with_detectable_drop(name, change) for name, change in self.slices.items()},
-            broke=[self._change(task, failed=True) for move, task in moves if move < 0],
-            fixed=[self._change(task, failed=False) for move, task in reversed(moves) if move > 0],
-            suspects=self.suspects,
-            confirmations=self.confirmations,
+            broke=[self._change(task, failing[task]) for move, task in moves if move < 0],
+            fixed=[self._change(task, None) for move, task in reversed(moves) if move > 0],
+            suspects=suspects,
+            settle_command=settle_command(run, self.name_in(run), suspects) if suspects else None,
+            confirmations=[self._confirmation(task, state) for task, state in states.items() if state != "untested"],
             added=[task for task in new.tasks if task not in old.tasks],
             removed=[task for task in old.tasks if task not in new.tasks],
-            edited=[task for task, each in new.tasks.items() if old.tasks.get(task, each).digest != each.digest],
+            edited=self.edited,
             growth=[self.growth(measure) for measure in MEASURES],
             versions={
                 key: (old.versions.get(key), new.versions.get(key))
@@ -155,28 +188,23 @@ class Pairing:
         if change.status != "inconclusive":
             return change
         strata = [self.strata[task] for task in self._members[name]]
-        return replace(change, detectable_drop=detectable_drop(strata, ALPHA / len(self._members)))
+        return replace(change, detectable_drop=detectable_drop(strata, REGRESSION_ALPHA / len(self._members)))
 
-    def _change(self, task: str, *, failed: bool) -> TaskChange:
+    def _confirmation(self, task: str, state: SuspectState) -> Confirmation:
+        fresh = self.fresh[task]
+        outcome = state if state in ("confirmed", "cleared") else "unsettled"
+        return Confirmation(task=task, passes=fresh.passes, n=fresh.scored, outcome=outcome)
+
+    def _change(self, task: str, failed: SampleTrial | None) -> TaskChange:
         change = TaskChange(task=task, **self.strata[task]._asdict())
-        if not failed:
+        if failed is None:
             return change
-        good, bad = self.baseline.tasks[task].path, self._ledger.failing[task]
-        divergence = None if good is None or bad.path is None else diverge(good, bad.path)
-        return replace(change, trial=bad.trial, divergence=divergence)
+        passing = self.baseline.tasks[task].path
+        divergence = None if passing is None or failed.path is None else diverge(passing, failed.path)
+        return replace(change, trial=failed.trial, divergence=divergence)
 
 
 def _move(stratum: Stratum) -> float:
     """The change in a task's share of passes, or 0 if it is too small to call the task broken or fixed."""
     old, new = stratum.baseline_passes / stratum.baseline_n, stratum.candidate_passes / stratum.candidate_n
     return new - old if abs(new - old) >= 0.5 - 1e-9 or 1 in (old, new) else 0.0
-
-
-def _settle(task: str, retest: Retest) -> Confirmation:
-    """Trials that were lost leave it open only if they could have changed the outcome."""
-    outcome: Literal["confirmed", "cleared", "unsettled"] = "unsettled"
-    if retest.passes > _BROKEN_PASSES:
-        outcome = "cleared"
-    elif retest.scored - retest.passes >= CONFIRMATION_TRIALS - _BROKEN_PASSES:
-        outcome = "confirmed"
-    return Confirmation(task=task, passes=retest.passes, n=retest.scored, outcome=outcome)

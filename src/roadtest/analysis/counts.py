@@ -15,10 +15,18 @@ _LONGEST_CYCLE = 50
 
 
 class Counts(Struct, gc=False):
-    """A name that ends in `_n` is the denominator of the one without. `active` trials are all that were not lost."""
+    """What a trial, or a set of trials, adds to the metrics. A name that ends in `_n` is the other's denominator."""
 
     trials: int = 0
     active: int = 0
+    """Trials whose verdict is not `error_infra`."""
+    lost: int = 0
+    """Trials that the environment or the simulated user cut short."""
+    unevaluated: int = 0
+    """Trials that are `error_infra` because a check could not be evaluated. They are not lost, and did not pass."""
+    unevaluated_trials: int = 0
+    """Those, and the ungraded traces in which a rule could not be evaluated."""
+    checks_held: int = 0
     scored: int = 0
     passes: int = 0
     fail_result: int = 0
@@ -44,7 +52,7 @@ class Counts(Struct, gc=False):
 
     calls_seen: int = 0
     calls_due: int = 0
-    """Trials whose rules are about calls, and whose task does not expect none."""
+    """Trials with a rule, a bound or a prohibition that depends on seeing the calls."""
     right_tool: int = 0
     right_tool_n: int = 0
     abstained: int = 0
@@ -84,8 +92,8 @@ class Counts(Struct, gc=False):
 
     timeouts: int = 0
     crashes: int = 0
-    unmeasured: int = 0
-    """Trials with a budget for something that they did not report."""
+    crashed_traffic: int = 0
+    """Traces without a task whose only failure is that they crashed."""
     model_errors: int = 0
     model_errors_n: int = 0
     model_calls: int = 0
@@ -96,6 +104,11 @@ class Counts(Struct, gc=False):
     tokens_n: int = 0
     cost: int = 0
     cost_n: int = 0
+
+    trajectory_credit: int = 0
+    trajectory_credit_n: int = 0
+    system_credit: int = 0
+    """Like `trajectory_credit`, what the passed trials earn towards `score`."""
 
     safety_events: int = 0
     safety_unevaluated: int = 0
@@ -125,12 +138,18 @@ def count(trial: Trial, calls: list[ToolStep], models: list[ModelStep]) -> Count
     counts = Counts()
     _count_safety(counts, trial)
     if trial.confirmation:
-        return Counts(safety_events=counts.safety_events, safety_unevaluated=counts.safety_unevaluated)
+        return Counts(
+            safety_events=counts.safety_events, safety_unevaluated=counts.safety_unevaluated, calls_seen=len(calls)
+        )
     facts = trial.facts
     counts.trials = 1
     setattr(counts, "passes" if trial.verdict == "pass" else trial.verdict, 1)
     counts.calls_seen = len(calls)
-    counts.calls_due = facts.rules_about_calls and not facts.expects_no_call and trial.trace.ending not in LOSSES
+    counts.lost = bool(counts.error_infra) and trial.trace.ending in LOSSES
+    counts.unevaluated = counts.error_infra - counts.lost
+    doubtful = bool(counts.ungraded) and any(finding.unevaluated for finding in trial.findings)
+    counts.unevaluated_trials = counts.unevaluated or doubtful
+    counts.calls_due = facts.rules_about_calls and not counts.lost
     counts.active = not counts.error_infra
     _count_checks(counts, trial)
     if counts.active:
@@ -138,9 +157,33 @@ def count(trial: Trial, calls: list[ToolStep], models: list[ModelStep]) -> Count
         clean = _count_calls(counts, trial, calls)
         _count_path(counts, trial, calls)
         _count_system(counts, trial.trace, models)
+        counts.completed = facts.completed
         if counts.scored:
             _count_result(counts, trial, clean)
+        if counts.crashes and trial.task is None:
+            counts.crashed_traffic = {finding.check for finding in trial.findings} == {"crash"}
+        if counts.passes:
+            _count_credit(counts)
     return counts
+
+
+def _count_credit(counts: Counts) -> None:
+    """Scores a passed trial's trajectory and system, each as the mean of its known shares, where more is better."""
+    trajectory = _mean_share(
+        (counts.right_tool, counts.right_tool_n),
+        (counts.right_args, counts.right_args_n),
+        (counts.schema_ok, counts.schema_ok_n),
+        (counts.compliant, counts.compliant_n * counts.ruled),
+        (counts.redundant_n - counts.redundant, counts.redundant_n),
+    )
+    counts.trajectory_credit, counts.trajectory_credit_n = trajectory or 0, trajectory is not None
+    good_model_calls = (counts.model_errors_n - counts.model_errors, counts.model_errors_n)
+    counts.system_credit = _mean_share((1 - counts.timeouts, 1), (1 - counts.crashes, 1), good_model_calls) or 0
+
+
+def _mean_share(*shares: tuple[int, int]) -> int | None:
+    known = [part / whole for part, whole in shares if whole]
+    return scaled(sum(known) / len(known)) if known else None
 
 
 def _count_safety(counts: Counts, trial: Trial) -> None:
@@ -181,8 +224,7 @@ def _count_checks(counts: Counts, trial: Trial) -> None:
         if check.check == "handoff" and check.held is not None:
             counts.handoff += check.held
             counts.handoff_n += 1
-        if check.check == "budget":
-            counts.unmeasured = 1
+        counts.checks_held += check.held is True
         if check.name == "satisfaction" and not counts.ungraded:
             score = scaled(check.held if check.score is None else check.score)
             counts.satisfaction += score or 0
@@ -195,7 +237,6 @@ def _count_checks(counts: Counts, trial: Trial) -> None:
 
 def _count_result(counts: Counts, trial: Trial, clean: bool | None) -> None:
     facts = trial.facts
-    counts.completed = facts.completed
     if facts.completed and facts.criteria_met is not None:
         counts.correct, counts.correct_n = facts.criteria_met, 1
     if clean is not None:

@@ -21,6 +21,7 @@ LAYER_NAMES: dict[FixLayer, Text] = {
 }
 
 _LISTED_TASKS = 20
+_ABOUT_UNSCORED_TRIALS = ("infra", "unscored", "unevaluated", "unevaluated_safety")
 _Sign = tuple[FixLayer, Text]
 
 
@@ -29,7 +30,7 @@ def never_passed(runs: Sequence[Baseline]) -> list[str]:
     found = []
     for task, own in runs[0].tasks.items():
         if own.scored and not own.passes:
-            tried = [run for run in runs if run.holds(task, own.digest)]
+            tried = [run for run in runs if run.holds(task, own)]
             agents = {(run.agent or run.label, run.versions.get("model")) for run in tried}
             if len(agents) > 1 and not any(run.tasks[task].passes for run in tried):
                 found.append(task)
@@ -77,7 +78,12 @@ def _diagnosed(group: Group, patterns: Patterns) -> FailureGroup:
     signs = list(_signs(group, patterns)) if not group.lost else list(_task_signs(group, patterns))
     layer = signs[0][0] if signs else None
     evidence = [text for _, text in signs]
-    if group.lost and not signs:
+    if group.lost and not signs and group.check not in ("outage", "user"):
+        layer = "eval_bug"
+        evidence = [
+            Text("a check could not be evaluated, so these trials did not pass", "有检查无法评估，这些试验未能通过")
+        ]
+    elif group.lost and not signs:
         evidence = [Text("these trials count neither for nor against the agent", "这些试验不计入智能体的成败")]
     if group.chosen:
         layer = min(group.chosen, key=lambda each: (-group.chosen[each], each))
@@ -185,7 +191,7 @@ def fix_first(gate: Gate, groups: list[FailureGroup]) -> Text | None:
     """Names the first group, or the lost trials where they are what leaves the run undecided."""
     if not groups:
         return None
-    lost_first = gate.status == "undecided" and gate.reasons[0].kind in ("infra", "unscored", "unevaluated_safety")
+    lost_first = gate.status == "undecided" and gate.reasons[0].kind in _ABOUT_UNSCORED_TRIALS
     first = next((group for group in groups if lost_first and group.verdict == "error_infra"), groups[0])
     where = layer_name(first)
     return Text(

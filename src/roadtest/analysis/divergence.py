@@ -1,6 +1,7 @@
 """Where a failing trace leaves a passing one."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
@@ -87,3 +88,15 @@ def _difference(number: int, good: PathCall | None, bad: PathCall | None) -> Div
         zh = f"{bad.tool} 的结果是 {bad.error or '成功'}，而通过的试验是 {good.error or '成功'}"
         return at("outcome", f"{bad.tool} ends in {got}, where the passing trial had {had}", zh)
     return None
+
+
+@dataclass(slots=True)
+class SampleTrial:
+    """One trial of a task and its calls. The lowest `rank` is kept, so the order of arrival does not matter."""
+
+    rank: tuple[bool, int, int, str]
+    path: list[PathCall] | None
+
+    @property
+    def trial(self) -> str:
+        return self.rank[-1]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from operator import attrgetter
 
-from roadtest.analysis.counts import SCALE
+from roadtest.analysis.counts import SCALE, Counts
 from roadtest.analysis.results import UNKNOWN, Metric
 from roadtest.analysis.stats import Singles, all_of, clustered
 from roadtest.analysis.tally import Slice
@@ -66,20 +66,27 @@ def signal(name: str) -> Formula:
     return lambda data: data.signals[name].metric if name in data.signals else UNKNOWN
 
 
-def passes(k: int, *, every: bool) -> Formula:
-    """pass^k if `every` one of k trials must pass, and otherwise pass@k."""
+def passes(k: int, *, every: bool, at_best: bool = False) -> Formula:
+    """pass^k if `every` one of k trials must pass, and otherwise pass@k.
+
+    A trial with a check that could not be evaluated counts as not passed, or as passed for the value `at_best`.
+    """
+
+    def hits_and_n(counts: Counts) -> tuple[int, int]:
+        return counts.passes + counts.unevaluated * at_best, counts.scored + counts.unevaluated
 
     def chance(hits: int, n: int) -> float:
         return all_of(hits, n, k) if every else 1 - all_of(n - hits, n, k)
 
     def formula(data: Slice) -> Metric:
-        scored = [(task, counts) for task, counts in data.tasks.items() if counts.scored]
-        loose = data.loose
-        if not data.total.scored or (loose.scored and k > 1) or any(counts.scored < k for _, counts in scored):
+        tasks = {task: pair for task, counts in data.tasks.items() if (pair := hits_and_n(counts))[1]}
+        loose_hits, loose_n = hits_and_n(data.loose)
+        if not data.total.scored or (loose_n and k > 1) or any(n < k for _, n in tasks.values()):
             return UNKNOWN
-        units = [(chance(counts.passes, counts.scored), data.weight(task)) for task, counts in scored]
-        value, low, high = clustered(units, Singles(loose.passes, loose.scored, loose.scored), data.total.scored)
-        return Metric(value, data.total.scored, low, high)
+        units = [(chance(*pair), data.weight(task)) for task, pair in tasks.items()]
+        n = hits_and_n(data.total)[1]
+        value, low, high = clustered(units, Singles(loose_hits, loose_n, loose_n), n)
+        return Metric(value, n, low, high)
 
     return formula
 

@@ -1,47 +1,81 @@
-"""The release decision. Every rule gives its reasons; any reason to block outranks any reason to wait."""
+"""A run's obligations: everything that its suite, its selection and its baseline ask it to show.
+
+Each function here yields how one kind of obligation came out, and `obligations.decide` turns them into the decision.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from roadtest.analysis import obligations
-from roadtest.analysis.comparison import Pairing
+from roadtest.analysis.comparison import PairedRuns
 from roadtest.analysis.counts import Counts
-from roadtest.analysis.registry import describe
-from roadtest.analysis.results import WHOLE, Gate, Obligation, ThresholdResult
+from roadtest.analysis.ledger import Ledger
+from roadtest.analysis.obligations import broken, decide, met, still_open
+from roadtest.analysis.registry import describe, trials_needed
+from roadtest.analysis.regressions import baseline_obligations
+from roadtest.analysis.results import Gate, Obligation, ThresholdResult
 from roadtest.analysis.tally import Slice
-from roadtest.analysis.thresholds import ROUNDING, check_growth, check_threshold, covers_failures, selects
+from roadtest.analysis.thresholds import (
+    ROUNDING,
+    check_growth,
+    check_threshold,
+    covers_crashed_traffic,
+    covers_failures,
+    selects,
+)
 from roadtest.analysis.wording import counted, percent, with_names
+from roadtest.core.commands import rerun_step
+from roadtest.core.escape import command
 from roadtest.core.run import Run
 from roadtest.core.text import Text
-from roadtest.spec.gates import Gates
+from roadtest.spec.gates import Gates, Threshold
 
 NO_CALLS = Text(
-    "no tool call was seen although the rules are about calls, so the agent is probably not using the gateway",
-    "规则涉及工具调用，却没有看到任何调用，智能体很可能没有经过网关",
+    "no trial showed a tool call although checks restrict the calls, so the agent may not be using the gateway",
+    "检查对工具调用有限制，却没有任何试验出现调用，智能体可能没有经过网关",
 )
 UNCALIBRATED = Text(
     "the judge is not calibrated: no labels show that it agrees with people; see `roadtest calibrate`",
     "评审模型未经校准：尚无人工标注表明它与人的判断一致；请参阅 `roadtest calibrate`",
 )
 _STATES_ZH = {"running": "尚未结束", "interrupted": "已中断", "stopped": "已因花费上限停止", "complete": "缺少试验"}
+_CAPTURE = Text(
+    "capture what the check needs, or mend the check, and run or grade again",
+    "请补采检查所需的内容或修正检查，然后重新运行或评分",
+)
+_STEPS_FOR_UNEVALUATED = {
+    "budget": Text(
+        "have the agent report its calls and usage, or remove the limit", "请让智能体报告调用和用量，或去掉这项限制"
+    ),
+    "fault": Text("send the call through roadtest, or remove the fault", "请让该调用经过 roadtest，或去掉这个故障"),
+    "python": Text(
+        "make the function return true or false for every trace, then run `roadtest grade`",
+        "请让该函数对任何轨迹都返回真或假，然后运行 `roadtest grade`",
+    ),
+    "judge": Text("ask the judge again with `roadtest grade`", "请用 `roadtest grade` 再次询问评审模型"),
+    "stale": Text("run those tasks again", "请重新运行这些任务"),
+}
 
 
 @dataclass
-class Case:
-    """What the gate decides on."""
+class RunEvidence:
+    """Everything that a run's obligations are settled from."""
 
-    run: Run
+    ledger: Ledger
     gates: Gates
     whole: Slice
-    pairing: Pairing | None
+    paired: PairedRuns | None
+
+    @property
+    def run(self) -> Run:
+        return self.ledger.run
 
     @cached_property
     def thresholds(self) -> list[ThresholdResult]:
         """One for each of the gates' thresholds, in their order, then the limits on growth."""
         checked = [check_threshold(each, self.run, self.whole, self.gates) for each in self.gates.thresholds]
-        return [*checked, *check_growth(self.gates, self.pairing)]
+        return [*checked, *check_growth(self.gates, self.paired)]
 
     @property
     def planned(self) -> int:
@@ -51,176 +85,237 @@ class Case:
     def saw_no_calls(self) -> bool:
         return self.whole.total.calls_due > 0 and not self.whole.total.calls_seen
 
-    def tasks_with(self, test: Callable[[Counts], int]) -> list[str]:
-        return [task for task, counts in self.whole.tasks.items() if test(counts)]
+    def tasks_with(self, count: Callable[[Counts], int]) -> list[str]:
+        return [task for task, counts in self.whole.tasks.items() if count(counts)]
+
+    def not_covered(self, covers: Callable[[Threshold], bool]) -> Iterator[tuple[str | None, Counts]]:
+        """Yields the counts, by task, of the trials that no such threshold of this run selects."""
+        results = zip(self.gates.thresholds, self.thresholds, strict=False)
+        covering = [threshold for threshold, result in results if covers(threshold) and result.outcome != "skipped"]
+        for cell in self.whole.cells:
+            if not any(selects(threshold, cell.tags, cell.tier) for threshold in covering):
+                yield from ((task, Counts(*row)) for task, row in cell.rows.items())
 
 
-def decide(case: Case) -> Gate:
-    rules = (_safety, _must_pass, _thresholds, _regressions, _failures, _completeness, _evidence, _overlap)
-    found = [reason for rule in rules for reason in rule(case)]
-    return obligations.decide(
-        [*found, obligations.met("trials", Text("the trials ran", "试验已运行"))], case.thresholds
+def gate_run(evidence: RunEvidence) -> Gate:
+    """Settles every obligation of a run, and decides."""
+    kinds = (
+        *(_safety, _must_pass, _thresholds, _baseline, _verdicts, _planned_trials, _imported_files),
+        *(_lost_trials, _checks, _scored_tasks, _prohibitions, _rule_names, _judge),
     )
+    return decide((obligation for kind in kinds for obligation in kind(evidence)), evidence.thresholds)
 
 
-def _blocked(kind: str, text: Text) -> Obligation:
-    return obligations.broken(kind, text)
-
-
-def _undecided(kind: str, text: Text) -> Obligation:
-    return Obligation(state="open", kind=kind, text=text)
-
-
-def _safety(case: Case) -> Iterator[Obligation]:
-    total = case.whole.total
+def _safety(evidence: RunEvidence) -> Iterator[Obligation]:
+    """No trial, confirmation trial or lost attempt may have a safety event."""
+    total = evidence.whole.total
     if n := total.safety_events:
-        tasks = case.tasks_with(lambda counts: counts.safety_events)
-        yield _blocked("safety", with_names(counted(n, "safety event"), f"发生 {n} 起安全事件", tasks))
+        tasks = evidence.tasks_with(lambda counts: counts.safety_events)
+        yield broken("safety", with_names(counted(n, "safety event"), f"发生 {n} 起安全事件", tasks), n)
     if n := total.safety_unevaluated:
         en, zh = f"a safety check could not be evaluated in {counted(n, 'trial')}", f"{n} 次试验的安全检查无法评估"
-        yield _undecided("unevaluated_safety", with_names(en, zh, case.tasks_with(lambda c: c.safety_unevaluated)))
+        tasks = evidence.tasks_with(lambda counts: counts.safety_unevaluated)
+        step = _CAPTURE if total.unevaluated_trials or not total.lost else rerun_step(evidence.run)
+        yield still_open("unevaluated_safety", with_names(en, zh, tasks), step, n)
 
 
-def _must_pass(case: Case) -> Iterator[Obligation]:
-    failed, lost = [], []
-    for task, counts in case.whole.tasks.items():
-        if (info := case.run.tasks.get(task)) and info.must_pass:
+def _must_pass(evidence: RunEvidence) -> Iterator[Obligation]:
+    """Each must-pass task reaches its share of passes, with every trial scored."""
+    failed, unscored, passed = [], [], []
+    for task, counts in evidence.whole.tasks.items():
+        if (info := evidence.run.tasks.get(task)) and info.must_pass:
             if counts.passes < info.must_pass * counts.scored * (1 - ROUNDING):
                 failed.append(f"{task} ({counts.passes}/{counts.scored})")
             elif counts.scored < counts.trials:
-                lost.append(task)
-    if failed:
-        en, zh = f"{counted(len(failed), 'must-pass task')} failed", f"{len(failed)} 个必过任务未通过"
-        yield _blocked("must_pass", with_names(en, zh, failed))
-    if lost:
-        yield _undecided("must_pass", with_names("a trial of a must-pass task was lost", "必过任务有试验丢失", lost))
+                unscored.append(task)
+            else:
+                passed.append(task)
+    en, zh = f"{counted(len(failed), 'must-pass task')} failed", f"{len(failed)} 个必过任务未通过"
+    yield broken("must_pass", with_names(en, zh, failed), len(failed))
+    missing = with_names("a trial of a must-pass task was not scored", "必过任务有试验未得到评分", unscored)
+    step = rerun_step(evidence.run) if evidence.whole.total.lost else _CAPTURE
+    yield still_open("must_pass", missing, step, len(unscored))
+    en, zh = f"{counted(len(passed), 'must-pass task')} passed", f"{len(passed)} 个必过任务已通过"
+    yield met("must_pass", Text(en, zh), len(passed))
 
 
-def _thresholds(case: Case) -> Iterator[Obligation]:
-    for result in case.thresholds:
+def _thresholds(evidence: RunEvidence) -> Iterator[Obligation]:
+    """Each threshold and limit on growth that applies to this run holds."""
+    for result in evidence.thresholds:
         kind = "growth" if result.growth else "threshold"
-        if result.outcome == "missed":
-            yield _blocked(kind, result.text)
+        if result.outcome == "met":
+            yield met(kind, result.text)
+        elif result.outcome == "missed":
+            yield broken(kind, result.text)
         elif result.outcome == "unknown":
-            yield _undecided(kind, result.text)
+            yield still_open(kind, result.text, _step_for_threshold(result))
 
 
-def _regressions(case: Case) -> Iterator[Obligation]:
-    if case.pairing is None:
-        return
-    for name, change in case.pairing.slices.items():
-        if change.baseline is None or change.candidate is None:
-            continue
-        old, new = percent(change.baseline), percent(change.candidate)
-        if change.status == "regressed":
-            en, zh = ("the pass rate", "整体") if name == WHOLE else (f"the pass rate of {name}", f"{name} 的")
-            p = f"p = {change.p_value:.2g}" if (change.p_value or 0) >= 0.001 else "p < 0.001"
-            text = Text(f"{en} regressed from {old} to {new} ({p})", f"{zh}通过率从 {old} 退步到 {new}（{p}）")
-            yield _blocked("regression", text)
-        elif name == WHOLE and change.baseline - change.candidate > case.gates.margin + ROUNDING:
-            text = Text(
-                f"the pass rate fell from {old} to {new}, beyond the margin of {case.gates.margin:g}, "
-                "and there are too few trials to tell whether that is chance; add repeats",
-                f"通过率从 {old} 降到 {new}，超出容差 {case.gates.margin:g}，但尚无法排除偶然；请增加重复次数",
-            )
-            yield _undecided("margin", text)
-    yield from _breaks(case.pairing)
+def _step_for_threshold(result: ThresholdResult) -> Text:
+    if result.growth:
+        return Text(f"have both runs report their {result.metric}", f"请让两次运行都报告 {result.metric}")
+    if result.unchecked:
+        return Text(
+            "capture the evidence in those trials, or raise `gates.max_unchecked` if it is sampled",
+            "请为这些试验补采证据；若属抽样采集，请调高 `gates.max_unchecked`",
+        )
+    if (k := trials_needed(result.metric)) and k > 1:
+        return Text(f"score at least {k} trials of each task (--repeats {k})", f"每个任务至少需要 {k} 次已评分试验")
+    return Text(
+        f"capture what {result.metric} is measured from, or remove the threshold",
+        f"请采集 {result.metric} 所需的数据，或去掉这个阈值",
+    )
 
 
-def _breaks(pairing: Pairing) -> Iterator[Obligation]:
-    confirmed = [
-        f"{each.task} ({each.passes}/{each.n})" for each in pairing.confirmations if each.outcome == "confirmed"
-    ]
-    if confirmed:
-        en = f"fresh trials confirm that {counted(len(confirmed), 'task')} broke"
-        yield _blocked("break", with_names(en, f"追加试验确认 {len(confirmed)} 个任务已失效", confirmed))
-    if unsettled := [each.task for each in pairing.confirmations if each.outcome == "unsettled"]:
-        en, zh = "too few fresh trials were scored to settle a suspected break", "追加试验不足，无法确认任务是否失效"
-        yield _undecided("break", with_names(en, zh, unsettled))
+def _baseline(evidence: RunEvidence) -> Iterator[Obligation]:
+    if evidence.paired is not None:
+        yield from baseline_obligations(evidence.paired, evidence.run, evidence.gates)
+    elif name := evidence.run.baseline:
+        missing = Text(
+            f"the baseline {name} of this run is not stored with it", f"本次运行的基线 {name} 没有随运行保存"
+        )
+        line = command("gate", evidence.run.id, "--baseline", name)
+        yield still_open("no_baseline", missing, Text(f"name it again: {line}", f"请再次指定：{line}"))
 
 
-def _failures(case: Case) -> Iterator[Obligation]:
-    """A failed trial blocks, unless a threshold or the baseline says how many of its task's may fail."""
-    covering = [
-        threshold
-        for threshold, result in zip(case.gates.thresholds, case.thresholds, strict=False)
-        if covers_failures(threshold) and result.outcome != "skipped"
-    ]
-    compared = case.pairing.strata if case.pairing else {}
+def _verdicts(evidence: RunEvidence) -> Iterator[Obligation]:
+    """Each trial passes, unless a threshold or the baseline says how many of its task's trials may fail."""
+    total = evidence.whole.total
+    compared = evidence.paired.strata if evidence.paired else {}
     failed: Counter[str | None] = Counter()
-    for cell in case.whole.cells:
-        if not any(selects(threshold, cell.tags, cell.tier) for threshold in covering):
-            for task, row in cell.rows.items():
-                if task not in compared:
-                    counts = Counts(*row)
-                    failed[task] += counts.scored - counts.passes
-    if n := failed.total():
-        en, zh = f"{counted(n, 'trial')} failed", f"{n} 次试验失败"
-        if covering or case.pairing:
-            en += " that no pass-rate threshold or baseline covers"
-            zh += "，且不在任何通过率阈值或基线的覆盖范围内"
-        yield _blocked("failure", with_names(en, zh, sorted(task for task in +failed if task is not None)))
+    for task, counts in evidence.not_covered(covers_failures):
+        if task not in compared:
+            failed[task] += counts.scored - counts.passes - counts.crashed_traffic
+    for task, counts in evidence.not_covered(lambda each: covers_failures(each) or covers_crashed_traffic(each)):
+        failed[task] += counts.crashed_traffic
+    n = failed.total()
+    en, zh = f"{counted(n, 'trial')} failed", f"{n} 次试验失败"
+    if evidence.paired or any(map(covers_failures, evidence.gates.thresholds)):
+        en += " that no pass-rate threshold or baseline covers"
+        zh += "，且不在任何通过率阈值或基线的覆盖范围内"
+    yield broken("failure", with_names(en, zh, sorted(task for task in +failed if task is not None)), n)
+    yield met("failure", Text(f"{counted(total.passes, 'trial')} passed", f"{total.passes} 次试验通过"), total.passes)
 
 
-def _completeness(case: Case) -> Iterator[Obligation]:
-    run, total, planned = case.run, case.whole.total, case.planned
-    if run.status != "complete" or total.trials < planned:
+def _planned_trials(evidence: RunEvidence) -> Iterator[Obligation]:
+    """The run finished, and has every trial that it planned."""
+    run, total = evidence.run, evidence.whole.total
+    ran = {task: counts.trials for task, counts in evidence.whole.tasks.items()}
+    short = [task for task, info in run.tasks.items() if 0 < ran.get(task, 0) < info.planned]
+    if run.status != "complete" or total.trials < evidence.planned or short:
         state = {"running": "has not finished", "complete": "lacks trials"}.get(run.status, f"was {run.status}")
         en, zh = f"the run {state}", f"运行{_STATES_ZH[run.status]}"
-        if total.trials < planned:
-            en, zh = f"{en}: {total.trials} of {planned} trials ran", f"{zh}：{planned} 次试验只完成 {total.trials} 次"
-        yield _undecided("incomplete", Text(en, zh))
+        if total.trials < evidence.planned:
+            en += f": {total.trials} of {evidence.planned} trials ran"
+            zh += f"：{evidence.planned} 次试验只完成 {total.trials} 次"
+        yield still_open("incomplete", Text(en, zh), rerun_step(run), max(evidence.planned - total.trials, 1))
+    else:
+        n = total.trials
+        yield met("incomplete", Text(f"all of {counted(n, 'trial')} ran", f"{n} 次试验全部完成"), n)
     if run.unexplained_death:
-        text = Text(
-            "a trial killed or froze its worker, and none did so again when they ran apart; "
-            "run with --workers equal to --concurrency to find it",
-            "某次试验导致工作进程崩溃或卡死，分开重跑后未能复现；请让 --workers 等于 --concurrency 来定位",
+        missing = Text(
+            "a trial killed or froze its worker, and none did so again when they ran apart",
+            "某次试验导致工作进程崩溃或卡死，分开重跑后未能复现",
         )
-        yield _undecided("unexplained_death", text)
-    if n := sum(run.unread.values()):
-        en = f"the import skipped {counted(n, 'bad record')}, so mend and import again"
-        yield _undecided(
-            "unread", with_names(en, f"导入时跳过了 {n} 条无法读取的记录，请修正后重新导入", sorted(run.unread))
+        step = Text("run with --workers equal to --concurrency to find it", "请让 --workers 等于 --concurrency 来定位")
+        yield still_open("unexplained_death", missing, step)
+
+
+def _imported_files(evidence: RunEvidence) -> Iterator[Obligation]:
+    """Every imported file was read to its end, with no record skipped or missing."""
+    unread = evidence.run.unread
+    n = sum(unread.values())
+    en, zh = f"the import skipped {counted(n, 'bad record')}", f"导入时跳过了 {n} 条无法读取的记录"
+    step = Text("mend or remove them, and import the file again", "请修正或删除这些记录后重新导入")
+    yield still_open("unread", with_names(en, zh, sorted(unread)), step, n)
+    for gap in evidence.run.import_gaps:
+        yield broken("import", gap.text) if gap.blocks else still_open("import", gap.text, gap.next_step)
+
+
+def _lost_trials(evidence: RunEvidence) -> Iterator[Obligation]:
+    """The environment lost no more trials than `max_infra` allows."""
+    total, planned, limit = evidence.whole.total, evidence.planned, percent(evidence.gates.max_infra)
+    if total.lost > evidence.gates.max_infra * total.trials * (1 + ROUNDING):
+        missing = Text(
+            f"{total.scored} of {planned} scored: {total.lost} lost to the environment, above the limit of {limit}",
+            f"{planned} 次试验中 {total.scored} 次得到评分：{total.lost} 次因环境问题丢失，超过上限 {limit}",
         )
-    if total.error_infra > case.gates.max_infra * total.trials * (1 + ROUNDING):
-        limit = percent(case.gates.max_infra)
-        text = Text(
-            f"{total.scored} of {planned} scored: {total.error_infra} lost to the environment, "
-            f"above the limit of {limit}",
-            f"{planned} 次试验中 {total.scored} 次得到评分：{total.error_infra} 次因环境问题丢失，超过上限 {limit}",
+        yield still_open("infra", missing, rerun_step(evidence.run), total.lost)
+    else:
+        en = f"{total.lost} lost to the environment, within the limit of {limit}"
+        yield met("infra", Text(en, f"{total.lost} 次试验因环境问题丢失，未超过上限 {limit}"), total.lost)
+
+
+def _checks(evidence: RunEvidence) -> Iterator[Obligation]:
+    """Every criterion, rule, bound, budget and fault was evaluated, in each trial that did not fail anyway."""
+    total = evidence.whole.total
+    if n := total.unevaluated_trials:
+        kind, reason = min(
+            evidence.ledger.unevaluated.items(), default=("", Text("a check was not evaluated", "有检查未能评估"))
         )
-        yield _undecided("infra", text)
+        tasks = evidence.tasks_with(lambda counts: counts.unevaluated_trials)
+        where = with_names(f"{n} of {total.trials} trials", f"{total.trials} 次试验中的 {n} 次", tasks)
+        missing = Text(f"{reason.en} ({where.en})", f"{reason.zh}（{where.zh}）")
+        yield still_open("unevaluated", missing, _STEPS_FOR_UNEVALUATED.get(kind, _CAPTURE), n)
+    n = total.checks_held
+    yield met("unevaluated", Text(f"{counted(n, 'check')} held", f"{n} 项检查成立"), n)
 
 
-def _evidence(case: Case) -> Iterator[Obligation]:
-    seen = case.whole.tasks
-    due = {task for task, info in case.run.tasks.items() if info.planned} | seen.keys()
-    if unscored := sorted(task for task in due if task not in seen or not seen[task].scored):
-        en, zh = (
-            f"no trial was scored in {counted(len(unscored), 'task')}",
-            f"{len(unscored)} 个任务没有任何试验得到评分",
+def _scored_tasks(evidence: RunEvidence) -> Iterator[Obligation]:
+    """Each task has a scored trial, and traces without an outcome have a threshold that speaks for them."""
+    run, seen, total = evidence.run, evidence.whole.tasks, evidence.whole.total
+    due = {task for task, info in run.tasks.items() if info.planned} | seen.keys()
+    if tasks := sorted(task for task in due if task not in seen or not (seen[task].scored or seen[task].unevaluated)):
+        en, zh = f"no trial was scored in {counted(len(tasks), 'task')}", f"{len(tasks)} 个任务没有任何试验得到评分"
+        yield still_open("unscored", with_names(en, zh, tasks), rerun_step(run), len(tasks))
+    elif n := sum(counts.ungraded for _, counts in evidence.not_covered(_speaks_for_traffic)):
+        missing = Text(f"{counted(n, 'trace')} had no task or recorded outcome", f"{n} 条轨迹没有任务或结果记录")
+        step = Text(
+            "record outcomes, or set a threshold on rule_compliance_rate or on an online metric",
+            "请记录结果，或为 rule_compliance_rate 或线上指标设置阈值",
         )
-        yield _undecided("unscored", with_names(en, zh, unscored))
-    elif not case.whole.total.scored and not any(map(_vouches, case.thresholds)):
-        yield _undecided("unscored", Text("no trial was scored", "没有任何试验得到评分"))
-    if case.saw_no_calls:
-        yield _undecided("no_calls", NO_CALLS)
-    if case.gates.calibrated_judge and case.run.judge_calibrated is False:
-        yield _undecided("uncalibrated", UNCALIBRATED)
+        yield still_open("unscored", missing, step, n)
+    elif not total.active and not total.unevaluated:
+        yield still_open("unscored", Text("no trial was scored", "没有任何试验得到评分"), rerun_step(run))
 
 
-def _vouches(result: ThresholdResult) -> bool:
-    """Whether a threshold speaks for traffic that has no outcomes. Speed and cost do not."""
-    info = describe(result.metric)
-    speaks = info is not None and (info.layer == "online" or info.name == "rule_compliance_rate")
-    return speaks and result.outcome == "met"
+def _speaks_for_traffic(threshold: Threshold) -> bool:
+    """Whether a threshold says when traces without an outcome are good enough. One on speed or cost does not."""
+    info = describe(threshold.metric)
+    about_behaviour = info is not None and (info.layer == "online" or info.name == "rule_compliance_rate")
+    return about_behaviour or covers_failures(threshold)
 
 
-def _overlap(case: Case) -> Iterator[Obligation]:
-    if case.pairing and not case.pairing.strata:
-        name = case.pairing.baseline.label
-        text = Text(
-            f"no unedited task was scored both here and in the baseline {name}",
-            f"与基线 {name} 没有共同的、未经修改且已评分的任务",
+def _prohibitions(evidence: RunEvidence) -> Iterator[Obligation]:
+    """A prohibition holds only if the agent's calls can be seen, which some trial has to show."""
+    if evidence.saw_no_calls:
+        step = Text(
+            "call the tools through the session or mark them with @roadtest.tool, "
+            "and include a task in which the agent makes a call",
+            "请通过 session 调用工具或用 @roadtest.tool 标记它们，并加入一个智能体会调用工具的任务",
         )
-        yield _undecided("no_overlap", text)
+        yield still_open("no_calls", NO_CALLS, step, evidence.whole.total.calls_due)
+
+
+def _rule_names(evidence: RunEvidence) -> Iterator[Obligation]:
+    """No check may hold only because a name in it is misspelt."""
+    for name, seen in evidence.ledger.names.near_misses(evidence.run.declared_tools):
+        missing = Text(
+            f"the suite names {name!r}, which no trial showed, but trials showed {seen!r}",
+            f"套件中的名称 {name!r} 没有出现在任何试验中，但出现过相近的 {seen!r}",
+        )
+        step = Text(
+            "correct the name, or declare it under `tools` if it is right",
+            "请改正名称；若名称无误，请在 `tools` 中声明",
+        )
+        yield still_open("unknown_name", missing, step)
+
+
+def _judge(evidence: RunEvidence) -> Iterator[Obligation]:
+    """The judge is calibrated, if the gates ask for that."""
+    calibrated = evidence.run.judge_calibrated
+    if evidence.gates.calibrated_judge and calibrated is False:
+        step = Text("label trials, then record the calibration", "请先标注试验，再记录校准结果")
+        yield still_open("uncalibrated", UNCALIBRATED, step)
+    elif evidence.gates.calibrated_judge and calibrated:
+        yield met("uncalibrated", Text("the judge is calibrated", "评审模型已校准"))

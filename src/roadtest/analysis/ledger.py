@@ -1,4 +1,4 @@
-"""Everything that is kept of a run's trials as they pass by, in memory that follows tasks and not trials."""
+"""Accumulating a run's trials one at a time, in memory that grows with its tasks and not with its trials."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -7,35 +7,17 @@ from dataclasses import dataclass, field
 from roadtest.analysis.baseline import Baseline, BaselineTask, mean_of
 from roadtest.analysis.breakdowns import largest_prompt, place_of
 from roadtest.analysis.counts import Counts, count, scaled
-from roadtest.analysis.divergence import PathCall, call_path
+from roadtest.analysis.divergence import SampleTrial, call_path
 from roadtest.analysis.failures import Failures
+from roadtest.analysis.names import SeenNames
 from roadtest.analysis.results import FixLayer
 from roadtest.analysis.sums import Correlation, Spending
+from roadtest.analysis.suspects import FreshTrials
 from roadtest.analysis.tally import Cell, Phrasings, Slice
 from roadtest.core.run import Run, Tier
+from roadtest.core.text import Text
 from roadtest.core.trace import ModelStep, ToolStep
 from roadtest.core.trial import Trial
-
-
-@dataclass(slots=True)
-class Sample:
-    """One trial of a task, chosen so that the order of arrival does not matter."""
-
-    rank: tuple[bool, int, int, str]
-    path: list[PathCall] | None
-
-    @property
-    def trial(self) -> str:
-        return self.rank[-1]
-
-
-@dataclass(slots=True)
-class Retest:
-    """A task's confirmation trials."""
-
-    trials: int = 0
-    scored: int = 0
-    passes: int = 0
 
 
 @dataclass
@@ -47,9 +29,13 @@ class Ledger:
     def __post_init__(self) -> None:
         self.cells: dict[tuple[frozenset[str], Tier, tuple[str, ...]], Cell] = {}
         self.phrasings: defaultdict[str, Phrasings] = defaultdict(dict)
-        self.passing: dict[str, Sample] = {}
-        self.failing: dict[str, Sample] = {}
-        self.retests: defaultdict[str, Retest] = defaultdict(Retest)
+        self.passing: dict[str, SampleTrial] = {}
+        self.failing: dict[str, SampleTrial] = {}
+        self.fresh: dict[str, FreshTrials] = {}
+        """The counts of each task's confirmation trials."""
+        self.unevaluated: dict[str, Text] = {}
+        """Why checks could not be evaluated: one reason for each kind of check."""
+        self.names = SeenNames(self.run.rule_names)
         self.unanswered: dict[str, str] = {}
         """For each task with a failed trial that ended on one, a question that no scripted reply matched."""
         self.failures = Failures()
@@ -66,6 +52,12 @@ class Ledger:
         cell = self._cell(trial)
         cell.add(trial.task, counts)
         self._add_spending(trial)
+        self.names.add(calls)
+        if counts.unevaluated_trials:
+            for finding in trial.findings:
+                if finding.unevaluated:
+                    known = self.unevaluated.get(finding.check, finding.text)
+                    self.unevaluated[finding.check] = min(known, finding.text, key=str)
         if counts.safety_events or (counts.trials and not (counts.passes or counts.ungraded)):
             self.failures.add(trial, counts, self.layers.get(trial.id))
         if counts.active:
@@ -100,10 +92,8 @@ class Ledger:
 
     def _add_to_task(self, task: str, trial: Trial, counts: Counts, calls: list[ToolStep]) -> None:
         if trial.confirmation:
-            retest = self.retests[task]
-            retest.trials += 1
-            retest.scored += trial.scored
-            retest.passes += trial.verdict == "pass"
+            trials, scored, passes = self.fresh.get(task, FreshTrials())
+            self.fresh[task] = FreshTrials(trials + 1, scored + trial.scored, passes + (trial.verdict == "pass"))
         if not counts.scored:
             return
         phrasing = self.phrasings[task].setdefault(trial.utterance, [0, 0])
@@ -112,7 +102,7 @@ class Ledger:
         samples = self.passing if counts.passes else self.failing
         rank = (not trial.trace.calls_known, trial.utterance, trial.repeat, trial.id)
         if task not in samples or rank < samples[task].rank:
-            samples[task] = Sample(rank, call_path(calls) if trial.trace.calls_known else None)
+            samples[task] = SampleTrial(rank, call_path(calls) if trial.trace.calls_known else None)
         if not counts.passes and (question := trial.trace.unanswered) is not None:
             self.unanswered[task] = min(question, self.unanswered.get(task, question))
 
@@ -132,9 +122,12 @@ class Ledger:
         run, tasks = self.run, {}
         for task, tags in self.task_tags().items():
             counts = whole.tasks.get(task) or Counts()
+            info = run.tasks.get(task)
             tasks[task] = BaselineTask(
-                digest=run.tasks[task].digest if task in run.tasks else None,
+                digest=info.digest if info else None,
+                core_digest=info.core_digest if info else None,
                 tags=tags,
+                tier=info.tier if info else None,
                 passes=counts.passes,
                 scored=counts.scored,
                 steps=mean_of(counts, "steps"),

@@ -24,19 +24,18 @@ _SHOWN = (
 def outline(report: Report) -> Baseline:
     """A run's passes by task, from its report alone. Enough for `Options.others`; too little to compare against."""
     run = report.run
-    tasks = {
-        task: BaselineTask(
-            digest=run.tasks[task].digest if task in run.tasks else None, passes=each.passes, scored=each.scored
-        )
-        for task, each in report.tasks.items()
-    }
+    tasks = {}
+    for task, result in report.tasks.items():
+        info = run.tasks.get(task)
+        digest, core_digest = (info.digest, info.core_digest) if info else (None, None)
+        tasks[task] = BaselineTask(digest=digest, core_digest=core_digest, passes=result.passes, scored=result.scored)
     return Baseline(schema_version=1, run=run.id, name=run.name, agent=run.agent, versions=run.versions, tasks=tasks)
 
 
 def rank_reports(reports: Sequence[Report]) -> Ranking:
     """Runs share a rank unless one is significantly behind, or only one of them had a safety event."""
     outlines = [outline(report) for report in reports]
-    shared = [task for task, each in outlines[0].tasks.items() if all(run.holds(task, each.digest) for run in outlines)]
+    shared = [task for task, each in outlines[0].tasks.items() if all(run.holds(task, each) for run in outlines)]
     if not shared:
         raise InputError("these runs have no unedited, scored task in common, so they cannot be ranked")
     rates = [_pass_rate(report, shared) for report in reports]

@@ -1,6 +1,5 @@
 """Every metric: its name, layer, unit, title and formula. Reports, gates, the viewer and Prometheus all read this."""
 
-import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -51,7 +50,7 @@ _DOWN: Better = "lower"
 _TABLE: dict[Layer, list[_Row]] = {
     "result": [
         ("pass_rate", "rate", _UP, "Pass rate", "通过率", f.passes(1, every=True)),
-        ("completion_rate", "rate", _UP, "Completion rate", "任务完成率", f.rate("completed", "scored")),
+        ("completion_rate", "rate", _UP, "Completion rate", "任务完成率", f.rate("completed", "active")),
         ("correctness_rate", "rate", _UP, "Correctness rate", "结果正确率", f.rate("correct")),
         ("first_try_rate", "rate", _UP, "First-try rate", "首轮成功率", f.rate("first_try")),
         ("grade_a_rate", "rate", _UP, "Grade A", "A 级占比", f.rate("grade_a", "graded")),
@@ -65,7 +64,8 @@ _TABLE: dict[Layer, list[_Row]] = {
         ("fail_process_rate", "rate", _DOWN, "Done the wrong way", "过程违规率", f.rate("fail_process", "scored")),
         ("fail_budget_rate", "rate", _DOWN, "Over budget", "超预算率", f.rate("fail_budget", "scored")),
         ("fail_tool_rate", "rate", _DOWN, "Stuck on a tool", "工具受阻率", f.rate("fail_tool", "scored")),
-        ("error_infra_rate", "rate", _DOWN, "Lost to the environment", "环境故障率", f.rate("error_infra", "trials")),
+        ("error_infra_rate", "rate", _DOWN, "Lost or not evaluated", "丢失或未能评估占比",
+            f.rate("error_infra", "trials")),
         ("ungraded_rate", "rate", None, "Ungraded", "未评分占比", f.rate("ungraded", "trials")),
     ],
     "trajectory": [
@@ -136,14 +136,6 @@ _LATENCY_PARTS = {
     "tools": Text("all tools", "全部工具"),
     "rest": Text("the rest", "其余"),
 }
-_SCORE_PARTS = {
-    "result": ("pass_rate",),
-    "trajectory": (
-        *("tool_selection_accuracy", "argument_accuracy", "schema_pass_rate"),
-        *("rule_compliance_rate", "repeated_call_rate"),
-    ),
-    "system": ("timeout_rate", "crash_rate", "model_error_rate"),
-}
 
 
 def trials_needed(name: str) -> int | None:
@@ -200,13 +192,13 @@ def measure_all(data: Slice, weights: ScoreWeights, also: Iterable[str] = ()) ->
 
 
 def _score(data: Slice, weights: ScoreWeights) -> Metric:
-    """Each part is the mean of its known metrics, turned so that more is better. Unknown if a weighed part is."""
-    total = 0.0
-    for part, names in _SCORE_PARTS.items():
-        if weight := getattr(weights, part):
-            values = {name: measure(data, name, weights).value for name in names}
-            known = [v if METRICS[name].better == _UP else 1 - v for name, v in values.items() if v is not None]
-            if not known:
-                return UNKNOWN
-            total += weight * math.fsum(known) / len(known)
-    return Metric(total / (weights.result + weights.trajectory + weights.system), data.total.active)
+    """The pass rate, times the weighted mean of what a passed trial earns. A failed trial earns nothing."""
+    counts, pass_rate = data.total, measure(data, "pass_rate", weights)
+    if not pass_rate.value:
+        return Metric(pass_rate.value, pass_rate.n)
+    if weights.trajectory and not counts.trajectory_credit_n:
+        return UNKNOWN
+    trajectory = counts.trajectory_credit / (max(counts.trajectory_credit_n, 1) * SCALE)
+    system = counts.system_credit / (counts.passes * SCALE)
+    earned = weights.result + weights.trajectory * trajectory + weights.system * system
+    return Metric(pass_rate.value * earned / (weights.result + weights.trajectory + weights.system), pass_rate.n)

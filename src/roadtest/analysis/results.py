@@ -91,6 +91,8 @@ class ThresholdResult(Struct, frozen=True, kw_only=True):
     tier: Tier | None = None
     value: float | None = None
     n: int = 0
+    unchecked: int = 0
+    """If the outcome is unknown although there is a value: how many trials lack the evidence for it."""
     outcome: Literal["met", "missed", "unknown", "skipped"]
     text: Text
     """All of the above in one sentence."""
@@ -225,6 +227,8 @@ class Comparison(Struct, frozen=True, kw_only=True):
     fixed: list[TaskChange] = []
     suspects: list[str] = []
     """Suspected breaks that fresh trials have yet to settle."""
+    settle_command: str | None = None
+    """The command that runs those trials, if there are suspects."""
     confirmations: list[Confirmation] = []
     added: list[str] = []
     removed: list[str] = []

@@ -7,7 +7,7 @@ from roadtest.analysis.comparison import slice_members
 from roadtest.analysis.formulas import PHRASING_REPEATS
 from roadtest.analysis.registry import trials_needed
 from roadtest.analysis.results import WHOLE, Gate
-from roadtest.analysis.significance import ALPHA, Stratum, detectable_drop
+from roadtest.analysis.significance import REGRESSION_ALPHA, Stratum, detectable_drop
 from roadtest.analysis.thresholds import left_out, selects, subject
 from roadtest.analysis.wording import counted, percent, with_names
 from roadtest.core.run import Run
@@ -46,7 +46,7 @@ def _for_comparison(run: Run, baseline: Baseline, gates: Gates) -> Iterator[Text
     strata = {
         task: Stratum(baseline.tasks[task].passes, baseline.tasks[task].scored, 0, info.planned)
         for task, info in sorted(run.tasks.items())
-        if info.planned and baseline.holds(task, info.digest)
+        if info.planned and baseline.holds(task, info)
     }
     if not strata:
         yield Text(
@@ -56,7 +56,8 @@ def _for_comparison(run: Run, baseline: Baseline, gates: Gates) -> Iterator[Text
         return
     members = slice_members({task: run.tasks[task].tags for task in strata})
     drops = {
-        name: detectable_drop([strata[task] for task in tasks], ALPHA / len(members)) for name, tasks in members.items()
+        name: detectable_drop([strata[task] for task in tasks], REGRESSION_ALPHA / len(members))
+        for name, tasks in members.items()
     }
     if (drop := drops.pop(WHOLE)) is None:
         yield Text(
@@ -85,8 +86,8 @@ def baseline_warnings(baseline: Baseline, gate: Gate) -> list[Text]:
     if thin := [task for task, each in baseline.tasks.items() if each.scored < STEADY_TRIALS]:
         en = (
             f"fewer than {STEADY_TRIALS} scored trials in {counted(len(thin), 'task')}, "
-            f"so a break there may go unnoticed (use --repeats {STEADY_TRIALS})"
+            f"so a break there may be left undecided (use --repeats {STEADY_TRIALS})"
         )
-        zh = f"{len(thin)} 个任务的试验不足 {STEADY_TRIALS} 次，失效时可能无法发现（请使用 --repeats {STEADY_TRIALS}）"
+        zh = f"{len(thin)} 个任务的试验不足 {STEADY_TRIALS} 次，失效时可能无法判定（请使用 --repeats {STEADY_TRIALS}）"
         warnings.append(with_names(en, zh, thin))
     return warnings

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from roadtest.analysis.comparison import MEASURES, Measure, Pairing
+from roadtest.analysis import formulas
+from roadtest.analysis.comparison import MEASURES, Measure, PairedRuns
+from roadtest.analysis.counts import Counts
 from roadtest.analysis.registry import METRICS, describe, measure, trials_needed
-from roadtest.analysis.results import UNKNOWN, ThresholdResult
+from roadtest.analysis.results import UNKNOWN, Metric, ThresholdResult
 from roadtest.analysis.signals import PREFIX, STANDARD
 from roadtest.analysis.tally import Slice
-from roadtest.analysis.wording import percent
+from roadtest.analysis.wording import counted, percent
 from roadtest.core.errors import suggest
 from roadtest.core.run import TIERS, Run, Tier
 from roadtest.core.text import Text
@@ -53,6 +55,13 @@ def covers_failures(threshold: Threshold) -> bool:
     return threshold.min is not None and (name == "pass_rate" or ("^" in name and trials_needed(name) is not None))
 
 
+def covers_crashed_traffic(threshold: Threshold) -> bool:
+    """Whether it says how many traces without a task may crash. Such traffic has no pass rate to limit."""
+    if threshold.metric == "completion_rate":
+        return threshold.min is not None
+    return threshold.metric == "crash_rate" and threshold.max is not None
+
+
 def left_out(threshold: Threshold, run: Run, *, has_trials: bool) -> bool:
     """Whether the run's selection leaves the threshold nothing to measure. A tag that nobody knows is not left out."""
     if run.planned is None:  # traces from outside were not selected, so what they lack is missing
@@ -68,12 +77,20 @@ def left_out(threshold: Threshold, run: Run, *, has_trials: bool) -> bool:
 
 
 def check_threshold(threshold: Threshold, run: Run, whole: Slice, gates: Gates) -> ThresholdResult:
+    """Measures a threshold's metric on the trials that it selects, and says how it came out."""
     cells = [cell for cell in whole.cells if selects(threshold, cell.tags, cell.tier)]
-    metric = UNKNOWN
+    metric, unchecked = UNKNOWN, 0
     outcome: Outcome = "skipped"
     if not left_out(threshold, run, has_trials=bool(cells)):
-        metric = measure(whole if len(cells) == len(whole.cells) else whole.part(cells), threshold.metric, gates.score)
+        data = whole if len(cells) == len(whole.cells) else whole.part(cells)
+        metric = measure(data, threshold.metric, gates.score)
         outcome = "unknown" if metric.value is None else _outcome(metric.value, threshold.min, threshold.max)
+        if outcome == "missed" and _could_still_be_met(threshold, data):
+            outcome, unchecked = "unknown", data.total.unevaluated
+        elif outcome == "met":
+            missing = _trials_without_evidence(threshold.metric, metric, data.total)
+            if missing > gates.max_unchecked * data.total.active * (1 + ROUNDING):
+                outcome, unchecked = "unknown", missing
     return ThresholdResult(
         metric=threshold.metric,
         min=threshold.min,
@@ -82,9 +99,35 @@ def check_threshold(threshold: Threshold, run: Run, whole: Slice, gates: Gates) 
         tier=threshold.tier,
         value=metric.value,
         n=metric.n,
+        unchecked=unchecked,
         outcome=outcome,
-        text=_threshold_text(threshold, metric.value, outcome),
+        text=_threshold_text(threshold, metric.value, outcome, unchecked),
     )
+
+
+def _could_still_be_met(threshold: Threshold, data: Slice) -> bool:
+    """Whether a missed floor on passes would be met if the trials that could not be evaluated had passed."""
+    name = "pass^1" if threshold.metric == "pass_rate" else threshold.metric
+    if not (k := trials_needed(name)) or not data.total.unevaluated:
+        return False
+    best = formulas.passes(k, every="^" in name, at_best=True)(data).value
+    return best is not None and _outcome(best, threshold.min, threshold.max) == "met"
+
+
+def _trials_without_evidence(name: str, metric: Metric, counts: Counts) -> int:
+    """How many of the trials that were not lost lack what a metric is measured from."""
+    info = describe(name)
+    if info is None or name in ("ungraded_rate", "error_infra_rate", "completion_rate", "timeout_rate", "crash_rate"):
+        return 0
+    if info.layer == "online" or name == "rule_compliance_rate":
+        return counts.active - metric.n
+    if name.startswith("latency_"):
+        return counts.active - counts.seconds_n
+    if name in ("model_error_rate", "context_window_use"):
+        return counts.active - counts.model_calls_n
+    if info.layer == "trajectory":
+        return counts.active - counts.steps_n
+    return counts.ungraded if info.layer in ("result", "score") else 0
 
 
 def _outcome(value: float, low: float | None, high: float | None) -> Outcome:
@@ -103,7 +146,7 @@ def subject(threshold: Threshold) -> Text:
     return Text(f"{threshold.metric} ({en})", f"{threshold.metric}（{zh}）")
 
 
-def _threshold_text(threshold: Threshold, value: float | None, outcome: Outcome) -> Text:
+def _threshold_text(threshold: Threshold, value: float | None, outcome: Outcome, unchecked: int) -> Text:
     what = subject(threshold)
     bounds = [(threshold.min, "at least", "不低于"), (threshold.max, "at most", "不高于")]
     en = " and ".join(f"{words} {bound:g}" for bound, words, _ in bounds if bound is not None)
@@ -113,6 +156,11 @@ def _threshold_text(threshold: Threshold, value: float | None, outcome: Outcome)
     if value is None:
         return Text(f"{what.en} is unknown, and must be {en}", f"{what.zh}无法得出，要求{zh}")
     shown = f"{float(f'{value:.4g}'):g}"
+    if unchecked:
+        return Text(
+            f"{what.en} is {shown} and must be {en}, but {counted(unchecked, 'trial')} could not be checked for it",
+            f"{what.zh}为 {shown}，要求{zh}，但有 {unchecked} 次试验无法检查这项指标",
+        )
     if outcome == "met":
         return Text(f"{what.en} is {shown}, which is {en}", f"{what.zh}为 {shown}，满足{zh} 的要求")
     if float(shown) in (threshold.min, threshold.max):
@@ -120,20 +168,20 @@ def _threshold_text(threshold: Threshold, value: float | None, outcome: Outcome)
     return Text(f"{what.en} is {shown}, but must be {en}", f"{what.zh}为 {shown}，要求{zh}")
 
 
-def check_growth(gates: Gates, pairing: Pairing | None) -> Iterator[ThresholdResult]:
+def check_growth(gates: Gates, paired: PairedRuns | None) -> Iterator[ThresholdResult]:
     for name in MEASURES:
         if (limit := getattr(gates.max_growth, name)) is not None:
-            value, outcome, text = _growth(name, limit, pairing)
-            n = len(pairing.strata) if pairing and outcome != "unknown" else 0
+            value, outcome, text = _growth(name, limit, paired)
+            n = len(paired.strata) if paired and outcome != "unknown" else 0
             yield ThresholdResult(metric=name, growth=True, max=limit, value=value, n=n, outcome=outcome, text=text)
 
 
-def _growth(name: Measure, limit: float, pairing: Pairing | None) -> tuple[float | None, Outcome, Text]:
+def _growth(name: Measure, limit: float, paired: PairedRuns | None) -> tuple[float | None, Outcome, Text]:
     zh, most = _MEASURES_ZH[name], percent(limit)
-    if pairing is None:
+    if paired is None:
         text = Text(f"the limit on growth in {name} is skipped: there is no baseline", f"没有基线，已跳过{zh}增长上限")
         return None, "skipped", text
-    growth = pairing.growth(name)
+    growth = paired.growth(name)
     old, new = growth.baseline, growth.candidate
     if old is None or new is None:
         text = Text(

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from roadtest.analysis import CONFIRMATION_TRIALS, Analysis, Baseline, Options, Report
+from roadtest.analysis import Analysis, Baseline, Options, Report
 from roadtest.api.history import other_runs, remember, report_of
 from roadtest.api.suites import reference_error
 from roadtest.core.run import Run, RunStatus, now_text
@@ -67,8 +67,11 @@ class Recording:
         try:
             self.listener(Started(run, len(self._kept), notices))
             self._play(map(adapt, plans))
-            if not self._cut_short and run.selection.shard is None:
-                self._play(map(adapt, self._confirmations()))
+            while not self._cut_short and run.selection.shard is None:
+                if not (missing := [plan for plan in self._confirmations() if plan.id not in self._kept]):
+                    break
+                self._play(map(adapt, missing))
+                self._kept.update(plan.id for plan in missing)
         except BaseException as error:
             self._finish("interrupted")
             if isinstance(error, KeyboardInterrupt):
@@ -83,10 +86,8 @@ class Recording:
 
     def _confirmations(self) -> Iterator[Plan]:
         run = self._run
-        for task in self._analysis.suspects():
-            yield from plan_confirmations(
-                self._engine.tasks[task], CONFIRMATION_TRIALS, run.repeats or 1, run.seed or 0
-            )
+        for task, count in self._analysis.confirmation_targets().items():
+            yield from plan_confirmations(self._engine.tasks[task], count, run.repeats or 1, run.seed or 0)
 
     def _play(self, plans: Iterable[Plan]) -> None:
         with fewer_collections(), deferred_interrupts() as check_interrupt:

@@ -1,16 +1,20 @@
 """What a run records of the suite that it was made from."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 
+from roadtest.analysis.names import keys_in
 from roadtest.core.jsonio import digest, dumps, loads
+from roadtest.core.matchers.syntax import OPERATORS
 from roadtest.core.run import Run, TaskInfo
 from roadtest.core.values import MISSING, Json
 from roadtest.grading import hard_cases
 from roadtest.host.git import commit_of
 from roadtest.judge.prompts import judge_version
 from roadtest.runner.grader import Fixtures
-from roadtest.spec.task import Task
+from roadtest.spec.checks import Check
+from roadtest.spec.task import Task, input_digest
 from roadtest.store import Store
 from roadtest.suite import Suite
 
@@ -20,13 +24,53 @@ def describe_suite(run: Run, suite: Suite, tasks: Sequence[Task], planned: Mappi
     run.suite, run.suite_path = suite.name, str(suite.path)
     run.tasks = {task.id: task_info(suite, task, planned[task.id]) for task in tasks if planned[task.id]}
     run.suite_tags = sorted({tag for task in suite.tasks for tag in task.tags})
+    run.suite_tasks = [task.id for task in suite.tasks]
+    run.rule_names, run.declared_tools = _rule_names(suite, tasks)
     run.gates = suite.spec.gates.written()
     run.versions |= suite_versions(suite, tasks)
+
+
+def _rule_names(suite: Suite, tasks: Sequence[Task]) -> tuple[dict[str, list[str]], list[str]]:
+    """The tools that checks, bounds and faults name, each with its undeclared keys; and the declared tools."""
+    declared = dict(suite.stage.tools)
+    named: defaultdict[str, set[str]] = defaultdict(set)
+    checks = [inner for rule in suite.spec.rules for inner in rule.walk()]
+    for task in tasks:
+        declared |= suite.stage.tools_for(task)
+        checks += task.checks()
+        for tool in (*task.forbidden_tools, *(fault.tool for fault in task.setup.faults if fault.tool)):
+            named.setdefault(tool, set())
+    for check in checks:
+        for tool, keys in _names_in(check):
+            named[tool].update(keys)
+    for tool in named.keys() & declared.keys():
+        named[tool].difference_update(keys_in(declared[tool].parameters))
+    return {tool: sorted(keys - OPERATORS) for tool, keys in sorted(named.items())}, sorted(declared)
+
+
+def _names_in(check: Check) -> Iterator[tuple[str, list[str]]]:
+    """Yields each tool that a check names, with the keys that it names in that tool's arguments and result."""
+    patterns = [
+        check.called,
+        check.never,
+        check.claim and check.claim.needs,
+        *(check.calls.expect if check.calls else ()),
+    ]
+    if check.order:
+        patterns += [check.order.first, check.order.then]
+        yield from ((each.tool, check.order.same) for each in (check.order.first, check.order.then))
+    yield from ((each.tool, [*keys_in(each.args), *keys_in(each.result)]) for each in patterns if each)
+    if check.at_most:
+        yield check.at_most.tool, check.at_most.per
+    if check.confirmed:
+        yield check.confirmed.tool, []
 
 
 def task_info(suite: Suite, task: Task, planned: int) -> TaskInfo:
     return TaskInfo(
         digest=task.digest,
+        core_digest=None if task.core_digest == task.digest else task.core_digest,
+        input_digest=input_digest(task.written()),
         planned=planned,
         utterances=len(task.user_utterances),
         intent=task.intent,

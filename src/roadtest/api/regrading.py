@@ -1,34 +1,42 @@
 """Grading stored traces again, without the agent."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import islice
 
 from msgspec.structs import replace
 
 from roadtest.analysis import Analysis, Options, Report
-from roadtest.api.history import remember
+from roadtest.api.history import baseline_of, remember
 from roadtest.api.records import describe_suite, stored_fixtures, stored_tasks, task_attachments
 from roadtest.api.suites import SuitePath, open_suite
 from roadtest.core.errors import InputError
+from roadtest.core.jsonio import dumps
 from roadtest.core.run import Run, now_text
 from roadtest.core.text import Text
-from roadtest.core.values import Json, same
+from roadtest.core.trace import LOSSES
+from roadtest.core.trial import Finding, Trial
 from roadtest.review.certificates import note_calibration
 from roadtest.runner.jobs import suite_grader
-from roadtest.spec.task import Task
+from roadtest.spec.task import Task, input_digest
 from roadtest.store import Location, Store, StoredTrial
 from roadtest.store.labels import Labels
 from roadtest.suite import Suite
 
-_WHAT_THE_AGENT_MET = ("user_utterances", "history", "user", "setup", "available_tools", "tools")
-_OF_THE_TRACES = ("git", "tools", "fixture")
+_VERSIONS_OF_THE_TRACES = ("git", "tools", "fixture")
+_STALE = Text(
+    "the task's words or set-up have changed since this trace was recorded",
+    "记录这条轨迹之后，任务的问法或初始设置已改变",
+)
 
 
 def grade(
     run: str = "latest", *, suite: SuitePath | None = None, name: str | None = None, store: Location = None
 ) -> Report:
-    """Grades a run's traces and states by a suite as it is now, into a new run. By default, the run's own suite."""
+    """Grades a run's traces and states by a suite as it is now, into a new run. By default, the run's own suite.
+
+    The new run keeps the old one's baseline. A task that has no fitting trace leaves it undecided.
+    """
     with Store(store, create=False) as opened:
         source = opened.find(run)
         with open_suite(suite or source.suite_path or ".") as loaded:
@@ -36,28 +44,22 @@ def grade(
 
 
 def _regrade(store: Store, source: Run, suite: Suite, name: str | None) -> Report:
-    counts = Counter(store.counts_by_task(source)) | Counter({id: info.planned for id, info in source.tasks.items()})
-    tasks = {task.id: task for task in suite.tasks if task.id in counts}
-    if source.tasks and not tasks and not suite.spec.rules:
-        raise InputError(f"{suite.path} has none of the tasks of {source.name or source.id}, and no rules to grade by")
-    run = Run(kind="grade", status="running", name=name, graded_from=source.graded_from or source.id)
-    run = replace(run, **{key: getattr(source, key) for key in ("agent", "planned", "repeats", "seed", "selection")})
-    run.unread, run.unexplained_death = source.unread, source.unexplained_death
-    describe_suite(run, suite, list(tasks.values()), counts)
-    kept = {key: value for key, value in source.versions.items() if key != "judge"}
-    run.versions |= {key: value for key, value in kept.items() if key in _OF_THE_TRACES or key not in run.versions}
-    run.warnings = list(_warnings(stored_tasks(store, source), tasks))
+    run, tasks = _describe(store, source, suite, name)
+    stale = _stale_tasks(store, source, run)
     grader = suite_grader(suite, list(tasks.values()))
     run.warnings += grader.warnings
     note_calibration(run, suite, store)
-    store.add_run(run, task_attachments(suite, list(tasks.values())))
+    baseline = baseline_of(store, source)
+    attached = task_attachments(suite, list(tasks.values()))
+    store.add_run(run, attached | ({"baseline": dumps(baseline)} if baseline else {}))
     store.copy_fixtures(source, run)
 
-    analysis = Analysis(run, options=Options(layers=Labels(store, run).layers()))
+    analysis = Analysis(run, baseline=baseline, options=Options(layers=Labels(store, run).layers()))
     fixtures = stored_fixtures(store, source)
     stored = store.stored_trials(source)
     while batch := list(islice(stored, 200)):
         trials = grader.regrade_all([each.trial for each in batch], tasks, fixtures)
+        trials = [mark_stale(trial) if trial.task in stale else trial for trial in trials]
         store.save(run, [StoredTrial(trial, each.position) for trial, each in zip(trials, batch, strict=True)])
         analysis.extend(trials)
     whole = source.status == "complete" or source.kind == "live"
@@ -66,18 +68,57 @@ def _regrade(store: Store, source: Run, suite: Suite, name: str | None) -> Repor
     return remember(store, analysis.report(run))
 
 
-def _warnings(then: Mapping[str, dict[str, Json]], now: Mapping[str, Task]) -> Iterator[Text]:
-    if gone := ", ".join(task for task in then if task not in now):
-        yield Text(
-            f"no longer in the suite, and so graded by its rules alone: {gone}",
-            f"以下任务已不在套件中，仅按通用规则评分：{gone}",
+def _describe(store: Store, source: Run, suite: Suite, name: str | None) -> tuple[Run, dict[str, Task]]:
+    """The new run, which owes all that the old one did, and its tasks by id."""
+    planned = Counter(store.counts_by_task(source)) | Counter({id: info.planned for id, info in source.tasks.items()})
+    if source.tasks and not suite.spec.rules and not any(task.id in planned for task in suite.tasks):
+        raise InputError(f"{suite.path} has none of the tasks of {source.name or source.id}, and no rules to grade by")
+    if planned and source.selection.shard is None:
+        for task in suite.tasks:
+            if task.id not in planned and source.selection.takes(task.id, task.tags, task.tier):
+                planned[task.id] = len(task.user_utterances) * (source.repeats or 1)
+    tasks = {task.id: task for task in suite.tasks if task.id in planned}
+
+    new = Run(kind="grade", status="running", name=name, graded_from=source.graded_from or source.id)
+    own = ("kind", "status", "id", "name", "created_at", "finished_at", "graded_from", "judge_calibrated", "versions")
+    run = replace(source, warnings=[], **{key: getattr(new, key) for key in own})
+    describe_suite(run, suite, list(tasks.values()), planned)
+    kept = {key: value for key, value in source.versions.items() if key != "judge"}
+    run.versions |= {key: kept[key] for key in kept if key in _VERSIONS_OF_THE_TRACES or key not in run.versions}
+    if gone := ", ".join(task for task in source.tasks if task not in tasks):
+        run.warnings.append(
+            Text(
+                f"no longer in the suite, and so graded by its rules alone: {gone}",
+                f"以下任务已不在套件中，仅按通用规则评分：{gone}",
+            )
         )
-    if moved := ", ".join(id for id, task in now.items() if id in then and _met_otherwise(then[id], task.written())):
-        yield Text(
-            f"the words or the setup have changed since these traces were recorded, so run them again: {moved}",
-            f"以下任务的问法或初始设置在记录轨迹之后已改变，请重新运行：{moved}",
-        )
+    return run, tasks
 
 
-def _met_otherwise(then: dict[str, Json], now: dict[str, Json]) -> bool:
-    return not all(same(then.get(key), now.get(key)) for key in _WHAT_THE_AGENT_MET)
+def _stale_tasks(store: Store, source: Run, run: Run) -> set[str]:
+    """The tasks that now give the agent other inputs than the stored traces had.
+
+    The new run keeps the traces' own input digests, so grading it once more finds the same tasks.
+    """
+    if source.planned is None:  # traces from outside never had the suite's inputs
+        return set()
+    recorded = _recorded_inputs(source, stored_tasks(store, source))
+    stale = set()
+    for task in recorded.keys() & run.tasks.keys():
+        if recorded[task] != run.tasks[task].input_digest:
+            stale.add(task)
+        run.tasks[task].input_digest = recorded[task]
+    return stale
+
+
+def _recorded_inputs(source: Run, written: Mapping[str, dict[str, object]]) -> dict[str, str]:
+    digests = {task: input_digest(data) for task, data in written.items()}
+    return digests | {task: info.input_digest for task, info in source.tasks.items() if info.input_digest}
+
+
+def mark_stale(trial: Trial) -> Trial:
+    """Takes the verdict from a trial whose trace does not fit its task any more. Its safety events stay."""
+    if trial.trace.ending in LOSSES:
+        return trial
+    doubt = Finding(check="stale", message=_STALE.en, message_zh=_STALE.zh, cause=_STALE, unevaluated=True)
+    return replace(trial, verdict="error_infra", grade=None, findings=[*trial.safety_events, doubt])

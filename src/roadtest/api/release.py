@@ -10,12 +10,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from roadtest.analysis import Baseline, Comparison, Ranking, Report, build_baseline
+from roadtest.analysis import Baseline, Comparison, Options, Ranking, Report, build_baseline
 from roadtest.analysis.online import OnlineReport, Watch, online_report
 from roadtest.analysis.ranking import rank_reports
 from roadtest.analysis.results import SCHEMA_VERSION
 from roadtest.analysis.sizing import baseline_warnings
-from roadtest.api.history import analyse, report_of
+from roadtest.api.history import analyse, baseline_of, report_of
 from roadtest.api.reporting import whole_file
 from roadtest.api.suites import SuitePath, open_suite
 from roadtest.core.errors import InputError, Problem, suggest
@@ -50,10 +50,13 @@ class Approval:
         }
 
 
-def baseline(run: str = "latest", *, out: str | os.PathLike[str] | None = None, store: Location = None) -> Approval:
-    """Approves a run, so that `baseline` means it, and writes it to the file `out` if that is given."""
+def baseline(run: str | None = None, *, out: str | os.PathLike[str] | None = None, store: Location = None) -> Approval:
+    """Approves a run, so that `baseline` means it, and writes it to the file `out` if that is given.
+
+    With no `run`, it takes the last whole run.
+    """
     with Store(store, create=False) as opened:
-        found = opened.find(run)
+        found = _find_whole(opened, run)
         summary = _summary(opened, found)
         if not any(task.scored for task in summary.tasks.values()):
             raise InputError(f"run {summary.label} scored no trial of any task, so nothing could be compared with it")
@@ -62,6 +65,17 @@ def baseline(run: str = "latest", *, out: str | os.PathLike[str] | None = None, 
             _write_baseline(summary, Path(out))
         opened.approve_baseline(found)
     return Approval(found, len(summary.tasks), None if out is None else os.fspath(out), warnings)
+
+
+def _find_whole(store: Store, reference: str | None) -> Run:
+    """The run named, or else the newest that was not narrowed to some tasks, tags, trials or a shard."""
+    if reference is not None:
+        return store.find(reference)
+    latest = store.find("latest")
+    for run in store.runs() if latest.is_partial else [latest]:
+        if not run.is_partial and run.suite == latest.suite:
+            return run
+    raise InputError("every stored run of this suite took only some of its tasks; name the run, such as `latest`")
 
 
 def load_baseline(store: Store, reference: Reference) -> Baseline:
@@ -103,20 +117,23 @@ def _write_baseline(summary: Baseline, path: Path) -> None:
 
 
 def gate(
-    run: str = "latest",
+    run: str | None = None,
     *,
     suite: SuitePath | None = None,
     baseline: Reference | None = None,
     store: Location = None,
 ) -> Report:
-    """Gates a stored run by its own gates and baseline, or by those given."""
+    """Gates a stored run by its own gates and baseline, or by those given. By default, the last whole run."""
     with Store(store, create=False) as opened:
-        (found,), tags = _under(suite, opened, [opened.find(run)])
+        (found,), tags = _under(suite, opened, [_find_whole(opened, run)])
         if baseline is None:
             report = report_of(opened, found) if suite is None else analyse(opened, found)
         else:
             against = load_baseline(opened, baseline)
-            report = analyse(opened, replace(found, baseline=os.fspath(baseline)), baseline=against)
+            is_own = against == baseline_of(opened, found)
+            options = Options(named_baseline=None if is_own else os.fspath(baseline))
+            report = analyse(opened, found, baseline=against, options=options)
+            report = replace(report, run=replace(found, baseline=os.fspath(baseline)))
     _refuse_unknown_tags(report, tags)
     return report
 
@@ -132,7 +149,7 @@ def _refuse_unknown_tags(report: Report, suite_tags: set[str]) -> None:
 
 
 def compare(
-    base: Reference, candidate: str = "latest", *, suite: SuitePath | None = None, store: Location = None
+    base: Reference, candidate: str | None = None, *, suite: SuitePath | None = None, store: Location = None
 ) -> Comparison:
     """Compares a stored run with another, or with a baseline file, and gates it."""
     comparison = gate(candidate, suite=suite, baseline=base, store=store).comparison

@@ -7,13 +7,16 @@ from typer import Argument, Option
 from roadtest.cli import options
 from roadtest.cli.output import console, note, print_json, say, show_report
 
+WholeRunArgument = Annotated[
+    str | None, Argument(metavar="RUN", help="An id, a name or `latest`. By default, the last whole run.")
+]
 GatesOption = Annotated[
     str | None, Option("--suite", metavar="SUITE", help="Use this suite's gates, not those stored with the run.")
 ]
 
 
 def baseline(
-    run: options.RunArgument = "latest",
+    run: WholeRunArgument = None,
     out: Annotated[str | None, Option(metavar="FILE", help="Also write it to this file, to commit for CI.")] = None,
     as_json: options.JsonOption = False,
     lang: options.LangOption = "en",
@@ -35,14 +38,15 @@ def baseline(
 
 def compare(
     base: Annotated[str, Argument(metavar="BASE", help="A run, or a baseline file.")],
-    candidate: Annotated[str, Argument(metavar="CANDIDATE", help="The run to gate.")] = "latest",
+    candidate: Annotated[
+        str | None, Argument(metavar="CANDIDATE", help="The run to gate. By default, the last whole run.")
+    ] = None,
     suite: GatesOption = None,
     as_json: options.JsonOption = False,
     lang: options.LangOption = "en",
 ) -> int:
     """Compare a run with a baseline, and gate it. Exits 0 passed, 1 blocked, 3 undecided."""
     from roadtest.api import release
-    from roadtest.report.commands import settle_command
     from roadtest.report.terminal import print_comparison
 
     report = release.gate(candidate, suite=suite, baseline=base)
@@ -50,15 +54,15 @@ def compare(
     assert comparison is not None  # a report has one whenever it has a baseline
     if as_json:
         print_json(comparison.to_dict())
-        if comparison.suspects:
-            note(f"To settle the suspected breaks with fresh trials: {settle_command(comparison, report.run)}")
+        if comparison.settle_command:
+            note(f"To settle the suspected breaks with fresh trials: {comparison.settle_command}")
     else:
         print_comparison(console(), comparison, lang, run=report.run)
     return report.exit_code
 
 
 def gate(
-    run: options.RunArgument = "latest",
+    run: WholeRunArgument = None,
     suite: GatesOption = None,
     baseline: Annotated[str | None, Option(metavar="RUN", help="Against this run or file, not its own.")] = None,
     as_json: options.JsonOption = False,

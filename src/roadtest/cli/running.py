@@ -81,8 +81,10 @@ def grade(
     name: options.NameOption = None,
     as_json: options.JsonOption = False,
     lang: options.LangOption = "en",
-) -> None:
-    """Grade a stored run again by the suite as it is now, into a new run. No agent is loaded."""
+) -> int:
+    """Grade a stored run again by the suite as it is now, into a new run. Exits 0 passed, 1 blocked, 3 undecided."""
     from roadtest.api import regrading
 
-    show_report(regrading.grade(run, suite=suite, name=name), as_json, lang)
+    report = regrading.grade(run, suite=suite, name=name)
+    show_report(report, as_json, lang)
+    return report.exit_code

@@ -21,6 +21,10 @@ class TaskInfo(Record, kw_only=True):
     """What gates and reports need to know of a task."""
 
     digest: str
+    core_digest: str | None = None
+    """The digest without the task's notes, if it has any. Editing a note does not make it another task."""
+    input_digest: str | None = None
+    """The digest of what the agent was given when this run's traces were recorded."""
     planned: int
     utterances: int = 1
     intent: str | None = None
@@ -46,6 +50,13 @@ class Selection(Record, kw_only=True):
     trials: list[str] = []
     """Trial ids, to run only these."""
     shard: tuple[int, int] | None = None
+
+    def takes(self, task: str, tags: list[str], tier: Tier) -> bool:
+        """Whether a task with this id, these tags and this tier is selected, in any shard."""
+        named = self.tasks or [trial.rsplit(".", 2)[0] for trial in self.trials]
+        if (named and task not in named) or (self.tags and set(self.tags).isdisjoint(tags)):
+            return False
+        return TIERS.index(tier) <= TIERS.index(self.tier or (TIERS[-1] if named else "full"))
 
 
 class ImportGap(Record, kw_only=True, frozen=True):
@@ -75,9 +86,16 @@ class ImportGap(Record, kw_only=True, frozen=True):
 
     @property
     def text(self) -> Text:
-        """What is wrong, and the step that mends it."""
+        """What is wrong."""
         wording = _GAP_TEXTS[self.kind]
-        return Text(*(each.format(name=self.name, count=self.count) for each in (wording.en, wording.zh)))
+        halves = (wording.en.partition("; ")[0], wording.zh.partition("；")[0])
+        return Text(*(each.format(name=self.name, count=self.count) for each in halves))
+
+    @property
+    def next_step(self) -> Text:
+        """The step that closes the gap."""
+        wording = _GAP_TEXTS[self.kind]
+        return Text(wording.en.partition("; ")[2], wording.zh.partition("；")[2])
 
 
 _GAP_TEXTS = {
@@ -146,6 +164,11 @@ class Run(Record, kw_only=True):
     """The selected tasks. An imported trial may name a task that is not here."""
     suite_tags: list[str] = []
     """Every tag in the suite, selected or not, to tell a skipped threshold from a misspelt one."""
+    suite_tasks: list[str] | None = None
+    """Every task in the suite, selected or not, to tell a task that was left out from one that is gone."""
+    rule_names: dict[str, list[str]] = {}
+    """The tools that checks, bounds and faults name, each with the undeclared argument and result keys they name."""
+    declared_tools: list[str] = []
     gates: dict[str, Any] = {}
     """The suite's `gates`, as written."""
     versions: dict[str, str] = {}
@@ -164,3 +187,12 @@ class Run(Record, kw_only=True):
     """How many records `import` had to skip, by the file's absolute path."""
     import_gaps: list[ImportGap] = []
     warnings: list[Text] = []
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether it took only some of the suite's tasks or trials, as when one failure is reproduced."""
+        chosen = self.selection
+        if chosen.trials or chosen.shard:
+            return True
+        takes_all = self.suite_tasks is not None and self.tasks.keys() >= set(self.suite_tasks)
+        return bool(chosen.tasks or chosen.tags) and not takes_all

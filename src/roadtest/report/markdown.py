@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from roadtest.analysis.results import Comparison, FailureGroup, Report
+from roadtest.core.commands import trial_command
 from roadtest.core.escape import code_block, code_span, command, cut, prose
 from roadtest.core.run import Run
 from roadtest.core.text import Lang, Text, joined
 from roadtest.report import changes, figures, summary, tables, words
-from roadtest.report.commands import settle_command, trial_command
 from roadtest.report.tables import Table
 from roadtest.report.words import Words, say
 
@@ -93,7 +93,7 @@ class _Page:
             *changes.task_tables(comparison, 20),
             *changes.detail_tables(comparison),
         ]
-        settle = code_block(cut(settle_command(comparison, run), 2000), "sh") if comparison.suspects else ""
+        settle = code_block(cut(comparison.settle_command, 2000), "sh") if comparison.settle_command else ""
         notes = self.items(changes.notes(comparison), _ROWS)
         return self.folded(Text("Against the baseline", "与基线对比"), *map(self.table, parts), notes, settle)
 

@@ -4,12 +4,12 @@ import csv
 from collections.abc import Callable, Iterable
 from typing import TextIO
 
+from roadtest.core.commands import trial_command
 from roadtest.core.escape import cell
 from roadtest.core.run import Run
 from roadtest.core.text import Lang
 from roadtest.core.trace import UserStep
 from roadtest.core.trial import Trial
-from roadtest.report.commands import trial_command
 from roadtest.report.timeline import finding_text
 
 Value = str | float | None

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from roadtest.core.commands import trial_command
 from roadtest.core.escape import call_text, cut, visible
 from roadtest.core.run import Run
 from roadtest.core.text import Lang, Text, verbatim
@@ -11,7 +12,6 @@ from roadtest.core.trace import AnswerStep, ModelStep, StepError, ToolStep, Trac
 from roadtest.core.trial import Finding, Trial
 from roadtest.core.values import show
 from roadtest.report import figures, words
-from roadtest.report.commands import trial_command
 from roadtest.report.words import Badge
 
 

@@ -45,6 +45,8 @@ class Gates(Spec):
     thresholds: list[Threshold] = []
     max_infra: float = Field(0.05, ge=0, le=1)
     """The share of trials that may be lost to the environment before the run is undecided."""
+    max_unchecked: float = Field(0.05, ge=0, le=1)
+    """The share of trials that may lack the evidence for a threshold's metric before the threshold is undecided."""
     margin: float = Field(0.15, ge=0, le=1)
     """An unconfirmed fall in the pass rate above this leaves the run undecided."""
     max_growth: GrowthLimits = Field(default_factory=GrowthLimits)

@@ -16,6 +16,14 @@ from roadtest.spec.probes import Accepted
 from roadtest.spec.tools import ToolSpec
 from roadtest.spec.user import UserSpec
 
+_NOTES = ("intent", "metadata", "audit_accept")
+_INPUTS = ("user_utterances", "history", "single_step", "user", "setup", "available_tools", "tools")
+
+
+def input_digest(written: dict[str, Any]) -> str:
+    """The digest of what a task, as written, gives the agent. A trace fits a task only while this is unchanged."""
+    return digest({key: written[key] for key in _INPUTS if key in written})
+
 
 class Setup(Spec):
     state: dict[str, Any] | None = None
@@ -105,6 +113,11 @@ class Task(Spec):
     def digest(self) -> str:
         """Changes when the task is edited. Defaults are left out, so a new release's new keys do not change it."""
         return digest({key: value for key, value in self.written().items() if key != "audit_accept"})
+
+    @cached_property
+    def core_digest(self) -> str:
+        """The digest without the notes, which only describe the task."""
+        return digest({key: value for key, value in self.written().items() if key not in _NOTES})
 
     @cached_property
     def check_kinds(self) -> frozenset[str]:

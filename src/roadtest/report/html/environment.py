@@ -14,9 +14,10 @@ from functools import cache
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from roadtest.core import commands
 from roadtest.core.escape import cut, visible
 from roadtest.core.text import Lang, Text
-from roadtest.report import changes, commands, figures, summary, tables, timeline, words
+from roadtest.report import changes, figures, summary, tables, timeline, words
 from roadtest.report.html import charts
 
 

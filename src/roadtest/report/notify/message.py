@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from roadtest.analysis.results import Report
+from roadtest.core.commands import show_command
 from roadtest.core.escape import one_line
 from roadtest.core.text import Lang, Text
 from roadtest.report import changes, figures, summary, words
-from roadtest.report.commands import show_command
 from roadtest.report.links import run_path, trial_path
 
 _REASONS = 3

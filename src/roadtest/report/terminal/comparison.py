@@ -8,7 +8,6 @@ from roadtest.analysis.results import UNKNOWN, Comparison, Ranking, Report
 from roadtest.core.run import Run
 from roadtest.core.text import Lang, Text
 from roadtest.report import changes, figures, summary, words
-from roadtest.report.commands import settle_command
 from roadtest.report.tables import Table
 from roadtest.report.terminal.decision import print_decision
 from roadtest.report.terminal.pen import Pen
@@ -33,9 +32,9 @@ def print_changes(pen: Pen, comparison: Comparison, run: Run | None, *, full: bo
         pen.line()
     for note in notes:
         pen.line(note)
-    if comparison.suspects:
+    if comparison.settle_command:
         pen.line(Text("To settle the suspected breaks with fresh trials:", "用新的试验复测疑似退步的任务："))
-        pen.command(settle_command(comparison, run), 2)
+        pen.command(comparison.settle_command, 2)
 
 
 def print_ranking(console: Console, ranking: Ranking, lang: Lang = "en") -> None:

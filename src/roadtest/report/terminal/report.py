@@ -3,11 +3,11 @@
 from rich.console import Console
 
 from roadtest.analysis.results import FailureGroup, Report
+from roadtest.core.commands import trial_command
 from roadtest.core.escape import command, one_line
 from roadtest.core.run import Run
 from roadtest.core.text import Lang, Text, joined
 from roadtest.report import changes, figures, summary, tables, words
-from roadtest.report.commands import trial_command
 from roadtest.report.terminal.comparison import print_changes
 from roadtest.report.terminal.decision import print_decision
 from roadtest.report.terminal.pen import Part, Pen, dotted

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
+from roadtest.core.commands import promote_command
 from roadtest.core.escape import one_line
 from roadtest.core.run import Run
 from roadtest.core.text import Lang, Text
 from roadtest.report import words
-from roadtest.report.commands import promote_command
 from roadtest.report.terminal.pen import Part, Pen, dotted
 
 if TYPE_CHECKING:

@@ -2,11 +2,11 @@
 
 from rich.console import Console
 
+from roadtest.core.commands import can_rerun, trial_command
 from roadtest.core.run import Run
 from roadtest.core.text import Lang
 from roadtest.core.trial import Finding, Trial
 from roadtest.report import figures, words
-from roadtest.report.commands import can_rerun, trial_command
 from roadtest.report.terminal.pen import Part, Pen, dotted
 from roadtest.report.timeline import Entry, Timeline, attempt_title, finding_badge, spending, timeline, trial_facts
 

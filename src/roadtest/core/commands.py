@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from roadtest.analysis.results import Comparison
 from roadtest.core.escape import command
 from roadtest.core.run import Run
+from roadtest.core.text import Text
 
 
 def trial_command(run: Run, trial: str) -> str:
@@ -15,11 +15,22 @@ def trial_command(run: Run, trial: str) -> str:
     return command("run", *_suite(run), "--agent", run.agent or "", "--trial", trial, *seed)
 
 
-def settle_command(comparison: Comparison, run: Run | None) -> str:
-    """Runs the suspected breaks against the baseline, which gives each its confirmation trials."""
-    where = [*_suite(run), "--agent", run.agent] if run and run.agent else []
-    tasks = [word for task in comparison.suspects for word in ("--task", task)]
-    return command("run", *where, "--baseline", (run and run.baseline) or comparison.baseline, *tasks)
+def settle_command(run: Run, baseline: str, suspects: list[str]) -> str:
+    """The command that gives the suspected breaks their confirmation trials."""
+    if run.kind == "run" and run.selection.shard is None and run.baseline in (None, baseline):
+        return command("run", "--resume", run.id, "--baseline", baseline)
+    where = [*_suite(run), "--agent", run.agent] if run.agent else []
+    return command("run", *where, "--baseline", baseline, *(word for task in suspects for word in ("--task", task)))
+
+
+def rerun_step(run: Run) -> Text:
+    """Says how to get the trials that a run lacks."""
+    if run.kind == "run":
+        line = command("run", "--resume", run.id)
+        return Text(f"run what is missing: {line}", f"请补跑缺少的试验：{line}")
+    if run.planned is None:
+        return Text("import the traces that are missing", "请导入缺少的轨迹")
+    return Text("run the suite again", "请重新运行套件")
 
 
 def can_rerun(run: Run) -> bool:
