@@ -168,6 +168,7 @@ def settled(old, new, script):
 )
 def test_a_task_that_fell_to_nothing_is_a_suspect_at_any_number_of_repeats(repeats, script, status, spent):
     old = dict.fromkeys(["a", *(f"t{at}" for at in range(29))], "P" * repeats)
+    old |= dict.fromkeys([f"t{at}" for at in range(10 if repeats == 5 else 0)], "PPPFF")  # noise hides it overall
     report, trials = settled(old, {**old, "a": "F" * repeats}, script)
     assert (report.gate.status, trials) == (status, spent)
     if status == "undecided":

@@ -278,4 +278,4 @@ def test_the_report_lists_what_is_open_with_its_next_step():
     listed = report.to_dict()["gate"]["obligations"]
     assert {each["kind"] for each in listed if each["state"] == "open"} == {"incomplete", "infra", "threshold"}
     assert all(bool(each["next_step"]) == (each["state"] == "open") for each in listed)
-    assert {"kind": "failure", "state": "met", "count": 2}.items() <= listed[-1].items()
+    assert {"kind": "verdicts", "state": "met", "count": 2}.items() <= listed[-1].items()

@@ -194,7 +194,7 @@ def _verdicts(evidence: RunEvidence) -> Iterator[Obligation]:
         en += " that no pass-rate threshold or baseline covers"
         zh += "，且不在任何通过率阈值或基线的覆盖范围内"
     yield broken("failure", with_names(en, zh, sorted(task for task in +failed if task is not None)), n)
-    yield met("failure", Text(f"{counted(total.passes, 'trial')} passed", f"{total.passes} 次试验通过"), total.passes)
+    yield met("verdicts", Text(f"{counted(total.passes, 'trial')} passed", f"{total.passes} 次试验通过"), total.passes)
 
 
 def _planned_trials(evidence: RunEvidence) -> Iterator[Obligation]:
@@ -211,7 +211,7 @@ def _planned_trials(evidence: RunEvidence) -> Iterator[Obligation]:
         yield still_open("incomplete", Text(en, zh), rerun_step(run), max(evidence.planned - total.trials, 1))
     else:
         n = total.trials
-        yield met("incomplete", Text(f"all of {counted(n, 'trial')} ran", f"{n} 次试验全部完成"), n)
+        yield met("trials", Text(f"all of {counted(n, 'trial')} ran", f"{n} 次试验全部完成"), n)
     if run.unexplained_death:
         missing = Text(
             "a trial killed or froze its worker, and none did so again when they ran apart",
@@ -258,7 +258,7 @@ def _checks(evidence: RunEvidence) -> Iterator[Obligation]:
         missing = Text(f"{reason.en} ({where.en})", f"{reason.zh}（{where.zh}）")
         yield still_open("unevaluated", missing, _STEPS_FOR_UNEVALUATED.get(kind, _CAPTURE), n)
     n = total.checks_held
-    yield met("unevaluated", Text(f"{counted(n, 'check')} held", f"{n} 项检查成立"), n)
+    yield met("checks", Text(f"{counted(n, 'check')} held", f"{n} 项检查成立"), n)
 
 
 def _scored_tasks(evidence: RunEvidence) -> Iterator[Obligation]:
@@ -318,4 +318,4 @@ def _judge(evidence: RunEvidence) -> Iterator[Obligation]:
         step = Text("label trials, then record the calibration", "请先标注试验，再记录校准结果")
         yield still_open("uncalibrated", UNCALIBRATED, step)
     elif evidence.gates.calibrated_judge and calibrated:
-        yield met("uncalibrated", Text("the judge is calibrated", "评审模型已校准"))
+        yield met("calibration", Text("the judge is calibrated", "评审模型已校准"))

@@ -141,7 +141,7 @@ def _missing_tasks(paired: PairedRuns, run: Run) -> Iterator[Obligation]:
         en, zh = f"this run has no trial of {counted(n, 'task')} of the baseline", f"本次运行缺少基线的 {n} 个任务"
         yield still_open("missing_task", with_names(en, zh, not_run), _approve(run), n)
     n = len(paired.strata)
-    yield met("missing_task", Text(f"{counted(n, 'task')} compared with the baseline", f"已与基线比较 {n} 个任务"), n)
+    yield met("baseline", Text(f"{counted(n, 'task')} compared with the baseline", f"已与基线比较 {n} 个任务"), n)
 
 
 def _assumed_tier(run: Run) -> Tier:
