@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from msgspec.structs import replace
@@ -89,8 +90,8 @@ def test_compare_blocks_a_regressed_slice_and_names_the_command_for_a_suspect(pr
     code, result = project.json("compare", "baseline", "broken")
     assert (code, result["gate"]["status"], result["slices"]["money"]["status"]) == (1, "blocked", "regressed")
     done = project.cli("compare", "old", "suspect")
-    assert done.returncode == 0
-    assert "roadtest run --baseline old --task pay" in done.stdout
+    assert done.returncode == 3
+    assert re.search(r"roadtest run --resume \S+ --baseline old", done.stdout)
 
 
 @pytest.mark.parametrize(("good", "status"), [("session.repeat < 2", "blocked"), ("session.repeat > 2", "passed")])
