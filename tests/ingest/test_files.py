@@ -25,6 +25,8 @@ def ids(traces):
         lines(THREE),
         lines(THREE).replace("\n", "\r\n"),
         "\n\n" + PRETTY,
+        "[\n" + ",\n".join(map(json.dumps, THREE)) + "\n]",
+        "// from staging\n" + lines(THREE),
         {"traces": THREE},
         "".join(json.dumps(each, indent=1) for each in THREE),
         gzip.compress(PRETTY.encode()),
@@ -61,10 +63,19 @@ def test_a_bad_line_is_reported_and_the_rest_are_kept(tmp_path, bad, line):
     assert (ids(traces), problem.file, problem.line) == ("abc", str(path), line)
 
 
-def test_a_broken_item_of_an_array_costs_only_itself(tmp_path):
+def test_a_broken_array_is_read_up_to_the_mistake(tmp_path):
     traces, (problem,) = read(write(tmp_path, PRETTY.replace('"b",', '"b"')))
-    assert (ids(traces), problem.line) == ("ac", PRETTY[: PRETTY.index('"b"')].count("\n"))
+    assert (ids(traces), problem.line) == ("a", PRETTY[: PRETTY.index('"b"')].count("\n") + 2)
     assert problem.message.startswith("record 2: not JSON")
+    assert problem.message.endswith("the rest of the file was not read")
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_a_large_document_reads_like_a_small_one(tmp_path, indent):
+    result = [float("nan"), -float("inf"), 1.5, 10**30, 'say "NaN", then \\', "-Infinity"]
+    records = [{"steps": [{"tool": "t", "output": result}], "task": "x, " * 20_000}] * 20
+    traces, problems = read(write(tmp_path, json.dumps({"data": records}, indent=indent)))
+    assert ([trace.calls[0].result for trace in traces], problems) == ([["NaN", "-Infinity", *result[2:]]] * 20, [])
 
 
 def test_a_damaged_byte_is_reported(tmp_path):

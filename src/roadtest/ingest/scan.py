@@ -1,199 +1,246 @@
-"""The records of a JSON file of any size, each with its line, through a window of fixed size.
+"""Splits a JSON log of any size into records, in constant memory.
 
-A file is any number of values. An array gives its items. An object too big for the window gives slices of itself, each
-with one item of a list such as `data`, so that a format sees the same shape however big the file is. After a record
-that is not JSON, reading goes on at the next one that starts a line. ijson gives no lines, cannot go on after
-an error, and refuses the NaN that Python's loggers write.
+JSON Lines are parsed line by line, so a broken line costs only itself. Any other file is parsed whole if it is small,
+and streamed with ijson if it is large or broken. There, nothing after a syntax error can be read.
 """
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from decimal import Decimal
+from itertools import chain, pairwise
 from typing import Any, Final
 
-from roadtest.core.values import MAX_DEPTH, Json
+import ijson
+
+from roadtest.core.jsonio import blank_comments
+from roadtest.core.values import Json
 from roadtest.ingest.fields import TooDeep, check_depth, finite
 from roadtest.ingest.files import DAMAGE
 
 WINDOW: Final = 1 << 20
+"""A file or an object with more characters than this is too large to hold in memory whole."""
 LISTS: Final = (
     *("resourceSpans", "resource_spans", "batches", "scopeSpans", "scope_spans", "instrumentationLibrarySpans"),
     *("spans", "data", "simulations", "traces", "observations", "runs", "post", "patch", "calls", "results", "records"),
 )
-"""Keys under which exports list their records."""
+"""The keys under which exports list their records."""
 
-_GAP: Final = re.compile(r"[\s,\ufeff]*")
-_STRING: Final = r'"(?:[^"\\\n]++|\\.)*+"?'
-_COMMENT: Final = re.compile(rf"{_STRING}|(//[^\n]*+|/\*(?s:.*?)(?:\*/|\Z))")
-_LAST_COMMA: Final = re.compile(rf"{_STRING}|(,)(?=\s*+[\]}}])")
+_RECORD_KEYS: Final = ("steps", "messages", "verdict")
+"""An object with one of these keys is a single record, and is never split."""
+_MAX_SPLIT_DEPTH: Final = 8
 _UNDECODED: Final = re.compile("[\udc80-\udcff]")
-_decode: Final = json.JSONDecoder(parse_constant=str, parse_float=finite).raw_decode
+_NOT_UTF8: Final = "it holds bytes that are not UTF-8"
+_loads: Final = json.JSONDecoder(parse_constant=str, parse_float=finite).decode
 
 
 @dataclass(slots=True)
 class Item:
+    """One record, or the `error` that kept it from being read."""
+
     value: Json
-    line: int
+    line: int | None = None
     number: int | None = None
-    """1-based in its array."""
+    """Its position in its array, counted from 1."""
     error: str | None = None
     array: int | None = None
-    """Which of the file's arrays it is an item of."""
-
-
-class _Broken(Exception):
-    """Not JSON from here on."""
-
-
-class _Big(Exception):
-    """The value does not end within the window."""
+    """Identifies the top-level array that it is an item of."""
 
 
 def scan(pieces: Iterator[str]) -> Iterator[Item]:
-    return _Scanner(pieces).file()
+    """Yield the records of a file, whose text arrives in `pieces`. A top-level array gives its items."""
+    damage: list[Exception] = []
+    pieces = _until_damage(pieces, damage)
+    head = ""
+    while len(head) < WINDOW and (piece := next(pieces, None)) is not None:
+        head += piece
+    is_small, head = len(head) < WINDOW, head.lstrip("\ufeff")
+    if _is_json_lines(head):
+        for line, text in enumerate(_lines(chain([head], pieces)), 1):
+            yield from _parse_line(text, line)
+    elif is_small:
+        yield from _parse_document(blank_comments(head))
+    else:
+        yield from _Stream(chain([head], pieces)).records()
+    for error in damage:
+        yield Item(None, error=f"the rest cannot be read: {error}")
 
 
-class _Scanner:
-    def __init__(self, pieces: Iterator[str]) -> None:
-        self._pieces = pieces
-        self._text, self._at, self._line = "", 0, 1
-        self._ended = False
-        self._damage: str | None = None
+def _until_damage(pieces: Iterator[str], damage: list[Exception]) -> Iterator[str]:
+    """End quietly where the file or its gzip stream is damaged, so that the records before that point are kept."""
+    try:
+        yield from pieces
+    except DAMAGE as error:
+        damage.append(error)
 
-    def file(self) -> Iterator[Item]:
-        self._fill(WINDOW)
-        if self._ended and re.search(r"(?<!:)//|/\*|,\s*[\]}]", self._text):
-            self._text = _LAST_COMMA.sub(_blank, _COMMENT.sub(_blank, self._text))
-        arrays = 0
-        while char := self._next():
-            line = self._line
-            try:
-                arrays += 1
-                for item in self._array(0) if char == "[" else self._value(0):
-                    item.array = arrays if char == "[" else None
-                    yield item
-            except _Broken as error:
-                yield Item(None, max(line, self._line), error=str(error), array=arrays if char == "[" else None)
-                self._skip_to(r"\n(?=[\[{])" if self._text[self._at : self._at + 1] in '[{"' else r"\n(?=\S)")
-        if self._damage:
-            yield Item(None, self._line, error=f"the rest cannot be read: {self._damage}")
 
-    def _value(self, depth: int) -> Iterator[Item]:
-        line = self._line
+def _is_json_lines(head: str) -> bool:
+    """Look for a line that is a whole value, and that the next line does not continue as it would in a document."""
+    lines = [line.rstrip() for line in head.split("\n") if line.strip()]
+    if len(lines) > 1 and _is_whole_value(lines[0].rstrip(",")):
+        return True
+    return any(after.lstrip()[0] not in "]},/" and _is_whole_value(line) for line, after in pairwise(lines))
+
+
+def _is_whole_value(line: str) -> bool:
+    if not (line.startswith(("{", "[")) and line.endswith(("}", "]"))):
+        return False
+    try:
+        _loads(line)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _lines(pieces: Iterable[str]) -> Iterator[str]:
+    unfinished: list[str] = []
+    for piece in pieces:
+        *finished, rest = piece.split("\n")
+        for end in finished:
+            yield "".join([*unfinished, end])
+            unfinished = []
+        unfinished.append(rest)
+    yield "".join(unfinished)
+
+
+def _parse_line(text: str, line: int) -> Iterator[Item]:
+    """Parse one line of JSON Lines. A line that is blank or only a comment gives nothing."""
+    text = text.strip().lstrip("\ufeff").rstrip(",")
+    try:
+        yield from _items(_loads(text), text, line) if text else ()
+    except (ValueError, RecursionError) as error:
+        if (blanked := blank_comments(text)) != text:
+            yield from _parse_line(blanked, line)
+        else:
+            yield Item(None, line, error=_describe(error))
+
+
+def _parse_document(text: str) -> Iterator[Item]:
+    """Parse a small file. If it is broken, or holds several values in a row, stream it to keep what can be read."""
+    try:
+        value = _loads(text)
+    except (ValueError, RecursionError) as error:
+        line = error.lineno if isinstance(error, json.JSONDecodeError) and error.msg != "Extra data" else None
+        if text.strip():
+            yield from _Stream([text]).records(error_line=line)
+    else:
+        yield from _items(value, text, None if isinstance(value, list) else 1)
+
+
+def _items(value: Json, text: str, line: int | None) -> Iterator[Item]:
+    """Yield a parsed value as one record, or an array as its items. `text` is what it was parsed from."""
+    if isinstance(value, list):
+        items = [Item(each, line, number, array=line or 1) for number, each in enumerate(value, 1)]
+    else:
+        items = [Item(value, line)]
+    has_undecoded = _UNDECODED.search(text) is not None
+    for item in map(_within_depth, items):
+        if has_undecoded and not item.error and _UNDECODED.search(json.dumps(item.value, ensure_ascii=False)):
+            item.error = _NOT_UTF8
+        yield item
+
+
+def _within_depth(item: Item) -> Item:
+    try:
+        check_depth(item.value)
+    except TooDeep as error:
+        item.error = str(error)
+    return item
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"not JSON: {error.msg.removesuffix(' at').removesuffix(' starting')}"
+    if isinstance(error, RecursionError):
+        return str(TooDeep())
+    if isinstance(error, UnicodeError) or "UTF8" in str(error):
+        return f"{_NOT_UTF8}, or half of a character"
+    if isinstance(error, ijson.JSONError):
+        return "not JSON: " + str(error).partition("\n")[0].partition("error: ")[2].rstrip(".")
+    return "not JSON: a number is too long"
+
+
+class _Stream:
+    """Builds records from ijson's events.
+
+    An object larger than `WINDOW` is split into copies that each have one item of a list such as `data`, so that a
+    format sees the same shape however large the file is.
+    """
+
+    def __init__(self, pieces: Iterable[str]) -> None:
+        self._characters_read = 0
+        self._events = ijson.basic_parse(ijson.from_iter(self._encoded(pieces)), multiple_values=True)
+
+    def records(self, error_line: int | None = None) -> Iterator[Item]:
+        """Yield the records, and last an item for the syntax error if there is one. ijson itself gives no lines."""
+        array = number = None  # where the next record is, for the error
         try:
-            yield self._whole(depth, grow=self._text[self._at] != "{" or depth > 8)
-        except _Big:
-            yield from self._slices(line, depth)
+            for count, (event, value) in enumerate(self._events, 1):
+                array, number = (count, 1) if event == "start_array" else (None, None)
+                for item in self._array(0) if array else self._value(event, value, 0):
+                    item.array, number = array, item.number and item.number + 1
+                    yield _within_depth(item)
+                array = number = None
+        except (ijson.JSONError, ValueError, ArithmeticError) as error:
+            yield Item(None, error_line, number, f"{_describe(error)}; the rest of the file was not read", array)
+
+    def _encoded(self, pieces: Iterable[str]) -> Iterator[bytes]:
+        for piece in filter(None, _quote_constants(pieces)):
+            self._characters_read += len(piece)
+            yield piece.encode("utf-8", "surrogateescape")
 
     def _array(self, depth: int) -> Iterator[Item]:
-        number = 0
-        self._move(self._at + 1)
-        opened = self._line
-        while (char := self._next()) != "]":
-            number += 1
-            if not char:
-                raise _Broken("the file ends inside a list")
-            line, before = self._line, self._text[max(0, self._at - 80) : self._at].rpartition("\n")
-            try:
-                for item in self._value(depth + 1):
-                    item.number = item.number or number
-                    yield item
-            except _Broken as error:
-                if line == opened or not before[1] or before[2].strip():
-                    raise
-                yield Item(None, line, number, str(error))
-                if not self._skip_to(rf"\n(?={before[2]}\{{|[ \t]{{0,{max(0, len(before[2]) - 1)}}}\])"):
-                    return
-        self._move(self._at + 1)
+        for number, (event, value) in enumerate(self._events, 1):
+            if event == "end_array":
+                return
+            for item in self._value(event, value, depth):
+                item.number = item.number or number
+                yield item
 
-    def _slices(self, line: int, depth: int) -> Iterator[Item]:
-        fields: dict[str, Any] = {}
-        self._move(self._at + 1)
-        while (char := self._next()) != "}":
-            key = self._whole(depth, grow=True).value if char == '"' else None
-            if key is None or self._next() != ":":
-                raise _Broken("not JSON: an object is malformed or cut short")
-            self._move(self._at + 1)
-            if self._next() == "[" and key in LISTS and fields.keys().isdisjoint(("steps", "messages", "verdict")):
-                for item in self._array(depth + 1):
-                    item.value = None if item.error else {**fields, key: [item.value]}
-                    yield item
-                fields[key] = []
-            elif (item := self._whole(depth + 1, grow=True)).error:
-                raise _Broken(item.error)
-            else:
-                fields[key] = item.value
-        self._move(self._at + 1)
-        yield Item(fields, line)
-
-    def _whole(self, depth: int, *, grow: bool) -> Item:
-        while True:
-            try:
-                value, end = _decode(self._text, self._at)
-                break
-            except json.JSONDecodeError as error:
-                cut = error.pos > len(self._text) - 16 or error.msg.startswith("Unterminated")
-                if self._ended or not cut:
-                    raise _Broken(f"not JSON: {error.msg.removesuffix(' at').removesuffix(' starting')}") from None
-                if not grow:
-                    raise _Big from None
-                self._fill(2 * (len(self._text) - self._at))
-            except RecursionError:
-                raise _Broken(str(TooDeep())) from None
-            except ValueError:
-                raise _Broken("not JSON: a number is too long") from None
-        item = Item(value, self._line, error=self._fault(value, end, depth))
-        self._move(end)
-        return item
-
-    def _fault(self, value: Json, end: int, depth: int) -> str | None:
-        if _UNDECODED.search(self._text, self._at, end):
-            return "it holds bytes that are not UTF-8"
-        try:
-            if self._text.count("[", self._at, end) + self._text.count("{", self._at, end) + depth > MAX_DEPTH:
-                check_depth(value, MAX_DEPTH - depth)
-        except TooDeep as error:
-            return str(error)
-        return None
-
-    def _next(self) -> str:
-        """The first character of whatever comes next, with a full window after it. Empty at the end."""
-        while True:
-            if len(self._text) - self._at < WINDOW // 2:
-                self._fill(WINDOW)
-            gap = _GAP.match(self._text, self._at)
-            if gap is None or gap.end() == self._at:
-                return self._text[self._at : self._at + 1]
-            self._move(gap.end())
-
-    def _skip_to(self, pattern: str) -> bool:
-        search = re.compile(pattern).search
-        while not (found := search(self._text, self._at)) and not self._ended:
-            self._move(max(self._at, len(self._text) - 100))
-            self._fill(WINDOW)
-        self._move(found.end() if found else len(self._text))
-        return found is not None
-
-    def _move(self, to: int) -> None:
-        self._line += self._text.count("\n", self._at, to)
-        self._at = to
-
-    def _fill(self, size: int) -> None:
-        if self._ended:
+    def _value(self, event: str, value: Any, depth: int) -> Iterator[Item]:
+        """Yield the value that starts with `event`: whole, or in parts if it is a large object with a list."""
+        if event != "start_map" or depth > _MAX_SPLIT_DEPTH:
+            yield Item(self._build(event, value))
             return
-        kept = min(self._at, 80)  # for the indentation of the next record
-        parts, have = [self._text[self._at - kept :]], len(self._text) - self._at
-        try:
-            while have < size:
-                parts.append(next(self._pieces))
-                have += len(parts[-1])
-        except StopIteration:
-            self._ended = True
-        except DAMAGE as error:
-            self._ended, self._damage = True, str(error)
-        self._text, self._at = "".join(parts), kept
+        fields: dict[str, Any] = {}
+        start = self._characters_read
+        while (key := next(self._events)[1]) is not None:  # the event that ends the object has no value
+            event, value = next(self._events)
+            if event != "start_array" or key not in LISTS or not fields.keys().isdisjoint(_RECORD_KEYS):
+                fields[key] = self._build(event, value)
+                continue
+            held: list[Item] = []
+            for item in self._array(depth + 1):
+                held.append(item)
+                if self._characters_read - start > WINDOW:
+                    yield from (Item({**fields, key: [each.value]}, number=each.number) for each in held)
+                    held = []
+            fields[key] = [each.value for each in held]
+        yield Item(fields)
+
+    def _build(self, first_event: str, first_value: Any) -> Json:
+        builder = ijson.ObjectBuilder()
+        depth = 0
+        for event, value in chain([(first_event, first_value)], self._events):
+            builder.event(event, finite(str(value)) if isinstance(value, Decimal) else value)
+            if event in ("start_map", "start_array"):
+                depth += 1
+            elif event in ("end_map", "end_array"):
+                depth -= 1
+            if depth == 0:
+                break
+        return builder.value
 
 
-def _blank(found: re.Match[str]) -> str:
-    return re.sub("[^\n]", " ", found[1]) if found[1] else found[0]
+def _quote_constants(pieces: Iterable[str]) -> Iterator[str]:
+    """Put quotes around the NaN and Infinity that Python's `json` module writes, since ijson refuses them."""
+    in_string, rest = False, ""
+    for piece in chain(pieces, [None]):
+        text = rest + (piece or "")
+        cut = len(text) if piece is None else text.rfind(",") + 1  # a comma is never inside a constant or an escape
+        text, rest = text[:cut], text[cut:]
+        for index, part in enumerate(re.split("(NaN|-Infinity|Infinity)", text)):
+            is_constant = index % 2 == 1
+            yield f'"{part}"' if is_constant and not in_string else part
+            in_string ^= part.replace("\\\\", "").replace('\\"', "").count('"') % 2 == 1
