@@ -1,1 +1,1 @@
-"""What users write: the types of a suite file, from which validation and the editors' JSON Schema both come."""
+"""The pydantic models of suite and task files. Validation and the JSON Schema for editors both come from them."""

@@ -1,4 +1,4 @@
-"""The base class and the small field types that the suite's parts share."""
+"""The base class of all specs, and the field types that they share."""
 
 import re
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ DEFAULT_CLOCK = datetime(2026, 1, 1, 9, tzinfo=UTC)
 
 
 class Spec(BaseModel):
-    """Frozen, strict about types, and closed to unknown keys. Field docstrings become the editor's help."""
+    """A part of a suite: frozen, strict about types, and with no unknown keys. Field docstrings become editor help."""
 
     model_config = ConfigDict(
         frozen=True,
@@ -24,19 +24,19 @@ class Spec(BaseModel):
     )
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
-        """Without what cached properties worked out from the original's fields."""
+        """Copy the spec without its cached properties, which may not fit the new fields."""
         copy = super().model_copy(update=update, deep=deep)
         for name in vars(copy).keys() - self.__pydantic_fields__.keys():
             del vars(copy)[name]
         return copy
 
     def written(self) -> dict[str, Any]:
-        """As a user would write it, without the defaults. Validating this gives an equal object."""
+        """Return the spec as a user would write it, without defaults. Validating the result gives an equal spec."""
         return self.model_dump(exclude_defaults=True)
 
 
 def split_names(value: Any) -> Any:
-    """Items are split too: YAML reads `[a，b]` as one name, which no tool would ever have."""
+    """Split text into names at commas and the like. List items are split too, since YAML reads `[a，b]` as one."""
     if isinstance(value, str):
         return [name for part in re.split("[,，、;；\n]", value) if (name := part.strip())]
     if isinstance(value, list):
@@ -68,7 +68,7 @@ def _instant(text: str) -> str:
 
 
 def instant(text: str | None) -> datetime:
-    """The time that a `clock` key names. One without an offset is in UTC."""
+    """Parse the value of a `clock` key. A time without an offset is in UTC."""
     if text is None:
         return DEFAULT_CLOCK
     moment = datetime.fromisoformat(text)

@@ -34,7 +34,7 @@ class Fault(Spec):
 
     @property
     def replaces_result(self) -> bool:
-        """`returns: null` is a fault too."""
+        """True if `returns` was given, even as null."""
         return "returns" in self.model_fields_set
 
     def hits(self, number: int) -> bool:

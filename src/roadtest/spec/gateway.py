@@ -17,7 +17,7 @@ def is_loopback(host: str | None) -> bool:
 
 
 def check_url(url: str, key: str) -> None:
-    """Raises ValueError, which does not show the URL, since that may hold a secret."""
+    """Raise ValueError unless `url` is an HTTP URL. The message omits the URL, which may hold a secret."""
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -28,7 +28,7 @@ def check_url(url: str, key: str) -> None:
 
 
 def is_literal(*values: str | None) -> bool:
-    """Whether these values can be checked already, having no `${VAR}` still to be filled in."""
+    """Tell whether the values are free of `${VAR}`, and so can be checked before it is expanded."""
     return not any("${" in (value or "") for value in values)
 
 
@@ -48,7 +48,7 @@ class GatewaySpec(Spec):
         return host.strip("[]") or "127.0.0.1", int(port)
 
     def check(self) -> None:
-        """Raises ValueError."""
+        """Raise ValueError if the address is malformed, or is open to other machines without a token."""
         host, _ = self.address
         if not is_loopback(host) and not (self.token or "").strip():
             raise ValueError('listening beyond loopback needs a token; add `token: "${GATEWAY_TOKEN}"` and set that')
@@ -58,7 +58,7 @@ class GatewaySpec(Spec):
             check_url(self.public_url, "public_url")
 
     @model_validator(mode="after")
-    def _is_sound(self) -> Self:
+    def _check_if_literal(self) -> Self:
         if is_literal(self.bind):
             self.check()
         return self

@@ -1,4 +1,4 @@
-"""What was said and done before a task begins. It is context for the agent, and none of it is the agent's doing."""
+"""A task's `history`: the messages and tool calls before the task begins. They are context, and are not graded."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -44,7 +44,7 @@ class Earlier(Spec):
 
 @dataclass(frozen=True, slots=True)
 class Opening:
-    """A history, split at the place where the task's utterance stands."""
+    """A history, split into the steps before and after the task's utterance."""
 
     before: list[Step]
     after: list[Step]
@@ -56,11 +56,14 @@ class Opening:
 
     @property
     def calls(self) -> list[ToolStep]:
-        return [step for step in self.steps if type(step) is ToolStep]
+        return [step for step in self.steps if isinstance(step, ToolStep)]
 
 
 def opening_of(history: list[Earlier]) -> Opening:
-    """The utterance follows a history that ends with the agent's words. Otherwise it is the last user message."""
+    """Split a history at the utterance.
+
+    If the history ends with the agent's words, the utterance follows it. Otherwise it is the last user message.
+    """
     steps = [entry.step(number) for number, entry in enumerate(history, 1)]
     if not history or history[-1].agent is not None:
         return Opening(steps, [])
@@ -69,14 +72,14 @@ def opening_of(history: list[Earlier]) -> Opening:
 
 
 def with_utterance(task: Any) -> Any:
-    """A task as written, with the user message that its history leaves unanswered as its default utterance."""
+    """Give a task that has no `user_utterances` the user message that its history leaves unanswered."""
     if isinstance(task, dict) and "user_utterances" not in task and (said := _unanswered(task.get("history"))):
         return {**task, "user_utterances": [said]}
     return task
 
 
 def check_history(history: list[Earlier], utterances: list[str]) -> None:
-    """Raises ValueError unless the utterances have a place in the history."""
+    """Raise ValueError if the history leaves a user message unanswered that is not one of `utterances`."""
     if not history or history[-1].agent is not None:
         return
     said = _unanswered(history)

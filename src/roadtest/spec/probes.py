@@ -24,14 +24,14 @@ class Contract(Spec):
     error: Name | None = None
     """In place of `result`: the code of the error that the call must give."""
     idempotent: bool = False
-    """Made twice, it takes effect once."""
+    """Making the call twice must have the same effect as making it once."""
 
     @model_validator(mode="after")
     def _expects_one_outcome(self) -> Self:
         if self.result is None and "result" in self.model_fields_set:
             raise ValueError("an empty `result` would match any result; to expect null, write `{eq: null}`")
         if self.error is not None and (self.result is not None or self.idempotent):
-            raise ValueError("a call that must give an `error` has no `result`, and no effect to be `idempotent` in")
+            raise ValueError("a call that must give an `error` cannot have a `result` or be `idempotent`")
         for _, problem in matcher_problems(self.result):
             raise ValueError(f"`result`: {problem}")
         return self
@@ -40,7 +40,7 @@ class Contract(Spec):
 def contract_problems(
     contracts: Sequence[Contract], tools: Collection[str]
 ) -> Iterator[tuple[tuple[str | int, ...], str]]:
-    """Each example of a tool that the suite lacks, with its key. `tools` is empty if they are not known."""
+    """Yield a key path and a message for each contract of an unknown tool. Yields nothing if `tools` is empty."""
     for index, contract in enumerate(contracts):
         if tools and contract.tool not in tools:
             message = f"unknown tool {contract.tool!r} in `contracts`{suggest(contract.tool, tools)}"
@@ -59,4 +59,4 @@ def _accepted(reasons: dict[str, str]) -> dict[str, str]:
 
 
 Accepted = Annotated[dict[str, str], AfterValidator(_accepted)]
-"""The reason, by the kind or the name of a finding."""
+"""Maps the kind or name of an audit finding to the reason why it is acceptable."""

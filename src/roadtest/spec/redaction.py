@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from roadtest.spec.base import Regex, Spec
 
-_FEWEST_BLANKS = 4
+_MIN_WILDCARDS = 4
 
 
 class Pattern(Spec):
@@ -16,15 +16,15 @@ class Pattern(Spec):
     match: Regex
     """The value. If the expression has a group, only the first group is replaced."""
     shape: str | None = Field(None, alias="as")
-    """The form of its stand-ins, with `#` for a digit and `?` for a capital letter, as in `VIP-99######`. No real
+    """The form of its replacements, with `#` for a digit and `?` for a capital letter, as in `VIP-99######`. No real
     value may have this form. By default, `redacted-` and eight letters."""
 
     @model_validator(mode="after")
     def _can_redact(self) -> Self:
         if re.fullmatch(self.match, ""):
             raise ValueError(f"{self.match!r} matches empty text; use `+` in place of `*`")
-        if self.shape is not None and sum(map(self.shape.count, "#?")) < _FEWEST_BLANKS:
-            raise ValueError(f"`as` needs at least {_FEWEST_BLANKS} of `#` or `?`, so that values stay apart")
+        if self.shape is not None and sum(map(self.shape.count, "#?")) < _MIN_WILDCARDS:
+            raise ValueError(f"`as` needs at least {_MIN_WILDCARDS} of `#` or `?`, so that replacements differ")
         return self
 
 

@@ -9,7 +9,7 @@ from roadtest.spec.base import Matcher, Name, Names, Spec
 
 
 def _select(query: str) -> str:
-    """An early word only. What stops a write is the read-only connection that the query runs on."""
+    """Reject a query that plainly writes. The real protection is the read-only connection that it runs on."""
     if not re.match(r"(?is)(?:[\s(]|--[^\n]*|/\*[^!M].*?\*/)*+(?:SELECT|WITH|VALUES|TABLE)\b", query):
         raise ValueError("a `sql` check only reads, so its query starts with SELECT or WITH")
     return query

@@ -39,14 +39,14 @@ class SuiteSpec(Spec):
     clock: Instant | None = None
     """Where each trial's clock starts, unless its task says."""
     rules: list[Check] = []
-    """Checks that hold for every task, and for imported traces."""
+    """Checks that apply to every task, and to imported traces."""
     contracts: list[Contract] = []
     """Example calls, which `roadtest contracts` makes and varies."""
     gates: Gates = Field(default_factory=Gates)
     importing: ImportSpec = Field(default_factory=ImportSpec, alias="import")
     """How traces that were recorded elsewhere are read."""
     redaction: RedactionSpec = Field(default_factory=RedactionSpec)
-    """Which private values get stand-ins, and whether that happens before traces are stored."""
+    """Which private values are replaced, and whether that happens before traces are stored."""
     notify: list[NotifySpec] = []
     """Chat webhooks that get a summary after each run."""
     versions: dict[str, str] = {}

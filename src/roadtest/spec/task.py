@@ -1,4 +1,4 @@
-"""A task, in its full form. `roadtest.suite` reads the short forms into this."""
+"""A task in its full form, after the short forms have been expanded."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -46,7 +46,7 @@ class ReferenceCall(Spec):
 
 
 class Reference(Spec):
-    """One right solution. It proves the task, and is never a path to match."""
+    """One correct solution, which shows that the task can be passed. The agent need not match it."""
 
     calls: list[Annotated[ReferenceCall, BeforeValidator(named_call, json_schema_input_type=ReferenceCall | str)]] = []
     output: str | None = None
@@ -74,13 +74,13 @@ class Task(Spec):
     """The most tool calls that a trial may make."""
     budget: Budget = Field(default_factory=Budget)
     success_criteria: list[Check] = []
-    """Was the job done?"""
+    """Checks that the job was done."""
     rules: list[Check] = []
-    """Was the way acceptable?"""
+    """Checks that it was done in an acceptable way."""
     milestones: list[Check] = []
-    """How far did it get? Progress only."""
+    """Checks that measure progress. They never change the verdict."""
     quality: list[Check] = []
-    """Grade A or B? Never changes the verdict."""
+    """Checks that decide between the grades A and B. They never change the verdict."""
     reference: Reference | None = None
     audit_accept: Accepted = {}
     """Findings of `roadtest audit` that are acceptable here, each with the reason."""
@@ -88,7 +88,7 @@ class Task(Spec):
     tier: Tier = "full"
     weight: float = Field(1, gt=0)
     must_pass: bool | Annotated[float, Field(gt=0, le=1)] = False
-    """Any failed trial blocks the release; or the share that must pass."""
+    """`true` blocks the release if any trial fails. A number is the share of trials that must pass."""
     metadata: dict[str, Any] = {}
     """Your own keys, such as difficulty or risk, by which reports can slice."""
 
@@ -106,12 +106,12 @@ class Task(Spec):
 
     @cached_property
     def opening(self) -> Opening:
-        """The history, as steps on either side of the utterance."""
+        """The history as steps, split into those before and after the utterance."""
         return opening_of(self.history)
 
     @cached_property
     def digest(self) -> str:
-        """Changes when the task is edited. Defaults are left out, so a new release's new keys do not change it."""
+        """A hash of the task. Defaults are left out, so that keys added by a new release do not change it."""
         return digest({key: value for key, value in self.written().items() if key != "audit_accept"})
 
     @cached_property
@@ -124,7 +124,7 @@ class Task(Spec):
         return frozenset(check.kind for check in self.checks())
 
     def checks(self) -> Iterator[Check]:
-        """Every check, at any depth."""
+        """Yield every check, including those nested in others."""
         for check in (*self.success_criteria, *self.rules, *self.milestones, *self.quality):
             yield from check.walk()
 

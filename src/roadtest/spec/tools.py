@@ -14,7 +14,7 @@ _TYPES = ("string", "number", "integer", "boolean", "array", "object", "any")
 
 
 def schema_of(parameters: dict[str, Any]) -> dict[str, Any]:
-    """`parameters` as a JSON Schema, whether it is one already or is in the short form."""
+    """Convert a tool's `parameters` to a JSON Schema, unless they are one already."""
     properties = parameters.get("properties")
     has_properties = isinstance(properties, dict) and all(isinstance(each, dict | bool) for each in properties.values())
     if parameters.get("type") == "object" or has_properties:
@@ -63,7 +63,7 @@ class _Returning(Spec):
 
     @property
     def has_result(self) -> bool:
-        """`returns: null` is a result too."""
+        """True if `returns` was given, even as null."""
         return "returns" in self.model_fields_set
 
     @model_serializer(mode="wrap")
@@ -100,20 +100,20 @@ class ToolSpec(_Returning):
     parameters: Annotated[dict[str, Any], AfterValidator(_parameters)] | None = None
     """A JSON Schema of the arguments, or each argument's type, as in `{order_id: string, note?: string}`."""
     writes: bool | None = None
-    """It changes something."""
+    """The tool changes state."""
     idempotent: bool | None = None
-    """Equal calls take effect once."""
+    """Repeating a call with the same arguments has no further effect."""
     idempotency_key: Name | None = None
     """Calls that repeat this argument take effect once."""
     handoff: bool | None = None
-    """It passes the user to a person."""
+    """The tool hands the conversation to a person."""
     cost_usd: float | None = Field(None, ge=0)
     results: list[CannedResult] | None = None
     """Results and errors, chosen by argument. With neither this nor `returns`, the tool is only described."""
 
     @property
     def canned(self) -> list[CannedResult] | None:
-        """Every entry, the default last. None if this only describes a tool."""
+        """The entries of `results`, followed by `returns`. None if the spec only describes a tool."""
         if not self.has_result:
             return self.results
         return [*(self.results or ()), CannedResult(returns=self.returns)]
@@ -131,5 +131,5 @@ class ToolSpec(_Returning):
 
 
 def _covers(entry: CannedResult, later: CannedResult) -> bool:
-    # By repr, since 1 == True.
+    """Tell whether `entry` answers every call that `later` would. Compares by repr, since 1 == True."""
     return not entry.args or repr(sorted(entry.args.items())) == repr(sorted((later.args or {}).items()))

@@ -15,9 +15,9 @@ class Reply(Spec):
 
 class UserSpec(Spec):
     replies: list[Reply] = []
-    """Each fires at most once."""
+    """Scripted replies. Each is sent at most once."""
     otherwise: str | None = None
-    """Answers any other question, once; then the talk ends."""
+    """Answers one question that no reply matches. Then the conversation ends."""
     persona: Name | None = None
     """Who the user is and how they talk. A model then plays them."""
     goal: Name | None = None
