@@ -5,8 +5,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from roadtest.core.trace import ModelStep
-from roadtest.runner.engine import Capacity, Engine, TrialEnded
+from roadtest.runner.config import PoolConfig
+from roadtest.runner.engine import Engine, TrialFinished
 from roadtest.runner.plans import plan_trials
+from roadtest.runner.scheduler import FixedTrials, Scheduler
 from roadtest.suite import load_suite
 
 WORLD = '''
@@ -46,9 +48,9 @@ def write_suite(folder, agent, tasks, **keys):
 def play(folder):
     """The last trial of each task."""
     suite = load_suite(folder)
-    with Engine(suite, None, suite.tasks, Capacity(concurrency=32, workers=1)) as engine:
-        events = engine.play(plan_trials(suite.tasks, repeats=1, seed=0))
-        return {event.trial.task: event.trial for event in events if isinstance(event, TrialEnded) and event.final}
+    with Engine(suite, None, suite.tasks, PoolConfig(concurrency=32, workers=1)) as engine:
+        events = engine.run(Scheduler(FixedTrials(plan_trials(suite.tasks, repeats=1, seed=0))))
+        return {event.trial.task: event.trial for event in events if isinstance(event, TrialFinished) and event.final}
 
 
 @dataclass

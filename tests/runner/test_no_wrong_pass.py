@@ -4,10 +4,11 @@ import pytest
 from msgspec.structs import replace
 
 import roadtest
+from roadtest.api.controller import RunStarted
 from roadtest.api.pruning import prune
-from roadtest.api.recording import Started
-from roadtest.api.running import How, What, start_run
+from roadtest.api.running import start_run
 from roadtest.review.queue import Answer, Queue
+from roadtest.runner.config import ExecutionOptions, RunConfig
 from roadtest.store import Store, StoredTrial
 from tests.support.project import VERIFIED_FIRST, WITHDRAW, task
 
@@ -17,12 +18,12 @@ def test_a_run_that_was_resumed_elsewhere_cannot_overwrite_that_result(project):
     resumed = []
 
     def resume_meanwhile(event):
-        if isinstance(event, Started):
+        if isinstance(event, RunStarted):
             assert project.cli("run", "--resume", "latest").returncode == 1
             resumed.extend(project.trials())
 
     with pytest.raises(roadtest.InputError, match="another process has resumed"):
-        start_run(project.folder, What(), How(store=project.store, listener=resume_meanwhile))
+        start_run(project.folder, RunConfig(execution=ExecutionOptions(store=project.store)), resume_meanwhile)
     assert project.trials() == resumed
     assert roadtest.load_report(store=project.store).run.status == "complete"
 

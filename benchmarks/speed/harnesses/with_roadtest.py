@@ -6,12 +6,13 @@ from pathlib import Path
 
 import workload
 
-from roadtest.api.recording import Started
-from roadtest.api.running import How, What, start_run
+from roadtest.api.controller import RunStarted
+from roadtest.api.running import start_run
 from roadtest.core.trace import Trace
 from roadtest.grading import Evidence, grade
 from roadtest.ingest.fields import parse
 from roadtest.ingest.steps import read_steps
+from roadtest.runner.config import ExecutionOptions, PoolConfig, RunConfig
 from roadtest.spec.task import Task
 
 SOURCE = """\
@@ -44,10 +45,11 @@ def trials(count: int, delay: float, concurrency: int) -> int:
     Path("roadtest.yaml").write_text(json.dumps(suite), encoding="utf-8")
 
     def note_start(event: object) -> None:
-        if type(event) is Started:
+        if type(event) is RunStarted:
             workload.first_call_at.append(time.perf_counter())
 
-    return start_run(".", What(repeats=count), How(concurrency, store="store.db", listener=note_start)).verdicts["pass"]
+    config = RunConfig(repeats=count, execution=ExecutionOptions(PoolConfig(concurrency), store="store.db"))
+    return start_run(".", config, note_start).verdicts["pass"]
 
 
 def grading(lines: list[str]) -> int:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -15,12 +14,9 @@ from roadtest.host.secrets import Scrubber
 from roadtest.ingest.formats.export import ExportLine, LineInfo, RunRecord
 from roadtest.ingest.identity import Relation, fingerprint, relation
 from roadtest.judge.prompts import judge_version
-from roadtest.runner.grader import Fixtures, Grader
-from roadtest.runner.jobs import suite_grader
-from roadtest.spec.suite import SuiteSpec
+from roadtest.runner.grader import Fixtures, Grader, suite_grader
 from roadtest.suite import Suite
 from roadtest.triage.redaction import Redactor
-from roadtest.world.stage import load_stage
 
 
 @dataclass(slots=True)
@@ -132,9 +128,7 @@ class ImportGrader:
 
 
 def grader_for(suite: Suite | None) -> Grader:
-    if suite is None:
-        return Grader(SuiteSpec(), Path(), load_stage(SuiteSpec(), Path()), Scrubber())
-    return suite_grader(suite, suite.tasks)
+    return suite_grader(suite, suite.tasks if suite else ())
 
 
 def _checks_version(suite: Suite | None) -> str | None:

@@ -29,7 +29,7 @@ from roadtest.review.file_sample import file_sample
 from roadtest.review.preference import CRITERION, Pair, Preference, judge_pair, preference
 from roadtest.review.queue import Queue
 from roadtest.review.run_sample import run_sample
-from roadtest.runner.jobs import suite_grader
+from roadtest.runner.grader import suite_grader
 from roadtest.spec.gates import Gates
 from roadtest.spec.judge import Trust
 from roadtest.store import Location, Store

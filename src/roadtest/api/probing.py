@@ -22,7 +22,8 @@ from roadtest.probes.sweep import Sweeper, SweepSettings, save_tasks
 from roadtest.probes.sweep_faults import FAULTS
 from roadtest.probes.tool_runner import ToolRunner
 from roadtest.probes.trials import Trials, refuse_lasting_writes
-from roadtest.runner.engine import DEFAULT_CONCURRENCY, Capacity, Engine
+from roadtest.runner.config import PoolConfig
+from roadtest.runner.engine import Engine
 from roadtest.suite import Suite
 
 R = TypeVar("R", bound=Result)
@@ -128,8 +129,7 @@ def _trials(suite: Suite, options: AgentOptions) -> Iterator[Trials]:
     _require_positive(concurrency=options.concurrency, workers=options.workers, max_cost=options.max_cost)
     tasks = suite.select(options.selection)
     refuse_lasting_writes(suite, tasks)
-    capacity = Capacity(options.concurrency or DEFAULT_CONCURRENCY, options.workers)
-    with Engine(suite, options.agent, tasks, capacity) as engine:
+    with Engine(suite, options.agent, tasks, PoolConfig(options.concurrency, options.workers)) as engine:
         yield Trials(engine, options.max_cost or suite.spec.max_cost_usd)
 
 

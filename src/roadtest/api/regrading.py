@@ -17,7 +17,7 @@ from roadtest.core.text import Text
 from roadtest.core.trace import LOSSES
 from roadtest.core.trial import Finding, Trial
 from roadtest.review.certificates import note_calibration
-from roadtest.runner.jobs import suite_grader
+from roadtest.runner.grader import suite_grader
 from roadtest.spec.task import Task, input_digest
 from roadtest.store import Location, Store, StoredTrial
 from roadtest.store.labels import Labels

@@ -5,11 +5,12 @@ import shutil
 from pathlib import Path
 from typing import Literal
 
+from roadtest.api.controller import Listener
 from roadtest.api.history import load_trials
-from roadtest.api.recording import Listener
-from roadtest.api.running import How, What, start_run
+from roadtest.api.running import start_run
 from roadtest.core.errors import InputError, Problem
 from roadtest.report.terminal.demo import DemoRun
+from roadtest.runner.config import ExecutionOptions, PoolConfig, RunConfig
 from roadtest.store.database import DEFAULT_PATH
 from roadtest.suite import json_schema
 
@@ -36,7 +37,8 @@ def run_demo(listener: Listener) -> tuple[DemoRun, DemoRun]:
     """Runs the careful agent, then the hasty one against it as the baseline. Both runs stay in the store."""
     shutil.rmtree(DEMO_FOLDER, ignore_errors=True)
     write_suite("demo", DEMO_FOLDER)
-    how = How(listener=listener, workers=1)
-    careful = start_run(DEMO_FOLDER, What(agent="careful", name="demo-careful"), how)
-    hasty = start_run(DEMO_FOLDER, What(agent="hasty", name="demo-hasty", baseline=careful.run.id), how)
+    execution = ExecutionOptions(PoolConfig(workers=1))
+    careful = start_run(DEMO_FOLDER, RunConfig("careful", "demo-careful", execution=execution), listener)
+    against_careful = RunConfig("hasty", "demo-hasty", baseline=careful.run.id, execution=execution)
+    hasty = start_run(DEMO_FOLDER, against_careful, listener)
     return DemoRun(careful, list(load_trials(careful.run.id))), DemoRun(hasty, list(load_trials(hasty.run.id)))

@@ -5,22 +5,25 @@ import time
 from collections import Counter
 from typing import Self
 
-from roadtest.api.recording import Started
+from roadtest.api.controller import RunStarted
 from roadtest.cli.output import note
-from roadtest.runner.engine import Event, TrialEnded
+from roadtest.core.log import is_verbose
+from roadtest.runner.engine import Event, TrialFinished
 
 _LOG_SECONDS = 15.0
 _DRAW_SECONDS = 0.1
 
 
 class Progress:
+    """Listens to a run's events, and shows how far it has got."""
+
     def __init__(self, *, notices: bool = True) -> None:
         self._notices = notices
         self._counts = Counter[str]()
         self._done = self._planned = 0
         self._shown_at = time.monotonic()
         self._bar = None
-        if sys.stderr.isatty():
+        if sys.stderr.isatty() and not is_verbose():  # the log would break up the bar
             from rich import progress
             from rich.console import Console
 
@@ -42,19 +45,21 @@ class Progress:
         if self._bar:
             self._bar.stop()
 
-    def __call__(self, event: Started | Event) -> None:
-        if isinstance(event, Started):
+    def __call__(self, event: RunStarted | Event) -> None:
+        if isinstance(event, RunStarted):
             self._done, self._planned = event.done, event.run.planned or 0
             for notice in event.notices if self._notices else ():
                 note(f"warning: {notice}")
-        elif isinstance(event, TrialEnded):
+        elif isinstance(event, TrialFinished):
             self._count(event)
         elif time.monotonic() - self._shown_at > (_DRAW_SECONDS if self._bar else _LOG_SECONDS):
             self._show()
 
-    def _count(self, event: TrialEnded) -> None:
+    def _count(self, event: TrialFinished) -> None:
         trial = event.trial
-        if not event.final:
+        if event.replaces:
+            self._counts["made a call after answering"] += 1
+        elif not event.final:
             self._counts["retried"] += 1
         elif trial.confirmation:
             self._counts["to settle a suspected break"] += 1

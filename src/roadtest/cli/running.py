@@ -20,7 +20,7 @@ def run(
     failed: Annotated[str | None, Option(metavar="RUN", help="Only the tasks that did not pass in this run.")] = None,
     seed: Annotated[int | None, Option(help="Seeds the world and `session.seed`; by default 0.")] = None,
     baseline: Annotated[str | None, Option(metavar="RUN", help="Compare with this run or baseline file.")] = None,
-    resume: Annotated[str | None, Option(metavar="RUN", help="Finish this run, and retry its outages.")] = None,
+    resume: Annotated[str | None, Option(metavar="RUN", help="Run the trials that this run still needs.")] = None,
     version: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="A version to record.")] = None,
     concurrency: options.ConcurrencyOption = None,
     workers: Annotated[int | None, Option(help="Worker processes; by default one a core, up to 4.")] = None,
@@ -31,20 +31,25 @@ def run(
     lang: options.LangOption = "en",
 ) -> int:
     """Run an agent on a suite's tasks, then grade, store and gate. Exits 0 passed, 1 blocked, 3 undecided."""
-    from roadtest.api.choosing import parse_shard
-    from roadtest.api.recording import Interrupted
-    from roadtest.api.running import How, What, resume_run, start_run
+    from roadtest.api.controller import Interrupted
+    from roadtest.api.running import resume_run, start_run
     from roadtest.cli.progress import Progress
     from roadtest.core.escape import command
     from roadtest.core.run import Selection
+    from roadtest.runner.config import ExecutionOptions, PoolConfig, RunConfig, parse_shard
 
     selection = Selection(tier=tier, tags=tag or [], tasks=task or [], trials=trial or [])
     selection.shard = None if shard is None else parse_shard(shard)
-    what = What(agent, name, selection, repeats, seed, baseline, failed, _pairs(version or []))
+    execution = ExecutionOptions(PoolConfig(concurrency, workers, cluster), max_cost)
+    config = RunConfig(
+        agent, name, selection, repeats, seed, baseline, failed, _parse_versions(version or []), execution
+    )
     try:
         with Progress() as progress:
-            how = How(concurrency, workers, max_cost, listener=progress, cluster=cluster)
-            report = start_run(suite or ".", what, how) if resume is None else resume_run(resume, suite, what, how)
+            if resume is None:
+                report = start_run(suite or ".", config, progress)
+            else:
+                report = resume_run(resume, suite, config, progress)
     except Interrupted as stop:
         note(f"{stop}. To finish: {command('run', '--resume', stop.run.id)}")
         raise
@@ -52,7 +57,7 @@ def run(
     return report.exit_code
 
 
-def _pairs(versions: list[str]) -> dict[str, str]:
+def _parse_versions(versions: list[str]) -> dict[str, str]:
     from roadtest.core.errors import InputError
 
     if wrong := [each for each in versions if "=" not in each.strip("=")]:

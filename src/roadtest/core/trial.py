@@ -87,7 +87,7 @@ class Facts(Record, kw_only=True):
 class Attempt(Record, kw_only=True):
     """An earlier try at a trial, which was lost through no fault of the agent's."""
 
-    reason: Literal["outage", "worker"]
+    reason: Literal["outage", "worker", "interrupted"]
     trace: Trace
 
 

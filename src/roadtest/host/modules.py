@@ -86,6 +86,11 @@ def own_code_digest() -> str:
     return digest({name: digest(_read(file)) for name, file in _own_modules()})
 
 
+def own_module_files() -> list[Path]:
+    """The files of the user's loaded modules."""
+    return [file for _, file in _own_modules()]
+
+
 def _own_modules() -> Iterator[tuple[str, Path]]:
     for name, module in list(sys.modules.items()):
         file = vars(module).get("__file__") if isinstance(module, ModuleType) else None

@@ -22,8 +22,8 @@ from roadtest.core.trace import LOSSES, ModelStep
 from roadtest.core.trial import Trial
 from roadtest.probes.results import Band, Load, Memory, Phase, rate
 from roadtest.probes.trials import Trials
-from roadtest.runner.engine import TrialEnded
-from roadtest.runner.plans import Plan, make_plan
+from roadtest.runner.engine import TrialFinished
+from roadtest.runner.plans import TrialPlan, make_plan
 from roadtest.spec.gates import Gates, Threshold
 from roadtest.spec.task import Task
 
@@ -123,7 +123,7 @@ class LoadTest:
 
         for event in self._trials.run(self._plans(size, began + seconds)):
             now = time.monotonic()
-            if not isinstance(event, TrialEnded):
+            if not isinstance(event, TrialFinished):
                 totals.peak = max(totals.peak, event.in_flight)
                 self._sample(now - began, max(_SAMPLE_SECONDS, seconds / _MAX_SAMPLES))
                 self._progress(f"{totals.trials} trials {name.en}, {now - began:.0f} s")
@@ -139,7 +139,7 @@ class LoadTest:
             self._obligations.append(structs.replace(each, text=text))
         return phase
 
-    def _plans(self, size: float, deadline: float) -> Iterator[Plan]:
+    def _plans(self, size: float, deadline: float) -> Iterator[TrialPlan]:
         made = 0
         for repeat in self._rounds:
             for task, utterance in self._phrasings:

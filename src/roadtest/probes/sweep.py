@@ -21,8 +21,8 @@ from roadtest.core.values import MISSING
 from roadtest.probes.results import Outcome, Sweep, TaskSweep, Weakness
 from roadtest.probes.sweep_faults import FAULTS, CleanTrial, FaultCase, fault_cases, fired, through_gateway, with_fault
 from roadtest.probes.trials import RAISE_COST_CAP, Trials
-from roadtest.runner.engine import TrialEnded
-from roadtest.runner.plans import Plan, make_plan
+from roadtest.runner.engine import TrialFinished
+from roadtest.runner.plans import TrialPlan, make_plan
 from roadtest.spec.task import Task
 from roadtest.suite import dump_tasks
 
@@ -104,7 +104,7 @@ class SweepSettings:
 class _FaultTrial:
     """A planned trial with one fault, and later its outcome."""
 
-    clean_plan: Plan
+    clean_plan: TrialPlan
     clean: CleanTrial
     case: FaultCase
     outcome: Outcome = "left_out"
@@ -145,10 +145,10 @@ class Sweeper:
             self._take_faulted(chosen[event.position], event.trial)
         return self._result()
 
-    def _run(self, plans: Iterable[Plan], total: int) -> Iterator[TrialEnded]:
+    def _run(self, plans: Iterable[TrialPlan], total: int) -> Iterator[TrialFinished]:
         done = 0
         for event in self._trials.run(plans):
-            if isinstance(event, TrialEnded) and event.final:
+            if isinstance(event, TrialFinished) and event.final:
                 done += 1
                 yield event
             self._progress(f"{done}/{total} trials")
@@ -180,7 +180,7 @@ class Sweeper:
                     self._clean_gaps[plan.task, plan.repeat] = _CLEAN_FAILED if last else _NOT_RUN
             pending = dict(sorted(pending.items()))
 
-    def _take_clean(self, plan: Plan, event: TrialEnded) -> None:
+    def _take_clean(self, plan: TrialPlan, event: TrialFinished) -> None:
         trial, task, slot = event.trial, self._tasks[plan.task], (plan.task, plan.repeat)
         if trial.trace.calls or not trial.trace.calls_known or _needs_calls(task):
             self._calling.add(task.id)
@@ -196,7 +196,7 @@ class Sweeper:
                 self._clean_gaps[slot] = _OUT_OF_REACH
             self._plan_faults(plan, event)
 
-    def _plan_faults(self, plan: Plan, event: TrialEnded) -> None:
+    def _plan_faults(self, plan: TrialPlan, event: TrialFinished) -> None:
         trial, task, grader = event.trial, self._tasks[plan.task], self._engine.grader
         self._passed.add(task.id)
         self._costs.append(trial.trace.usage.cost_usd)
@@ -217,12 +217,12 @@ class Sweeper:
             words += f"; at about ${mean:.2g} each, ${mean * len(self._planned):,.2f} for all"
         return f"{words}."
 
-    def _fault_plans(self, chosen: list[_FaultTrial]) -> Iterator[Plan]:
+    def _fault_plans(self, chosen: list[_FaultTrial]) -> Iterator[TrialPlan]:
         """Yields a plan for each fault. It has the seed of its clean trial, so that only the fault differs."""
         for position, each in enumerate(chosen):
             id, clean = self._unused_id(each), each.clean_plan
             self._engine.tasks[id] = with_fault(each.clean.task, each.clean.tools, each.case, id)
-            yield Plan(id, clean.utterance, clean.repeat, clean.seed, position)
+            yield TrialPlan(id, clean.utterance, clean.repeat, clean.seed, position)
 
     def _unused_id(self, planned: _FaultTrial) -> str:
         """Makes an id for a task with a fault, which is also safe as a file name."""

@@ -2,14 +2,11 @@
 
 import contextlib
 import os
-import subprocess
-import tempfile
-import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from queue import Empty, SimpleQueue
-from typing import IO, Any, Self
+from queue import Empty
+from typing import Self
 
 from roadtest.core.diff import Change, apply
 from roadtest.core.errors import InputError, describe
@@ -17,10 +14,8 @@ from roadtest.core.text import Text
 from roadtest.core.trace import StateRecord, ToolStep
 from roadtest.core.values import MISSING, Json, merge_patch
 from roadtest.host.modules import blame
-from roadtest.host.processes import Reaper, end_tree, new_mark, python_command, tree_options
+from roadtest.host.processes import ChildProcess, ParentConnection, ProcessGroup, connect_to_parent, describe_exit
 from roadtest.runner.attempt import SETUP_SECONDS
-from roadtest.runner.process import describe_exit
-from roadtest.runner.wire import receive, send, take_standard_streams
 from roadtest.spec.suite import SuiteSpec
 from roadtest.spec.task import Reference, ReferenceCall, Task
 from roadtest.spec.world import WorldSpec
@@ -105,9 +100,8 @@ class ToolRunner:
 
     def __init__(self, suite: Suite, timeout: float) -> None:
         self._suite, self._source, self._timeout = suite, suite.stage.source, timeout
-        self._mark = new_mark()
-        self._process: subprocess.Popen[bytes] | None = None
-        self._inbox: SimpleQueue[_CallStarted | _ScriptFinished | None] = SimpleQueue()
+        self._group = ProcessGroup(_TEAR_DOWN_SECONDS if self._source.external else 1.0)
+        self._child: ChildProcess | None = None
         self._fixture: Json = MISSING
         self._clean_up = contextlib.ExitStack()
 
@@ -117,9 +111,7 @@ class ToolRunner:
         except InputError as error:
             placed = (each if each.file else self._suite.problem(("world",), each.message) for each in error.problems)
             raise InputError(*placed) from None
-        scratch = self._clean_up.enter_context(tempfile.TemporaryDirectory(prefix="roadtest-"))
-        patience = _TEAR_DOWN_SECONDS if self._source.external else 1.0
-        self._clean_up.callback(Reaper(self._mark, patience, scratch).dismiss)
+        self._clean_up.enter_context(self._group)
         return self
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
@@ -133,10 +125,11 @@ class ToolRunner:
             if any(call.tool in tools and tools[call.tool].info.writes for call in script.calls):
                 return ScriptResult(lost=NOT_RESET)
         key, calling = os.urandom(16).hex(), 0
-        self._send((script, key))
+        child = self._running_child()
+        child.send((script, key))
         while True:
             try:
-                message = self._inbox.get(timeout=self._timeout if calling else SETUP_SECONDS)
+                message = child.receive(self._timeout if calling else SETUP_SECONDS)
             except Empty:
                 return self._lost_with_process(script, key, calling, hung=True)
             if message is None:
@@ -170,48 +163,22 @@ class ToolRunner:
             why = Text(f"{tool} ended its process, which {describe_exit(status)}", f"{tool} 导致进程退出（{status}）")
         return ScriptResult(lost=why, hung=hung, died=not hung)
 
-    def _send(self, message: object) -> None:
-        messages = [message]
-        if self._process is None:
-            command, pipe = python_command(Script.__module__), subprocess.PIPE
-            self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, **tree_options(self._mark))
-            self._inbox, self._fixture = SimpleQueue(), self._suite.stage.fixture
-            threading.Thread(target=_read, args=(self._process.stdout, self._inbox), daemon=True).start()
-            messages.insert(0, (self._suite.spec, self._suite.folder))
-        assert self._process.stdin is not None
-        with contextlib.suppress(OSError):  # it has died, as its inbox will say
-            for each in messages:
-                send(self._process.stdin, each)
+    def _running_child(self) -> ChildProcess:
+        if self._child is None:
+            self._child, self._fixture = self._group.start(__name__), self._suite.stage.fixture
+            self._child.send((self._suite.spec, self._suite.folder))
+        return self._child
 
     def _stop(self, patience: float) -> int:
-        process, self._process = self._process, None
-        if process is None or process.stdin is None:
-            return 0
-        try:
-            with contextlib.suppress(OSError):
-                process.stdin.close()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(patience)
-        finally:
-            end_tree(self._mark, process.pid if process.returncode is None else None)
-            process.kill()
-        return process.wait()
-
-
-def _read(pipe: IO[bytes], inbox: SimpleQueue[Any]) -> None:
-    try:
-        with pipe:
-            for message in receive(pipe):
-                inbox.put(message)
-    finally:
-        inbox.put(None)
+        child, self._child = self._child, None
+        return child.stop(patience) if child else 0
 
 
 class _ScriptServer:
     """The child's side: replays each script that it is sent."""
 
-    def __init__(self, spec: SuiteSpec, stage: Stage, outbox: IO[bytes]) -> None:
-        self._stage, self._outbox = stage, outbox
+    def __init__(self, spec: SuiteSpec, stage: Stage, parent: ParentConnection) -> None:
+        self._stage, self._parent = stage, parent
         self._is_mcp = isinstance(spec.world, WorldSpec) and spec.world.mcp is not None
         self._open: tuple[Task, Sandbox] | None = None
         self._sent_digest = stage.source.fixture.digest if stage.source.fixture else None
@@ -263,17 +230,17 @@ class _ScriptServer:
 
     @contextlib.contextmanager
     def _announce(self, number: int) -> Iterator[None]:
-        send(self._outbox, _CallStarted(number))
+        self._parent.send(_CallStarted(number))
         yield
-        send(self._outbox, _CallStarted(0))
+        self._parent.send(_CallStarted(0))
 
 
-def _serve(spec: SuiteSpec, folder: Path, scripts: Any, outbox: IO[bytes]) -> None:
+def _serve(spec: SuiteSpec, folder: Path, parent: ParentConnection) -> None:
     stage = load_stage(spec, folder)
-    server = _ScriptServer(spec, stage, outbox)
+    server = _ScriptServer(spec, stage, parent)
     try:
-        for script, key in scripts:
-            send(outbox, server.play(script, key))
+        for script, key in parent:
+            parent.send(server.play(script, key))
     finally:
         with contextlib.suppress(Exception, SystemExit):
             server.close()
@@ -282,9 +249,7 @@ def _serve(spec: SuiteSpec, folder: Path, scripts: Any, outbox: IO[bytes]) -> No
 
 def main() -> None:
     """The entry point of the child process."""
-    inbox, outbox = take_standard_streams()
-    messages = receive(inbox)
-    if init := next(messages, None):
-        with contextlib.suppress(BrokenPipeError):
-            _serve(init[0], init[1], messages, outbox)
+    parent = connect_to_parent()
+    if init := next(iter(parent), None):
+        _serve(init[0], init[1], parent)
     os._exit(0)  # a tool may have left a thread running

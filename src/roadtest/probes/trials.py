@@ -7,10 +7,9 @@ from roadtest.analysis.results import Obligation
 from roadtest.analysis.wording import listed
 from roadtest.core.errors import InputError
 from roadtest.core.text import Text
-from roadtest.host.interrupts import deferred_interrupts
-from roadtest.runner.engine import Engine, Event, TrialEnded
-from roadtest.runner.plans import Plan
-from roadtest.runner.spending import Spending
+from roadtest.runner.engine import Engine, Event, TrialFinished
+from roadtest.runner.plans import TrialPlan
+from roadtest.runner.scheduler import CostCap, FixedTrials, Scheduler
 from roadtest.spec.task import Task
 from roadtest.suite import Suite
 
@@ -32,22 +31,31 @@ class Trials:
 
     def __init__(self, engine: Engine, max_cost: float | None) -> None:
         self.engine = engine
-        self.out_of_money = False
-        self._spending = Spending(max_cost)
+        self._cap = CostCap(max_cost)
+        self._called_late: dict[str, None] = {}
 
-    def run(self, plans: Iterable[Plan]) -> Iterator[Event]:
-        with deferred_interrupts() as check_interrupt:
-            for event in self.engine.play(self._affordable(plans)):
-                if type(event) is TrialEnded:
-                    self._spending.add(event.trial)
-                else:
-                    check_interrupt()
+    @property
+    def out_of_money(self) -> bool:
+        return self._cap.stopped
+
+    def run(self, plans: Iterable[TrialPlan]) -> Iterator[Event]:
+        for event in self.engine.run(Scheduler(FixedTrials(plans), self._cap)):
+            if isinstance(event, TrialFinished) and event.replaces:
+                self._called_late[event.trial.id] = None
+            else:
                 yield event
 
     def obligations(self) -> Iterator[Obligation]:
-        """Yields what is open about the trials as a whole: the cap stopped them, or a worker crashed unexplained."""
+        """Yields what is open about the trials as a whole: the cap, a late call, or an unexplained crash."""
         if self.out_of_money:
             yield still_open("cost_cap", Text("it stopped at the spending cap", "已达到费用上限而停止"), RAISE_COST_CAP)
+        if self._called_late:
+            trials = listed(list(self._called_late))
+            yield still_open(
+                "late_call",
+                Text(f"a call came after its trial had ended: {trials.en}", f"试验结束后仍有调用：{trials.zh}"),
+                Text("have the agent wait for its calls before it answers", "请让智能体等待调用完成后再回答"),
+            )
         if self.engine.unexplained_death:
             yield still_open(
                 "unexplained_death",
@@ -62,12 +70,5 @@ class Trials:
 
     @property
     def warnings(self) -> list[Text]:
-        about_cap = self._spending.warning(stopped=False)
+        about_cap = self._cap.warning()
         return [*self.engine.warnings, *([about_cap] if about_cap else [])]
-
-    def _affordable(self, plans: Iterable[Plan]) -> Iterator[Plan]:
-        for plan in plans:
-            if self._spending.exhausted:
-                self.out_of_money = True
-                return
-            yield plan

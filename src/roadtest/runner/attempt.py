@@ -5,26 +5,26 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import copy_context
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NoReturn, TypeVar
+from typing import TypeVar
 
 from roadtest.agents.base import Agent, User
 from roadtest.agents.context import CURRENT, TrialContext, TrialIdentity
 from roadtest.agents.conversation import Conversation
 from roadtest.agents.single_step import FirstMoveGateway
-from roadtest.core.errors import Unevaluable, describe
+from roadtest.core.errors import describe
+from roadtest.core.jsonio import dumps
 from roadtest.core.text import Text
 from roadtest.core.trace import ModelStep, StateRecord, Step, Trace
 from roadtest.core.values import MISSING, Json
 from roadtest.grading import Evidence
 from roadtest.host.modules import blame
-from roadtest.host.secrets import Scrubber
 from roadtest.host.threads import in_thread
-from roadtest.runner.grader import Grader
+from roadtest.runner.grader import TOO_SLOW, Grader, without_slow_checks
 from roadtest.runner.journal import Journal
-from roadtest.runner.plans import Plan
-from roadtest.runner.protocol import Graded
+from roadtest.runner.plans import TrialPlan
+from roadtest.runner.protocol import AttemptGraded
 from roadtest.spec.task import Task
 from roadtest.world.gateway import Gateway
 from roadtest.world.stage import Stage
@@ -49,23 +49,23 @@ class WorkerContext:
     make_user: Callable[[Task], User]
     price: Callable[[ModelStep], None]
     grader: Grader
-    scrubber: Scrubber
-    journal: Journal
     known_fixture: str | None
     """The digest of the starting state that the parent has."""
-    on_late_result: Callable[[Plan, Graded], None] | None = None
+    on_late_result: Callable[[TrialPlan, AttemptGraded], None]
     """Sends the parent a result that replaces the one which `LiveAttempt.run` returned."""
 
 
 class LiveAttempt:
     """Runs one attempt. It is the `TrialOwner` of its context."""
 
-    def __init__(self, worker: WorkerContext, key: str, plan: Plan, task: Task) -> None:
+    def __init__(self, worker: WorkerContext, key: str, plan: TrialPlan, task: Task, journal: Journal) -> None:
         self.key = key
         self.context = TrialContext(task, TrialIdentity(plan.utterance, plan.repeat, plan.seed, key), self)
         self.tainted = False
         """Some of this attempt's code is still running and cannot be stopped."""
-        self._worker, self._plan, self._task = worker, plan, task
+        self.grading = False
+        """The agent has finished, and the trace is in the journal."""
+        self._worker, self._plan, self._task, self._journal = worker, plan, task, journal
         self._loop, self._variables = asyncio.get_running_loop(), copy_context()
         self._conversation: Conversation | None = None
         self._sandbox: Sandbox | None = None
@@ -78,8 +78,10 @@ class LiveAttempt:
         """The context's `late_changes` that the last result includes; None while grading is under way or ahead."""
         self._regrading: asyncio.Task[None] | None = None
 
-    async def run(self) -> Graded:
+    async def run(self) -> AttemptGraded:
         """Runs and grades the attempt. Failures of the agent or the world end up in the result, and are not raised."""
+        if self._plan.finished_trace is not None:
+            return await self._grade_latest()
         if self._plan.retries:
             await asyncio.sleep(0.25 * self._plan.retries**2)
         try:
@@ -94,14 +96,20 @@ class LiveAttempt:
             self._world_error = "reading or tearing down the world took too long"
         return await self._grade_latest()
 
-    def conclude_now(self) -> Graded:
+    def conclude_now(self) -> AttemptGraded:
         """Grades a stopped attempt from another thread. Used when its agent is blocking the event loop."""
         self.tainted = True
         self._close_world()
         return self._grade(self._evidence())
 
+    def interrupt(self) -> None:
+        """Stops the agent, because the run is being stopped."""
+        if self.context.ending is None and not self.grading:
+            self._journal.mark_interrupted()
+            self.context.stop("outage", "the run was stopped")
+
     def save_step(self, step: Step) -> None:
-        self._worker.journal.record(self.key, step, self.context.calls_known())
+        self._journal.add_step(step, self.context.calls_known())
 
     def price_step(self, step: ModelStep) -> None:
         self._worker.price(step)
@@ -112,14 +120,14 @@ class LiveAttempt:
 
     def _start_regrading(self) -> None:
         """Does nothing while grading is under way, since `_grade_latest` then sees the change itself."""
+        if self.grading:
+            self._save_trace()
         if self._graded_changes not in (None, self.context.late_changes):
             self._graded_changes = None
             self._regrading = asyncio.create_task(self._send_late_result())
 
     async def _send_late_result(self) -> None:
-        graded = await self._grade_latest()
-        if self._worker.on_late_result is not None:
-            self._worker.on_late_result(self._plan, graded)
+        self._worker.on_late_result(self._plan, await self._grade_latest())
 
     async def _in_world(self, work: Callable[[], T]) -> T:
         """Calls a function of the world's, on a thread and with a time limit if the world does I/O."""
@@ -183,10 +191,28 @@ class LiveAttempt:
         return trace
 
     def _evidence(self) -> Evidence:
-        return self._worker.grader.evidence(self._task, self._trace(), (self._before, self._after), self._plan.seed)
+        grader, plan = self._worker.grader, self._plan
+        if plan.finished_trace is not None:
+            return grader.stored_evidence(self._task, plan.finished_trace, plan.find_fixture, plan.seed)
+        return grader.evidence(self._task, self._save_trace(), (self._before, self._after), plan.seed)
 
-    async def _grade_latest(self) -> Graded:
+    def _save_trace(self) -> Trace:
+        """Writes the whole trace to the journal, so that the agent need not run again if grading is cut short."""
+        trace = self._trace()
+        self._journal.finish(trace, self._new_fixture(trace))
+        return trace
+
+    def _new_fixture(self, trace: Trace) -> bytes | None:
+        """The trace's starting state, unless the parent has it."""
+        if trace.state is None or trace.state.fixture == self._worker.known_fixture:
+            return None
+        if self._sandbox and self._sandbox.fixture:
+            return self._sandbox.fixture.encoded
+        return dumps(self._plan.fixtures[trace.state.fixture])
+
+    async def _grade_latest(self) -> AttemptGraded:
         """Grades the attempt, and does so again if a late call came in meanwhile."""
+        self.grading = True
         while True:
             changes = self.context.late_changes
             graded = await self._grade_in_time(self._evidence())
@@ -194,32 +220,27 @@ class LiveAttempt:
                 self._graded_changes = changes
                 return graded
 
-    async def _grade_in_time(self, evidence: Evidence) -> Graded:
-        """Grades on a thread, with a time limit, if grading may block. Checks that overrun are left unevaluated."""
+    async def _grade_in_time(self, evidence: Evidence) -> AttemptGraded:
+        """Grades on a thread, so that other trials go on. Checks that overrun the time limit are left unevaluated."""
         kinds = self._task.check_kinds
-        replays_externally = "same_state_as" in kinds and self._worker.stage.source.external
-        if not (replays_externally or "judge" in kinds or "python" in kinds):
-            return self._grade(evidence)
-        limit = SETUP_SECONDS if replays_externally or "judge" in kinds else CHECK_SECONDS
-        try:
-            work = in_thread(partial(self._grade, evidence))
-            return await asyncio.wait_for(work, max(limit, self._task.budget.seconds))
-        except TimeoutError:
-            self.tainted = True
-            evidence.aids = replace(evidence.aids, reference_state=_too_slow, function=_too_slow, judge=_too_slow)
-            return self._grade(evidence)
+        waits = "judge" in kinds or ("same_state_as" in kinds and self._worker.stage.source.external)
+        limit = max(CHECK_SECONDS if "python" in kinds and not waits else SETUP_SECONDS, self._task.budget.seconds)
+        for each in (evidence, without_slow_checks(evidence, TOO_SLOW)):
+            try:
+                async with asyncio.timeout(limit):
+                    return await in_thread(partial(self._grade, each))
+            except TimeoutError:
+                self.tainted, limit = True, CHECK_SECONDS
+        return self._result(self._worker.grader.not_graded(self._plan, self._task, evidence.trace), evidence.trace)
 
-    def _grade(self, evidence: Evidence) -> Graded:
-        worker = self._worker
-        fixture = self._sandbox.fixture if self._sandbox and evidence.trace.state else None
-        is_new = fixture is not None and fixture.digest != worker.known_fixture
-        return Graded(
-            body=worker.grader.grade(self._plan, evidence),
-            fixture=worker.scrubber.json(fixture.encoded) if fixture and is_new else None,
+    def _grade(self, evidence: Evidence) -> AttemptGraded:
+        return self._result(self._worker.grader.grade(self._plan, evidence, self._plan.find_fixture), evidence.trace)
+
+    def _result(self, body: bytes, trace: Trace) -> AttemptGraded:
+        fixture = self._new_fixture(trace)
+        return AttemptGraded(
+            body=body,
+            fixture=fixture and self._worker.grader.scrubber.json(fixture),
             misconfigured=self.context.misconfigured,
             watch_seconds=self.context.watch_seconds if self.context.answered else 0.0,
         )
-
-
-def _too_slow(*_: Any, **__: Any) -> NoReturn:
-    raise Unevaluable(Text("grading took too long", "评分超时"))

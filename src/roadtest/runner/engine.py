@@ -1,177 +1,228 @@
-"""The loop that keeps trials in flight, retries outages, and reports each ending as an event."""
+"""The loop that keeps trials in flight, retries the lost ones, and reports each result as an event."""
 
+import logging
 import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+import time
+from collections.abc import Generator, Iterable
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
 from typing import Self
 
 from msgspec import Struct
 
 from roadtest.analysis.advice import SAME_FAMILY, family_of
 from roadtest.core.errors import InputError, Problem
-from roadtest.core.jsonio import loads
+from roadtest.core.jsonio import dumps, loads
 from roadtest.core.text import Text
 from roadtest.core.trace import LOSSES
 from roadtest.core.trial import Attempt, Trial
-from roadtest.core.values import MISSING
-from roadtest.host.secrets import Scrubber
-from roadtest.runner.grader import Grader
+from roadtest.host.processes import deferred_interrupts
+from roadtest.runner.config import DEFAULT_CONCURRENCY, PoolConfig
 from roadtest.runner.jobs import make_job
-from roadtest.runner.plans import Plan
+from roadtest.runner.plans import TrialPlan, plan_retry
 from roadtest.runner.pool import LocalPool
-from roadtest.runner.protocol import Casualty, Executor, Graded, Job
+from roadtest.runner.protocol import AttemptGraded, Executor, WorkerCrash
+from roadtest.runner.scheduler import Scheduler
 from roadtest.spec.agents import ModelAgentSpec
 from roadtest.spec.task import Task
 from roadtest.suite import Suite
-from roadtest.world.stage import Stage
+
+log = logging.getLogger(__name__)
 
 OUTAGE_RETRIES = 2
-DEFAULT_CONCURRENCY = 8
-_MOST_DEATHS = 12
-_MOST_WORKERS = 4
-_TICK = 0.1
+_MAX_CRASHES = 12
+_MAX_DEFAULT_WORKERS = 4
+_POLL_SECONDS = 0.1
+_LOG_WAIT_SECONDS = 5.0
 
 
-class TrialEnded(Struct, frozen=True):
+class TrialFinished(Struct, frozen=True):
     trial: Trial
     body: bytes
-    """Its JSON."""
+    """The trial as JSON."""
     position: int
     fixture: bytes | None
     """Its starting state, if that is not the suite's fixture."""
     final: bool
     """If not, it was lost to an outage, and a retry will replace it."""
+    replaces: bool = False
+    """It replaces a final result that was sent before, because the agent made a call after that was graded."""
 
 
-class Tick(Struct, frozen=True):
-    """Sent several times a second, so that a consumer can flush, draw or stop."""
+class TimePassed(Struct, frozen=True):
+    """Sent several times a second, so that a consumer can save, draw or stop."""
 
     in_flight: int
 
 
-Event = TrialEnded | Tick
-
-
-@dataclass(frozen=True, slots=True)
-class Capacity:
-    concurrency: int = DEFAULT_CONCURRENCY
-    """Trials in flight, over all workers."""
-    workers: int | None = None
-    executor: Callable[[Job, Stage], Executor] = LocalPool
+Event = TrialFinished | TimePassed
 
 
 def default_workers() -> int:
-    return min(os.cpu_count() or 1, _MOST_WORKERS)
+    return min(os.cpu_count() or 1, _MAX_DEFAULT_WORKERS)
 
 
 class Engine:
-    """One agent, loaded and ready to be tried. Entering it runs the preflight."""
+    """Runs trials of one agent. Entering it starts the workers and runs the preflight."""
 
-    def __init__(self, suite: Suite, agent: str | None, tasks: Iterable[Task], capacity: Capacity) -> None:
+    def __init__(
+        self, suite: Suite, agent: str | None, tasks: Iterable[Task], pool: PoolConfig, journals: Path | None = None
+    ) -> None:
+        """`journals` is a folder in which to keep each trial's journal, until the caller removes it."""
         self.suite = suite
         self.tasks: dict[str, Task] = {task.id: task for task in tasks}
-        """Those that plans may name. More may be added."""
-        self.concurrency = capacity.concurrency
+        """The tasks that plans may name. More may be added."""
+        self.concurrency = pool.concurrency or DEFAULT_CONCURRENCY
         """May be changed while trials run."""
+        self.modules: list[str] = []
+        """The files of the user's own modules that the workers have imported so far."""
         self.agent, spec = suite.agent(agent)
-        workers = min(capacity.workers or default_workers(), self._limit)
+        workers = min(pool.workers or (1 if pool.cluster else default_workers()), self._limit)
         self.job = make_job(suite, self.agent, list(self.tasks.values()), 1 if spec.needs_one_worker else workers)
-        self.scrubber = Scrubber(self.job.secrets)
-        self.grader = Grader(self.job.suite, suite.folder, suite.stage, self.scrubber)
-        self.executor = capacity.executor(self.job, suite.stage)
+        self.grader = self.job.grader(suite.stage)
+        self.scrubber = self.grader.scrubber
+        self.executor = self._make_executor(pool.cluster, journals)
         self._any_scored = self._any_suspect = self._any_culprit = False
+        self._watch_until = 0.0
+
+    def _make_executor(self, cluster: str | None, journals: Path | None) -> Executor:
+        if cluster is None:
+            return LocalPool(self.job, self.suite.stage, journals)
+        from roadtest.runner.cluster.executor import DaskExecutor
+
+        return DaskExecutor(cluster, self.job, self.suite.stage, journals)
 
     def __enter__(self) -> Self:
         try:
-            notes = self._check_world()
-            ready = self.executor.start()
+            world_warnings = self._check_world()
+            loaded = self.executor.start()
         except InputError as error:
             self.executor.close()
-            raise self._located(error) from None
+            raise self._with_place(error) from None
         except BaseException:
             self.executor.close()
             raise
-        self.versions, self.warnings = ready.versions, ready.warnings
-        self.warnings = [*notes, *self.warnings, *([SAME_FAMILY] if self._judged_by_kin() else [])]
+        self.versions = loaded.versions
+        self.modules += loaded.modules
+        self.warnings = [*world_warnings, *loaded.warnings, *([SAME_FAMILY] if self._judge_is_same_family() else [])]
         return self
-
-    def _judged_by_kin(self) -> bool:
-        judge, agent = self.job.suite.judge, self.job.suite.agents[self.agent]
-        if judge is None or not any("judge" in task.check_kinds for task in self.tasks.values()):
-            return False
-        model = agent.model if isinstance(agent, ModelAgentSpec) else agent.versions.get("model")
-        return model is not None and family_of(model) == family_of(judge.model)
-
-    def _check_world(self) -> list[Text]:
-        try:
-            return self.suite.stage.source.preflight(self.tasks.values())
-        except InputError as error:
-            placed = (each if each.file else self.suite.problem(("world",), each.message) for each in error.problems)
-            raise InputError(*placed) from None
 
     def __exit__(self, *_: object) -> None:
         self.executor.close()
 
+    def run(self, scheduler: Scheduler) -> Generator[Event, None, None]:
+        """Runs the scheduler's trials, and yields events until all have finished.
+
+        Ctrl-C and SIGTERM raise KeyboardInterrupt between events, and never while the caller handles one.
+        """
+        started: dict[TrialPlan, float] = {}
+        last_news = time.monotonic()
+        with deferred_interrupts() as check_interrupt:
+            while True:
+                check_interrupt()
+                plans = list(islice(iter(scheduler.next_trial, None), max(self._limit - scheduler.in_flight, 0)))
+                self.executor.submit([(plan, self.tasks[plan.task]) for plan in plans])
+                started.update(dict.fromkeys(plans, time.monotonic()))
+                yield TimePassed(scheduler.in_flight)
+                if not scheduler.in_flight and time.monotonic() > self._watch_until:
+                    return
+                for plan, outcome in self.executor.poll(_POLL_SECONDS):
+                    started.pop(plan, None)
+                    last_news = time.monotonic()
+                    if isinstance(outcome, AttemptGraded):
+                        yield self._finish(plan, outcome, scheduler)
+                    elif retry := self._retry_after_crash(plan, outcome):
+                        scheduler.record(None, retry)
+                    else:
+                        yield self._finish(plan, self._grade_crash(outcome), scheduler)
+                if time.monotonic() - last_news > _LOG_WAIT_SECONDS:
+                    last_news = time.monotonic()
+                    oldest = (f"{plan.id} ({last_news - since:.0f} s)" for plan, since in islice(started.items(), 5))
+                    log.debug("waiting for %d trials, longest for %s", len(started), ", ".join(oldest))
+
     @property
     def unexplained_death(self) -> bool:
-        """Some trial killed its worker, and none did so again when they ran apart."""
+        """Whether some trial killed its worker, and none did so again when they ran apart."""
         return self._any_suspect and not self._any_culprit
 
     @property
     def _limit(self) -> int:
         return 1 if self.suite.stage.source.exclusive else self.concurrency
 
-    def play(self, plans: Iterable[Plan]) -> Iterator[Event]:
-        """Runs the plans, taking each only when there is room for it, and yields events until all have ended."""
-        fresh, again = iter(plans), deque[Plan]()
-        in_flight = 0
-        while True:
-            batch: list[tuple[Plan, Task]] = []
-            while in_flight + len(batch) < self._limit and (plan := again.popleft() if again else next(fresh, None)):
-                batch.append((plan, self.tasks[plan.task]))
-            self.executor.submit(batch)
-            in_flight += len(batch)
-            yield Tick(in_flight)
-            if not in_flight:
-                return
-            outcomes = self.executor.poll(_TICK)
-            in_flight -= len(outcomes)
-            yield from (event for plan, outcome in outcomes if (event := self._settle(plan, outcome, again)))
-
-    def _settle(self, plan: Plan, outcome: Graded | Casualty, again: deque[Plan]) -> TrialEnded | None:
-        if isinstance(outcome, Casualty):
-            self._any_suspect |= outcome.suspect
-            self._any_culprit |= outcome.blamed
-            may_retry = self.suite.stage.may_retry(self.tasks[plan.task], outcome.trace)
-            if may_retry and not outcome.blamed and plan.deaths < _MOST_DEATHS:
-                lost = [Attempt(reason="worker", trace=outcome.trace)] if outcome.trace.steps else []
-                again.append(replace(plan, attempts=plan.attempts + lost, deaths=plan.deaths + 1, crowd=outcome.crowd))
-                return None
-            evidence = self.grader.evidence(self.tasks[plan.task], outcome.trace, (MISSING, MISSING), plan.seed)
-            outcome = Graded(self.grader.grade(plan, evidence))
-        trial = loads(outcome.body, Trial)
-        if outcome.misconfigured and not self._any_scored:
-            raise self._located(InputError(f"the agent cannot work as it is set up: {trial.trace.error}"))
+    def _finish(self, plan: TrialPlan, result: AttemptGraded, scheduler: Scheduler) -> TrialFinished:
+        """Tells the scheduler a result, with a retry if the trial was lost to an outage."""
+        trial = loads(result.body, Trial)
+        trace = trial.trace
+        if result.misconfigured and not self._any_scored:
+            raise self._with_place(InputError(f"the agent cannot work as it is set up: {trace.error}"))
+        self.modules += result.modules
+        if result.replaces:
+            log.debug("trial %s made a call after it had finished, and is now: %s", plan.id, trial.verdict)
+            return TrialFinished(trial, result.body, plan.position, result.fixture, final=True, replaces=True)
+        if result.watch_seconds:
+            log.debug("trial %s left work running; watching it for %.1f s", plan.id, result.watch_seconds)
+            self._watch_until = max(self._watch_until, time.monotonic() + result.watch_seconds)
         self._any_scored |= trial.scored
-        self._any_culprit |= plan.deaths > 0 and trial.trace.ending in ("crashed", "over_time")
-        final = trial.trace.ending not in LOSSES or plan.retries >= OUTAGE_RETRIES or plan.deaths >= _MOST_DEATHS
-        final = final or not self.suite.stage.may_retry(self.tasks[plan.task], trial.trace)
-        if not final:
-            again.append(replace(retry_of(plan, trial, outcome.fixture), retries=plan.retries + 1))
-        return TrialEnded(trial, outcome.body, plan.position, outcome.fixture, final)
+        self._any_culprit |= plan.crash_count > 0 and trace.ending in ("crashed", "over_time")
+        log.debug("trial %s finished: %s%s", plan.id, trial.verdict, f" ({trace.error})" if trace.error else "")
+        retry = None
+        has_retries = plan.retries < OUTAGE_RETRIES and plan.crash_count < _MAX_CRASHES
+        if trace.ending in LOSSES and has_retries and self.suite.stage.may_retry(self.tasks[plan.task], trace):
+            fixtures = {trace.state.fixture: loads(result.fixture, object)} if trace.state and result.fixture else {}
+            retry = replace(plan_retry(plan, trial, fixtures), retries=plan.retries + 1)
+            log.debug("trial %s is tried again: retry %d of %d", plan.id, retry.retries, OUTAGE_RETRIES)
+        scheduler.record(trial, retry)
+        return TrialFinished(trial, result.body, plan.position, result.fixture, final=retry is None)
 
-    def _located(self, error: InputError) -> InputError:
+    def _retry_after_crash(self, plan: TrialPlan, crash: WorkerCrash) -> TrialPlan | None:
+        """The plan to run again after its worker died, or None if the attempt stands."""
+        self._any_suspect |= crash.suspect
+        self._any_culprit |= crash.blamed and not crash.journal.finished
+        if crash.blamed or plan.crash_count >= _MAX_CRASHES:
+            return None
+        trace = crash.journal.trace
+        retry = replace(plan, crash_count=plan.crash_count + 1, max_trials_per_worker=crash.max_trials_per_worker)
+        retry.fixtures = crash.journal.plan.fixtures
+        if crash.journal.finished:
+            log.debug("trial %s is graded again, since its worker died while grading", plan.id)
+            return replace(retry, finished_trace=trace)
+        if not self.suite.stage.may_retry(self.tasks[plan.task], trace):
+            return None
+        log.debug("trial %s is tried again, since %s", plan.id, trace.error)
+        return replace(retry, attempts=plan.attempts + ([Attempt(reason="worker", trace=trace)] if trace.steps else []))
+
+    def _grade_crash(self, crash: WorkerCrash) -> AttemptGraded:
+        plan, trace = crash.journal.plan, crash.journal.trace
+        task = self.tasks[plan.task]
+        if not crash.journal.finished:
+            evidence = self.grader.stored_evidence(task, trace, plan.find_fixture, plan.seed)
+            return AttemptGraded(self.grader.grade(plan, evidence, plan.find_fixture))
+        # Grading it killed or froze a worker, and would do the same to this process.
+        fixture = plan.fixtures.get(trace.state.fixture) if trace.state else None
+        encoded = None if fixture is None else self.scrubber.json(dumps(fixture))
+        return AttemptGraded(self.grader.not_graded(plan, task, trace), encoded)
+
+    def _check_world(self) -> list[Text]:
+        log.debug("checking the world")
+        try:
+            return self.suite.stage.source.preflight(self.tasks.values())
+        except InputError as error:
+            placed = (each if each.file else self.suite.problem(("world",), each.message) for each in error.problems)
+            raise InputError(*placed) from None
+
+    def _judge_is_same_family(self) -> bool:
+        judge, agent = self.job.suite.judge, self.job.suite.agents[self.agent]
+        if judge is None or not any("judge" in task.check_kinds for task in self.tasks.values()):
+            return False
+        model = agent.model if isinstance(agent, ModelAgentSpec) else agent.versions.get("model")
+        return model is not None and family_of(model) == family_of(judge.model)
+
+    def _with_place(self, error: InputError) -> InputError:
+        """The error with the suite's file and line added, which a worker does not know."""
+
         def locate(problem: Problem) -> Problem:
             place = (problem.key,) if problem.key else ("agents", self.agent)
             return problem if problem.file else self.suite.problem(place, problem.message)
 
         return InputError(*map(locate, error.problems))
-
-
-def retry_of(plan: Plan, lost: Trial, fixture: bytes | None) -> Plan:
-    """The plan again, carrying the lost attempt so that its safety events are kept."""
-    fixtures = dict(plan.fixtures)
-    if fixture is not None and lost.trace.state is not None:
-        fixtures[lost.trace.state.fixture] = loads(fixture, object)
-    return replace(plan, attempts=[*lost.attempts, Attempt(reason="outage", trace=lost.trace)], fixtures=fixtures)

@@ -1,26 +1,52 @@
-"""From a suite to the job that workers are given. This is where `${VAR}` is read."""
+"""Turns a suite into the job that workers are given. This is where the agent's `${VAR}` values are read."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from roadtest.core.errors import InputError
-from roadtest.host.secrets import Scrubber
-from roadtest.host.threads import run_coroutine
+from roadtest.core.log import is_verbose
 from roadtest.llm.prices import with_price
-from roadtest.runner.grader import Grader
-from roadtest.runner.protocol import Job
+from roadtest.runner.grader import Grader, needs_judge
 from roadtest.spec.agents import ModelAgentSpec
+from roadtest.spec.suite import SuiteSpec
 from roadtest.spec.task import Task
 from roadtest.suite import Suite, expand_env
+from roadtest.world.stage import Stage
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """All that a worker needs to load the world and the agent."""
+
+    folder: Path
+    suite: SuiteSpec = field(repr=False)
+    """With `${VAR}` filled in, in the parts that the run uses."""
+    agent: str
+    secrets: tuple[str, ...] = field(repr=False)
+    fixture: str | None
+    """The digest of the fixture that the parent already has."""
+    workers: int
+    simulated_user_task: Task | None
+    """A task whose user is played by a model, if there is one, for the preflight."""
+    world_down: str | None
+    """Why the world cannot be reached, if its preflight found that."""
+    verbose: bool
+
+    def grader(self, stage: Stage) -> Grader:
+        return Grader(self.suite, self.folder, stage, self.secrets)
 
 
 def make_job(suite: Suite, agent: str, tasks: Sequence[Task], workers: int) -> Job:
-    """A variable is needed only if these tasks use the part of the suite that names it."""
+    """Builds the job. A variable must be set only if these tasks use the part of the suite that names it."""
     spec = suite.spec
-    played = next((task for task in tasks if task.user and task.user.is_played), None)
-    judged = _needs_judge(suite, tasks)
-    used = {"judge": judged or (played is not None and spec.user_model is None), "user_model": played is not None}
+    simulated = next((task for task in tasks if task.user and task.user.is_played), None)
+    used = {
+        "judge": needs_judge(suite, tasks) or (simulated is not None and spec.user_model is None),
+        "user_model": simulated is not None,
+    }
     if isinstance(spec.agents[agent], ModelAgentSpec):
-        _refuse_unserved(suite, tasks)
+        _require_tool_results(suite, tasks)
     filled, secrets = expand_env(spec.agents[agent], suite, ("agents", agent))
     parts: dict[str, object] = {"agents": {agent: filled}}
     for key, is_used in used.items():
@@ -35,33 +61,14 @@ def make_job(suite: Suite, agent: str, tasks: Sequence[Task], workers: int) -> J
         secrets=(*secrets, *suite.stage.source.secrets()),
         fixture=fixture.digest if fixture else None,
         workers=workers,
-        played=played,
+        simulated_user_task=simulated,
         world_down=suite.stage.source.down,
+        verbose=is_verbose(),
     )
 
 
-def _refuse_unserved(suite: Suite, tasks: Sequence[Task]) -> None:
+def _require_tool_results(suite: Suite, tasks: Sequence[Task]) -> None:
     for task in tasks:
         for name in suite.stage.toolbox(task).unserved:
             cause = f"a `model` agent has no tools of its own, and {name!r} has no result in the task {task.id!r}"
             raise InputError(suite.problem(("tools", name), f"{cause}; give it `returns` or `results`"))
-
-
-def suite_grader(suite: Suite, tasks: Sequence[Task], *, with_judge: bool = False) -> Grader:
-    """A grader for traces that exist already, which needs no agent. Its judge has had the preflight."""
-    needed = with_judge or _needs_judge(suite, tasks)
-    judge, secrets = expand_env(suite.spec.judge if needed else None, suite, ("judge",))
-    judge = with_price(judge, suite.spec.prices) if judge else None
-    secrets += suite.stage.source.secrets()
-    grader = Grader(suite.spec.model_copy(update={"judge": judge}), suite.folder, suite.stage, Scrubber(secrets))
-    if grader.judge is not None:
-        try:
-            grader.warnings = run_coroutine(grader.judge.preflight())
-        except InputError as error:
-            raise InputError(suite.problem(("judge",), Scrubber(secrets).text(str(error)))) from None
-    return grader
-
-
-def _needs_judge(suite: Suite, tasks: Sequence[Task]) -> bool:
-    in_rules = any(check.kind == "judge" for rule in suite.spec.rules for check in rule.walk())
-    return in_rules or any("judge" in task.check_kinds for task in tasks)

@@ -1,81 +1,116 @@
-"""A worker's record of the steps of its trials in flight, so that a safety event outlives the worker.
+"""A file that records an attempt as it happens, so that what the agent did outlives a killed worker or run.
 
-Nobody reads it unless the worker dies.
+Each line is a word and a JSON value. The parent writes the plan, and the worker appends the rest.
 """
 
-import mmap
-import threading
-from collections.abc import Collection
+import os
+from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from roadtest.core.errors import InputError, Problem
-from roadtest.core.jsonio import dumps, loads
-from roadtest.core.trace import Step, ToolStep, Trace
+from roadtest.core.jsonio import digest, dumps, loads
+from roadtest.core.trace import AnswerStep, Step, ToolStep, Trace, usage_of
+from roadtest.core.values import Json
+from roadtest.runner.plans import TrialPlan
 
-_FIRST_SIZE = 1 << 18
+SUFFIX = ".journal"
+
+
+def journal_path(folder: Path, name: str) -> Path:
+    return folder / f"{digest(name)}{SUFFIX}"
+
+
+def start_journal(path: Path, plan: TrialPlan) -> None:
+    """Begins an attempt's journal. It may replace that of an earlier attempt, since the plan carries those."""
+    try:
+        path.write_bytes(b"plan %s\n" % dumps(plan))
+    except OSError as error:
+        raise InputError(Problem(f"cannot write a trial's journal: {error.strerror}", str(path))) from None
 
 
 class Journal:
-    """Lines in a memory-mapped file, which cost no system call and still outlive the process."""
+    """Appends to a journal, from any thread or forked child. Nothing is buffered, so a kill loses nothing."""
 
     def __init__(self, path: Path) -> None:
-        try:
-            path.write_bytes(bytes(_FIRST_SIZE))  # real blocks, since a hole in a map is fatal on a full disk
-        except OSError as error:
-            raise InputError(Problem(f"cannot write a worker's journal: {error.strerror}", str(path))) from None
-        self._file = path.open("a+b")
-        self._map = mmap.mmap(self._file.fileno(), 0)
-        self._live: dict[str, list[bytes]] = {}
-        self._lock = threading.Lock()
+        self._path = path
 
-    def open(self, key: str) -> None:
-        self._live[key] = []
+    def add_step(self, step: Step, calls_known: bool) -> None:
+        """Records a step. A write is recorded twice: as it begins, and with its result."""
+        self._append(b"step", dumps((step, calls_known)))
 
-    def record(self, key: str, step: Step, calls_known: bool) -> None:
-        line = b"%s %d %s\n" % (key.encode(), calls_known, dumps(step))
-        with self._lock:
-            if (lines := self._live.get(key)) is not None:
-                lines.append(line)
-                try:
-                    self._map.write(line)
-                except ValueError:
-                    self._start_over()
+    def mark_interrupted(self) -> None:
+        """Records that the run was stopped while the agent was still working."""
+        self._append(b"interrupted", b"true")
 
-    def close(self, key: str) -> None:
-        self._live.pop(key, None)
+    def finish(self, trace: Trace, fixture: bytes | None) -> None:
+        """Records the whole trace before it is graded, and its starting state if the parent lacks that."""
+        if fixture is not None:
+            self._append(b"fixture", fixture)
+        self._append(b"finished", dumps(trace))
 
-    def _start_over(self) -> None:
-        """The file is full. It is rewritten with the trials in flight alone, and grows if they fill half of it."""
-        data = b"".join(line for lines in list(self._live.values()) for line in lines)
-        with suppress(OSError, ValueError):  # a full disk must not fail the agent's call
-            if 2 * len(data) > len(self._map):
-                self._file.write(bytes(2 * len(data)))
-                self._file.flush()
-                self._map = mmap.mmap(self._file.fileno(), 0)
-            self._map[:] = data.ljust(len(self._map), b"\0")
-            self._map.seek(len(data))
+    def _append(self, word: bytes, value: bytes) -> None:
+        # Without O_CREAT, so that a journal which the parent has removed stays removed.
+        flags = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
+        with suppress(OSError), os.fdopen(os.open(self._path, flags), "wb", buffering=0) as file:
+            file.write(b"%s %s\n" % (word, value))  # a full disk must not fail the agent's call
 
 
-def read_journal(path: Path, keys: Collection[str]) -> dict[str, Trace]:
-    """The steps of each of these attempts, in the order in which they began, and whether those are all its calls."""
-    found = {key: Trace(steps=[], calls_known=False) for key in keys}
-    with suppress(OSError), path.open("rb") as lines:
-        for line in lines:
-            with suppress(ValueError, KeyError):  # another attempt's line, or the last one cut short
-                key, known, body = line.split(b" ", 2)
-                trace = found[key.decode()]
-                step: Step = loads(body, Step)  # type: ignore[arg-type]
-                trace.steps = [*(each for each in trace.steps if not _is_start_of(step, each)), step]
-                trace.calls_known = known == b"1"
-    for trace in found.values():
-        if all(step.start is not None for step in trace.steps):
-            trace.steps.sort(key=lambda step: step.start or 0)
-    return found
+@dataclass(slots=True)
+class JournalContents:
+    """How far an attempt had got."""
+
+    plan: TrialPlan
+    trace: Trace = field(default_factory=lambda: Trace(steps=[], ending="outage", calls_known=False))
+    finished: bool = False
+    """The trace is whole, and only its grading is missing."""
 
 
-def _is_start_of(step: Step, earlier: Step) -> bool:
-    """A write is recorded twice: as it begins, and as it ends."""
-    if type(step) is not ToolStep or type(earlier) is not ToolStep or earlier.captured != "attempt":
-        return False
-    return step.start is not None and (earlier.tool, earlier.start) == (step.tool, step.start)
+def read_journal(path: Path) -> JournalContents | None:
+    """Reads a journal, or returns None if it is missing or has no plan."""
+    try:
+        with path.open("rb") as lines:
+            return parse_journal(lines)
+    except OSError:
+        return None
+
+
+def parse_journal(lines: Iterable[bytes]) -> JournalContents | None:
+    steps: dict[object, Step] = {}
+    calls_known = False
+    values: dict[bytes, bytes] = {}
+    for number, line in enumerate(lines):
+        word, _, value = line.partition(b" ")
+        if word == b"step":
+            with suppress(ValueError):  # the line was cut short
+                step, calls_known = loads(value, tuple[Step, bool])
+                steps[_identity(step, number, steps)] = step
+        elif line.endswith(b"\n"):
+            values[word] = value
+    if b"plan" not in values:
+        return None
+    plan = loads(values[b"plan"], TrialPlan)
+    trace = loads(values[b"finished"], Trace) if b"finished" in values else plan.finished_trace
+    if trace is None:
+        return JournalContents(plan, _partial_trace(list(steps.values()), calls_known))
+    if trace.state is not None and b"fixture" in values:
+        fixture: Json = loads(values[b"fixture"], object)
+        plan = replace(plan, fixtures=plan.fixtures | {trace.state.fixture: fixture})
+    return JournalContents(plan, trace, finished=not (b"interrupted" in values and trace.ending == "outage"))
+
+
+def _identity(step: Step, line_number: int, earlier: dict[object, Step]) -> object:
+    """A key that the start of a call shares with its result, so that the result replaces it."""
+    if not isinstance(step, ToolStep) or step.start is None:
+        return line_number
+    begun = earlier.get(key := (step.tool, step.start))
+    return line_number if isinstance(begun, ToolStep) and begun.captured != "attempt" else key
+
+
+def _partial_trace(steps: list[Step], calls_known: bool) -> Trace:
+    if all(step.start is not None for step in steps):
+        steps.sort(key=lambda step: step.start or 0)
+    answers = [step.content for step in steps if isinstance(step, AnswerStep)]
+    output = answers[-1] if answers else None
+    return Trace(steps=steps, output=output, usage=usage_of(steps), ending="outage", calls_known=calls_known)

@@ -1,19 +1,20 @@
-"""Which trials a run consists of."""
+"""A trial before it runs: its id, its seed, and what earlier attempts at it left behind."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from operator import attrgetter
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 from roadtest.core.errors import InputError
-from roadtest.core.trial import Attempt, trial_id
-from roadtest.core.values import Json
+from roadtest.core.trace import Trace
+from roadtest.core.trial import Attempt, Trial, trial_id
+from roadtest.core.values import MISSING, Json
 from roadtest.spec.task import Task
+
+_FIRST_CONFIRMATION_POSITION = 2**40
 
 
 @dataclass(slots=True, eq=False)
-class Plan:
+class TrialPlan:
     """A trial to run, with all that a worker needs besides the task."""
 
     task: str
@@ -21,51 +22,61 @@ class Plan:
     repeat: int
     seed: int
     position: int = 0
+    """Where it stands in the run's list of trials."""
     confirmation: bool = False
     attempts: list[Attempt] = field(default_factory=list)
+    """Earlier attempts that were lost. They are graded with it, so that what they did still counts."""
     fixtures: dict[str, Json] = field(default_factory=dict)
-    """The starting states of `attempts`, by digest, where a worker would not have them."""
+    """The starting states of its earlier traces, by digest, where they differ from the suite's fixture."""
     retries: int = 0
     """How often it has been tried again after an outage."""
-    deaths: int = 0
-    """How many workers have died under it."""
-    crowd: int | None = None
-    """The most trials that may share its worker. It shrinks with each death, until the culprit is alone."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Plan, _values(self)  # several times quicker than the default
+    crash_count: int = 0
+    """How many workers have died while running it."""
+    max_trials_per_worker: int | None = None
+    """The most trials that may share its worker. Lowered after each crash, to isolate the trial that causes it."""
+    finished_trace: Trace | None = None
+    """Set if the agent had finished when its worker died. Only the grading is then done again."""
 
     @property
     def id(self) -> str:
         return trial_id(self.task, self.utterance, self.repeat)
 
+    def find_fixture(self, digest: str) -> Json:
+        return self.fixtures.get(digest, MISSING)
 
-_values = attrgetter(*Plan.__dataclass_fields__)
 
-
-def make_plan(task: str, utterance: int, repeat: int, run_seed: int, position: int = 0) -> Plan:
-    """A trial's seed depends on nothing but its id and the run's seed, so it can be run again alone."""
+def make_plan(task: str, utterance: int, repeat: int, run_seed: int, position: int = 0) -> TrialPlan:
+    """Plans one trial. Its seed depends only on its id and the run's seed, so it can be run again alone."""
     key = f"{run_seed}/{trial_id(task, utterance, repeat)}".encode("utf-8", "surrogatepass")
-    return Plan(task, utterance, repeat, int.from_bytes(hashlib.sha256(key).digest()[:4]) >> 1, position)
+    return TrialPlan(task, utterance, repeat, int.from_bytes(hashlib.sha256(key).digest()[:4]) >> 1, position)
 
 
-def plan_trials(tasks: Sequence[Task], repeats: int, seed: int) -> Iterator[Plan]:
-    """Every task's first repeat comes before any second, so that a run cut short has seen the most tasks."""
+def plan_trials(tasks: Sequence[Task], repeats: int, seed: int) -> Iterator[TrialPlan]:
+    """Plans every repeat of every phrasing. First repeats come first, so a run cut short has seen the most tasks."""
     phrasings = [(task.id, utterance) for task in tasks for utterance in range(len(task.user_utterances))]
     for repeat in range(repeats):
         for index, (task, utterance) in enumerate(phrasings):
             yield make_plan(task, utterance, repeat, seed, index * repeats + repeat)
 
 
-def plan_confirmations(task: Task, count: int, repeats: int, seed: int) -> Iterator[Plan]:
-    """Fresh trials for a suspected break. They continue the numbering of repeats, and take the phrasings in turn."""
-    for extra in range(count):
-        plan = make_plan(task.id, extra % len(task.user_utterances), repeats + extra, seed, 2**40 + extra)
-        plan.confirmation = True
-        yield plan
+def plan_confirmation(task: Task, number: int, repeats: int, seed: int) -> TrialPlan:
+    """Plans a task's confirmation trial `number`, from 0. These follow its repeats, and take the phrasings in turn."""
+    utterance = number % len(task.user_utterances)
+    plan = make_plan(task.id, utterance, repeats + number, seed, _FIRST_CONFIRMATION_POSITION + number)
+    return replace(plan, confirmation=True)
+
+
+def plan_retry(plan: TrialPlan, lost: Trial, fixtures: dict[str, Json]) -> TrialPlan:
+    """Plans a lost trial again, keeping its attempts. `fixtures` are their starting states."""
+    attempts = list(lost.attempts)
+    # An interrupted trial has an empty trace of its own: what it did is in its last attempt.
+    if lost.trace.steps or not attempts or attempts[-1].reason != "interrupted":
+        attempts.append(Attempt(reason="outage", trace=lost.trace))
+    return replace(plan, attempts=attempts, fixtures=plan.fixtures | fixtures, finished_trace=None)
 
 
 def parse_trial_id(text: str) -> tuple[str, int, int]:
+    """Splits a trial id into its task, phrasing and repeat."""
     task, *numbers = text.rsplit(".", 2)
     if len(numbers) != 2 or not all(number.isdecimal() for number in numbers):
         raise InputError(f"{text!r} is not a trial id, which is TASK.PHRASING.REPEAT, such as refund.0.2")

@@ -1,12 +1,12 @@
-"""The local executor: worker processes, each running many trials, and the assigning of blame when one dies."""
+"""The local executor: worker processes that each run many trials, and finding the trial at fault when one dies."""
 
 import contextlib
+import logging
 import os
-import shutil
-import tempfile
 import time
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -14,209 +14,263 @@ from typing import Any
 import psutil
 
 from roadtest.core.errors import InputError
-from roadtest.core.trace import AnswerStep, Ending, Trace, usage_of
-from roadtest.host.processes import Reaper, end_tree, new_mark
-from roadtest.runner.journal import read_journal
-from roadtest.runner.plans import Plan
-from roadtest.runner.process import Inbox, WorkerProcess, describe_exit
-from roadtest.runner.protocol import Casualty, Job, Outcome, Ready
-from roadtest.runner.wire import BATCH, Done, Hello, Refused, Stuck
+from roadtest.host.processes import ChildProcess, Inbox, ProcessGroup, describe_exit
+from roadtest.runner.jobs import Job
+from roadtest.runner.journal import JournalContents, journal_path, read_journal, start_journal
+from roadtest.runner.plans import TrialPlan
+from roadtest.runner.protocol import (
+    AgentLoaded,
+    Assignment,
+    AttemptFinished,
+    AttemptRegraded,
+    LoopBlocked,
+    Outcome,
+    WorkerCrash,
+    WorkerFailed,
+    WorkerInit,
+)
 from roadtest.spec.task import Task
 from roadtest.world.stage import Stage
 
+log = logging.getLogger(__name__)
+
 _START_SECONDS = 600.0
 _SILENCE_GRACE = 5.0
-_INSPECT_EVERY = 0.25
+_SILENT_GRADING_SECONDS = 60.0
+_CHECK_EVERY = 0.25
 _KILLED_FROM_OUTSIDE = (-9, -15)
-_MOST_FALSE_STARTS = 3
+_MAX_FAILED_STARTS = 3
+_UNLIMITED = 1 << 30
+
+
+@dataclass(frozen=True, slots=True)
+class _Attempt:
+    key: str
+    plan: TrialPlan
+    task: Task
+    journal: Path
+
+    def progress(self) -> JournalContents:
+        return read_journal(self.journal) or JournalContents(self.plan)
+
+
+@dataclass(slots=True, eq=False)
+class _Worker:
+    """What the pool knows of one worker process."""
+
+    process: ChildProcess
+    runs_preflight: bool
+    in_flight: dict[str, _Attempt] = field(default_factory=dict)
+    tasks_sent: dict[str, Task] = field(default_factory=dict)
+    ready: bool = False
+    tainted: bool = False
+    """It runs code that cannot be stopped. It gets no new trials, and is replaced."""
+    loop_blocked: bool = False
+    unresponsive: bool = False
+    """It was killed because its heartbeat stopped."""
+
+    def room_for(self, plan: TrialPlan) -> int:
+        """How many more trials it may take, if this is one of them."""
+        plans = [plan, *(attempt.plan for attempt in self.in_flight.values() if attempt.plan.crash_count)]
+        return min(each.max_trials_per_worker or _UNLIMITED for each in plans) - len(self.in_flight)
+
+    def assign(self, attempt: _Attempt) -> None:
+        task = attempt.task
+        is_new = self.tasks_sent.get(task.id) is not task
+        self.tasks_sent[task.id] = task
+        self.in_flight[attempt.key] = attempt
+        self.process.send(Assignment(attempt.key, attempt.plan, task if is_new else None, attempt.journal))
 
 
 class LocalPool:
-    def __init__(self, job: Job, stage: Stage) -> None:
-        self._job, self._stage = job, stage
+    """Runs trials in worker processes on this machine, and replaces the workers that die or hang."""
+
+    def __init__(self, job: Job, stage: Stage, journals: Path | None = None) -> None:
+        """Journals are kept in `journals` for the caller to remove. Without it, each ends with its attempt."""
+        self._job, self._stage, self._journals = job, stage, journals
         self._patience = 60.0 if stage.source.external else 1.0
-        self._mark = new_mark()
+        self._group = ProcessGroup(self._patience)
         self._inbox: Inbox = SimpleQueue()
-        self._workers: list[WorkerProcess] = []
-        self._waiting: deque[tuple[Plan, Task]] = deque()
-        self._ready: Ready | None = None
-        self._first: WorkerProcess | None = None
-        self._spawned = self._false_starts = 0
-        self._inspected_at = 0.0
+        self._workers: dict[ChildProcess, _Worker] = {}
+        self._waiting: deque[_Attempt] = deque()
+        self._loaded: AgentLoaded | None = None
+        self._failed_starts = 0
+        self._checked_at = 0.0
         self._clean_up = contextlib.ExitStack()
 
-    def start(self) -> Ready:
-        self._scratch = Path(tempfile.mkdtemp(prefix="roadtest-"))
-        self._clean_up.callback(shutil.rmtree, self._scratch, ignore_errors=True)
-        self._clean_up.callback(Reaper(self._mark, self._patience, str(self._scratch)).dismiss)
-        self._staff()
-        while self._ready is None:
-            self.poll(_INSPECT_EVERY)
-        return self._ready
+    def start(self) -> AgentLoaded:
+        self._clean_up.enter_context(self._group)
+        self._spawn_workers()
+        while self._loaded is None:
+            self.poll(_CHECK_EVERY)
+        return self._loaded
 
-    def submit(self, batch: Sequence[tuple[Plan, Task]]) -> None:
-        self._waiting.extend(batch)
+    def submit(self, batch: Sequence[tuple[TrialPlan, Task]]) -> None:
+        for plan, task in batch:
+            key = os.urandom(16).hex()
+            path = journal_path(self._journals, plan.id) if self._journals else journal_path(self._group.scratch, key)
+            start_journal(path, plan)
+            self._waiting.append(_Attempt(key, plan, task, path))
         self._dispatch()
 
     def poll(self, timeout: float) -> list[Outcome]:
         outcomes: list[Outcome] = []
         with contextlib.suppress(Empty):
-            worker, message = self._inbox.get(timeout=min(timeout, _INSPECT_EVERY))
+            process, message = self._inbox.get(timeout=min(timeout, _CHECK_EVERY))
             while True:
-                if worker in self._workers:
-                    outcomes += self._hear(worker, message)
-                if len(outcomes) >= BATCH:
-                    break
-                worker, message = self._inbox.get_nowait()
-        if time.monotonic() - self._inspected_at > _INSPECT_EVERY:
-            self._inspect()
+                if process in self._workers:
+                    outcomes += self._handle_message(self._workers[process], message)
+                process, message = self._inbox.get_nowait()
+        if time.monotonic() - self._checked_at > _CHECK_EVERY:
+            self._kill_unresponsive()
         self._dispatch()
         return outcomes
 
     def memory(self) -> int | None:
         total = 0
-        for worker in self._workers:
+        for child in self._workers:
             with contextlib.suppress(psutil.Error):
-                process = psutil.Process(worker.pid)
+                process = psutil.Process(child.pid)
                 total += sum(each.memory_info().rss for each in (process, *process.children(recursive=True)))
         return total or None
 
-    def dismiss(self) -> None:
-        for worker in self._workers:
-            worker.dismiss()
-
     def close(self) -> None:
-        with self._clean_up:
-            self.dismiss()
-            workers, self._workers = self._workers, []
-            try:
+        workers, self._workers = list(self._workers.values()), {}
+        try:
+            with self._clean_up:
+                for worker in workers:
+                    worker.process.close_input()
                 deadline = time.monotonic() + self._patience
                 for worker in workers:
-                    worker.wait(deadline - time.monotonic() if worker.ready else 0)
-            finally:
-                end_tree(self._mark)
-                for worker in workers:
-                    if not worker.left_cleanly():
-                        worker.kill()
-                        self._abandon(worker)
+                    worker.process.wait(deadline - time.monotonic() if worker.ready else 0)
+        finally:
+            for worker in workers:
+                if worker.process.exit_status != 0:
+                    self._abandon_worlds(worker)
 
-    def _staff(self) -> None:
-        while sum(not worker.tainted for worker in self._workers) < self._job.workers:
-            self._spawned += 1
-            leads = self._ready is None and self._first not in self._workers
-            hello = Hello(self._job, self._scratch / f"{self._spawned}.journal", preflight=leads)
-            self._workers.append(WorkerProcess(hello, f"{self._mark}-{self._spawned}.", self._inbox))
-            if leads:
-                self._first = self._workers[-1]
+    def _spawn_workers(self) -> None:
+        while sum(not worker.tainted for worker in self._workers.values()) < self._job.workers:
+            preflight = self._loaded is None and not any(each.runs_preflight for each in self._workers.values())
+            process = self._group.start("roadtest.runner.worker", self._inbox)
+            process.send(WorkerInit(self._job, preflight))
+            self._workers[process] = _Worker(process, preflight)
+            log.debug("worker %d started, and is loading the agent", process.pid)
 
     def _dispatch(self) -> None:
+        """Gives each waiting attempt, in order, to the least busy worker that has room for it."""
         if not self._waiting:
             return
-        self._staff()
-        usable = [worker for worker in self._workers if worker.ready and not worker.tainted]
-        room = {worker: _room(worker) for worker in usable}
-        given: dict[WorkerProcess, dict[str, tuple[Plan, Task]]] = {}
-        while self._waiting and usable:
-            plan, worker = self._waiting[0][0], min(usable, key=lambda each: (room[each] <= 0, len(each.in_flight)))
-            room[worker] = min(room[worker], (plan.crowd or _UNLIMITED) - len(worker.in_flight)) - 1
-            if room[worker] < 0:
-                break
-            key = os.urandom(16).hex()
-            worker.in_flight[key] = given.setdefault(worker, {})[key] = self._waiting.popleft()
-            if len(given[worker]) >= BATCH:
-                worker.give(given.pop(worker))
-        for worker, work in given.items():
-            worker.give(work)
+        self._spawn_workers()
+        usable = [worker for worker in self._workers.values() if worker.ready and not worker.tainted]
+        while self._waiting:
+            with_room = [worker for worker in usable if worker.room_for(self._waiting[0].plan) > 0]
+            if not with_room:
+                return
+            worker, attempt = min(with_room, key=lambda each: len(each.in_flight)), self._waiting.popleft()
+            worker.assign(attempt)
+            log.debug("trial %s started on worker %d", attempt.plan.id, worker.process.pid)
 
-    def _hear(self, worker: WorkerProcess, message: Any) -> list[Outcome]:
-        if type(message) is Done and message.key in worker.in_flight:
-            plan, _ = worker.in_flight.pop(message.key)
-            worker.tainted |= message.tainted
-            if worker.tainted and not worker.in_flight:
-                self._bury(worker)
-            return [(plan, message.graded)]
-        if type(message) is Ready:
-            self._welcome(worker, message)
-        elif type(message) is Refused:
-            raise InputError(*message.problems)
-        elif type(message) is Stuck:
-            worker.stuck = worker.tainted = True
-        elif message is None:
-            worker.wait(1)
-            return self._bury(worker)
+    def _handle_message(self, worker: _Worker, message: Any) -> list[Outcome]:
+        match message:
+            case AttemptFinished() if message.key in worker.in_flight:
+                attempt = worker.in_flight.pop(message.key)
+                self._discard_journal(attempt)
+                worker.tainted |= message.tainted
+                if worker.tainted and not worker.in_flight:
+                    self._remove_worker(worker)
+                return [(attempt.plan, message.result)]
+            case AttemptRegraded():
+                return [(message.plan, message.result)]
+            case AgentLoaded():
+                self._mark_ready(worker, message)
+            case WorkerFailed():
+                raise InputError(*message.problems)
+            case LoopBlocked():
+                worker.loop_blocked = worker.tainted = True
+            case None:
+                worker.process.wait(1)
+                return self._remove_worker(worker)
         return []
 
-    def _welcome(self, worker: WorkerProcess, ready: Ready) -> None:
-        worker.ready, self._false_starts = True, 0
-        if worker is self._first:
-            self._ready = ready
-        elif self._ready is not None and ready.versions != self._ready.versions:
+    def _mark_ready(self, worker: _Worker, loaded: AgentLoaded) -> None:
+        log.debug("worker %d is ready", worker.process.pid)
+        worker.ready, self._failed_starts = True, 0
+        if worker.runs_preflight:
+            self._loaded = loaded
+        elif self._loaded is not None and loaded.versions != self._loaded.versions:
             raise InputError("the agent changed during the run, so its trials would be of two versions; run it again")
 
-    def _inspect(self) -> None:
-        """Kills the workers that are gone or silent. Their pipes then close, after their last messages."""
+    def _kill_unresponsive(self) -> None:
+        """Kills what is left of workers that have exited or gone silent, so that their pipes close."""
         now = time.monotonic()
-        suspended, self._inspected_at = now - self._inspected_at > _SILENCE_GRACE, now
-        for worker in self._workers:
-            if suspended:  # it was this process that did not listen
-                worker.heard_at = now
-            budgets = [task.budget.seconds + _SILENCE_GRACE for _, task in worker.in_flight.values()]
-            if worker.has_exited():
-                worker.kill()
-            elif now - worker.heard_at > min(budgets, default=_START_SECONDS):
-                worker.silenced = True
-                worker.kill()
+        was_suspended, self._checked_at = now - self._checked_at > _SILENCE_GRACE, now
+        for process, worker in self._workers.items():
+            if was_suspended:  # the silence was this process's own
+                process.last_heard = now
+            if process.exit_status is not None:
+                process.stop()
+            elif _silent_too_long(worker, now - process.last_heard):
+                log.debug("worker %d has been silent for %.0f s", process.pid, now - process.last_heard)
+                worker.unresponsive = True
+                process.stop()
 
-    def _bury(self, worker: WorkerProcess) -> list[Outcome]:
-        self._workers.remove(worker)
-        status = worker.kill()
-        self._abandon(worker)
+    def _remove_worker(self, worker: _Worker) -> list[Outcome]:
+        """Ends a worker, and returns a crash for each attempt that it was running."""
+        del self._workers[worker.process]
+        status = worker.process.stop()
+        log.debug("worker %d %s with %d in flight", worker.process.pid, describe_exit(status), len(worker.in_flight))
+        self._abandon_worlds(worker)
         if not worker.ready:
-            self._false_starts += 1
-            if status not in _KILLED_FROM_OUTSIDE or worker.silenced or self._false_starts > _MOST_FALSE_STARTS:
-                how = f"hung for {_START_SECONDS:g} s" if worker.silenced else describe_exit(status)
+            self._failed_starts += 1
+            if status not in _KILLED_FROM_OUTSIDE or worker.unresponsive or self._failed_starts > _MAX_FAILED_STARTS:
+                how = f"hung for {_START_SECONDS:g} s" if worker.unresponsive else describe_exit(status)
                 raise InputError(f"the process that was loading agent {self._job.agent!r} {how}")
-            self._staff()
-        seen = read_journal(worker.journal, worker.in_flight) if worker.in_flight else {}
-        with contextlib.suppress(OSError):
-            worker.journal.unlink()
-        return [
-            (plan, _casualty(worker, status, plan, task, seen[key])) for key, (plan, task) in worker.in_flight.items()
-        ]
+            self._spawn_workers()
+        crashes: list[Outcome] = []
+        for attempt in worker.in_flight.values():
+            crashes.append((attempt.plan, _crash(worker, status, attempt)))
+            self._discard_journal(attempt)
+        return crashes
 
-    def _abandon(self, worker: WorkerProcess) -> None:
-        for key, (_, task) in worker.in_flight.items():
-            self._stage.source.abandon(task, key)
+    def _abandon_worlds(self, worker: _Worker) -> None:
+        for attempt in worker.in_flight.values():
+            self._stage.source.abandon(attempt.task, attempt.key)
 
-
-_UNLIMITED = 1 << 30
-
-
-def _room(worker: WorkerProcess) -> int:
-    crowds = (plan.crowd for plan, _ in worker.in_flight.values() if plan.crowd)
-    return min(crowds, default=_UNLIMITED) - len(worker.in_flight)
+    def _discard_journal(self, attempt: _Attempt) -> None:
+        if self._journals is None:
+            with contextlib.suppress(OSError):
+                attempt.journal.unlink()
 
 
-def _casualty(worker: WorkerProcess, status: int, plan: Plan, task: Task, seen: Trace) -> Casualty:
-    """A trial is blamed only if it was alone. A kill from outside must happen twice, as it may be an operator's."""
-    steps = seen.steps
-    outside = status in _KILLED_FROM_OUTSIDE and not worker.silenced
-    blamed = bool(steps) and len(worker.in_flight) == 1 and not worker.tainted and (plan.crowd == 1 or not outside)
-    ending: Ending = "outage"
-    error = "another trial held up its worker" if worker.stuck else f"its worker {describe_exit(status)}"
-    if blamed and worker.silenced:
-        ending, error = "over_time", f"ran for more than {task.budget.seconds:g} s"
+def _silent_too_long(worker: _Worker, seconds: float) -> bool:
+    """Whether a worker has outlasted the time budget of one of its trials. Grading gets longer."""
+    attempts = worker.in_flight.values()
+    if seconds <= min((each.task.budget.seconds + _SILENCE_GRACE for each in attempts), default=_START_SECONDS):
+        return False
+    return seconds > _SILENT_GRADING_SECONDS or not any(each.progress().finished for each in attempts)
+
+
+def _crash(worker: _Worker, status: int, attempt: _Attempt) -> WorkerCrash:
+    """Decides whether an attempt is at fault for its worker's death.
+
+    It is only if it was alone there. A kill from outside must happen twice, since an operator may have sent it.
+    """
+    journal, plan = attempt.progress(), attempt.plan
+    trace, budget = journal.trace, attempt.task.budget.seconds
+    from_outside = status in _KILLED_FROM_OUTSIDE and not worker.unresponsive
+    alone = len(worker.in_flight) == 1 and not worker.tainted
+    blamed = alone and (plan.max_trials_per_worker == 1 or not from_outside)
+    limit = plan.max_trials_per_worker if worker.loop_blocked else max(len(worker.in_flight) // 4, 1)
+    if journal.finished:
+        return WorkerCrash(journal, blamed, max_trials_per_worker=limit)
+    blamed = blamed and bool(trace.steps)
+    if blamed and worker.unresponsive:
+        trace.ending, trace.error, trace.seconds = "over_time", f"ran for more than {budget:g} s", budget
     elif blamed:
-        ending, error = "crashed", f"the agent's process {describe_exit(status)}"
-    answers = [step.content for step in steps if type(step) is AnswerStep]
-    trace = Trace(
-        steps=steps,
-        output=answers[-1] if answers else None,
-        usage=usage_of(steps),
-        ending=ending,
-        error=error,
-        calls_known=seen.calls_known,
-        seconds=task.budget.seconds if ending == "over_time" else None,
-    )
-    crowd = plan.crowd if worker.stuck else max(len(worker.in_flight) // 4, 1)
-    return Casualty(trace, blamed, crowd, suspect=bool(steps) and not (outside or worker.tainted))
+        trace.ending, trace.error = "crashed", f"the agent's process {describe_exit(status)}"
+    elif worker.loop_blocked:
+        trace.error = "another trial held up its worker"
+    else:
+        trace.error = f"its worker {describe_exit(status)}"
+    suspect = bool(trace.steps) and not (from_outside or worker.tainted)
+    return WorkerCrash(journal, blamed, suspect, limit)

@@ -1,86 +1,120 @@
-"""What passes between the run and whatever executes its trials. All of it can be pickled."""
+"""What passes between the engine, an executor and the workers. All of it can be pickled."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from msgspec import Struct
 
+from roadtest.core.errors import Problem
 from roadtest.core.text import Text
-from roadtest.core.trace import Trace
-from roadtest.runner.plans import Plan
-from roadtest.spec.suite import SuiteSpec
+from roadtest.runner.jobs import Job
+from roadtest.runner.journal import JournalContents
+from roadtest.runner.plans import TrialPlan
 from roadtest.spec.task import Task
 
 
-@dataclass(frozen=True, slots=True)
-class Job:
-    """All that a worker needs to load the world and the agent."""
+class WorkerInit(Struct, frozen=True):
+    """The first message to a worker."""
 
-    folder: Path
-    suite: SuiteSpec = field(repr=False)
-    """With `${VAR}` filled in, in the parts that the run uses."""
-    agent: str
-    secrets: tuple[str, ...] = field(repr=False)
-    fixture: str | None
-    """The digest of the fixture that the parent already has."""
-    workers: int
-    played: Task | None
-    """A task whose user a model plays, if there is one, for the preflight."""
-    world_down: str | None = None
+    job: Job
+    preflight: bool
+    """Whether this worker checks the agent's and the judge's settings. Only one does."""
 
 
-class Ready(Struct, frozen=True):
-    """The agent has loaded and passed its preflight."""
+class Assignment(Struct, frozen=True):
+    """Tells a worker to run one attempt."""
+
+    key: str
+    """Unique to the attempt. It is also the conversation id."""
+    plan: TrialPlan
+    task: Task | None
+    """None if this worker has been sent the task before."""
+    journal: Path
+
+
+class AgentLoaded(Struct, frozen=True):
+    """A worker has loaded the agent, and is ready for trials."""
 
     versions: dict[str, str]
     warnings: list[Text]
+    modules: list[str] = []
+    """The files of the user's own modules that were imported."""
 
 
-class Graded(Struct, frozen=True):
-    """An attempt that ran to an end."""
+class WorkerFailed(Struct, frozen=True):
+    """A worker cannot go on, because of a mistake in the configuration."""
+
+    problems: list[Problem]
+
+
+class AttemptGraded(Struct, frozen=True):
+    """The result of an attempt that ran to its end."""
 
     body: bytes
     """The `Trial` as JSON, with secrets masked."""
     fixture: bytes | None = None
-    """Its starting state, if the parent may not have it."""
+    """Its starting state, if that is not the suite's fixture."""
     misconfigured: bool = False
+    """It ended on a mistake in the configuration, such as a rejected API key."""
+    modules: list[str] = []
+    """The files of the user's own modules that were imported since the worker's last result."""
     watch_seconds: float = 0.0
     """How long the run should stay open for late calls, because the agent left work running."""
+    replaces: bool = False
+    """It replaces the trial's earlier result, because the agent made a call after that was graded."""
 
 
-class Casualty(Struct, frozen=True):
-    """An attempt whose worker died. Its trace holds the steps that had been completed."""
+class AttemptFinished(Struct, frozen=True):
+    key: str
+    result: AttemptGraded
+    tainted: bool
+    """Some of the trial's code is still running and cannot be stopped, so the worker should get no more trials."""
 
-    trace: Trace
-    blamed: bool
-    """If not, it is to be run again."""
-    crowd: int | None = None
-    """The most trials that may share its next worker."""
+
+class AttemptRegraded(Struct, frozen=True):
+    """The agent made a call after its trial had been graded."""
+
+    plan: TrialPlan
+    result: AttemptGraded
+
+
+class Heartbeat(Struct, frozen=True):
+    """The worker's threads are still being scheduled."""
+
+
+class LoopBlocked(Struct, frozen=True):
+    """A stopped trial still blocks the event loop, so the worker exits. The other trials are not at fault."""
+
+
+class WorkerCrash(Struct, frozen=True):
+    """The result of an attempt whose worker died."""
+
+    journal: JournalContents
+    blamed: bool = False
+    """This trial caused the crash. If not, it is run again."""
     suspect: bool = False
-    """One of the trials that shared the worker must have killed it, and it may be this one."""
+    """One of the trials in the worker caused the crash, and it may be this one."""
+    max_trials_per_worker: int | None = None
+    """The most trials that may share its next worker."""
 
 
-Outcome = tuple[Plan, Graded | Casualty]
+Outcome = tuple[TrialPlan, AttemptGraded | WorkerCrash]
 
 
 class Executor(Protocol):
-    """Runs batches of trials somewhere. Every submitted plan comes back from `poll` exactly once."""
+    """Runs trials somewhere. Every submitted plan comes back from `poll` once, and again after a late call."""
 
-    def start(self) -> Ready:
-        """Raises InputError for a fault of configuration."""
+    def start(self) -> AgentLoaded:
+        """Loads the agent and runs the preflight. Raises InputError for a mistake in the configuration."""
 
-    def submit(self, batch: Sequence[tuple[Plan, Task]]) -> None: ...
+    def submit(self, batch: Sequence[tuple[TrialPlan, Task]]) -> None: ...
 
     def poll(self, timeout: float) -> list[Outcome]:
-        """What has ended, waiting at most `timeout` seconds for the first."""
+        """The attempts that have ended, waiting at most `timeout` seconds for the first."""
 
     def memory(self) -> int | None:
         """Bytes resident in the processes that run the agent, where that can be seen."""
 
-    def dismiss(self) -> None:
-        """No more will be submitted, so the workers may begin to leave."""
-
     def close(self) -> None:
-        """Ends whatever still runs, and leaves no process."""
+        """Ends whatever still runs, and leaves no process. May be called twice."""

@@ -1,4 +1,4 @@
-"""The thread in each worker that keeps time, since the event loop may be held by an agent that blocks or spins."""
+"""A thread in each worker that enforces time budgets, even while an agent blocks the event loop."""
 
 import asyncio
 import os
@@ -12,81 +12,95 @@ from roadtest.agents.context import CURRENT, TrialContext
 from roadtest.runner.attempt import SETUP_SECONDS, LiveAttempt
 
 _TICK = 0.05
-_PULSE_SECONDS = 0.25
-_LET_GO_SECONDS = 1.0
-_NOBODY_SECONDS = 30.0
+_HEARTBEAT_SECONDS = 0.25
+_STOPPED_TRIAL_SECONDS = 1.0
+"""How long a trial may go on blocking the loop after it was stopped."""
+_UNKNOWN_BLOCKER_SECONDS = 30.0
+"""How long the loop may be blocked by code that belongs to no trial."""
 _FROZEN_SECONDS = 1.0
+"""A pause of this thread beyond this means that some code held the interpreter lock."""
+_RUN_CALLBACK = asyncio.Handle._run.__code__
 
 
 class Watchdog(threading.Thread):
-    """Stops overdue trials. While one trial holds the loop, the others' time does not count."""
+    """Stops overdue trials. Time lost to another trial, or to grading, does not count against a trial."""
 
     def __init__(
         self,
-        live: Mapping[str, LiveAttempt],
-        pulse: Callable[[], None],
-        stuck: Callable[[LiveAttempt | None], None],
+        attempts: Mapping[str, LiveAttempt],
+        heartbeat: Callable[[], None],
+        on_blocked: Callable[[LiveAttempt | None], None],
     ) -> None:
+        """`on_blocked` is called once if the loop stays blocked, with the attempt at fault if that is known."""
         super().__init__(daemon=True, name="roadtest-watchdog")
-        self._live, self._pulse, self._stuck = live, pulse, stuck
+        self._attempts, self._heartbeat, self._on_blocked = attempts, heartbeat, on_blocked
         self._loop = asyncio.get_running_loop()
         self._loop_thread = threading.get_ident()
         self._loop_answered = True
 
     def run(self) -> None:
-        last = last_pulse = time.monotonic()
-        held, held_by = 0.0, None
+        last_tick = last_heartbeat = time.monotonic()
+        blocked_for, last_blocker = 0.0, None
         while True:
+            was_grading = self._grading_is_busy()
             time.sleep(_TICK)
             now = time.monotonic()
-            passed, last = now - last, now
-            if passed > _FROZEN_SECONDS and self._overran_in_company():
-                os._exit(1)  # some trial kept the interpreter lock, and only running them apart can show which
-            stalled = self._loop_is_stalled()
-            holder = self._holder() if stalled else None
-            self._keep_time(holder, passed)
-            in_vain = stalled and (holder is None or holder.ending is not None)
-            held, held_by = (held + min(passed, 2 * _TICK) if in_vain and holder is held_by else 0.0), holder
-            if held > (_LET_GO_SECONDS if holder else _NOBODY_SECONDS):
-                self._stuck(self._live.get(holder.conversation_id) if holder else None)
+            passed, last_tick = now - last_tick, now
+            if passed > _FROZEN_SECONDS:
+                self._after_freeze(passed, by_grading=was_grading or self._grading_is_busy())
+            is_blocked = self._loop_is_blocked()
+            blocker = self._trial_on_loop() if is_blocked else None
+            self._enforce_budgets(blocker, passed)
+            no_budget_ends_it = is_blocked and (blocker is None or blocker.ending is not None)
+            blocked_for = blocked_for + min(passed, 2 * _TICK) if no_budget_ends_it and blocker is last_blocker else 0
+            last_blocker = blocker
+            if blocked_for > (_STOPPED_TRIAL_SECONDS if blocker else _UNKNOWN_BLOCKER_SECONDS):
+                self._on_blocked(self._attempts.get(blocker.conversation_id) if blocker else None)
                 return
-            if now - last_pulse > _PULSE_SECONDS:
-                last_pulse = now
-                self._pulse()
+            if now - last_heartbeat > _HEARTBEAT_SECONDS:
+                last_heartbeat = now
+                self._heartbeat()
 
-    def _overran_in_company(self) -> bool:
-        live = list(self._live.values())
-        talking = [each for each in live if each.context.started]
-        return len(live) > 1 and any(each.context.overdue and each.context.ending is None for each in talking)
+    def _grading_is_busy(self) -> bool:
+        """Whether a trial is being graded, other than one that may be merely waiting for the judge."""
+        graded = [each.context.task.check_kinds for each in list(self._attempts.values()) if each.grading]
+        return any("python" in kinds or "judge" not in kinds for kinds in graded)
 
-    def _keep_time(self, holder: TrialContext | None, passed: float) -> None:
-        for attempt in list(self._live.values()):
+    def _after_freeze(self, seconds: float, *, by_grading: bool) -> None:
+        attempts = list(self._attempts.values())
+        running = [each.context for each in attempts if each.context.started and each.context.ending is None]
+        if by_grading:
+            for context in running:
+                context.excused += seconds
+        elif len(attempts) > 1 and any(context.overdue for context in running):
+            os._exit(1)  # only running the trials apart can show which of them held the lock
+
+    def _enforce_budgets(self, blocker: TrialContext | None, passed: float) -> None:
+        for attempt in list(self._attempts.values()):
             context = attempt.context
             if context.ending is not None:
                 continue
-            if holder is not None and holder is not context and not context.thread_busy:
+            if blocker is not None and blocker is not context and not context.thread_busy:
                 context.excused += passed
             elif context.started and context.overdue:
                 context.stop("over_time", f"ran for more than {context.task.budget.seconds:g} s")
             elif not context.started and context.elapsed() > 2 * SETUP_SECONDS:
                 context.stop("outage", "the agent could not be started in time")
 
-    def _loop_is_stalled(self) -> bool:
+    def _loop_is_blocked(self) -> bool:
+        """Whether the loop has failed to run the callback that it was given a tick ago."""
         if not self._loop_answered:
             return True
         self._loop_answered = False
         self._loop.call_soon_threadsafe(setattr, self, "_loop_answered", True)
         return False
 
-    def _holder(self) -> TrialContext | None:
-        """The episode whose callback the loop is in. No public API shows another thread's context."""
-        holder = None
+    def _trial_on_loop(self) -> TrialContext | None:
+        """The trial whose callback the loop is running. No public API shows another thread's context."""
+        trial = None
         frame: FrameType | None = sys._current_frames().get(self._loop_thread)
         while frame is not None:
             if frame.f_code is _RUN_CALLBACK and (handle := frame.f_locals.get("self")) is not None:
-                holder = handle._context.get(CURRENT)
+                trial = handle._context.get(CURRENT)
             frame = frame.f_back
-        return holder
-
-
-_RUN_CALLBACK = asyncio.Handle._run.__code__
+        return trial

@@ -2,174 +2,200 @@
 
 import asyncio
 import contextlib
-import gc
+import logging
 import os
 import sys
-import threading
 import traceback
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import IO, Any, NoReturn
+from typing import Any, NoReturn
+
+from msgspec.structs import replace
 
 from roadtest.agents.base import AgentSetup
 from roadtest.agents.context import CURRENT
 from roadtest.agents.kinds import check_users, make_agent, user_maker
 from roadtest.core.errors import InputError, Problem, describe
+from roadtest.core.log import log_to_stderr
 from roadtest.core.text import Text
-from roadtest.host.memory import YOUNG_OBJECTS
+from roadtest.host.modules import own_module_files
+from roadtest.host.processes import ParentConnection, connect_to_parent
 from roadtest.host.secrets import Scrubber
 from roadtest.host.threads import in_thread
 from roadtest.llm.prices import price_step
 from roadtest.runner.attempt import LiveAttempt, WorkerContext
-from roadtest.runner.grader import Grader
 from roadtest.runner.journal import Journal
-from roadtest.runner.protocol import Ready
+from roadtest.runner.plans import TrialPlan
+from roadtest.runner.protocol import (
+    AgentLoaded,
+    Assignment,
+    AttemptFinished,
+    AttemptGraded,
+    AttemptRegraded,
+    Heartbeat,
+    LoopBlocked,
+    WorkerFailed,
+    WorkerInit,
+)
 from roadtest.runner.watchdog import Watchdog
-from roadtest.runner.wire import BATCH, Done, Hello, Pulse, Refused, Stuck, Work, receive, send, take_standard_streams
 from roadtest.spec.task import Task
 from roadtest.world.recorder import TrialStopped
 from roadtest.world.stage import load_stage
 
-_exit = os._exit
+log = logging.getLogger(__name__)
+
+_real_exit = os._exit
 
 
 class Worker:
-    def __init__(self, hello: Hello, outbox: IO[bytes]) -> None:
-        self._hello, self._outbox = hello, outbox
-        self._scrubber = Scrubber(hello.job.secrets)
-        self._sending = threading.Lock()
-        self._unsent: deque[Done] = deque()
+    def __init__(self, init: WorkerInit, parent: ParentConnection) -> None:
+        self._job, self._runs_preflight, self._parent = init.job, init.preflight, parent
         self._tasks: dict[str, Task] = {}
-        self._live: dict[str, LiveAttempt] = {}
-        self._running: set[asyncio.Task[None]] = set()
+        self._attempts: dict[str, LiveAttempt] = {}
+        self._running: dict[str, asyncio.Task[None]] = {}
+        self._modules_sent: set[str] = set()
+        self._module_count = 0
         self._closing = False
 
     def load(self) -> None:
-        """Before the loop runs, since the user's modules may run one of their own as they are imported."""
-        job = self._hello.job
+        """Imports the user's code. No event loop may be running yet, since that code may start one of its own."""
+        job = self._job
         stage = load_stage(job.suite, job.folder)
         stage.source.down = job.world_down
-        setting = self._setting = AgentSetup(job.suite, job.folder, stage)
-        agent = make_agent(job.suite.agents[job.agent], setting)
-        self._scrubber = Scrubber(job.secrets)  # anew, since those modules may have put keys in the environment
-        self._crew = WorkerContext(
+        self._setup = AgentSetup(job.suite, job.folder, stage)
+        self._shared = WorkerContext(
             stage=stage,
-            agent=agent,
-            make_user=user_maker(setting),
+            agent=make_agent(job.suite.agents[job.agent], self._setup),
+            make_user=user_maker(self._setup),
             price=partial(price_step, job.suite.prices),
-            grader=Grader(job.suite, job.folder, stage, self._scrubber),
-            scrubber=self._scrubber,
-            journal=Journal(self._hello.journal),
+            grader=job.grader(stage),  # after the agent, whose modules may put secrets in the environment
             known_fixture=job.fixture,
+            on_late_result=self._send_late_result,
         )
 
-    async def serve(self, inbox: Iterator[Work]) -> None:
-        loop, agent = asyncio.get_running_loop(), self._crew.agent
+    async def serve(self) -> None:
+        """Runs trials until the parent closes the connection or dies."""
+        loop, agent = asyncio.get_running_loop(), self._shared.agent
         try:
-            warnings = await self._preflight() if self._hello.preflight else []
-            clean = self._scrubber.text
-            versions = {name: clean(value) for name, value in agent.versions().items()}
-            self.send(Ready(versions, [Text(clean(each.en), clean(each.zh)) for each in warnings]))
-            Watchdog(self._live, lambda: self.send(Pulse()), self._give_up).start()
-            await in_thread(lambda: self._listen(inbox, loop))
-            self._closing = True
-            for attempt in list(self._live.values()):
-                attempt.context.stop("outage", "the run was stopped")
-            await asyncio.gather(*self._running)
+            warnings = await self._preflight() if self._runs_preflight else []
+            mask = self._shared.grader.scrubber.text
+            versions = {name: mask(value) for name, value in agent.versions().items()}
+            warnings = [Text(mask(each.en), mask(each.zh)) for each in warnings]
+            self._parent.send(AgentLoaded(versions, warnings, self._new_modules()))
+            Watchdog(self._attempts, partial(self._parent.send, Heartbeat()), self._exit_blocked).start()
+            await in_thread(partial(self._listen, loop))
+            await self._stop_attempts()
         finally:
             await agent.close()
-            await in_thread(self._crew.stage.close)
+            await in_thread(self._shared.stage.close)
 
-    async def _preflight(self) -> list[Text]:
-        played, judge = self._hello.job.played, self._crew.grader.judge
-        warnings = [*await self._crew.agent.preflight()]
-        player = "judge" if self._hello.job.suite.user_model is None else "user_model"
-        with _about(player):
-            warnings += await check_users(self._setting, [played] if played else [])
-        if judge is not None and not (played and player == "judge"):  # then it was checked
-            with _about("judge"):
-                warnings += await judge.preflight()
-        return warnings
-
-    def send(self, *messages: object) -> None:
-        """Also sends what is waiting. The watchdog's pulse does so if an agent holds the loop."""
-        with self._sending, contextlib.suppress(OSError):
-            waiting = [self._unsent.popleft() for _ in range(len(self._unsent))]
-            send(self._outbox, *waiting, *messages)
-
-    def refuse(self, error: Exception) -> None:
+    def report_failure(self, error: Exception) -> None:
+        """Tells the parent that this worker cannot go on."""
+        mask = Scrubber(self._job.secrets).text
         if isinstance(error, InputError):
             problems = error.problems
         else:
             problems = [Problem(f"a worker failed: {describe(error)}")]
-            print(self._scrubber.text("".join(traceback.format_exception(error))), file=sys.stderr)
-        self.send(Refused([Problem(self._scrubber.text(x.message), x.file, x.line, x.key) for x in problems]))
+            print(mask("".join(traceback.format_exception(error))), file=sys.stderr)
+        self._parent.send(WorkerFailed([Problem(mask(x.message), x.file, x.line, x.key) for x in problems]))
 
-    def _listen(self, inbox: Iterator[Work], loop: asyncio.AbstractEventLoop) -> None:
-        """Returns when the parent dismisses this worker, or dies."""
-        for work in inbox:
-            loop.call_soon_threadsafe(self._take, work)
+    async def _preflight(self) -> list[Text]:
+        """Checks the settings of the agent, the simulated user and the judge, before any trial is paid for."""
+        log.debug("worker %d is running the preflight", os.getpid())
+        simulated, judge = self._job.simulated_user_task, self._shared.grader.judge
+        warnings = [*await self._shared.agent.preflight()]
+        user_key = "judge" if self._job.suite.user_model is None else "user_model"
+        with _errors_under(user_key):
+            warnings += await check_users(self._setup, [simulated] if simulated else [])
+        judge_was_checked = simulated is not None and user_key == "judge"
+        if judge is not None and not judge_was_checked:
+            with _errors_under("judge"):
+                warnings += await judge.preflight()
+        return warnings
 
-    def _take(self, work: Work) -> None:
-        self._tasks.update((task.id, task) for task in work.tasks)
-        for key, plan in work.plans.items():
-            self._crew.journal.open(key)
-            attempt = self._live[key] = LiveAttempt(self._crew, key, plan, self._tasks[plan.task])
-            running = asyncio.create_task(self._run(attempt))
-            self._running.add(running)
-            running.add_done_callback(self._running.discard)
+    def _listen(self, loop: asyncio.AbstractEventLoop) -> None:
+        for assignment in self._parent:
+            loop.call_soon_threadsafe(self._start_attempt, assignment)
 
-    async def _run(self, attempt: LiveAttempt) -> None:
+    def _start_attempt(self, assignment: Assignment) -> None:
+        key, plan = assignment.key, assignment.plan
+        if assignment.task is not None:
+            self._tasks[plan.task] = assignment.task
+        attempt = LiveAttempt(self._shared, key, plan, self._tasks[plan.task], Journal(assignment.journal))
+        self._attempts[key] = attempt
+        self._running[key] = asyncio.create_task(self._run_attempt(attempt))
+
+    async def _run_attempt(self, attempt: LiveAttempt) -> None:
         try:
-            graded = await attempt.run()
+            self._send_result(attempt, await attempt.run())
         except Exception as error:
-            self.refuse(error)
-            return
+            self.report_failure(error)
         finally:
-            self._live.pop(attempt.key, None)
+            del self._attempts[attempt.key], self._running[attempt.key]
+
+    async def _stop_attempts(self) -> None:
+        """Stops the agent's trials, and waits for their worlds to be torn down. The parent reads their journals."""
+        self._closing = True
+        for key, attempt in self._attempts.items():
+            attempt.interrupt()
+            if attempt.grading:
+                self._running[key].cancel()
+        await asyncio.gather(*self._running.values(), return_exceptions=True)
+
+    def _send_result(self, attempt: LiveAttempt, result: AttemptGraded) -> None:
         if not self._closing:
-            self._unsent.append(Done(attempt.key, graded, attempt.tainted))
-            if len(self._unsent) == 1:  # trials that end together go in one write
-                asyncio.get_running_loop().call_soon(self.send)
-            elif len(self._unsent) >= BATCH:
-                self.send()
-        self._crew.journal.close(attempt.key)
+            result = replace(result, modules=self._new_modules())
+            self._parent.send(AttemptFinished(attempt.key, result, attempt.tainted))
 
-    def _give_up(self, culprit: LiveAttempt | None) -> None:
+    def _send_late_result(self, plan: TrialPlan, result: AttemptGraded) -> None:
+        self._parent.send(AttemptRegraded(plan, replace(result, replaces=True)))
+
+    def _new_modules(self) -> list[str]:
+        """The files of the user's modules that the parent has not been told of yet."""
+        if len(sys.modules) == self._module_count:
+            return []
+        self._module_count = len(sys.modules)
+        folder = self._job.folder  # paths within it are relative, since a cluster's worker has a copy of it
+        files = (file.relative_to(folder) if file.is_relative_to(folder) else file for file in own_module_files())
+        new = {file.as_posix() for file in files} - self._modules_sent
+        self._modules_sent |= new
+        return sorted(new)
+
+    def _exit_blocked(self, culprit: LiveAttempt | None) -> None:
+        """Called on the watchdog's thread when the event loop is blocked for good."""
         try:
-            if culprit is not None and not self._closing:
-                self.send(Done(culprit.key, culprit.conclude_now(), tainted=True))
+            if culprit is not None:
+                self._send_result(culprit, culprit.conclude_now())
         finally:
-            self.send(Stuck())
-            _exit(1)
+            self._parent.send(LoopBlocked())
+            _real_exit(1)
 
 
-def _contain_exits() -> None:
-    """Makes `os._exit` and `os.abort` in a trial end that trial alone, so that the culprit is known for certain."""
+def _intercept_exits() -> None:
+    """Makes `os._exit` and `os.abort` in a trial end only that trial, so that it is clear which one called them."""
     worker = os.getpid()
 
-    def contained(real: Any, what: str) -> Any:
-        def leave(*status: int) -> NoReturn:
-            episode = CURRENT.get()
-            if episode is None or os.getpid() != worker:
+    def intercepted(real: Callable[..., NoReturn], name: str) -> Any:
+        def stop_trial(*status: int) -> NoReturn:
+            context = CURRENT.get()
+            if context is None or os.getpid() != worker:
                 real(*status)
-            assert episode is not None
-            episode.stop("crashed", f"the agent called {what}({', '.join(map(str, status))})")
-            raise TrialStopped(what)
+            context.stop("crashed", f"the agent called {name}({', '.join(map(str, status))})")
+            raise TrialStopped(name)
 
-        return leave
+        return stop_trial
 
-    os._exit, os.abort = contained(os._exit, "os._exit"), contained(os.abort, "os.abort")
+    os._exit, os.abort = intercepted(os._exit, "os._exit"), intercepted(os.abort, "os.abort")
 
 
-def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+def _ignore_stopped_trials(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
     if not isinstance(context.get("exception"), TrialStopped):
         loop.default_exception_handler(context)
 
 
 @contextlib.contextmanager
-def _about(key: str) -> Iterator[None]:
+def _errors_under(key: str) -> Iterator[None]:
+    """Attributes an InputError to a key of the suite, so that the parent can add its line."""
     try:
         yield
     except InputError as error:
@@ -177,26 +203,24 @@ def _about(key: str) -> Iterator[None]:
 
 
 def main() -> None:
-    inbox, outbox = take_standard_streams()
-    messages = receive(inbox)
-    if (hello := next(messages, None)) is None:
+    parent = connect_to_parent()
+    if (init := next(iter(parent), None)) is None:
         return
-    _contain_exits()
-    sys.setswitchinterval(0.001)  # a spinning agent then slows its neighbours less
+    if init.job.verbose:
+        log_to_stderr()
+    _intercept_exits()
+    sys.setswitchinterval(0.001)  # an agent that spins then slows the other trials less
     loop = asyncio.new_event_loop()
-    loop.set_exception_handler(_report)
+    loop.set_exception_handler(_ignore_stopped_trials)
     asyncio.set_event_loop(loop)
-    worker = Worker(hello, outbox)
+    worker = Worker(init, parent)
     try:
         worker.load()
-        gc.freeze()
-        gc.set_threshold(YOUNG_OBJECTS)
-        serving = loop.create_task(worker.serve(messages))
+        serving = loop.create_task(worker.serve())
         serving.add_done_callback(lambda _: loop.stop())
         while not serving.done():
             with contextlib.suppress(SystemExit, KeyboardInterrupt):  # asyncio lets these out of an agent's task
                 loop.run_forever()
         serving.result()
-        gc.freeze()  # or the interpreter spends most of its exit looking for garbage
     except Exception as error:
-        worker.refuse(error)
+        worker.report_failure(error)

@@ -14,9 +14,7 @@ from roadtest.core.trace import LOSSES, Trace, UserStep
 from roadtest.core.trial import Finding, Trial
 from roadtest.core.values import Json
 from roadtest.grading import Evidence, evaluate, grade
-from roadtest.host.secrets import Scrubber
-from roadtest.runner.grader import Grader
-from roadtest.runner.jobs import suite_grader
+from roadtest.runner.grader import suite_grader
 from roadtest.spec.checks import Check
 from roadtest.spec.suite import SuiteSpec
 from roadtest.spec.task import Task
@@ -91,10 +89,8 @@ class _Promoter:
     def __init__(self, case: Case) -> None:
         self._case, self._draft = case, draft_of(case)
         self._trace, self._seed = self._draft.trace, case.trial.seed or 0
-        self._stage = case.suite.stage if case.suite else load_stage(SuiteSpec(), Path())
-        self._grader = Grader(SuiteSpec(), Path(), self._stage, Scrubber())
-        if case.suite is not None:
-            self._grader = suite_grader(case.suite, [self._task(self._draft.task)])
+        self._grader = suite_grader(case.suite, [self._task(self._draft.task)] if case.suite else [])
+        self._stage = self._grader.stage
         self._as_recorded = Reenactment(self._trace, self._grader.states(self._trace, case.fixtures))
         self._written, self._broken = self._with_demands(self._draft.task)
 

@@ -1,1 +1,1 @@
-"""Running trials on a Dask cluster. Each Dask worker keeps a local pool, so supervision is the same as at home."""
+"""Runs trials on a Dask cluster. Each Dask worker keeps a local pool, so agents are supervised as on one machine."""

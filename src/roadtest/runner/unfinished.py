@@ -1,0 +1,133 @@
+"""Recovers trials from their journals, so that stopping a run never erases what the agent did in them."""
+
+import logging
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from roadtest.core.jsonio import dumps, loads
+from roadtest.core.run import Run
+from roadtest.core.text import Text
+from roadtest.core.trace import LOSSES, Trace
+from roadtest.core.trial import Attempt, Trial
+from roadtest.runner.engine import Engine
+from roadtest.runner.grader import without_slow_checks
+from roadtest.runner.journal import SUFFIX, JournalContents, journal_path, read_journal
+from roadtest.store import Store, StoredTrial
+
+log = logging.getLogger(__name__)
+
+_FOLDER_ATTACHMENT = "journals"
+_TRIALS_ATTACHMENT = "unfinished"
+_CHECK_SECONDS = 0.5
+_MAX_SHARE_OF_TIME = 0.1
+_NOT_ASKED = Text(
+    "the run was stopped before this was evaluated; --resume evaluates it",
+    "运行在评估此项之前已停止；可用 --resume 继续评估",
+)
+
+
+class JournalFolder:
+    """A private temporary folder with a journal for each trial that is not stored yet.
+
+    It outlives a killed run. The run records its path, so that `--resume` finds it.
+    """
+
+    def __init__(self, path: Path | None = None) -> None:
+        self.path = path or Path(tempfile.mkdtemp(prefix="roadtest-journals-"))
+
+    def files(self) -> list[Path]:
+        return list(self.path.glob(f"*{SUFFIX}"))
+
+    def remove_journals(self, trial_ids: Iterable[str]) -> None:
+        for trial_id in trial_ids:
+            with suppress(OSError):
+                journal_path(self.path, trial_id).unlink()
+
+    def remove_if_empty(self) -> None:
+        with suppress(OSError):
+            self.path.rmdir()
+
+
+class UnfinishedTrials:
+    """Stores what the trials that have no result yet have done so far.
+
+    A trial that has already broken a rule is stored as lost, with that finding, until its result replaces it. The
+    others are kept in an attachment, so that a resumed run knows their attempts and the export does not list them.
+    """
+
+    def __init__(self, store: Store, run: Run, engine: Engine, journals: JournalFolder) -> None:
+        self._store, self._run, self._engine, self._journals = store, run, engine, journals
+        self._sizes: dict[Path, int] = {}
+        self._next_check = time.monotonic() + _CHECK_SECONDS
+
+    def take_over(self) -> None:
+        """Recovers the journals that a killed process left of this run, and records where the new ones are."""
+        if (earlier := self._store.attachment(self._run, _FOLDER_ATTACHMENT)) is not None:
+            self.recover(JournalFolder(Path(loads(earlier, str))))
+        self._store.attach(self._run, _FOLDER_ATTACHMENT, dumps(str(self._journals.path)))
+
+    def store_violations(self) -> None:
+        """Stores the running trials that have broken a rule, so that even a killed run shows it. Call it often."""
+        if (began := time.monotonic()) < self._next_check:
+            return
+        sizes = {}
+        for file in self._journals.files():
+            with suppress(OSError):
+                sizes[file] = file.stat().st_size
+        # A trial is looked at once it has outlasted one check, so that short trials are not graded twice.
+        changed = [file for file in sizes if file in self._sizes and sizes[file] != self._sizes[file]]
+        self._sizes = {file: size if file in self._sizes else 0 for file, size in sizes.items()}
+        self._store.save(self._run, [each for each in self._grade(changed) if _broke_a_rule(each.trial)])
+        now = time.monotonic()
+        self._next_check = now + max(_CHECK_SECONDS, (now - began) / _MAX_SHARE_OF_TIME)
+
+    def recover(self, journals: JournalFolder) -> None:
+        """Stores the trials of a folder whose workers have ended, and removes the folder."""
+        if files := journals.files():
+            held_back = self.held_back()
+            for stored in self._grade(files):
+                trial = stored.trial
+                log.debug("trial %s was recovered from its journal: %s", trial.id, trial.verdict)
+                if trial.trace.steps or _broke_a_rule(trial):
+                    self._store.save(self._run, [stored])
+                elif trial.attempts:
+                    held_back[trial.id] = trial
+            self._store.attach(self._run, _TRIALS_ATTACHMENT, dumps(held_back))
+            for file in files:
+                file.unlink(missing_ok=True)
+        journals.remove_if_empty()
+
+    def held_back(self) -> dict[str, Trial]:
+        """The trials that were cut short without having broken a rule, by id. Some may have finished since."""
+        return loads(self._store.attachment(self._run, _TRIALS_ATTACHMENT) or b"{}", dict[str, Trial])
+
+    def _grade(self, files: list[Path]) -> Iterator[StoredTrial]:
+        """Grades the journals of the trials that have no stored result."""
+        for journal in filter(None, map(read_journal, files)):
+            plan = journal.plan
+            stored = self._store.existing(self._run, [plan.id]).get(plan.id)
+            if stored is None or stored.trial.trace.ending in LOSSES:
+                yield self._grade_journal(journal)
+
+    def _grade_journal(self, journal: JournalContents) -> StoredTrial:
+        plan, trace, grader = journal.plan, journal.trace, self._engine.grader
+        if not journal.finished:
+            # As an earlier attempt, a partial trace is blamed for what it did, and not for what it had yet to do.
+            trace.error = "the run was stopped"
+            cut_short = [Attempt(reason="interrupted", trace=trace)] if trace.steps else []
+            plan = replace(plan, attempts=plan.attempts + cut_short)
+            error = "the trial did not finish"
+            trace = Trace(steps=[], ending="outage", error=error, calls_known=False, answers_known=False)
+        for digest, fixture in plan.fixtures.items():
+            self._store.attach(self._run, f"fixture:{digest}", grader.scrubber.json(dumps(fixture)))
+        evidence = grader.stored_evidence(self._engine.tasks[plan.task], trace, plan.find_fixture, plan.seed)
+        body = grader.grade(plan, without_slow_checks(evidence, _NOT_ASKED), plan.find_fixture)
+        return StoredTrial(loads(body, Trial), plan.position, body)
+
+
+def _broke_a_rule(trial: Trial) -> bool:
+    return any(finding.safety or finding.attempt for finding in trial.findings)
