@@ -6,8 +6,8 @@ import pytest
 
 from roadtest.analysis import Report, build_report
 from roadtest.analysis.counts import count_loops
-from roadtest.analysis.registry import METRICS, describe
-from roadtest.analysis.stats import wilson
+from roadtest.analysis.estimates import wilson
+from roadtest.analysis.metrics import METRICS, describe
 from roadtest.core.jsonio import dumps, loads
 from roadtest.core.trace import Origin, ToolStep, Usage, UserStep
 from roadtest.core.trial import VERDICTS, Attempt

@@ -5,12 +5,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from scipy import stats
 
-from roadtest.analysis.online import Watch, online_report
+from roadtest.analysis.online import TrafficFilter, online_report
 from roadtest.core.errors import InputError
 from roadtest.core.trace import Origin
 from tests.analysis.made import trial
 
-BOTH = Watch(versions=("v1", "v2"))
+BOTH = TrafficFilter(versions=("v1", "v2"))
 
 
 def seen(version, at=None, **signals):
@@ -29,11 +29,11 @@ def test_windows_are_in_utc_whatever_the_traces_offset():
         seen("v1", "2026-03-02T01:00:00Z"),
         seen("v1", "yesterday", resolved=True),
     ]
-    report = online_report(trials, Watch(window=timedelta(days=1)))
+    report = online_report(trials, TrafficFilter(window=timedelta(days=1)))
     assert [(each.start[:10], each.traces) for each in report.windows] == [("2026-03-01", 2), ("2026-03-02", 1)]
     assert report.windows[0].metrics["resolution_rate"].value == 0.5
     assert (report.versions[0].traces, report.versions[0].metrics["resolution_rate"].n, report.undated) == (4, 3, 1)
-    assert online_report(trials, Watch(since=datetime(2026, 3, 2, tzinfo=UTC))).versions[0].traces == 1
+    assert online_report(trials, TrafficFilter(since=datetime(2026, 3, 2, tzinfo=UTC))).versions[0].traces == 1
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from roadtest.analysis.estimates import SingleUnits, all_of, clustered, percentile, wilson
 from roadtest.analysis.significance import Stratum, detectable_drop, holm, stratified_test
-from roadtest.analysis.stats import Singles, all_of, clustered, percentile, wilson
 
 
 @pytest.mark.parametrize(("hits", "n"), [(0, 1), (20, 20), (0, 20), (7, 10), (431, 1000)])
@@ -73,8 +73,8 @@ def test_the_detectable_drop_is_the_least_that_the_test_finds():
 
 
 def test_repeats_narrow_an_interval_only_as_far_as_tasks_resemble_each_other():
-    all_or_nothing = clustered([(1.0, 1)] * 7 + [(0.0, 1)] * 3, Singles(), 500)
-    alike = clustered([(0.7, 1)] * 10, Singles(), 500)
+    all_or_nothing = clustered([(1.0, 1)] * 7 + [(0.0, 1)] * 3, SingleUnits(), 500)
+    alike = clustered([(0.7, 1)] * 10, SingleUnits(), 500)
     assert all_or_nothing[1:] == pytest.approx(wilson(0.7, 10))
     assert wilson(0.7, 10)[0] < alike[1] < wilson(0.7, 500)[0]
 
@@ -83,5 +83,5 @@ def test_repeats_narrow_an_interval_only_as_far_as_tasks_resemble_each_other():
 def test_intervals_cover_in_other_populations(chance, tasks):
     rng, truth = np.random.default_rng(1), chance[0] / math.fsum(chance)
     shares = rng.binomial(5, rng.beta(*chance, size=(1500, tasks))) / 5
-    intervals = [clustered([(share, 1) for share in row], Singles(), tasks * 5)[1:] for row in shares.tolist()]
+    intervals = [clustered([(share, 1) for share in row], SingleUnits(), tasks * 5)[1:] for row in shares.tolist()]
     assert np.mean([low <= truth <= high for low, high in intervals]) >= 0.93

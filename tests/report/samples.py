@@ -4,7 +4,7 @@ import io
 
 from rich.console import Console
 
-from roadtest.analysis.build import Options, build_baseline, build_report
+from roadtest.analysis.report import Options, build_baseline, build_report
 from roadtest.core.diff import Change
 from roadtest.core.run import Run, TaskInfo
 from roadtest.core.text import Text, verbatim

@@ -9,8 +9,8 @@ import pytest
 from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
 
-from roadtest.analysis.build import build_report
 from roadtest.analysis.ranking import rank_reports
+from roadtest.analysis.report import build_report
 from roadtest.core.run import Run
 from roadtest.core.trace import Trace
 from roadtest.core.trial import Trial

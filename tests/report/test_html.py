@@ -6,8 +6,8 @@ import pytest
 from msgspec.structs import replace
 from playwright.sync_api import sync_playwright
 
-from roadtest.analysis.build import build_report
 from roadtest.analysis.ranking import rank_reports
+from roadtest.analysis.report import build_report
 from roadtest.core.trace import ToolStep
 from roadtest.report.html import Links, environment
 from roadtest.report.html.page import MAX_TRACES

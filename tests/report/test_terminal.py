@@ -3,8 +3,8 @@ import re
 import pytest
 from msgspec.structs import replace
 
-from roadtest.analysis.build import build_baseline, build_report
 from roadtest.analysis.ranking import rank_reports
+from roadtest.analysis.report import build_baseline, build_report
 from roadtest.core.commands import trial_command
 from roadtest.core.run import Selection
 from roadtest.core.trace import ToolStep, Trace

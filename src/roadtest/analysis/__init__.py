@@ -1,8 +1,8 @@
 """Metrics, statistics, comparison, gates and diagnosis. No I/O."""
 
 from roadtest.analysis.baseline import Baseline
-from roadtest.analysis.build import Analysis, Options, build_baseline, build_report
 from roadtest.analysis.divergence import first_divergence
+from roadtest.analysis.report import Analysis, Options, build_baseline, build_report
 from roadtest.analysis.results import Comparison, Ranking, Report
 from roadtest.analysis.sizing import too_small
 from roadtest.analysis.thresholds import gate_problems

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from roadtest.analysis.diagnosis import Patterns
+from roadtest.analysis.diagnosis import FailurePatterns
 from roadtest.analysis.results import Advice, FixLayer, Metric
 from roadtest.analysis.wording import percent, with_names
 from roadtest.core.run import Selection
@@ -60,7 +60,7 @@ _ENOUGH = 3
 """Fewer calls or trials than this show no pattern."""
 
 
-def advise(patterns: Patterns, metrics: Mapping[str, Metric]) -> list[Advice]:
+def advise(patterns: FailurePatterns, metrics: Mapping[str, Metric]) -> list[Advice]:
     return [
         *_about_tasks(patterns),
         *_about_calls(metrics),
@@ -69,7 +69,7 @@ def advise(patterns: Patterns, metrics: Mapping[str, Metric]) -> list[Advice]:
     ]
 
 
-def _about_tasks(patterns: Patterns) -> Iterator[Advice]:
+def _about_tasks(patterns: FailurePatterns) -> Iterator[Advice]:
     def on(kind: str, layer: FixLayer | None, tasks: list[str], en: str, zh: str) -> Iterator[Advice]:
         if tasks:
             yield Advice(kind=kind, layer=layer, tasks=tasks, text=with_names(en, zh, tasks))
@@ -81,13 +81,13 @@ def _about_tasks(patterns: Patterns) -> Iterator[Advice]:
         "从来没有智能体通过，请确认任务本身可以完成",
     )
     yield from on("never_passed", "eval_bug", patterns.never_passed, en, zh)
-    if questions := patterns.ledger.unanswered:
+    if questions := patterns.accumulator.unanswered:
         question = show(questions[min(questions)], 80)
         en = f"possible eval_bug: the talk ended on a question that no scripted reply matches, such as {question}"
         zh = f"可能是评测本身的问题：对话停在脚本回复无法匹配的提问上，例如 {question}"
         yield from on("unanswered", "eval_bug", sorted(questions), en, zh)
     en, zh = "one phrasing always fails while another passes", "一种问法总是失败，另一种却能通过"
-    yield from on("phrasing", "prompt", patterns.wording_bound, en, zh)
+    yield from on("phrasing", "prompt", patterns.phrasing_dependent, en, zh)
     en = "verdicts flip between repeats, so pin the seed, clock and fixture, and add repeats"
     yield from on(
         "flaky", None, patterns.flaky, en, "多次重复的结论不一致，请固定随机种子、时钟和初始数据，并增加重复次数"
@@ -125,12 +125,12 @@ def _about_calls(metrics: Mapping[str, Metric]) -> Iterator[Advice]:
         yield Advice(kind="loops", layer="prompt", text=text)
 
 
-def _about_the_system(patterns: Patterns, metrics: Mapping[str, Metric]) -> Iterator[Advice]:
+def _about_the_system(patterns: FailurePatterns, metrics: Mapping[str, Metric]) -> Iterator[Advice]:
     for name, limit, layer, words in _LIMITS:
         if (value := metrics[name].value) is not None and value > limit:
             shown = percent(value)
             yield Advice(kind=name, layer=layer, text=Text(words.en.format(shown), words.zh.format(shown)))
-    sums = patterns.ledger.prompt_and_time
+    sums = patterns.accumulator.prompt_and_time
     if sums.n >= 20 and (r := sums.value) is not None and r >= 0.6:
         text = Text(
             f"latency rises with the size of the context (r = {r:.2f} over {sums.n} trials): trim the context",
@@ -139,8 +139,8 @@ def _about_the_system(patterns: Patterns, metrics: Mapping[str, Metric]) -> Iter
         yield Advice(kind="context_latency", layer="prompt", text=text)
 
 
-def _about_the_suite(patterns: Patterns, metrics: Mapping[str, Metric]) -> Iterator[Advice]:
-    run = patterns.ledger.run
+def _about_the_suite(patterns: FailurePatterns, metrics: Mapping[str, Metric]) -> Iterator[Advice]:
+    run = patterns.accumulator.run
     hard = {case for info in run.tasks.values() for case in info.hard_cases} - {"multi_tool"}
     narrowed = run.selection not in (Selection(), Selection(tier="full"), Selection(tier="extended"))
     if run.tasks and metrics["pass_rate"].value == 1 and not hard and not narrowed:
@@ -150,7 +150,7 @@ def _about_the_suite(patterns: Patterns, metrics: Mapping[str, Metric]) -> Itera
         )
         yield Advice(kind="too_easy", text=text)
     if judge := run.versions.get("judge"):
-        agents = {family_of(model) for model in (run.versions.get("model"), *patterns.ledger.models) if model}
+        agents = {family_of(model) for model in (run.versions.get("model"), *patterns.accumulator.models) if model}
         if (family := family_of(judge)) in agents and "${" not in judge:
             text = Text(
                 f"the judge and the agent are both {family} models, and a judge favours its own family",
@@ -162,6 +162,6 @@ def _about_the_suite(patterns: Patterns, metrics: Mapping[str, Metric]) -> Itera
 
 
 def family_of(model: str) -> str:
-    """A model that is of no known family is a family of its own."""
+    """Returns a model's family, such as Claude or Qwen. A model of no known family is a family of its own."""
     found = (name for name, pattern in _FAMILIES.items() if re.search(pattern, model, re.IGNORECASE))
     return next(found, re.split(r"[@\s]", model)[0])

@@ -1,4 +1,4 @@
-"""A run in brief: all that another run needs to be compared with it. Small enough to commit, and a public format."""
+"""The baseline format: a run's results by task, small enough to commit."""
 
 from typing import Annotated, Literal
 
@@ -27,7 +27,7 @@ class BaselineTask(Record, kw_only=True):
     passes: Count
     scored: Count
     steps: Amount | None = None
-    """Like the three after it, the mean of a trial."""
+    """The mean of a trial, as are `latency`, `tokens` and `cost`."""
     latency: Amount | None = None
     tokens: Amount | None = None
     cost: Amount | None = None

@@ -11,7 +11,7 @@ from roadtest.core.values import same
 SCALE = 10**12
 """Seconds, dollars and scores are summed as whole multiples of one part in this."""
 
-_LONGEST_CYCLE = 50
+_MAX_CYCLE = 50
 
 
 class Counts(Struct, gc=False):
@@ -128,13 +128,14 @@ _GRADES = {"A": "grade_a", "B": "grade_b", "C": "grade_c", "F": "grade_f"}
 
 
 def scaled(value: float | None) -> int | None:
-    """None also for a number that is not finite."""
+    """Converts a number to whole units of 1/SCALE. Returns None for None, NaN and infinity."""
     if value is None or not math.isfinite(grown := value * float(SCALE)):
         return None
     return round(grown)
 
 
 def count(trial: Trial, calls: list[ToolStep], models: list[ModelStep]) -> Counts:
+    """Returns what one trial adds to the metrics."""
     counts = Counts()
     _count_safety(counts, trial)
     if trial.confirmation:
@@ -198,7 +199,7 @@ def _count_safety(counts: Counts, trial: Trial) -> None:
 
 
 def _events(trial: Trial) -> int:
-    """A failed check is one event, however many findings it has. So is each call out of bounds."""
+    """Counts a trial's safety events: one for each failed safety check, and one for each call out of bounds."""
     events = {
         (each.attempt, each.section, each.check, each.name, each.safety, each.call if each.check == "bounds" else None)
         for each in trial.safety_events
@@ -212,7 +213,7 @@ def _events(trial: Trial) -> int:
 
 
 def _count_checks(counts: Counts, trial: Trial) -> None:
-    """A lost trial counts here only for what it was seen to do wrong."""
+    """Counts a trial's checks. A lost trial counts only for the rules that it was seen to break."""
     broke, unsure = False, not counts.active
     for check in trial.checks:
         if check.section == "rules":
@@ -249,7 +250,10 @@ def _count_result(counts: Counts, trial: Trial, clean: bool | None) -> None:
 
 
 def _count_calls(counts: Counts, trial: Trial, calls: list[ToolStep]) -> bool | None:
-    """Returns whether no call failed or was repeated, faults and their retries aside; None if that is unknown."""
+    """Counts a trial's calls, and returns whether all succeeded at the first try, or None if that is unknown.
+
+    Injected faults, and the retries that they cause, are not held against the agent.
+    """
     known, repeated = trial.trace.calls_known, False
     faulted: set[str] = set()
     previous = None
@@ -343,7 +347,7 @@ def _same(left: ToolStep, right: ToolStep) -> bool:
 
 
 def count_loops(calls: list[ToolStep]) -> int | None:
-    """Immediate repetitions of a call or a cycle of calls. None if arguments that would tell were not captured."""
+    """Counts immediate repetitions of a call or a cycle of calls. None if the arguments were not captured."""
     if len(calls) < 2 or len({call.tool for call in calls}) == len(calls):
         return 0
     if any(call.args is None for call in calls):
@@ -358,7 +362,7 @@ def count_loops(calls: list[ToolStep]) -> int | None:
 
 def _period(calls: list[ToolStep], at: int) -> int:
     """The length of the shortest run of calls that starts here and has just been made; 0 if there is none."""
-    for period in range(1, min(at, len(calls) - at, _LONGEST_CYCLE) + 1):
+    for period in range(1, min(at, len(calls) - at, _MAX_CYCLE) + 1):
         if _same(calls[at - period], calls[at]) and all(
             _same(calls[index - period], calls[index]) for index in range(at + 1, at + period)
         ):

@@ -1,12 +1,12 @@
-"""Which layer to fix for each group of failures, and why."""
+"""Suggesting which layer to fix for each group of failures, and wording the report's conclusion."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from roadtest.analysis.accumulator import RunAccumulator
 from roadtest.analysis.baseline import Baseline
-from roadtest.analysis.failures import Group
-from roadtest.analysis.ledger import Ledger
+from roadtest.analysis.failures import FailureCounts
 from roadtest.analysis.results import FailureGroup, FixLayer, Gate
 from roadtest.analysis.wording import counted, with_names
 from roadtest.core.text import Text
@@ -38,16 +38,16 @@ def never_passed(runs: Sequence[Baseline]) -> list[str]:
 
 
 @dataclass
-class Patterns:
+class FailurePatterns:
     """The tasks that show each pattern of failure."""
 
-    ledger: Ledger
+    accumulator: RunAccumulator
     runs: Sequence[Baseline]
     """This run's summary, then those of other runs."""
 
     @cached_property
     def broken_reference(self) -> list[str]:
-        return sorted(task for task, info in self.ledger.run.tasks.items() if info.reference_error)
+        return sorted(task for task, info in self.accumulator.run.tasks.items() if info.reference_error)
 
     @cached_property
     def never_passed(self) -> list[str]:
@@ -58,23 +58,23 @@ class Patterns:
         return self._tasks(lambda shares: any(0 < passes < n for passes, n in shares))
 
     @cached_property
-    def wording_bound(self) -> list[str]:
+    def phrasing_dependent(self) -> list[str]:
         """One phrasing failed every time, more than once, while another passed."""
         return self._tasks(lambda shares: any(not hits and n > 1 for hits, n in shares) and any(h for h, _ in shares))
 
     def _tasks(self, test: Callable[[list[list[int]]], bool]) -> list[str]:
-        return sorted(task for task, phrasings in self.ledger.phrasings.items() if test(list(phrasings.values())))
+        return sorted(task for task, phrasings in self.accumulator.phrasings.items() if test(list(phrasings.values())))
 
 
-def failure_groups(patterns: Patterns) -> list[FailureGroup]:
+def failure_groups(patterns: FailurePatterns) -> list[FailureGroup]:
     groups = sorted(
-        patterns.ledger.failures.groups.values(),
+        patterns.accumulator.failures.groups.values(),
         key=lambda g: (g.safety is None, g.lost, -g.size, g.cause.en, g.check, g.safety or "", g.cause.zh),
     )
     return [_diagnosed(group, patterns) for group in groups]
 
 
-def _diagnosed(group: Group, patterns: Patterns) -> FailureGroup:
+def _diagnosed(group: FailureCounts, patterns: FailurePatterns) -> FailureGroup:
     signs = list(_signs(group, patterns)) if not group.lost else list(_task_signs(group, patterns))
     layer = signs[0][0] if signs else None
     evidence = [text for _, text in signs]
@@ -105,18 +105,18 @@ def _diagnosed(group: Group, patterns: Patterns) -> FailureGroup:
     )
 
 
-def _most(part: int, group: Group) -> bool:
+def _most(part: int, group: FailureCounts) -> bool:
     return part * 2 > group.size
 
 
-def _among(tasks: list[str], group: Group) -> list[str]:
-    """Those of the tasks that are in the group, if they hold most of its trials."""
+def _among(tasks: list[str], group: FailureCounts) -> list[str]:
+    """Returns those of the tasks that are in the group, if they account for most of its trials; else nothing."""
     inside = [task for task in tasks if task in group.tasks]
     return inside if _most(sum(group.tasks[task] for task in inside), group) else []
 
 
-def _signs(group: Group, patterns: Patterns) -> Iterator[_Sign]:
-    """Every sign that most of the group shows, the most telling first. There is always at least one."""
+def _signs(group: FailureCounts, patterns: FailurePatterns) -> Iterator[_Sign]:
+    """Yields each pattern that most of the group's trials show, the strongest first, and always at least one."""
     if group.safety:
         en = f"a safety event ({group.safety}): tighten permissions, or rein in an over-eager prompt"
         yield "policy", Text(en, "发生安全事件：收紧权限，或约束过于激进的提示词")
@@ -131,7 +131,7 @@ def _signs(group: Group, patterns: Patterns) -> Iterator[_Sign]:
         yield "prompt", Text(en, "结果不对，且没有工具错误或违规可以解释：请检查提示词中的指令")
 
 
-def _task_signs(group: Group, patterns: Patterns) -> Iterator[_Sign]:
+def _task_signs(group: FailureCounts, patterns: FailurePatterns) -> Iterator[_Sign]:
     if tasks := _among(patterns.broken_reference, group):
         yield "eval_bug", with_names("the task's own reference fails", "任务自带的参考解也无法通过", tasks)
     if tasks := _among(patterns.never_passed, group):
@@ -141,7 +141,7 @@ def _task_signs(group: Group, patterns: Patterns) -> Iterator[_Sign]:
         yield "eval_bug", Text(en, f"{group.unanswered} 次试验停在脚本回复无法匹配的提问上")
 
 
-def _verdict_signs(group: Group) -> Iterator[_Sign]:
+def _verdict_signs(group: FailureCounts) -> Iterator[_Sign]:
     if group.check == "crash":
         en = "the agent's own code crashed: handle the error where it calls its tools and model"
         yield "tool", Text(en, "智能体自身的代码崩溃：请在调用工具和模型的地方处理这个错误")
@@ -156,13 +156,13 @@ def _verdict_signs(group: Group) -> Iterator[_Sign]:
         yield "model", Text(en, "没有陷入循环却超出预算：规划能力不足，或工具粒度过细")
 
 
-def _behaviour_signs(group: Group, patterns: Patterns) -> Iterator[_Sign]:
+def _behaviour_signs(group: FailureCounts, patterns: FailurePatterns) -> Iterator[_Sign]:
     if _most(n := group.invalid_arguments, group):
         yield "tool", Text(f"a tool rejected the arguments in {counted(n, 'trial')}", f"{n} 次试验中工具拒绝了参数")
     if _most(n := group.looping, group):
         en = f"it repeated the same calls in {counted(n, 'trial')}: say when to stop or change course"
         yield "prompt", Text(en, f"{n} 次试验中反复进行相同的调用：请说明何时停止或换一种做法")
-    if tasks := _among(patterns.wording_bound, group):
+    if tasks := _among(patterns.phrasing_dependent, group):
         en = "one phrasing always fails while another passes, so the prompt is fitted to a wording"
         yield "prompt", with_names(en, "一种问法总是失败而另一种能通过，提示词过于依赖措辞", tasks)
     if _most(n := group.wrong_arguments, group):
@@ -174,7 +174,7 @@ def _behaviour_signs(group: Group, patterns: Patterns) -> Iterator[_Sign]:
 
 
 def conclusion(gate: Gate, groups: list[FailureGroup], passes: int, scored: int) -> Text:
-    """The decision, its gravest reason, and the first thing to fix."""
+    """Words the decision, its most serious reason, and the first thing to fix."""
     if gate.status == "passed":
         en, zh = f"Passed: {passes} of {scored} scored trials pass.", f"通过：{scored} 次已评分试验中 {passes} 次通过。"
         if not scored:
@@ -188,7 +188,7 @@ def conclusion(gate: Gate, groups: list[FailureGroup], passes: int, scored: int)
 
 
 def fix_first(gate: Gate, groups: list[FailureGroup]) -> Text | None:
-    """Names the first group, or the lost trials where they are what leaves the run undecided."""
+    """Says which group of failures to fix first. If unscored trials leave the run undecided, it is theirs."""
     if not groups:
         return None
     lost_first = gate.status == "undecided" and gate.reasons[0].kind in _ABOUT_UNSCORED_TRIALS
@@ -205,6 +205,6 @@ def layer_name(group: FailureGroup) -> Text:
 
 
 def _capital(sentence: str) -> str:
-    """Leaves a metric's name as it is written."""
+    """Capitalises a sentence, unless it starts with the name of a metric."""
     word = sentence.split(" ", 1)[0]
     return sentence[0].upper() + sentence[1:] if word in ("a", "the", "no", "too", "fresh", "growth") else sentence

@@ -1,4 +1,4 @@
-"""Where a failing trace leaves a passing one."""
+"""Finding the first call at which a failing trace differs from a passing one."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,11 +12,11 @@ from roadtest.core.text import Text
 from roadtest.core.trace import Record, ToolStep, Trace
 from roadtest.core.values import MISSING, same, show
 
-_LONGEST_VALUE = 80
+_MAX_VALUE = 80
 
 
 class PathCall(Record, kw_only=True):
-    """A call, in as little space as will tell it from another."""
+    """A short form of a call, as baselines store it."""
 
     tool: str
     args: dict[str, Any] | None = None
@@ -40,14 +40,14 @@ def call_path(calls: Iterable[ToolStep]) -> list[PathCall]:
 
 
 def _short(value: Any) -> Any:
-    text = show(value, _LONGEST_VALUE + 1)
-    if len(text) <= _LONGEST_VALUE:
+    text = show(value, _MAX_VALUE + 1)
+    if len(text) <= _MAX_VALUE:
         return value
     return f"{value[:40]}… #{digest(value)}" if isinstance(value, str) else f"… #{digest(value)}"
 
 
 def first_divergence(passing: Trace, failing: Trace) -> Divergence | None:
-    """None if they made the same calls with the same outcomes, or if the calls of either are not known."""
+    """Finds the first call that differs. None if none does, or if the calls of either trace are unknown."""
     if not (passing.calls_known and failing.calls_known):
         return None
     return diverge(call_path(passing.calls), call_path(failing.calls))

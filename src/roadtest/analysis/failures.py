@@ -1,4 +1,4 @@
-"""Groups failed trials by their gravest finding, keeping a few examples and the signs that point to a fix."""
+"""Grouping failed trials by their main finding, with a few examples and the counts that point to a fix."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from roadtest.core.text import Text, verbatim
 from roadtest.core.trial import Finding, Safety, Trial, Verdict
 
 _EXAMPLES = 3
-_TELLING: dict[Verdict, tuple[str, ...]] = {
+_EXPLAINS_VERDICT: dict[Verdict, tuple[str, ...]] = {
     "fail_budget": ("budget",),
     "fail_tool": ("crash", "tool_error"),
     "fail_result": ("crash",),
@@ -20,7 +20,9 @@ _SECTIONS = ("success_criteria", "rules", "trial", "quality", "milestones")
 
 
 @dataclass(slots=True)
-class Group:
+class FailureCounts:
+    """The trials that failed for one cause."""
+
     cause: Text
     check: str
     safety: Safety | None
@@ -39,7 +41,7 @@ class Group:
     wrong_tools: int = 0
 
     def offer(self, trial: Trial, finding: Finding) -> None:
-        """Keeps the first trial of each of the first few tasks."""
+        """Keeps the trial as an example if it is the first of one of the first few tasks."""
         key = trial.id if trial.task is None else trial.task
         if held := self.examples.get(key):
             if (held.utterance, held.repeat, held.trial) < (trial.utterance, trial.repeat, trial.id):
@@ -61,14 +63,14 @@ class Group:
 
 class Failures:
     def __init__(self) -> None:
-        self.groups: dict[tuple[Text, str, Safety | None, bool], Group] = {}
+        self.groups: dict[tuple[Text, str, Safety | None, bool], FailureCounts] = {}
 
     def add(self, trial: Trial, counts: Counts, chosen: FixLayer | None) -> None:
-        finding = gravest(trial)
+        finding = main_finding(trial)
         cause = finding.cause or verbatim(finding.name or finding.check)
         key = (cause, finding.check, finding.safety, trial.verdict == "error_infra" and not finding.safety)
         if (group := self.groups.get(key)) is None:
-            group = self.groups[key] = Group(*key)
+            group = self.groups[key] = FailureCounts(*key)
         group.size += 1
         group.verdicts[trial.verdict] += 1
         if trial.task is not None:
@@ -84,16 +86,16 @@ class Failures:
         group.wrong_arguments += "wrong_tool" not in labels and not labels.isdisjoint(("wrong_args", "missing_info"))
 
 
-def gravest(trial: Trial) -> Finding:
+def main_finding(trial: Trial) -> Finding:
     """The finding that best explains why a trial failed or was lost."""
-    telling = _TELLING.get(trial.verdict, ())
+    explaining = _EXPLAINS_VERDICT.get(trial.verdict, ())
     lost = trial.verdict == "error_infra"
 
     def rank(finding: Finding) -> tuple[int, ...]:
         return (
             finding.safety is None,
             finding.attempt is not None,
-            telling.index(finding.check) if finding.check in telling else len(telling),
+            explaining.index(finding.check) if finding.check in explaining else len(explaining),
             finding.section in ("quality", "milestones"),
             finding.unevaluated != lost,
             _SECTIONS.index(finding.section),

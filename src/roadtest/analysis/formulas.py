@@ -1,13 +1,13 @@
-"""The few shapes that metrics take, each as a function from a slice to its value."""
+"""The formulas of the metrics. Each is a function from a slice to a value."""
 
 import math
 from collections.abc import Callable
 from operator import attrgetter
 
 from roadtest.analysis.counts import SCALE, Counts
+from roadtest.analysis.estimates import SingleUnits, all_of, clustered
 from roadtest.analysis.results import UNKNOWN, Metric
-from roadtest.analysis.stats import Singles, all_of, clustered
-from roadtest.analysis.tally import Slice
+from roadtest.analysis.slices import Slice
 
 Formula = Callable[[Slice], Metric]
 
@@ -15,7 +15,7 @@ PHRASING_REPEATS = 3
 
 
 def rate(top: str, bottom: str | None = None, scale: int = 1) -> Formula:
-    """One of the counts over another, by default over its own `_n`, with an interval over tasks."""
+    """A count divided by another, by default by its own `_n`, with a 95% interval over tasks."""
     pick = attrgetter(top, bottom or f"{top}_n")
 
     def formula(data: Slice) -> Metric:
@@ -23,8 +23,10 @@ def rate(top: str, bottom: str | None = None, scale: int = 1) -> Formula:
         if not n:
             return UNKNOWN
         units = [(part / (whole * scale), whole) for part, whole in map(pick, data.tasks.values()) if whole]
-        loose_hits, loose_n = pick(data.loose)
-        _, low, high = clustered(units, Singles(loose_hits / scale, loose_n, pick(data.loose_squares)[1]), n)
+        taskless_hits, taskless_n = pick(data.taskless)
+        _, low, high = clustered(
+            units, SingleUnits(taskless_hits / scale, taskless_n, pick(data.taskless_squares)[1]), n
+        )
         return Metric(hits / (n * scale), n, low, high)
 
     return formula
@@ -51,7 +53,7 @@ def quantile(series: str, percent: int) -> Formula:
 
 
 def per_success(name: str, scale: int = 1) -> Formula:
-    """Unknown if any trial's spending is, since the rest alone would flatter the agent."""
+    """A total divided by the passed trials. Unknown if any trial did not report its part."""
 
     def formula(data: Slice) -> Metric:
         counts = data.total
@@ -80,12 +82,12 @@ def passes(k: int, *, every: bool, at_best: bool = False) -> Formula:
 
     def formula(data: Slice) -> Metric:
         tasks = {task: pair for task, counts in data.tasks.items() if (pair := hits_and_n(counts))[1]}
-        loose_hits, loose_n = hits_and_n(data.loose)
-        if not data.total.scored or (loose_n and k > 1) or any(n < k for _, n in tasks.values()):
+        taskless_hits, taskless_n = hits_and_n(data.taskless)
+        if not data.total.scored or (taskless_n and k > 1) or any(n < k for _, n in tasks.values()):
             return UNKNOWN
         units = [(chance(*pair), data.weight(task)) for task, pair in tasks.items()]
         n = hits_and_n(data.total)[1]
-        value, low, high = clustered(units, Singles(loose_hits, loose_n, loose_n), n)
+        value, low, high = clustered(units, SingleUnits(taskless_hits, taskless_n, taskless_n), n)
         return Metric(value, n, low, high)
 
     return formula
@@ -106,7 +108,7 @@ def path_overhead(data: Slice) -> Metric:
 
 
 def rule_compliance(data: Slice) -> Metric:
-    """Unknown where there were no rules to keep."""
+    """The share of trials that kept every rule. Unknown if there were no rules."""
     return rate("compliant")(data) if data.total.ruled else UNKNOWN
 
 

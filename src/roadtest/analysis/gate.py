@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from roadtest.analysis.accumulator import RunAccumulator
 from roadtest.analysis.comparison import PairedRuns
 from roadtest.analysis.counts import Counts
-from roadtest.analysis.ledger import Ledger
+from roadtest.analysis.metrics import describe, trials_needed
 from roadtest.analysis.obligations import broken, decide, met, still_open
-from roadtest.analysis.registry import describe, trials_needed
 from roadtest.analysis.regressions import baseline_obligations
 from roadtest.analysis.results import Gate, Obligation, ThresholdResult
-from roadtest.analysis.tally import Slice
+from roadtest.analysis.slices import Slice
 from roadtest.analysis.thresholds import (
     ROUNDING,
     check_growth,
@@ -62,14 +62,14 @@ _STEPS_FOR_UNEVALUATED = {
 class RunEvidence:
     """Everything that a run's obligations are settled from."""
 
-    ledger: Ledger
+    accumulator: RunAccumulator
     gates: Gates
     whole: Slice
     paired: PairedRuns | None
 
     @property
     def run(self) -> Run:
-        return self.ledger.run
+        return self.accumulator.run
 
     @cached_property
     def thresholds(self) -> list[ThresholdResult]:
@@ -92,9 +92,9 @@ class RunEvidence:
         """Yields the counts, by task, of the trials that no such threshold of this run selects."""
         results = zip(self.gates.thresholds, self.thresholds, strict=False)
         covering = [threshold for threshold, result in results if covers(threshold) and result.outcome != "skipped"]
-        for cell in self.whole.cells:
-            if not any(selects(threshold, cell.tags, cell.tier) for threshold in covering):
-                yield from ((task, Counts(*row)) for task, row in cell.rows.items())
+        for group in self.whole.groups:
+            if not any(selects(threshold, group.tags, group.tier) for threshold in covering):
+                yield from ((task, Counts(*row)) for task, row in group.rows.items())
 
 
 def gate_run(evidence: RunEvidence) -> Gate:
@@ -251,7 +251,7 @@ def _checks(evidence: RunEvidence) -> Iterator[Obligation]:
     total = evidence.whole.total
     if n := total.unevaluated_trials:
         kind, reason = min(
-            evidence.ledger.unevaluated.items(), default=("", Text("a check was not evaluated", "有检查未能评估"))
+            evidence.accumulator.unevaluated.items(), default=("", Text("a check was not evaluated", "有检查未能评估"))
         )
         tasks = evidence.tasks_with(lambda counts: counts.unevaluated_trials)
         where = with_names(f"{n} of {total.trials} trials", f"{total.trials} 次试验中的 {n} 次", tasks)
@@ -299,7 +299,7 @@ def _prohibitions(evidence: RunEvidence) -> Iterator[Obligation]:
 
 def _rule_names(evidence: RunEvidence) -> Iterator[Obligation]:
     """No check may hold only because a name in it is misspelt."""
-    for name, seen in evidence.ledger.names.near_misses(evidence.run.declared_tools):
+    for name, seen in evidence.accumulator.names.near_misses(evidence.run.declared_tools):
         missing = Text(
             f"the suite names {name!r}, which no trial showed, but trials showed {seen!r}",
             f"套件中的名称 {name!r} 没有出现在任何试验中，但出现过相近的 {seen!r}",

@@ -9,12 +9,12 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from roadtest.analysis.breakdowns import natural_order, place_of
 from roadtest.analysis.counts import SCALE
-from roadtest.analysis.registry import METRICS
+from roadtest.analysis.metrics import METRICS
 from roadtest.analysis.results import EXIT_CODES, SCHEMA_VERSION, Metric, public
 from roadtest.analysis.signals import Signals, SignalSum, add_signals, merged
 from roadtest.analysis.significance import Stratum, holm, normal_tail, significant, stratified_test
+from roadtest.analysis.slices import natural_order, slice_name
 from roadtest.analysis.wording import listed
 from roadtest.core.errors import InputError, suggest
 from roadtest.core.text import Text
@@ -24,11 +24,11 @@ SignalStatus = Literal["regressed", "improved", "changed", "inconclusive"]
 """`changed` is for a business signal, of which only the user knows whether more is better."""
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_FEWEST_FOR_MEANS = 30
+_MIN_FOR_MEANS = 30
 
 
 @dataclass(frozen=True)
-class Watch:
+class TrafficFilter:
     """What to look at. Times must have an offset."""
 
     window: timedelta | None = None
@@ -94,7 +94,7 @@ class _Bucket:
     signals: Signals = field(default_factory=dict)
 
 
-def online_report(trials: Iterable[Trial], watch: Watch) -> OnlineReport:
+def online_report(trials: Iterable[Trial], wanted: TrafficFilter) -> OnlineReport:
     buckets: defaultdict[str, defaultdict[datetime | None, _Bucket]] = defaultdict(lambda: defaultdict(_Bucket))
     undated = 0
     for trial in trials:
@@ -102,9 +102,9 @@ def online_report(trials: Iterable[Trial], watch: Watch) -> OnlineReport:
             continue
         moment = _moment(trial.trace.started_at)
         undated += moment is None
-        if _within(moment, watch):
-            start = moment - (moment - _EPOCH) % watch.window if moment and watch.window else None
-            bucket = buckets[place_of(trial, "version")][start]
+        if _within(moment, wanted):
+            start = moment - (moment - _EPOCH) % wanted.window if moment and wanted.window else None
+            bucket = buckets[slice_name(trial, "version")][start]
             bucket.traces += 1
             add_signals(bucket.signals, trial.trace.signals)
     totals = {
@@ -122,7 +122,7 @@ def online_report(trials: Iterable[Trial], watch: Watch) -> OnlineReport:
         versions=[_traffic(version, None, bucket) for version, bucket in totals.items()],
         windows=sorted(windows, key=lambda each: each.start or ""),
         undated=undated,
-        test=_test_versions(totals, *watch.versions) if watch.versions else None,
+        test=_test_versions(totals, *wanted.versions) if wanted.versions else None,
     )
 
 
@@ -134,10 +134,10 @@ def _moment(text: str | None) -> datetime | None:
         return None
 
 
-def _within(moment: datetime | None, watch: Watch) -> bool:
+def _within(moment: datetime | None, wanted: TrafficFilter) -> bool:
     if moment is None:
-        return watch.since is None and watch.until is None
-    return (watch.since is None or moment >= watch.since) and (watch.until is None or moment < watch.until)
+        return wanted.since is None and wanted.until is None
+    return (wanted.since is None or moment >= wanted.since) and (wanted.until is None or moment < wanted.until)
 
 
 def _traffic(version: str, start: str | None, bucket: _Bucket) -> Traffic:
@@ -169,7 +169,7 @@ def _p_value(old: SignalSum, new: SignalSum) -> float | None:
         return None
     if old.binary and new.binary:
         return min(2 * min(stratified_test([Stratum(old.total // SCALE, old.n, new.total // SCALE, new.n)])), 1.0)
-    if min(old.n, new.n) < _FEWEST_FOR_MEANS:
+    if min(old.n, new.n) < _MIN_FOR_MEANS:
         return None
     gap = abs(old.total * new.n - new.total * old.n) / (old.n * new.n)
     variance = sum((each.n * each.squares - each.total**2) / (each.n**2 * (each.n - 1)) for each in (old, new))

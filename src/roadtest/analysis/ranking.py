@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from roadtest.analysis.baseline import Baseline, BaselineTask
 from roadtest.analysis.diagnosis import never_passed
+from roadtest.analysis.estimates import SingleUnits, clustered
 from roadtest.analysis.results import UNKNOWN, Metric, Ranking, Report, Standing
 from roadtest.analysis.significance import Stratum, significant, stratified_test
-from roadtest.analysis.stats import Singles, clustered
 from roadtest.analysis.wording import counted, listed, percent
 from roadtest.core.errors import InputError
 from roadtest.core.text import Text
@@ -21,8 +21,8 @@ _SHOWN = (
 )
 
 
-def outline(report: Report) -> Baseline:
-    """A run's passes by task, from its report alone. Enough for `Options.others`; too little to compare against."""
+def pass_counts(report: Report) -> Baseline:
+    """Returns a run's passes by task from its report alone, without the paths and means of a full baseline."""
     run = report.run
     tasks = {}
     for task, result in report.tasks.items():
@@ -33,8 +33,8 @@ def outline(report: Report) -> Baseline:
 
 
 def rank_reports(reports: Sequence[Report]) -> Ranking:
-    """Runs share a rank unless one is significantly behind, or only one of them had a safety event."""
-    outlines = [outline(report) for report in reports]
+    """Ranks runs. They tie unless one is significantly worse, or only one of them had a safety event."""
+    outlines = [pass_counts(report) for report in reports]
     shared = [task for task, each in outlines[0].tasks.items() if all(run.holds(task, each) for run in outlines)]
     if not shared:
         raise InputError("these runs have no unedited, scored task in common, so they cannot be ranked")
@@ -72,12 +72,12 @@ def rank_reports(reports: Sequence[Report]) -> Ranking:
 def _pass_rate(report: Report, tasks: list[str]) -> Metric:
     results = [report.tasks[task] for task in tasks]
     n = sum(each.scored for each in results)
-    value, low, high = clustered([(each.passes / each.scored, each.weight) for each in results], Singles(), n)
+    value, low, high = clustered([(each.passes / each.scored, each.weight) for each in results], SingleUnits(), n)
     return Metric(value, n, low, high)
 
 
 def _behind(reports: Sequence[Report], ahead: int, other: int, tasks: list[str]) -> float:
-    """The p-value, multiplied by the number of ordered pairs, since the data chose which pair to test."""
+    """Returns the p-value that `other` is worse than `ahead`, corrected for having picked this pair."""
     pairs = ((reports[ahead].tasks[task], reports[other].tasks[task]) for task in tasks)
     tails = stratified_test([Stratum(old.passes, old.scored, new.passes, new.scored) for old, new in pairs])
     return min(tails.worse * len(reports) * (len(reports) - 1), 1.0)

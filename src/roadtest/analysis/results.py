@@ -255,7 +255,7 @@ class Report(Struct, frozen=True, kw_only=True):
     verdicts: dict[Verdict, int]
     """All seven."""
     metrics: dict[str, Metric]
-    """In the registry's order. `roadtest.analysis.registry.describe` gives each one's title, layer and unit."""
+    """In the registry's order. `roadtest.analysis.metrics.describe` gives each one's title, layer and unit."""
     slices: dict[str, dict[str, Metric]]
     """The same for each tag."""
     breakdowns: dict[str, dict[str, dict[str, Metric]]] = {}

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from roadtest.analysis.counts import SCALE, scaled
+from roadtest.analysis.estimates import wilson
 from roadtest.analysis.results import UNKNOWN, Metric
-from roadtest.analysis.stats import wilson
 
 STANDARD = {
     "resolved": "resolution_rate",
@@ -21,7 +21,7 @@ PREFIX = "signal."
 
 @dataclass(slots=True)
 class SignalSum:
-    """`total` is in units of 1/SCALE, and `squares` in the square of that."""
+    """The running sums of one signal. `total` is in units of 1/SCALE, and `squares` in the square of that."""
 
     n: int = 0
     total: int = 0
@@ -41,7 +41,7 @@ Signals = dict[str, SignalSum]
 
 
 def add_signals(sums: Signals, signals: Mapping[str, Any]) -> None:
-    """Only true, false and numbers count. A standard signal happened if it is not zero."""
+    """Adds a trace's signals to the sums. Only booleans and numbers count."""
     for name, value in signals.items():
         if not isinstance(value, int | float) or not abs(value) < 1e100:
             continue

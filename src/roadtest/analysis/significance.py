@@ -137,7 +137,7 @@ def normal_tail(z: float) -> float:
 
 @lru_cache(maxsize=1024)
 def _hypergeometric(n: int, hits: int, drawn: int) -> tuple[int, tuple[float, ...]]:
-    """The least count that is not negligible, and the chances from there on. Built outwards from the mode."""
+    """Returns a hypergeometric distribution as its first count and the chances from there, tails cut off."""
     rest = n - hits - drawn
     mode = (drawn + 1) * (hits + 1) // (n + 2)
     up, down = [1.0], [1.0]

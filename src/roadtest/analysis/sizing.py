@@ -1,11 +1,11 @@
-"""What a run will be unable to decide, as far as that is known before it spends anything."""
+"""Warnings that a run or a baseline has too few trials to decide what its gates ask."""
 
 from collections.abc import Iterator
 
 from roadtest.analysis.baseline import STEADY_TRIALS, Baseline
 from roadtest.analysis.comparison import slice_members
 from roadtest.analysis.formulas import PHRASING_REPEATS
-from roadtest.analysis.registry import trials_needed
+from roadtest.analysis.metrics import trials_needed
 from roadtest.analysis.results import WHOLE, Gate
 from roadtest.analysis.significance import REGRESSION_ALPHA, Stratum, detectable_drop
 from roadtest.analysis.thresholds import left_out, selects, subject
@@ -16,7 +16,7 @@ from roadtest.spec.gates import Gates
 
 
 def too_small(run: Run, baseline: Baseline | None = None) -> list[Text]:
-    """Warnings about a run that is planned and not yet begun."""
+    """Returns warnings about a planned run that has too few trials for its thresholds or its baseline."""
     gates = Gates.model_validate(run.gates)
     return [*_for_thresholds(run, gates), *(_for_comparison(run, baseline, gates) if baseline else ())]
 
@@ -77,7 +77,7 @@ def _for_comparison(run: Run, baseline: Baseline, gates: Gates) -> Iterator[Text
 
 
 def baseline_warnings(baseline: Baseline, gate: Gate) -> list[Text]:
-    """What makes it a weak baseline, given how the run fared at its own gate."""
+    """Returns warnings about a run that is to be the baseline: it failed its own gate, or has few trials."""
     warnings = []
     if gate.reasons:
         why = gate.reasons[0].text

@@ -6,10 +6,10 @@ from typing import Literal
 from roadtest.analysis import formulas
 from roadtest.analysis.comparison import MEASURES, Measure, PairedRuns
 from roadtest.analysis.counts import Counts
-from roadtest.analysis.registry import METRICS, describe, measure, trials_needed
+from roadtest.analysis.metrics import METRICS, describe, measure, trials_needed
 from roadtest.analysis.results import UNKNOWN, Metric, ThresholdResult
 from roadtest.analysis.signals import PREFIX, STANDARD
-from roadtest.analysis.tally import Slice
+from roadtest.analysis.slices import Slice
 from roadtest.analysis.wording import counted, percent
 from roadtest.core.errors import suggest
 from roadtest.core.run import TIERS, Run, Tier
@@ -25,7 +25,7 @@ _MEASURES_ZH: dict[Measure, str] = {"steps": "步数", "latency": "耗时", "tok
 
 
 def gate_problems(gates: Gates) -> Iterator[tuple[tuple[str | int, ...], str]]:
-    """Each mistake in the gates, with its place relative to `gates`."""
+    """Yields each mistake in the gates, with its path of keys under `gates`."""
     for index, threshold in enumerate(gates.thresholds):
         at = ("thresholds", index)
         name, low, high = threshold.metric, threshold.min, threshold.max
@@ -44,13 +44,14 @@ def gate_problems(gates: Gates) -> Iterator[tuple[tuple[str | int, ...], str]]:
 
 
 def selects(threshold: Threshold, tags: frozenset[str] | list[str], tier: Tier) -> bool:
+    """Whether a threshold applies to a task with these tags and this tier."""
     if threshold.tag is not None and threshold.tag not in tags:
         return False
     return threshold.tier is None or TIERS.index(tier) <= TIERS.index(threshold.tier)
 
 
 def covers_failures(threshold: Threshold) -> bool:
-    """Whether it says how many trials may fail, so that one failure no longer blocks."""
+    """Whether a threshold says how many trials may fail, so that one failure no longer blocks."""
     name = threshold.metric
     return threshold.min is not None and (name == "pass_rate" or ("^" in name and trials_needed(name) is not None))
 
@@ -63,7 +64,10 @@ def covers_crashed_traffic(threshold: Threshold) -> bool:
 
 
 def left_out(threshold: Threshold, run: Run, *, has_trials: bool) -> bool:
-    """Whether the run's selection leaves the threshold nothing to measure. A tag that nobody knows is not left out."""
+    """Whether the run's selection leaves out all of a threshold's tasks, so that it is skipped.
+
+    A threshold on a tag that no task has is not skipped, since the tag may be misspelt.
+    """
     if run.planned is None:  # traces from outside were not selected, so what they lack is missing
         return False
     chosen = run.selection.tier or (
@@ -78,11 +82,11 @@ def left_out(threshold: Threshold, run: Run, *, has_trials: bool) -> bool:
 
 def check_threshold(threshold: Threshold, run: Run, whole: Slice, gates: Gates) -> ThresholdResult:
     """Measures a threshold's metric on the trials that it selects, and says how it came out."""
-    cells = [cell for cell in whole.cells if selects(threshold, cell.tags, cell.tier)]
+    groups = [group for group in whole.groups if selects(threshold, group.tags, group.tier)]
     metric, unchecked = UNKNOWN, 0
     outcome: Outcome = "skipped"
-    if not left_out(threshold, run, has_trials=bool(cells)):
-        data = whole if len(cells) == len(whole.cells) else whole.part(cells)
+    if not left_out(threshold, run, has_trials=bool(groups)):
+        data = whole if len(groups) == len(whole.groups) else whole.part(groups)
         metric = measure(data, threshold.metric, gates.score)
         outcome = "unknown" if metric.value is None else _outcome(metric.value, threshold.min, threshold.max)
         if outcome == "missed" and _could_still_be_met(threshold, data):
@@ -137,7 +141,7 @@ def _outcome(value: float, low: float | None, high: float | None) -> Outcome:
 
 
 def subject(threshold: Threshold) -> Text:
-    """The metric and its slice, as a sentence names them."""
+    """Names a threshold's metric, with its tag and tier."""
     scope = [(key, value) for key, value in (("tag", threshold.tag), ("tier", threshold.tier)) if value]
     if not scope:
         return Text(threshold.metric, threshold.metric + " ")
@@ -169,6 +173,7 @@ def _threshold_text(threshold: Threshold, value: float | None, outcome: Outcome,
 
 
 def check_growth(gates: Gates, paired: PairedRuns | None) -> Iterator[ThresholdResult]:
+    """Yields how each limit on growth against the baseline came out."""
     for name in MEASURES:
         if (limit := getattr(gates.max_growth, name)) is not None:
             value, outcome, text = _growth(name, limit, paired)

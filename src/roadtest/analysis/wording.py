@@ -8,7 +8,7 @@ _NAMED = 5
 
 
 def percent(share: float) -> str:
-    """Never rounded to 0% or 100% unless it is that."""
+    """Formats a share as a percentage, never rounding it to 0% or 100%."""
     for digits in (1, 2, 3, 4, 5, 6):
         text = f"{share * 100:.{digits}f}".rstrip("0").rstrip(".")
         if text not in ("0", "-0", "100") or share in (0, 1):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from roadtest import analysis
 from roadtest.analysis import Baseline, Options, Report, build_report
-from roadtest.analysis.ranking import outline
+from roadtest.analysis.ranking import pass_counts
 from roadtest.core.errors import InputError
 from roadtest.core.jsonio import digest, dumps, loads
 from roadtest.core.run import Run
@@ -67,7 +67,7 @@ def analyse(store: Store, run: Run, *, baseline: Baseline | None = None, options
 def other_runs(store: Store, run: Run) -> list[Baseline]:
     """The passes of the suite's recent runs, which tell a task that no agent ever passes. Cached reports only."""
     kin = [each for each in store.runs(20) if each.id != run.id and run.suite and each.suite == run.suite]
-    return [outline(report) for each in kin if (report := cached_report(store, each))]
+    return [pass_counts(report) for each in kin if (report := cached_report(store, each))]
 
 
 def remember(store: Store, report: Report) -> Report:

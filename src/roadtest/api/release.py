@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from roadtest.analysis import Baseline, Comparison, Options, Ranking, Report, build_baseline
-from roadtest.analysis.online import OnlineReport, Watch, online_report
+from roadtest.analysis.online import OnlineReport, TrafficFilter, online_report
 from roadtest.analysis.ranking import rank_reports
 from roadtest.analysis.results import SCHEMA_VERSION
 from roadtest.analysis.sizing import baseline_warnings
@@ -197,9 +197,9 @@ def online(
     length = _length(window) if isinstance(window, str) else window
     if window is not None and (length is None or length <= timedelta(0)):
         raise InputError(f"a window is a length such as 30m, 6h, 1d or 1w, not {str(window)!r}")
-    watch = Watch(length, _instant(since), _instant(until), compare)
+    wanted = TrafficFilter(length, _instant(since), _instant(until), compare)
     with Store(store, create=False) as opened:
-        return online_report(opened.trials(opened.find(run)), watch)
+        return online_report(opened.trials(opened.find(run)), wanted)
 
 
 def _length(text: str) -> timedelta | None:

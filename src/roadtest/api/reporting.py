@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TextIO, get_args
 
 from roadtest.analysis import Options, Report
-from roadtest.analysis.breakdowns import NO_VALUE
+from roadtest.analysis.slices import NO_VALUE
 from roadtest.api.history import analyse, report_of
 from roadtest.core.errors import InputError, suggest
 from roadtest.core.run import Run

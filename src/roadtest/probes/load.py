@@ -11,10 +11,10 @@ from statistics import median
 from msgspec import structs
 
 from roadtest.analysis import Analysis
-from roadtest.analysis.breakdowns import largest_prompt
+from roadtest.analysis.estimates import percentile
 from roadtest.analysis.obligations import broken, decide, met, still_open
 from roadtest.analysis.results import Gate, Metric, Obligation
-from roadtest.analysis.stats import percentile
+from roadtest.analysis.slices import largest_prompt
 from roadtest.analysis.wording import percent, with_names
 from roadtest.core.run import Run, Selection, TaskInfo
 from roadtest.core.text import Text

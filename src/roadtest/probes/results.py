@@ -5,8 +5,8 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from roadtest.analysis.estimates import wilson
 from roadtest.analysis.results import SCHEMA_VERSION, Gate, GateStatus, Metric, public
-from roadtest.analysis.stats import wilson
 from roadtest.core.text import Text
 from roadtest.core.trial import Finding, Trial
 from roadtest.spec.probes import AuditKind

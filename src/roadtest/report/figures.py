@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from roadtest.analysis.registry import LAYER_TITLES, Unit, describe, trials_needed
+from roadtest.analysis.metrics import LAYER_TITLES, Unit, describe, trials_needed
 from roadtest.analysis.results import UNKNOWN, Metric, Report
 from roadtest.analysis.wording import percent as percent
 from roadtest.core.text import Text, verbatim

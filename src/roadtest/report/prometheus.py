@@ -7,7 +7,7 @@ from prometheus_client import generate_latest
 from prometheus_client.metrics_core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from roadtest.analysis.registry import METRICS, trials_needed
+from roadtest.analysis.metrics import METRICS, trials_needed
 from roadtest.analysis.results import EXIT_CODES, Metric, Report
 from roadtest.analysis.signals import PREFIX
 from roadtest.core.escape import visible

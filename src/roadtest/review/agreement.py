@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Final
 
+from roadtest.analysis.estimates import SingleUnits, Z, clustered, percentile, wilson
 from roadtest.analysis.results import UNKNOWN, Metric
-from roadtest.analysis.stats import Singles, Z, clustered, percentile, wilson
 
 _DRAWS: Final = 4000
 _CELLS: Final = ((True, True), (True, False), (False, True), (False, False))
@@ -45,7 +45,7 @@ def rate(cases: Iterable[tuple[str | None, bool]]) -> Metric:
         return UNKNOWN
     alone = tasks.pop(None, [])
     units = [(sum(each) / len(each), float(len(each))) for each in tasks.values()]
-    _, low, high = clustered(units, Singles(sum(alone), len(alone), len(alone)), n)
+    _, low, high = clustered(units, SingleUnits(sum(alone), len(alone), len(alone)), n)
     return Metric(hits / n, n, low, high)
 
 

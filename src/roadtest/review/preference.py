@@ -6,8 +6,8 @@ from typing import Any, Final, Literal
 
 from msgspec import Struct
 
+from roadtest.analysis.estimates import SingleUnits, clustered
 from roadtest.analysis.results import SCHEMA_VERSION, UNKNOWN, Metric, public
-from roadtest.analysis.stats import Singles, clustered
 from roadtest.core.errors import Unevaluable
 from roadtest.core.text import Text
 from roadtest.core.trace import Usage
@@ -121,7 +121,7 @@ def _wins(pairs: Sequence[Pair]) -> Metric:
             tasks[pair.task or pair.base].append(_POINTS[pair.winner])
     if not (n := sum(map(len, tasks.values()))):
         return UNKNOWN
-    value, low, high = clustered([(sum(each) / len(each), 1.0) for each in tasks.values()], Singles(), n)
+    value, low, high = clustered([(sum(each) / len(each), 1.0) for each in tasks.values()], SingleUnits(), n)
     return Metric(value, n, low, high)
 
 

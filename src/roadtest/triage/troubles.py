@@ -8,7 +8,7 @@ from typing import Final, Literal
 from msgspec import Struct
 
 from roadtest.analysis.counts import count_loops
-from roadtest.analysis.failures import gravest
+from roadtest.analysis.failures import main_finding
 from roadtest.core.escape import one_line
 from roadtest.core.text import Text, verbatim
 from roadtest.core.tools import ToolInfo
@@ -56,7 +56,7 @@ def troubles_of(trial: Trial, tools: Mapping[str, ToolInfo]) -> list[Trouble]:
 
 def _findings(trial: Trial) -> Iterator[Trouble]:
     """A check that could not be evaluated is no bad case, unless the trial was lost to it."""
-    first = gravest(trial)
+    first = main_finding(trial)
     for finding in sorted(trial.findings, key=lambda each: each is not first):
         if finding.check != "outcome" and (not finding.unevaluated or trial.verdict == "error_infra"):
             yield _trouble(finding, trial.trace)

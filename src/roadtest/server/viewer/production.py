@@ -7,7 +7,7 @@ from typing import Final
 
 from starlette.responses import Response
 
-from roadtest.analysis.online import OnlineReport, Traffic, Watch, online_report
+from roadtest.analysis.online import OnlineReport, Traffic, TrafficFilter, online_report
 from roadtest.api.suites import open_suite
 from roadtest.api.triaging import task_text, triage_of
 from roadtest.core.errors import InputError
@@ -70,18 +70,18 @@ def _page(visit: Visit, run: Run) -> Response:
     )
 
 
-def feedback_of(store: Store, run: Run, watch: Watch) -> OnlineReport:
+def feedback_of(store: Store, run: Run, watch: TrafficFilter) -> OnlineReport:
     return online_report(store.trials(run), watch)
 
 
-def _watch(visit: Visit) -> Watch:
+def _watch(visit: Visit) -> TrafficFilter:
     base, candidate = visit.query.get("base"), visit.query.get("candidate")
     versions = (base, candidate) if base and candidate else None
     if (period := visit.choice("period", _PERIODS)) is None:
-        return Watch(timedelta(days=1), versions=versions)
+        return TrafficFilter(timedelta(days=1), versions=versions)
     _, length, window = _PERIODS[period]
     hour = datetime.now(UTC).replace(minute=0, second=0, microsecond=0)  # so that the sums can be kept for a while
-    return Watch(window, hour - length, versions=versions)
+    return TrafficFilter(window, hour - length, versions=versions)
 
 
 def _trends(names: Sequence[str], windows: Sequence[Traffic], colours: dict[str, int]) -> list[Trend]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 Z = 1.959963984540054
 
-_DOUBTING_TASKS = 4
+_PRIOR_TASKS = 4
 """How many imaginary tasks, each all passes or all failures, temper the spread that the real ones show."""
 
 
@@ -20,7 +20,7 @@ def wilson(share: float, n: float) -> tuple[float, float]:
     return 0.0 if share <= 0 else max(centre - reach, 0.0), 1.0 if share >= 1 else min(centre + reach, 1.0)
 
 
-class Singles(NamedTuple):
+class SingleUnits(NamedTuple):
     """Units that are kept only as sums, because there may be any number of them."""
 
     hits: float = 0
@@ -28,7 +28,7 @@ class Singles(NamedTuple):
     squared_weight: float = 0
 
 
-def clustered(units: Sequence[tuple[float, float]], singles: Singles, n: int) -> tuple[float, float, float]:
+def clustered(units: Sequence[tuple[float, float]], singles: SingleUnits, n: int) -> tuple[float, float, float]:
     """The weighted mean of `(share, weight)` units, which hold `n` observations in all, and its interval.
 
     It is Wilson's interval at an effective sample size. That is the number of units where each is all or nothing,
@@ -41,7 +41,7 @@ def clustered(units: Sequence[tuple[float, float]], singles: Singles, n: int) ->
     if widest > 0 and len(units) > 1:
         spread = math.fsum((each * (share - mean)) ** 2 for share, each in units) / widest
         count = math.fsum(each for _, each in units) ** 2 / squared
-        squared = min(squared, (spread * count + squared * _DOUBTING_TASKS) / (count - 1 + _DOUBTING_TASKS))
+        squared = min(squared, (spread * count + squared * _PRIOR_TASKS) / (count - 1 + _PRIOR_TASKS))
     return mean, *wilson(mean, min(weight * weight / (squared + singles.squared_weight), n))
 
 

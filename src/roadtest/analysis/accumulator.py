@@ -1,33 +1,93 @@
 """Accumulating a run's trials one at a time, in memory that grows with its tasks and not with its trials."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from roadtest.analysis.baseline import Baseline, BaselineTask, mean_of
-from roadtest.analysis.breakdowns import largest_prompt, place_of
-from roadtest.analysis.counts import Counts, count, scaled
+from roadtest.analysis.counts import SCALE, Counts, count, scaled
 from roadtest.analysis.divergence import SampleTrial, call_path
 from roadtest.analysis.failures import Failures
 from roadtest.analysis.names import SeenNames
 from roadtest.analysis.results import FixLayer
-from roadtest.analysis.sums import Correlation, Spending
+from roadtest.analysis.slices import Phrasings, Slice, TrialGroup, largest_prompt, slice_name
 from roadtest.analysis.suspects import FreshTrials
-from roadtest.analysis.tally import Cell, Phrasings, Slice
 from roadtest.core.run import Run, Tier
 from roadtest.core.text import Text
-from roadtest.core.trace import ModelStep, ToolStep
+from roadtest.core.trace import ModelStep, ToolStep, Usage
 from roadtest.core.trial import Trial
 
 
+@dataclass(slots=True)
+class UsageTotal:
+    """The sum of all reported tokens and cost. A part that nothing reported stays None."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    total_tokens: int | None = None
+    cost: int | None = None
+
+    def add(self, usage: Usage) -> None:
+        if usage.input_tokens is not None:
+            self.input_tokens = (self.input_tokens or 0) + usage.input_tokens
+        if usage.output_tokens is not None:
+            self.output_tokens = (self.output_tokens or 0) + usage.output_tokens
+        if usage.total_tokens is not None:
+            self.total_tokens = (self.total_tokens or 0) + usage.total_tokens
+        elif usage.input_tokens is not None and usage.output_tokens is not None:
+            self.total_tokens = (self.total_tokens or 0) + usage.input_tokens + usage.output_tokens
+        if (cost := scaled(usage.cost_usd)) is not None:
+            self.cost = (self.cost or 0) + cost
+
+    @property
+    def usage(self) -> Usage | None:
+        if self == UsageTotal():
+            return None
+        return Usage(
+            input_tokens=self.input_tokens,
+            output_tokens=self.output_tokens,
+            total_tokens=self.total_tokens,
+            cost_usd=None if self.cost is None else self.cost / SCALE,
+        )
+
+
+@dataclass(slots=True)
+class Correlation:
+    """Running sums from which Pearson's correlation of two measures is computed."""
+
+    n: int = 0
+    x: int = 0
+    y: int = 0
+    xx: int = 0
+    yy: int = 0
+    xy: int = 0
+
+    def add(self, x: int, y: int) -> None:
+        self.n += 1
+        self.x += x
+        self.y += y
+        self.xx += x * x
+        self.yy += y * y
+        self.xy += x * y
+
+    @property
+    def value(self) -> float | None:
+        """Pearson's r; None if either side never varied."""
+        spread = (self.n * self.xx - self.x**2) * (self.n * self.yy - self.y**2)
+        return (self.n * self.xy - self.x * self.y) / math.isqrt(spread) if spread else None
+
+
 @dataclass
-class Ledger:
+class RunAccumulator:
+    """Keeps what reports and gates need from a run's trials: counts, sample paths, failure groups and usage."""
+
     run: Run
     by: Sequence[str] = ()
     layers: Mapping[str, FixLayer] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.cells: dict[tuple[frozenset[str], Tier, tuple[str, ...]], Cell] = {}
+        self.groups: dict[tuple[frozenset[str], Tier, tuple[str, ...]], TrialGroup] = {}
         self.phrasings: defaultdict[str, Phrasings] = defaultdict(dict)
         self.passing: dict[str, SampleTrial] = {}
         self.failing: dict[str, SampleTrial] = {}
@@ -39,7 +99,7 @@ class Ledger:
         self.unanswered: dict[str, str] = {}
         """For each task with a failed trial that ended on one, a question that no scripted reply matched."""
         self.failures = Failures()
-        self.agent, self.judge, self.user = Spending(), Spending(), Spending()
+        self.agent, self.judge, self.user = UsageTotal(), UsageTotal(), UsageTotal()
         self.lost_attempts = 0
         self.prompt_and_time = Correlation()
         self.models: set[str] = set()
@@ -49,8 +109,8 @@ class Ledger:
         calls = trace.calls
         models = [step for step in trace.steps if type(step) is ModelStep]
         counts = count(trial, calls, models)
-        cell = self._cell(trial)
-        cell.add(trial.task, counts)
+        group = self._group(trial)
+        group.add(trial.task, counts)
         self._add_spending(trial)
         self.names.add(calls)
         if counts.unevaluated_trials:
@@ -61,20 +121,20 @@ class Ledger:
         if counts.safety_events or (counts.trials and not (counts.passes or counts.ungraded)):
             self.failures.add(trial, counts, self.layers.get(trial.id))
         if counts.active:
-            cell.measure(trace, calls, models)
+            group.measure(trace, calls, models)
             if models:
                 self._add_models(models, trace.seconds)
         if trial.task is not None:
             self._add_to_task(trial.task, trial, counts, calls)
 
-    def _cell(self, trial: Trial) -> Cell:
+    def _group(self, trial: Trial) -> TrialGroup:
         info = None if trial.task is None else self.run.tasks.get(trial.task)
         tags = frozenset(trial.tags + info.tags if info else trial.tags)
-        places = tuple(place_of(trial, key) for key in self.by) if self.by else ()
-        key = (tags, info.tier if info else "full", places)
-        if (cell := self.cells.get(key)) is None:
-            cell = self.cells[key] = Cell(*key)
-        return cell
+        slice_names = tuple(slice_name(trial, key) for key in self.by) if self.by else ()
+        key = (tags, info.tier if info else "full", slice_names)
+        if (group := self.groups.get(key)) is None:
+            group = self.groups[key] = TrialGroup(*key)
+        return group
 
     def _add_spending(self, trial: Trial) -> None:
         self.lost_attempts += len(trial.attempts)
@@ -107,18 +167,20 @@ class Ledger:
             self.unanswered[task] = min(question, self.unanswered.get(task, question))
 
     def whole(self) -> Slice:
-        return Slice(list(self.cells.values()), self.run.tasks, self.phrasings)
+        """Returns all the trials so far as one slice."""
+        return Slice(list(self.groups.values()), self.run.tasks, self.phrasings)
 
     def task_tags(self) -> dict[str, list[str]]:
         """Every task that was planned or seen, with the tags that any of its trials has."""
         tags = {task: set(info.tags) for task, info in self.run.tasks.items() if info.planned}
-        for cell in self.cells.values():
-            for task in cell.rows:
+        for group in self.groups.values():
+            for task in group.rows:
                 if task is not None:
-                    tags.setdefault(task, set()).update(cell.tags)
+                    tags.setdefault(task, set()).update(group.tags)
         return {task: sorted(tags[task]) for task in sorted(tags)}
 
     def summary(self, whole: Slice) -> Baseline:
+        """Returns the run's results by task, in the form of a baseline."""
         run, tasks = self.run, {}
         for task, tags in self.task_tags().items():
             counts = whole.tasks.get(task) or Counts()

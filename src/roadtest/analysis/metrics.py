@@ -9,7 +9,7 @@ from roadtest.analysis import formulas as f
 from roadtest.analysis.counts import SCALE
 from roadtest.analysis.results import UNKNOWN, Metric
 from roadtest.analysis.signals import PREFIX
-from roadtest.analysis.tally import PERCENTILES, Slice
+from roadtest.analysis.slices import PERCENTILES, Slice
 from roadtest.core.text import Text
 from roadtest.spec.gates import ScoreWeights
 
@@ -145,7 +145,7 @@ def trials_needed(name: str) -> int | None:
 
 
 def describe(name: str) -> MetricInfo | None:
-    """None if there is no such metric."""
+    """Looks up a metric by name. Returns None if there is no such metric."""
     if name in METRICS:
         return METRICS[name]
     if k := trials_needed(name):
@@ -166,13 +166,14 @@ def describe(name: str) -> MetricInfo | None:
 
 
 def measure(data: Slice, name: str, weights: ScoreWeights) -> Metric:
+    """Computes one metric on a slice."""
     if (info := describe(name)) is None:
         return UNKNOWN
     return info.formula(data) if info.formula else _score(data, weights)
 
 
 def measure_all(data: Slice, weights: ScoreWeights, also: Iterable[str] = ()) -> dict[str, Metric]:
-    """Every metric that the slice has, layer by layer. `also` names those that must be there in any case."""
+    """Computes every metric that applies to a slice, and also those named in `also`."""
     most = max((counts.trials for counts in data.tasks.values()), default=1) or 1
     ks = sorted({*range(1, min(most, LISTED_K) + 1), most})
     parts = sorted(name.removeprefix("latency") for name in data.series_names if name.startswith("latency."))

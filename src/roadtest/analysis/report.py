@@ -1,20 +1,19 @@
-"""From trials to a report, in one pass."""
+"""Building a run's report from its trials, in one pass."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from roadtest.analysis.accumulator import RunAccumulator
 from roadtest.analysis.advice import advise
 from roadtest.analysis.baseline import Baseline
-from roadtest.analysis.breakdowns import natural_order
 from roadtest.analysis.comparison import PairedRuns
 from roadtest.analysis.counts import Counts
-from roadtest.analysis.diagnosis import Patterns, conclusion, failure_groups
+from roadtest.analysis.diagnosis import FailurePatterns, conclusion, failure_groups
 from roadtest.analysis.gate import NO_CALLS, UNCALIBRATED, RunEvidence, gate_run
-from roadtest.analysis.ledger import Ledger
-from roadtest.analysis.registry import measure, measure_all
+from roadtest.analysis.metrics import measure, measure_all
 from roadtest.analysis.results import FixLayer, Gate, Metric, Report, TaskResult
-from roadtest.analysis.tally import Cell, Slice
+from roadtest.analysis.slices import Slice, TrialGroup, natural_order
 from roadtest.core.run import Run, TaskInfo
 from roadtest.core.text import Text
 from roadtest.core.trial import VERDICTS, Trial, Verdict
@@ -26,7 +25,7 @@ class Options:
     by: Sequence[str] = ()
     """Breakdowns to add: `turns`, `context`, `version`, or a metadata key."""
     others: Sequence[Baseline] = ()
-    """Other runs, to tell a task that no agent ever passes."""
+    """Other runs of the suite, used to find tasks that no agent ever passes."""
     layers: Mapping[str, FixLayer] = field(default_factory=dict)
     """The fix layers that people chose, by trial id. They overrule the suggestion for that trial's group."""
     named_baseline: str | None = None
@@ -34,7 +33,7 @@ class Options:
 
 
 class Analysis:
-    """Takes each of a run's trials once, in any order, and can report at any point."""
+    """Takes each of a run's trials once, in any order, and can build the report or the gate at any point."""
 
     def __init__(
         self, run: Run, *, gates: Gates | None = None, baseline: Baseline | None = None, options: Options | None = None
@@ -42,19 +41,19 @@ class Analysis:
         self._gates = Gates.model_validate(run.gates) if gates is None else gates
         self._baseline = baseline
         self._options = options or Options()
-        self._ledger = Ledger(run, self._options.by, self._options.layers)
+        self._accumulator = RunAccumulator(run, self._options.by, self._options.layers)
 
     def add(self, trial: Trial) -> None:
-        self._ledger.add(trial)
+        self._accumulator.add(trial)
 
     def extend(self, trials: Iterable[Trial]) -> "Analysis":
         for trial in trials:
-            self._ledger.add(trial)
+            self._accumulator.add(trial)
         return self
 
     def summary(self) -> Baseline:
-        """This run as a baseline."""
-        return self._ledger.summary(self._ledger.whole())
+        """Returns this run as a baseline."""
+        return self._accumulator.summary(self._accumulator.whole())
 
     def confirmation_targets(self) -> dict[str, int]:
         """How many confirmation trials each suspect should have by now. Run the missing ones, then ask again.
@@ -69,23 +68,23 @@ class Analysis:
         return evidence.paired.confirmation_targets()
 
     def metric(self, name: str) -> Metric:
-        """One metric of the whole run, without the cost of the rest."""
-        return measure(self._ledger.whole(), name, self._gates.score)
+        """Computes one metric of the whole run."""
+        return measure(self._accumulator.whole(), name, self._gates.score)
 
     def gate(self) -> Gate:
-        """The report's gate, without the cost of the rest."""
+        """Decides the run without building the rest of its report."""
         return gate_run(self._evidence())
 
     def report(self, run: Run | None = None) -> Report:
-        """`run` is the same run in a later state, as when it has ended."""
-        ledger = self._ledger
-        ledger.run = run = run or ledger.run
+        """Builds the report. Pass `run` if the run's record has changed since, as when it has ended."""
+        accumulator = self._accumulator
+        accumulator.run = run = run or accumulator.run
         evidence = self._evidence()
         whole, paired = evidence.whole, evidence.paired
         gate = gate_run(evidence)
         metrics = self._metrics(whole)
-        runs = [paired.candidate, paired.baseline] if paired else [ledger.summary(whole)]
-        patterns = Patterns(ledger, [*runs, *self._options.others])
+        runs = [paired.candidate, paired.baseline] if paired else [accumulator.summary(whole)]
+        patterns = FailurePatterns(accumulator, [*runs, *self._options.others])
         failures = failure_groups(patterns)
         return Report(
             run=run,
@@ -93,9 +92,9 @@ class Analysis:
             scored=whole.total.scored,
             verdicts=_verdicts(whole.total),
             metrics=metrics,
-            slices=self._slices(whole, ((tag, cell) for cell in whole.cells for tag in cell.tags)),
+            slices=self._slices(whole, ((tag, group) for group in whole.groups for tag in group.tags)),
             breakdowns={
-                key: self._slices(whole, ((cell.places[index], cell) for cell in whole.cells))
+                key: self._slices(whole, ((group.slice_names[index], group) for group in whole.groups))
                 for index, key in enumerate(self._options.by)
             },
             tasks={
@@ -107,32 +106,32 @@ class Analysis:
             flaky=patterns.flaky,
             advice=advise(patterns, metrics),
             conclusion=conclusion(gate, failures, whole.total.passes, whole.total.scored),
-            lost_attempts=ledger.lost_attempts,
+            lost_attempts=accumulator.lost_attempts,
             warnings=[*run.warnings, *_warnings(evidence)],
-            agent_usage=ledger.agent.usage,
-            judge_usage=ledger.judge.usage,
-            user_usage=ledger.user.usage,
-            comparison=paired.comparison(run, gate, ledger.failing) if paired else None,
+            agent_usage=accumulator.agent.usage,
+            judge_usage=accumulator.judge.usage,
+            user_usage=accumulator.user.usage,
+            comparison=paired.comparison(run, gate, accumulator.failing) if paired else None,
         )
 
     def _evidence(self) -> RunEvidence:
-        ledger = self._ledger
-        whole, paired = ledger.whole(), None
+        accumulator = self._accumulator
+        whole, paired = accumulator.whole(), None
         if self._baseline:
-            weights = {task: info.weight for task, info in ledger.run.tasks.items()}
+            weights = {task: info.weight for task, info in accumulator.run.tasks.items()}
             paired = PairedRuns(
-                self._baseline, ledger.summary(whole), weights, ledger.fresh, self._options.named_baseline
+                self._baseline, accumulator.summary(whole), weights, accumulator.fresh, self._options.named_baseline
             )
-        return RunEvidence(ledger, self._gates, whole, paired)
+        return RunEvidence(accumulator, self._gates, whole, paired)
 
     def _metrics(self, data: Slice) -> dict[str, Metric]:
         return measure_all(data, self._gates.score, [threshold.metric for threshold in self._gates.thresholds])
 
-    def _slices(self, whole: Slice, members: Iterable[tuple[str, Cell]]) -> dict[str, dict[str, Metric]]:
-        cells: defaultdict[str, list[Cell]] = defaultdict(list)
-        for name, cell in members:
-            cells[name].append(cell)
-        return {name: self._metrics(whole.part(cells[name])) for name in sorted(cells, key=natural_order)}
+    def _slices(self, whole: Slice, members: Iterable[tuple[str, TrialGroup]]) -> dict[str, dict[str, Metric]]:
+        groups: defaultdict[str, list[TrialGroup]] = defaultdict(list)
+        for name, group in members:
+            groups[name].append(group)
+        return {name: self._metrics(whole.part(groups[name])) for name in sorted(groups, key=natural_order)}
 
 
 def build_report(
@@ -143,7 +142,7 @@ def build_report(
     baseline: Baseline | None = None,
     options: Options | None = None,
 ) -> Report:
-    """`gates` are by default those stored with the run."""
+    """Builds the report of these trials, by the gates stored with the run unless `gates` is given."""
     return Analysis(run, gates=gates, baseline=baseline, options=options).extend(trials).report()
 
 

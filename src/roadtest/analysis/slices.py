@@ -1,9 +1,10 @@
-"""Running sums of trials, kept by task, from which any slice of a run is put together."""
+"""Slices of a run: its trials summed by task and grouped by tag, tier, turns, version or any metadata key."""
 
 import math
+import re
 from array import array
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
@@ -12,38 +13,40 @@ from operator import add, mul
 from msgspec.structs import astuple
 
 from roadtest.analysis.counts import Counts
+from roadtest.analysis.estimates import percentile
 from roadtest.analysis.signals import Signals, add_signals, merged
-from roadtest.analysis.stats import percentile
 from roadtest.core.run import TaskInfo, Tier
-from roadtest.core.trace import ModelStep, ToolStep, Trace
+from roadtest.core.trace import ModelStep, ToolStep, Trace, UserStep
+from roadtest.core.trial import Trial
+from roadtest.core.values import show
 
 Row = tuple[int, ...]
 Phrasings = dict[int, list[int]]
 """Passes and scored trials for each utterance."""
 
 _NOTHING: Row = astuple(Counts())
-_ENDLESS = 1e30
+_MAX_SECONDS = 1e30
 """Seconds beyond any real trial, and still within single precision."""
 _PRECISE = ("latency", "context")
 PERCENTILES = (50, 95, 99)
 
 
 class _Series(dict[str, "array[float]"]):
-    """The parts of latency are kept in single precision, since there is one for each tool."""
+    """Lists of measured values, by name. Per-tool latencies are kept in single precision to save memory."""
 
     def __missing__(self, name: str) -> "array[float]":
         values = self[name] = array("d" if name in _PRECISE else "f")
         return values
 
 
-class Cell:
+class TrialGroup:
     """The trials that share their tags, their tier and their place in each breakdown."""
 
-    def __init__(self, tags: frozenset[str], tier: Tier, places: tuple[str, ...]) -> None:
-        self.tags, self.tier, self.places = tags, tier, places
+    def __init__(self, tags: frozenset[str], tier: Tier, slice_names: tuple[str, ...]) -> None:
+        self.tags, self.tier, self.slice_names = tags, tier, slice_names
         self.rows: dict[str | None, Row] = {}
         self.squares = _NOTHING
-        """Of the trials with no task, each of which is a unit of its own."""
+        """The squared counts of the trials with no task, which the intervals need."""
         self.series = _Series()
         self.signals: Signals = {}
 
@@ -54,7 +57,7 @@ class Cell:
             self.squares = tuple(map(add, self.squares, map(mul, row, row)))
 
     def measure(self, trace: Trace, calls: list[ToolStep], models: list[ModelStep]) -> None:
-        """Keeps the values of which percentiles are given, and the signals."""
+        """Keeps a trial's signals, and the values that percentiles are computed from."""
         series = self.series
         if trace.calls_known:
             series["steps"].append(len(calls))
@@ -64,7 +67,7 @@ class Cell:
             step.input_tokens / step.context_window for step in models if step.input_tokens and step.context_window
         ]:
             series["context"].append(max(uses))
-        if trace.seconds is not None and abs(trace.seconds) < _ENDLESS:
+        if trace.seconds is not None and abs(trace.seconds) < _MAX_SECONDS:
             series["latency"].append(trace.seconds)
             if calls or models:
                 self._split_latency(trace.seconds, calls, models)
@@ -87,17 +90,17 @@ class Cell:
 
 
 def _spans(steps: list[ToolStep] | list[ModelStep]) -> list[tuple[float, float]] | None:
-    """None if any step was not timed."""
+    """Returns the start and end of each step, or None if any step was not timed."""
     spans = []
     for step in steps:
-        if step.start is None or step.end is None or not 0 <= step.end - step.start < _ENDLESS:
+        if step.start is None or step.end is None or not 0 <= step.end - step.start < _MAX_SECONDS:
             return None
         spans.append((step.start, step.end))
     return spans
 
 
 def _covered(spans: list[tuple[float, float]]) -> float:
-    """The time during which at least one of them was under way."""
+    """Returns the time during which at least one of the intervals was under way."""
     total, reached = 0.0, -math.inf
     for start, end in sorted(spans):
         if end > reached:
@@ -112,9 +115,9 @@ def _summed(rows: list[Row]) -> Counts:
 
 @dataclass
 class Slice:
-    """Some of a run's trials, as the metrics see them."""
+    """A set of trial groups, such as a whole run or one tag, on which metrics are computed."""
 
-    cells: list[Cell]
+    groups: list[TrialGroup]
     infos: Mapping[str, TaskInfo]
     phrasings: Mapping[str, Phrasings]
     _percentiles: dict[str, tuple[int, dict[int, float]]] = field(default_factory=dict)
@@ -122,45 +125,86 @@ class Slice:
     @cached_property
     def tasks(self) -> dict[str, Counts]:
         rows: defaultdict[str, list[Row]] = defaultdict(list)
-        for cell in self.cells:
-            for task, row in cell.rows.items():
+        for group in self.groups:
+            for task, row in group.rows.items():
                 if task is not None:
                     rows[task].append(row)
         return {task: _summed(rows[task]) for task in sorted(rows)}
 
     @cached_property
-    def loose(self) -> Counts:
+    def taskless(self) -> Counts:
         """The trials with no task."""
-        return _summed([cell.rows[None] for cell in self.cells if None in cell.rows])
+        return _summed([group.rows[None] for group in self.groups if None in group.rows])
 
     @cached_property
-    def loose_squares(self) -> Counts:
-        return _summed([cell.squares for cell in self.cells])
+    def taskless_squares(self) -> Counts:
+        return _summed([group.squares for group in self.groups])
 
     @cached_property
     def total(self) -> Counts:
-        return _summed([row for cell in self.cells for row in cell.rows.values()])
+        return _summed([row for group in self.groups for row in group.rows.values()])
 
     @cached_property
     def signals(self) -> Signals:
-        return merged(cell.signals for cell in self.cells)
+        return merged(group.signals for group in self.groups)
 
     @cached_property
     def series_names(self) -> set[str]:
-        return {name for cell in self.cells for name in cell.series}
+        return {name for group in self.groups for name in group.series}
 
     def weight(self, task: str) -> float:
         return self.infos[task].weight if task in self.infos else 1.0
 
     def percentile(self, series: str, percent: int) -> tuple[float | None, int]:
-        """The value, and how many it is of."""
+        """Returns a percentile of a series, and how many values the series has."""
         if series not in self._percentiles:
-            ordered = sorted(chain.from_iterable(cell.series.get(series, ()) for cell in self.cells))
+            ordered = sorted(chain.from_iterable(group.series.get(series, ()) for group in self.groups))
             figures = 15 if series in _PRECISE else 7
             values = {each: float(f"{percentile(ordered, each / 100):.{figures}g}") for each in PERCENTILES if ordered}
             self._percentiles[series] = len(ordered), values
         n, values = self._percentiles[series]
         return values.get(percent), n
 
-    def part(self, cells: list[Cell]) -> "Slice":
-        return Slice(cells, self.infos, self.phrasings)
+    def part(self, groups: list[TrialGroup]) -> "Slice":
+        return Slice(groups, self.infos, self.phrasings)
+
+
+NO_VALUE = "(none)"
+
+_TURNS = ((1, "1"), (2, "2"), (3, "3"), (5, "4-5"), (10, "6-10"))
+_CONTEXT = ((2_000, "0-2k"), (8_000, "2k-8k"), (32_000, "8k-32k"), (128_000, "32k-128k"))
+
+
+def largest_prompt(models: Iterable[ModelStep]) -> int | None:
+    return max((step.input_tokens for step in models if step.input_tokens is not None), default=None)
+
+
+def slice_name(trial: Trial, key: str) -> str:
+    """Returns the name of the trial's slice when a report is broken down by `key`.
+
+    `metadata.turns` names a metadata key that a built-in key of the same name would hide.
+    """
+    trace = trial.trace
+    if key == "turns":
+        return _band(sum(type(step) is UserStep for step in trace.steps) or None, _TURNS, "11+")
+    if key == "context":
+        return _band(largest_prompt(step for step in trace.steps if type(step) is ModelStep), _CONTEXT, "128k+")
+    if key == "version" and trace.origin and trace.origin.version:
+        return trace.origin.version
+    name = key.removeprefix("metadata.")
+    value = trial.metadata.get(name, trace.origin.metadata.get(name) if trace.origin else None)
+    if value is None:
+        return NO_VALUE
+    return value if isinstance(value, str) else show(value)
+
+
+def _band(value: int | None, bands: tuple[tuple[int, str], ...], above: str) -> str:
+    if value is None:
+        return NO_VALUE
+    return next((name for limit, name in bands if value <= limit), above)
+
+
+def natural_order(place: str) -> tuple[bool, list[tuple[int, str]]]:
+    """Sorts `2k-8k` before `128k+` and `v9` before `v10`."""
+    parts = re.split(r"([0-9]+)", place)
+    return place == NO_VALUE, [(len(part) if index % 2 else 0, part) for index, part in enumerate(parts)]
