@@ -1,6 +1,6 @@
 import pytest
 
-from roadtest.analysis.ranking import outline
+from roadtest.analysis.ranking import pass_counts
 from tests.analysis.made import call, finding, model, outcomes, report_of, trial
 
 
@@ -44,7 +44,7 @@ def test_a_failing_reference_is_the_tasks_fault():
     ("agent", "letters", "layer"), [("b", "FF", "eval_bug"), ("b", "FP", "prompt"), ("a", "FF", "prompt")]
 )
 def test_a_task_that_no_agent_ever_passes_is_suspect(agent, letters, layer):
-    other = outline(report_of(outcomes(t=letters), agent=agent))
+    other = pass_counts(report_of(outcomes(t=letters), agent=agent))
     assert report_of(outcomes(t="F"), agent="a", options={"others": [other]}).failures[0].layer == layer
 
 
