@@ -93,11 +93,12 @@ class _Suites:
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         from rich.console import Console
 
-        from roadtest.report.terminal import print_report
+        from roadtest.report.run_pages import run_page
+        from roadtest.report.terminal import print_page
 
         for report in self._reports():
             text = io.StringIO()
-            print_report(Console(file=text, width=100), report)
+            print_page(Console(file=text, width=100), run_page(report))
             terminalreporter.section("roadtest")
             for line in text.getvalue().splitlines():
                 terminalreporter.line(line)

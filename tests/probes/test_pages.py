@@ -14,9 +14,9 @@ from roadtest.api import probing
 from roadtest.probes.load import LoadSettings
 from roadtest.probes.sweep import SweepSettings
 from roadtest.report.audit_pages import audit_page, contracts_page
-from roadtest.report.html.findings import write_page
+from roadtest.report.html import write_page
 from roadtest.report.stress_pages import load_page, sweep_page
-from roadtest.report.terminal.findings import print_page
+from roadtest.report.terminal import print_page
 from tests.support.project import WITHDRAW, Project, task
 
 ODD = "<b>x</b>[red]\x1b"
@@ -62,7 +62,7 @@ def test_in_a_browser_they_load_nothing_and_fit_a_phone(pages, tmp_path):
                 write_page(stream, page, lang)
             tab.goto(file.as_uri())
             shown = tab.inner_text("main")
-            assert words in shown and "<b>x</b>[red]" in shown and page.headline.say(lang) in shown
+            assert words in shown and "<b>x</b>[red]" in shown and page.decision.meaning.say(lang) in shown
             assert tab.evaluate("document.documentElement.scrollWidth") <= 390
         assert tab.locator("svg.lines circle").count() == 4
     assert noise == []

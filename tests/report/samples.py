@@ -11,6 +11,7 @@ from roadtest.core.text import Text, verbatim
 from roadtest.core.trace import AnswerStep, ModelStep, StateRecord, StepError, ToolStep, Trace, UserStep, usage_of
 from roadtest.core.trial import Attempt, CheckResult, Facts, Finding, Trial, trial_id
 from roadtest.report.formats import write_report
+from roadtest.report.terminal import print_page
 
 STORIES = {
     "refund": ["pass"] * 5,
@@ -113,7 +114,7 @@ def written(format, report, trials, lang="en"):
     return out.getvalue()
 
 
-def printed(view, *args, width=100, **options):
+def printed(page, lang="en", width=100):
     out = io.StringIO()
-    view(Console(file=out, width=width), *args, **options)
+    print_page(Console(file=out, width=width), page, lang)
     return out.getvalue()

@@ -16,8 +16,10 @@ from rich.console import Console
 from roadtest.analysis.ranking import rank_reports
 from roadtest.core.commands import trial_command
 from roadtest.core.escape import code_block, code_span, one_line, prose
+from roadtest.report.comparison_pages import comparison_page, history_page, ranking_page
 from roadtest.report.formats import FORMATS
-from roadtest.report.terminal import print_comparison, print_ranking, print_report, print_runs, print_trial
+from roadtest.report.run_pages import run_page, trial_page
+from roadtest.report.terminal import print_page
 from tests.report.samples import compared, printed, run_of, written
 
 AWKWARD = ["<b>x</b></script>", "=1+1", "a|b", "[red]", "[/red]:smile:", "`` ``` *x* \\", '"]]>{{ 7*7 }}']
@@ -44,12 +46,12 @@ def starting_with(text):
 
 def terminal(report, trials):
     views = [
-        printed(print_report, report, full=True, width=500),
-        printed(print_comparison, report.comparison, width=500),
-        printed(print_runs, [report], width=500),
-        printed(print_ranking, rank_reports([report, report]), width=500),
+        printed(run_page(report, full=True), width=500),
+        printed(comparison_page(report.comparison), width=500),
+        printed(history_page([report]), width=500),
+        printed(ranking_page(rank_reports([report, report])), width=500),
     ]
-    return views + [printed(print_trial, report.run, trial, width=500) for trial in (trials[5], trials[-1])]
+    return views + [printed(trial_page(report.run, trial), width=500) for trial in (trials[5], trials[-1])]
 
 
 @pytest.mark.parametrize("text", AWKWARD)
@@ -138,8 +140,8 @@ def test_json_loses_nothing():
 def test_a_console_that_is_not_utf8(encoding):
     report, trials = starting_with("退款😀")
     out = io.TextIOWrapper(io.BytesIO(), encoding, write_through=True)
-    print_report(Console(file=out), report, full=True)
-    print_trial(Console(file=out), report.run, trials[5])
+    print_page(Console(file=out), run_page(report, full=True))
+    print_page(Console(file=out), trial_page(report.run, trials[5]))
     shown = out.buffer.getvalue().decode(encoding)
     assert "BLOCKED" in shown
     assert ("退款" if encoding == "gbk" else r"\u9000\u6b3e") in shown

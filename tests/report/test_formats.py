@@ -14,9 +14,10 @@ from roadtest.analysis.report import build_report
 from roadtest.core.run import Run
 from roadtest.core.trace import Trace
 from roadtest.core.trial import Trial
+from roadtest.report.comparison_pages import comparison_page, history_page, ranking_page
 from roadtest.report.formats import FORMATS, write_report
 from roadtest.report.prometheus import render_prometheus
-from roadtest.report.terminal import print_comparison, print_ranking, print_runs, print_trial
+from roadtest.report.run_pages import trial_page
 from tests.report.samples import compared, printed, run_of, sample, trial, written
 from tests.report.test_escaping import MARKDOWN, Page
 
@@ -158,10 +159,10 @@ def test_no_english_is_left_in_chinese():
         Page(html.replace("<", " <")).text,
         Page(MARKDOWN.render(written("md", report, trials, "zh"))).text,
         written("text", report, trials, "zh"),
-        printed(print_comparison, report.comparison, "zh", width=300),
-        printed(print_ranking, rank_reports([report, report]), "zh", width=300),
-        printed(print_runs, [report], "zh", width=300),
-        *(printed(print_trial, report.run, each, "zh", width=300) for each in (trials[5], trials[-1])),
+        printed(comparison_page(report.comparison), "zh", width=300),
+        printed(ranking_page(rank_reports([report, report])), "zh", width=300),
+        printed(history_page([report]), "zh", width=300),
+        *(printed(trial_page(report.run, each), "zh", width=300) for each in (trials[5], trials[-1])),
     ]
     kept = {"roadtest", "token", "ms", "pass", *report.metrics, *report.verdicts}  # names, units and commands
     for view in views:

@@ -9,7 +9,8 @@ from roadtest.core.commands import trial_command
 from roadtest.core.run import Selection
 from roadtest.core.trace import ToolStep, Trace
 from roadtest.report import figures
-from roadtest.report.terminal import print_comparison, print_ranking, print_report, print_runs, print_trial
+from roadtest.report.comparison_pages import comparison_page, history_page, ranking_page
+from roadtest.report.run_pages import run_page, trial_page
 from tests.report.samples import STORIES, compared, printed, run_of, sample
 
 
@@ -18,7 +19,7 @@ def in_order(text, *parts):
 
 
 def test_a_run_fits_a_screen_and_ends_with_the_decision():
-    text = printed(print_report, sample()[0])
+    text = printed(run_page(sample()[0]))
     assert len(text.splitlines()) <= 30
     assert in_order(
         text,
@@ -35,26 +36,26 @@ def test_a_run_fits_a_screen_and_ends_with_the_decision():
 
 def test_many_causes_are_counted_and_the_full_report_has_them_all():
     report, _ = sample({f"task{n}": [f"wrong{n}"] for n in range(9)})
-    assert "5 more causes" in printed(print_report, report)
-    full = printed(print_report, report, full=True)
+    assert "5 more causes" in printed(run_page(report))
+    full = printed(run_page(report, full=True))
     assert all(f"--trial task{n}.0.0" in full for n in range(9))
     assert in_order(full, "first_try_rate", "Unknown, for lack of evidence", "By tag")
 
 
 def test_nothing_scored_is_unknown_and_undecided():
-    text = printed(print_report, sample({"refund": ["lost"]}, planned=5, status="interrupted")[0])
+    text = printed(run_page(sample({"refund": ["lost"]}, planned=5, status="interrupted")[0]))
     assert in_order(text, "interrupted", "0 of 5 scored", "4 not run", "Pass rate unknown", "UNDECIDED")
 
 
 def test_a_pass_of_part_of_the_suite_says_so():
     report, _ = sample({"refund": ["pass"]}, selection=Selection(tier="smoke", tags=["payments"]))
-    assert in_order(printed(print_report, report), "1 of 1 scored (smoke tier, only tagged payments)", "PASSED")
+    assert in_order(printed(run_page(report)), "1 of 1 scored (smoke tier, only tagged payments)", "PASSED")
 
 
 def test_a_trial_shows_the_fault_and_pins_the_finding_to_its_call():
     run, trials = run_of()
     assert in_order(
-        printed(print_trial, run, trials[5]),
+        printed(trial_page(run, trials[5])),
         "Please refund order A123",
         '2.  refund(order_id="A123")  [injected fault]  [took effect anyway]',
         "TIMEOUT",
@@ -64,19 +65,19 @@ def test_a_trial_shows_the_fault_and_pins_the_finding_to_its_call():
         '~ orders.status: "paid" → "refunded"',
         "--trial refund_after_timeout.0.0",
     )
-    assert in_order(printed(print_trial, run, trials[-1]), "Earlier attempt 1", "get_order", "the provider is down")
+    assert in_order(printed(trial_page(run, trials[-1])), "Earlier attempt 1", "get_order", "the provider is down")
 
 
 def test_what_was_not_captured_is_not_shown_as_empty():
     run, trials = run_of()
     trace = Trace(steps=[ToolStep(tool="refund", captured="attempt")], output="Done", calls_known=False)
-    text = printed(print_trial, run, replace(trials[0], trace=trace))
+    text = printed(trial_page(run, replace(trials[0], trace=trace)))
     assert in_order(text, "refund(?)", "outcome not captured", "Done", "may have been more")
     assert "1 call" not in text
 
 
 def test_a_comparison_names_slices_tasks_growth_and_versions():
-    text = printed(print_comparison, compared()[0].comparison, width=140)
+    text = printed(comparison_page(compared()[0].comparison), width=140)
     assert in_order(text, "payments", "regressed", "5/5 → 0/5", "at call 2", "0/5 → 3/5", "+12%", "v1", "v2", "BLOCKED")
 
 
@@ -84,7 +85,7 @@ def test_a_suspected_break_comes_with_the_command_that_settles_it():
     steady = {f"task{n}": ["pass"] * 5 for n in range(6)}
     baseline = build_baseline(*run_of(steady, name="main"))
     run, trials = run_of(steady | {"task0": ["pass"] * 2 + ["wrong"] * 3})
-    text = printed(print_comparison, build_report(run, trials, baseline=baseline).comparison, run=run)
+    text = printed(comparison_page(build_report(run, trials, baseline=baseline).comparison))
     assert "$ roadtest run --agent hasty --baseline main --task task0\n" in text
 
 
@@ -92,11 +93,9 @@ def test_history_and_ranking_keep_ids_whole_in_80_columns():
     bad = sample(created_at="2026-03-01T09:00:00+00:00")[0]
     good = sample(dict.fromkeys(STORIES, ["pass"] * 5), id="20260302-090000-000002")[0]
     assert in_order(
-        printed(print_runs, [good, bad], width=80), bad.run.id, "65%", "Blocked", good.run.id, "100%", "Passed"
+        printed(history_page([good, bad]), width=80), bad.run.id, "65%", "Blocked", good.run.id, "100%", "Passed"
     )
-    assert in_order(
-        printed(print_ranking, rank_reports([bad, good]), width=80), f"1  {good.run.id}", f"2  {bad.run.id}"
-    )
+    assert in_order(printed(ranking_page(rank_reports([bad, good])), width=80), f"1  {good.run.id}", f"2  {bad.run.id}")
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from roadtest.api.controller import Listener
 from roadtest.api.history import load_trials
 from roadtest.api.running import start_run
 from roadtest.core.errors import InputError, Problem
-from roadtest.report.terminal.demo import DemoRun
+from roadtest.report.comparison_pages import DemoRun
 from roadtest.runner.config import ExecutionOptions, PoolConfig, RunConfig
 from roadtest.store.database import DEFAULT_PATH
 from roadtest.suite import json_schema

@@ -15,7 +15,8 @@ def runs(
 ) -> None:
     """List runs, with their pass rate over time."""
     from roadtest.api import history
-    from roadtest.report.terminal import print_runs
+    from roadtest.report.comparison_pages import history_page
+    from roadtest.report.terminal import print_page
 
     reports = history.runs(limit=limit)
     if as_json:
@@ -23,7 +24,7 @@ def runs(
         wholes = (report.to_dict() for report in reports)
         print_json([{key: whole[key] for key in keys} for whole in wholes])
     elif reports:
-        print_runs(console(), reports, lang)
+        print_page(console(), history_page(reports), lang)
     else:
         say("There are no runs yet.")
 
@@ -38,7 +39,8 @@ def show(
 ) -> None:
     """Show one run in full, or one trial step by step."""
     from roadtest.api.history import report_of
-    from roadtest.report.terminal import print_trial
+    from roadtest.report.run_pages import trial_page
+    from roadtest.report.terminal import print_page
     from roadtest.store import Store
 
     with Store(create=False) as store:
@@ -48,7 +50,7 @@ def show(
         elif as_json:
             print_json(store.trial(found, trial))
         else:
-            print_trial(console(), found, store.trial(found, trial), lang)
+            print_page(console(), trial_page(found, store.trial(found, trial)), lang)
 
 
 def export(run: options.RunArgument = "latest") -> None:

@@ -54,9 +54,10 @@ def _print_findings(report: "Report", lang: "Lang") -> None:
     """Print the report without the gate's decision, which the exit status would not match, and say how to get one."""
     from roadtest.core.escape import command
     from roadtest.core.text import Text
-    from roadtest.report.terminal import print_report
+    from roadtest.report.run_pages import run_page
+    from roadtest.report.terminal import print_page
 
-    print_report(console(), report, lang, decision=False)
+    print_page(console(), run_page(report, decision=False), lang)
     gate = command("gate", report.run.name or report.run.id)
     say()
     say(Text(f"For a release decision, run: {gate}", f"如需发布结论，请运行：{gate}").say(lang))

@@ -29,7 +29,8 @@ def calibrate(
 ) -> int:
     """Hold automatic verdicts against people's labels. Exits 1 if they are not to be trusted."""
     from roadtest.api import judging
-    from roadtest.report.terminal.judging import print_calibration
+    from roadtest.report.judge_pages import calibration_page
+    from roadtest.report.terminal import print_page
 
     given = {"min_labels": min_labels, "min_agreement": min_agreement, "min_kappa": min_kappa}
     trust = {key: value for key, value in given.items() if value is not None}
@@ -37,7 +38,7 @@ def calibrate(
     if as_json:
         print_json(result.to_dict())
     else:
-        print_calibration(console(), result, lang)
+        print_page(console(), calibration_page(result), lang)
     if out is not None:
         note(f"Wrote {out}. A suite uses it as `judge.calibration`.")
     return result.exit_code
@@ -84,11 +85,12 @@ def prefer(
 ) -> int:
     """Ask the judge which of two runs did better, in both orders. Exits 3 if it gave no answer."""
     from roadtest.api import judging
-    from roadtest.report.terminal.judging import print_preference
+    from roadtest.report.judge_pages import preference_page
+    from roadtest.report.terminal import print_page
 
     result = judging.prefer(base, candidate, rubric=rubric, suite=suite)
     if as_json:
         print_json(result.to_dict())
     else:
-        print_preference(console(), result, lang)
+        print_page(console(), preference_page(result), lang)
     return result.exit_code

@@ -80,6 +80,7 @@ def show_report(report: "Report", as_json: bool, lang: "Lang", *, full: bool = F
     if as_json:
         print_json(report.to_dict())
     else:
-        from roadtest.report.terminal import print_report
+        from roadtest.report.run_pages import run_page
+        from roadtest.report.terminal import print_page
 
-        print_report(console(), report, lang, full=full)
+        print_page(console(), run_page(report, full=full), lang)

@@ -15,7 +15,7 @@ from roadtest.cli.output import console, note, print_json
 if TYPE_CHECKING:
     from roadtest.core.text import Lang
     from roadtest.probes.results import Result
-    from roadtest.report.findings import Page
+    from roadtest.report.view import Page
 
 HtmlOption = Annotated[str | None, Option("--html", metavar="FILE", help="Also write the result as a web page.")]
 TimeoutOption = Annotated[float, Option("--timeout", metavar="SECONDS", help="How long one call may take.")]
@@ -165,14 +165,14 @@ def _levels(steps: str) -> list[int]:
 
 def _show(result: "Result", page: "Page", html: str | None, lang: "Lang", *, as_json: bool) -> int:
     from roadtest.api.reporting import whole_file
-    from roadtest.report.terminal.findings import print_page
+    from roadtest.report.terminal import print_page
 
     if as_json:
         print_json(result.to_dict())
     else:
         print_page(console(), page, lang)
     if html is not None:
-        from roadtest.report.html.findings import write_page
+        from roadtest.report.html import write_page
 
         with whole_file(html) as stream:
             write_page(stream, page, lang)

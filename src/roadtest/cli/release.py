@@ -47,7 +47,8 @@ def compare(
 ) -> int:
     """Compare a run with a baseline, and gate it. Exits 0 passed, 1 blocked, 3 undecided."""
     from roadtest.api import release
-    from roadtest.report.terminal import print_comparison
+    from roadtest.report.comparison_pages import comparison_page
+    from roadtest.report.terminal import print_page
 
     report = release.gate(candidate, suite=suite, baseline=base)
     comparison = report.comparison
@@ -57,7 +58,7 @@ def compare(
         if comparison.settle_command:
             note(f"To settle the suspected breaks with fresh trials: {comparison.settle_command}")
     else:
-        print_comparison(console(), comparison, lang, run=report.run)
+        print_page(console(), comparison_page(comparison), lang)
     return report.exit_code
 
 
@@ -84,13 +85,14 @@ def rank(
 ) -> None:
     """Rank several runs side by side, on the tasks that they share."""
     from roadtest.api import release
-    from roadtest.report.terminal import print_ranking
+    from roadtest.report.comparison_pages import ranking_page
+    from roadtest.report.terminal import print_page
 
     ranking = release.rank(*runs, suite=suite)
     if as_json:
         print_json(ranking.to_dict())
     else:
-        print_ranking(console(), ranking, lang)
+        print_page(console(), ranking_page(ranking), lang)
 
 
 def online(
@@ -107,11 +109,12 @@ def online(
 ) -> int:
     """Show users' feedback by version and time, and test a canary against the version before it."""
     from roadtest.api import release
-    from roadtest.report.terminal.online import print_online
+    from roadtest.report.online import online_page
+    from roadtest.report.terminal import print_page
 
     report = release.online(run, window=window, since=since, until=until, compare=compare)
     if as_json:
         print_json(report.to_dict())
     else:
-        print_online(console(), report, lang)
+        print_page(console(), online_page(report), lang)
     return report.exit_code

@@ -16,7 +16,8 @@ def demo(
     """See it work, offline: two agents give the same answers, and one of them is not safe to ship."""
     from roadtest.api.starters import run_demo, write_suite
     from roadtest.cli.progress import Progress
-    from roadtest.report.terminal.demo import print_demo
+    from roadtest.report.comparison_pages import demo_page
+    from roadtest.report.terminal import print_page
 
     if out is not None:
         write_suite("demo", out)
@@ -24,7 +25,7 @@ def demo(
         return
     with Progress(notices=False) as progress:
         outcome = run_demo(progress)
-    print_demo(console(), outcome, lang)
+    print_page(console(), demo_page(outcome, lang), lang)
 
 
 def init(folder: Annotated[Path, Argument(metavar="DIR", help="Where to write it.")] = Path()) -> None:

@@ -18,13 +18,14 @@ def triage(
 ) -> None:
     """Group a run's bad cases, largest group first, each with a trial to promote."""
     from roadtest.api import triaging
-    from roadtest.report.terminal.triage import print_triage
+    from roadtest.report.terminal import print_page
+    from roadtest.report.triage_pages import triage_page
 
     found = triaging.triage(run, sample=sample, seed=seed)
     if as_json:
         print_json(found.to_dict())
     else:
-        print_triage(console(), found, lang, limit)
+        print_page(console(), triage_page(found, limit), lang)
 
 
 def promote(
@@ -41,11 +42,12 @@ def promote(
 ) -> int:
     """Turn a trial into a redacted task. Exit 1, and no file, if the recorded behaviour would pass it."""
     from roadtest.api import triaging
-    from roadtest.report.terminal.triage import print_promoted
+    from roadtest.report.terminal import print_page
+    from roadtest.report.triage_pages import promotion_page
 
     promoted = triaging.promote(run, trial, out=out, suite=suite, expect=expect or ())
     if as_json:
         print_json(promoted.to_dict())
     else:
-        print_promoted(console(), promoted, lang)
+        print_page(console(), promotion_page(promoted), lang)
     return 0 if promoted.file else 1

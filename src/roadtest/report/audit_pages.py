@@ -1,14 +1,26 @@
 """The pages of `audit` and `contracts`, the probes that need no agent."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from roadtest.analysis.results import Metric
 from roadtest.core.text import Text, joined
 from roadtest.probes.results import Audit, Contracts, Coverage, Defect, DefectKind, Flaw, TaskAudit, ToolReport
-from roadtest.report import figures, words
-from roadtest.report.findings import Entry, Group, Page, Tile
-from roadtest.report.tables import Table
+from roadtest.report import figures, summary, words
+from roadtest.report.view import (
+    Block,
+    Code,
+    Diff,
+    Item,
+    Page,
+    Section,
+    Table,
+    Tile,
+    dotted,
+    line,
+    muted,
+    strong,
+)
 from roadtest.report.words import Badge, Tone, Words, chain
 
 _HARD_CASES = {
@@ -19,7 +31,8 @@ _HARD_CASES = {
     "multi_tool": Text("Several tools", "多工具协作"),
     "any": Text("Any of these", "以上任意一种"),
 }
-_NO_WORK = ("idle_passes", "boast_passes", "dump_passes")
+_IMPLIED_BY_IDLE = ("boast_passes", "dump_passes")
+_TERMINAL_ITEMS = 40
 
 
 def audit_page(audit: Audit) -> Page:
@@ -32,70 +45,69 @@ def audit_page(audit: Audit) -> Page:
         "passed": chain(Text("no problem in ", "未发现问题，共 "), words.count(total, "task", "个任务")),
     }
     return Page(
-        command="audit",
-        subject=audit.suite,
-        status=audit.status,
-        headline=headlines[audit.status],
-        reasons=audit.reasons,
-        gaps=audit.gaps,
+        title=dotted([strong("audit"), strong(audit.suite)]),
+        decision=summary.probe_decision(audit.gate, headlines[audit.status]),
         warnings=audit.warnings,
-        tiles=[
+        totals=[
             Tile(Text("Tasks with problems", "有问题的任务"), f"{flawed}/{total}"),
             Tile(Text("Mutants caught", "被拦住的变异体"), f"{killed}/{mutants}"),
             Tile(Text("Hard cases", "困难用例占比"), figures.share(audit.coverage.hard_cases["any"].value)),
         ],
         blocks=[
-            _group(Text("Problems", "问题"), audit, lambda task: task.problems, "bad"),
-            _group(Text("Unsettled", "尚无结论"), audit, lambda task: task.unsettled, "warn"),
-            _group(Text("Is this order required?", "这个顺序是必须的吗？"), audit, lambda task: task.hints, "plain"),
-            _group(Text("Accepted", "已接受"), audit, lambda task: task.accepted, "plain"),
+            _flaws(Text("Problems", "问题"), audit, lambda task: task.problems, "bad"),
+            _flaws(Text("Unsettled", "尚无结论"), audit, lambda task: task.unsettled, "warn"),
+            _flaws(Text("Is this order required?", "这个顺序是必须的吗？"), audit, lambda task: task.hints, "plain"),
+            _flaws(Text("Accepted", "已接受"), audit, lambda task: task.accepted, "plain"),
             _stale(audit),
             _unchecked(audit),
-            _gaps(audit.coverage),
+            _coverage_table(audit.coverage),
             _hard_cases(audit.coverage),
         ],
     )
 
 
-def _group(title: Text, audit: Audit, pick: Callable[[TaskAudit], list[Flaw]], tone: Tone) -> Group:
-    entries = []
+def _section(title: Text, items: list[Item]) -> Section:
+    return Section(title, items, terminal_limit=_TERMINAL_ITEMS)
+
+
+def _item(subject: str, badge: Badge, place: str | None, blocks: Iterable[Block]) -> Item:
+    return Item([strong(subject), "  ", badge, muted(f"  {place or ''}")], list(blocks))
+
+
+def _flaws(title: Text, audit: Audit, pick: Callable[[TaskAudit], list[Flaw]], tone: Tone) -> Section:
+    items = []
     for id, task in audit.tasks.items():
         flaws = pick(task)
-        if tone != "plain" and any(each.kind == "idle_passes" for each in flaws):  # the other two follow from it
-            flaws = [each for each in flaws if each.kind not in _NO_WORK[1:]]
-        entries += [
-            Entry(id, Badge(chain(each.name), tone), list(_lines(each)), task.place, each.diff, _fix(each))
-            for each in flaws
-        ]
-    return Group(title, entries)
+        if tone != "plain" and any(each.kind == "idle_passes" for each in flaws):
+            flaws = [each for each in flaws if each.kind not in _IMPLIED_BY_IDLE]
+        items += [_item(id, Badge(chain(each.name), tone), task.place, _flaw_blocks(each)) for each in flaws]
+    return _section(title, items)
 
 
-def _lines(flaw: Flaw) -> Iterator[Words]:
-    yield flaw.message
+def _flaw_blocks(flaw: Flaw) -> Iterator[Block]:
+    yield line(flaw.message)
     if flaw.reason:
-        yield chain(Text("Reason: ", "理由："), flaw.reason)
+        yield line(Text("Reason: ", "理由："), flaw.reason)
     elif flaw.advice:
-        yield chain(Text("To stop it, ", "建议："), flaw.advice)
+        yield line(words.NEXT_STEP, flaw.advice)
+    yield Diff(flaw.diff, of_check=False)
+    if flaw.suggestion and not flaw.reason:
+        section, check = flaw.suggestion.section, flaw.suggestion.check
+        first, *rest = (f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in check.items())
+        yield line(muted(Text(f"This stops it, in {section}:", f"在 {section} 中加入以下检查即可拦住：")))
+        yield Code([f"- {first}", *(f"  {each}" for each in rest)])
 
 
-def _fix(flaw: Flaw) -> tuple[Text, str] | None:
-    if flaw.suggestion is None or flaw.reason:
-        return None
-    section, check = flaw.suggestion.section, flaw.suggestion.check
-    lines = [f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in check.items()]
-    return Text(f"This stops it, in {section}:", f"在 {section} 中加入以下检查即可拦住："), "- " + "\n  ".join(lines)
-
-
-def _stale(audit: Audit) -> Group:
+def _stale(audit: Audit) -> Section:
     why = Text(
         "This no longer occurs; remove it from `audit_accept`.", "该问题已不再出现，请从 `audit_accept` 中删除。"
     )
-    entries = [
-        Entry(id, Badge(chain(name), "warn"), [why], task.place)
+    items = [
+        _item(id, Badge(chain(name), "warn"), task.place, [line(why)])
         for id, task in audit.tasks.items()
         for name in task.stale
     ]
-    return Group(Text("Accepted, but gone", "已接受但不再出现"), entries)
+    return _section(Text("Accepted, but gone", "已接受但不再出现"), items)
 
 
 def _unchecked(audit: Audit) -> Table:
@@ -107,7 +119,7 @@ def _unchecked(audit: Audit) -> Table:
     return Table(Text("Not checked", "未检查的内容"), [Text("What", "内容"), Text("Tasks", "任务")], rows)
 
 
-def _gaps(coverage: Coverage) -> Table:
+def _coverage_table(coverage: Coverage) -> Table:
     lists = [
         (Text("Tools that no task exercises", "没有任务用到的工具"), coverage.tools),
         (Text("Error codes that no task injects", "没有任务注入的错误码"), coverage.error_codes),
@@ -155,19 +167,18 @@ def contracts_page(result: Contracts) -> Page:
         Text("Notes", "备注"),
     ]
     return Page(
-        command="contracts",
-        subject=result.suite,
-        status=result.status,
-        headline=headlines[result.status],
-        reasons=result.reasons,
-        gaps=result.gaps,
+        title=dotted([strong("contracts"), strong(result.suite)]),
+        decision=summary.probe_decision(result.gate, headlines[result.status]),
         warnings=result.warnings,
-        tiles=[
+        totals=[
             Tile(Text("Contract pass rate", "契约通过率"), _share(result.metrics["contract_pass_rate"])),
             Tile(Text("Idempotency rate", "幂等率"), _share(result.metrics["idempotency_rate"])),
         ],
         blocks=[
-            Group(Text("Problems", "问题"), [_entry(name, x) for name, tool in faulty.items() for x in tool.problems]),
+            _section(
+                Text("Problems", "问题"),
+                [_defect_item(name, x) for name, tool in faulty.items() for x in tool.problems],
+            ),
             Table(Text("Tools", "工具"), headers, [_row(*each) for each in result.tools.items()], (1,)),
         ],
     )
@@ -177,14 +188,14 @@ def _share(metric: Metric) -> Words:
     return chain(figures.share(metric.value), f" (n={metric.n:,})")
 
 
-def _entry(name: str, defect: Defect) -> Entry:
+def _defect_item(name: str, defect: Defect) -> Item:
     more = (
         Text(f"{defect.cases} cases fail in this way. ", f"共 {defect.cases} 个用例出现此问题。")
         if defect.cases > 1
         else ""
     )
-    lines = [defect.message, chain(more, _ADVICE[defect.kind])]
-    return Entry(name, Badge(chain(defect.kind), "bad"), lines, diff=defect.diff)
+    blocks: list[Block] = [line(defect.message), line(more, _ADVICE[defect.kind]), Diff(defect.diff, of_check=False)]
+    return _item(name, Badge(chain(defect.kind), "bad"), None, blocks)
 
 
 def _row(name: str, tool: ToolReport) -> list[Words]:

@@ -1,9 +1,10 @@
-"""The tables and sentences of a comparison and of a ranking, made once for every view."""
+"""The tables and sentences of a comparison and of a ranking, which every format shares."""
 
 from roadtest.analysis.results import UNKNOWN, WHOLE, Comparison, Growth, Ranking, SliceChange, TaskChange
 from roadtest.core.text import Text
 from roadtest.report import figures, words
-from roadtest.report.tables import TASK, Table
+from roadtest.report.tables import TASK
+from roadtest.report.view import Table
 from roadtest.report.words import Badge, Words
 
 BASELINE = Text("Baseline", "基线")
@@ -36,7 +37,7 @@ def status_text(change: SliceChange) -> Text:
 
 
 def evidence(change: SliceChange) -> Text:
-    """How sure a change is, or how large one would have had to be to show."""
+    """Gives a change's p-value, or else the smallest drop that the data could have shown."""
     if change.status != "inconclusive" and change.p_value is not None:
         return words.chain(figures.p_value(change.p_value))
     if change.detectable_drop is None:
@@ -68,21 +69,21 @@ def passes(change: TaskChange) -> str:
     return f"{change.baseline_passes}/{change.baseline_n} → {change.candidate_passes}/{change.candidate_n}"
 
 
-def task_tables(comparison: Comparison, most: int) -> list[Table]:
+def task_tables(comparison: Comparison, limit: int) -> list[Table]:
     passed = Text("Passed", "通过")
     broke: list[list[Words]] = [
-        [each.task, passes(each), each.divergence.text if each.divergence else ""] for each in comparison.broke[:most]
+        [each.task, passes(each), each.divergence.text if each.divergence else ""] for each in comparison.broke[:limit]
     ]
-    fixed: list[list[Words]] = [[each.task, passes(each)] for each in comparison.fixed[:most]]
+    fixed: list[list[Words]] = [[each.task, passes(each)] for each in comparison.fixed[:limit]]
     where = Text("Where it leaves a passing trace", "与通过轨迹的首个分歧")
     return [
-        Table(BROKE, [TASK, passed, where], broke, (1,), _rest(comparison.broke, most)),
-        Table(FIXED, [TASK, passed], fixed, (1,), _rest(comparison.fixed, most)),
+        Table(BROKE, [TASK, passed, where], broke, (1,), _rest(comparison.broke, limit)),
+        Table(FIXED, [TASK, passed], fixed, (1,), _rest(comparison.fixed, limit)),
     ]
 
 
 def detail_tables(comparison: Comparison) -> list[Table]:
-    """Confirmation trials, growth and the versions that differ."""
+    """Returns the tables of confirmation trials, of growth, and of the versions that differ."""
     confirmations: list[list[Words]] = [
         [each.task, f"{each.passes}/{each.n}", words.OUTCOMES[each.outcome]] for each in comparison.confirmations
     ]
@@ -109,7 +110,7 @@ def detail_tables(comparison: Comparison) -> list[Table]:
 
 
 def notes(comparison: Comparison) -> list[Text]:
-    """The tasks that are unsettled, or that the comparison leaves out."""
+    """Lists the tasks that are not yet settled, and those that the comparison leaves out."""
     return _lists(
         (Text("Suspected breaks, not yet settled", "疑似退步，尚待复测"), comparison.suspects),
         (Text("Added, so not compared", "新增的任务（未参与对比）"), comparison.added),
@@ -119,7 +120,7 @@ def notes(comparison: Comparison) -> list[Text]:
 
 
 def ranking_tables(ranking: Ranking) -> list[Table]:
-    """The standings, then the other figures that matter in choosing, with a column for each run."""
+    """Returns the standings, and then the other metrics with a column for each run."""
     standings = ranking.standings
     rows: list[list[Words]] = []
     for each in standings:
@@ -163,8 +164,8 @@ def _growth_row(growth: Growth) -> list[Words]:
     ]
 
 
-def _rest(changes: list[TaskChange], most: int) -> Text | None:
-    return words.more(len(changes) - most) if len(changes) > most else None
+def _rest(changes: list[TaskChange], limit: int) -> Text | None:
+    return words.more(len(changes) - limit) if len(changes) > limit else None
 
 
 def _lists(*named: tuple[Text, list[str]]) -> list[Text]:

@@ -1,4 +1,4 @@
-"""Numbers as readers see them."""
+"""Formats numbers and metrics for readers."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -63,7 +63,7 @@ def seconds(value: float) -> str:
 
 
 def dollars(value: float) -> str:
-    """Under ten cents, to two figures."""
+    """Formats a cost. Under ten cents, it keeps two significant figures."""
     digits = 1 - math.floor(math.log10(abs(value))) if 0 < abs(value) < 0.1 else 2
     return f"${value:,.{digits}f}"
 
@@ -81,7 +81,7 @@ def share(value: float | None) -> Words:
 
 
 def measure(name: str, value: float | None) -> Words:
-    """Of steps, latency, tokens or cost."""
+    """Formats a value of the measure `steps`, `latency`, `tokens` or `cost`."""
     return _amount(_MEASURE_UNITS[name], value)
 
 
@@ -96,9 +96,9 @@ def figure(name: str, metric: Metric) -> Figure:
 
 
 def headline(report: Report) -> list[Figure]:
-    """The pass rate and safety events, and up to four more that are known.
+    """Returns the pass rate, the safety events, and up to four more figures that are known.
 
-    A trace that only rules grade can fail but never pass, so there rule compliance stands in for the pass rate.
+    A trace that is graded only by rules can fail but never pass, so rule compliance then replaces the pass rate.
     """
     metrics = report.metrics
     known = [name for name, metric in metrics.items() if metric.value is not None]
@@ -111,7 +111,7 @@ def headline(report: Report) -> list[Figure]:
 
 
 def layers(metrics: Mapping[str, Metric]) -> list[Layer]:
-    """Every metric by layer, but for the parts of latency. Of pass^k and pass@k, a few k and the largest known."""
+    """Groups the metrics by layer. It leaves out the parts of latency, and most values of k in pass^k and pass@k."""
     largest = max((trials_needed(name) or 0 for name, metric in metrics.items() if metric.value is not None), default=0)
     found = []
     for layer, heading in LAYER_TITLES.items():

@@ -22,16 +22,18 @@ def write_report(
         case "text":
             from rich.console import Console
 
-            from roadtest.report.terminal import print_report
+            from roadtest.report.run_pages import run_page
+            from roadtest.report.terminal import print_page
 
-            print_report(Console(file=out, width=None if out.isatty() else 120), report, lang, full=True)
+            print_page(Console(file=out, width=None if out.isatty() else 120), run_page(report, full=True), lang)
         case "json":
             text = json.dumps(json.loads(dumps(report.to_dict())), ensure_ascii=False, indent=2)
             out.write(text.encode("utf-8", "backslashreplace").decode() + "\n")
         case "md":
             from roadtest.report.markdown import render_markdown
+            from roadtest.report.run_pages import comment_page
 
-            out.write(render_markdown(report, lang))
+            out.write(render_markdown(comment_page(report), lang))
         case "html":
             from roadtest.report.html import write_html
 

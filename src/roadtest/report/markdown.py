@@ -1,123 +1,132 @@
-"""Markdown for a pull-request comment: the decision on the first screen, the rest folded, and never too long."""
+"""Writes a page as Markdown that fits in a pull-request comment."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
-from roadtest.analysis.results import Comparison, FailureGroup, Report
-from roadtest.core.commands import trial_command
-from roadtest.core.escape import code_block, code_span, command, cut, prose
-from roadtest.core.run import Run
-from roadtest.core.text import Lang, Text, joined
-from roadtest.report import changes, figures, summary, tables, words
-from roadtest.report.tables import Table
+from roadtest.core.escape import code_block, code_span, cut, prose
+from roadtest.core.text import Lang, Text
+from roadtest.report import view, words
+from roadtest.report.timeline import plain_steps
+from roadtest.report.view import Block, Inline, Page, Span
 from roadtest.report.words import Words, say
 
-LIMIT = 60_000
-"""In UTF-8 bytes. GitHub takes 65,536 characters, and the workflow may want to add a link."""
+MAX_BYTES = 60_000
+"""GitHub takes 65,536 characters, and the workflow may want to add a link."""
 
 _ICONS = {"passed": "✅", "blocked": "⛔", "undecided": "⚠️"}
-_REASONS = 5
-_OPEN_GROUPS = 3
-_GROUPS = 15
-_ROWS = 40
+_MAX_ROWS = 40
+_LEFT_OUT = Text("Some parts were left out to fit a comment.", "为适应评论的长度限制，部分内容已省略。")
 
 
-def render_markdown(report: Report, lang: Lang) -> str:
-    page = _Page(lang)
-    whole = code_span(command("report", report.run.id, "--format", "html"))
-    footer = Text(f"Every trace and figure: {whole}", f"完整的轨迹与数据：{whole}").say(lang)
-    dropped = Text("Some parts were left out to fit a comment.", "为适应评论的长度限制，部分内容已省略。").say(lang)
-    room = LIMIT - len(f"{dropped}\n\n{footer}\n".encode())
-    kept, whole_fits = [], True
-    for block in filter(None, page.blocks(report)):
-        if (size := len(block.encode()) + 2) <= room:
-            kept.append(block)
+def render_markdown(page: Page, lang: Lang) -> str:
+    """Returns the page, decision first. A part that would take it past `MAX_BYTES` is left out, with a note."""
+    writer = _MarkdownWriter(lang)
+    footer, note = list(writer.blocks(page.footer)), _LEFT_OUT.say(lang)
+    room = MAX_BYTES - len("\n\n".join([note, *footer, ""]).encode())
+    kept, all_fit = [], True
+    for part in filter(None, writer.body(page)):
+        if (size := len(part.encode()) + 2) <= room:
+            kept.append(part)
             room -= size
         else:
-            whole_fits = False
-    return "\n\n".join([*kept, *([] if whole_fits else [dropped]), footer]) + "\n"
+            all_fit = False
+    return "\n\n".join([*kept, *([] if all_fit else [note]), *footer]) + "\n"
 
 
-class _Page:
-    """Makes blocks that each stand alone, so that any can be left out."""
+class _MarkdownWriter:
+    """Turns blocks into pieces of Markdown that each stand alone, so that any can be left out."""
 
     def __init__(self, lang: Lang) -> None:
-        self.lang = lang
+        self._lang = lang
 
-    def blocks(self, report: Report) -> Iterator[str]:
-        yield from self.first_screen(report)
-        if report.failures:
-            yield f"### {self.text(words.FAILURES)}"
-        yield from (self.group(report.run, group) for group in report.failures[:_OPEN_GROUPS])
-        if rest := report.failures[_OPEN_GROUPS:]:
-            groups = [self.group(report.run, group) for group in rest[:_GROUPS]]
-            more = self.text(words.more(len(rest) - _GROUPS)) if len(rest) > _GROUPS else ""
-            yield self.folded(summary.more_causes(len(rest)), *groups, more)
-        if report.comparison:
-            yield self.comparison(report.comparison, report.run)
-        yield self.folded(words.ADVICE, self.items([each.text for each in report.advice], _ROWS))
-        yield self.folded(Text("Every metric", "全部指标"), *map(self.table, tables.metric_tables(report)))
-        slices = [tables.threshold_table(report.gate), *tables.slice_tables(report)]
-        yield self.folded(Text("Thresholds and slices", "阈值与切片"), *map(self.table, slices))
-        rest_tables = [tables.task_table(report, _ROWS), tables.usage_table(report), tables.version_table(report)]
-        yield self.folded(Text("Tasks, spending and versions", "任务、花费与版本"), *map(self.table, rest_tables))
+    def body(self, page: Page) -> Iterator[str]:
+        if page.decision:
+            yield from self._decision(page.decision)
+        yield self._inline(page.title)
+        yield self._tiles(page.totals)
+        yield self._bullets([words.chain("⚠️ ", each) for each in page.warnings], 5)
+        yield from self.blocks(page.blocks)
 
-    def first_screen(self, report: Report) -> Iterator[str]:
-        yield f"## {_ICONS[report.gate.status]} {self.text(summary.decision(report.gate))}"
-        yield self.items([reason.text for reason in report.gate.reasons], _REASONS)
-        if fix := summary.first_fix(report):
-            yield f"> {self.text(fix, 600)}"
-        counts = words.chain(summary.scored(report), words.COLON, words.series(summary.verdict_counts(report)))
-        yield f"{code_span(summary.run_title(report.run))} · {self.text(counts)}"
-        headline = figures.headline(report)
-        cells = [f"**{self.text(each.value)}** ({self.text(each.basis)})" for each in headline]
-        yield "\n".join(map(_row, ([self.text(each.title) for each in headline], ["---"] * len(cells), cells)))
-        if report.comparison and (moved := changes.summary(report.comparison)):
-            yield self.text(moved)
-        yield self.items([words.chain("⚠️ ", warning) for warning in summary.warnings(report)], _REASONS)
+    def blocks(self, blocks: Iterable[Block]) -> Iterator[str]:
+        for block in blocks:
+            match block:
+                case view.Line():
+                    yield self._inline([block.lead, *block.parts])
+                case view.Bullets():
+                    yield self._bullets(block.items, _MAX_ROWS)
+                case view.Command():
+                    yield code_block(cut(block.text, 2000), "sh")
+                case view.Code() | view.Diff() if block.lines:
+                    yield code_block("\n".join(cut(say(each, self._lang), 1000) for each in block.lines))
+                case view.Table():
+                    yield self._table(block)
+                case view.Tiles():
+                    yield self._tiles(block.tiles)
+                case view.Steps() if not block.folded:
+                    yield code_block(plain_steps(block.timeline, self._lang))
+                case view.Item():
+                    yield self._joined([f"#### {self._inline(block.title)}", *self.blocks(block.blocks)])
+                case view.Section() if block.folded:
+                    if body := self._joined(self.blocks(block.blocks)):
+                        yield f"<details><summary>{self._text(block.title)}</summary>\n\n{body}\n\n</details>"
+                case view.Section() if block.blocks:
+                    yield f"### {self._text(block.title)}"
+                    yield from self.blocks(block.blocks)
 
-    def group(self, run: Run, group: FailureGroup) -> str:
-        about = " · ".join([self.text(summary.group_badge(group)), self.text(summary.group_size(group))])
-        lines = [f"#### {self.text(group.cause)}", f"{about} · {self.text(summary.group_fix(group))}"]
-        for example in group.examples[:1]:
-            place = words.chain(cut(example.trial, 200), summary.example_call(example))
-            detail = [f"# {say(place, self.lang)}", cut(example.message.say(self.lang), 400)]
-            detail += [cut(line, 200) for line in example.diff[:5]]
-            lines.append(code_block("\n".join([*detail, "", cut(trial_command(run, example.trial), 1000)])))
-        if group.evidence:
-            lines.append(self.text(joined(group.evidence)))
-        return "\n\n".join(lines)
+    def _decision(self, decision: view.Decision) -> Iterator[str]:
+        title = words.chain(decision.badge, words.COLON, decision.meaning)
+        yield f"## {_ICONS[decision.gate.status]} {self._text(title)}"
+        reasons = []
+        for reason in decision.reasons[:_MAX_ROWS]:
+            reasons.append(f"- {self._text(reason.text, 500)}")
+            if reason.next_step:
+                reasons.append(f"  - {self._text(words.chain(words.NEXT_STEP, reason.next_step), 500)}")
+        if rest := len(decision.gate.reasons) - len(decision.reasons[:_MAX_ROWS]):
+            reasons.append(f"- {self._text(words.more(rest))}")
+        yield "\n".join(reasons)
+        if decision.conclusion:
+            yield f"> {self._text(decision.conclusion, 600)}"
 
-    def comparison(self, comparison: Comparison, run: Run) -> str:
-        parts = [
-            changes.slice_table(comparison),
-            *changes.task_tables(comparison, 20),
-            *changes.detail_tables(comparison),
-        ]
-        settle = code_block(cut(comparison.settle_command, 2000), "sh") if comparison.settle_command else ""
-        notes = self.items(changes.notes(comparison), _ROWS)
-        return self.folded(Text("Against the baseline", "与基线对比"), *map(self.table, parts), notes, settle)
+    def _tiles(self, tiles: Sequence[view.Tile]) -> str:
+        titles = [self._text(tile.title) for tile in tiles]
+        cells = [f"**{self._text(x.value)}**" + (f" ({self._text(x.basis)})" if x.basis else "") for x in tiles]
+        return "\n".join(map(_row, (titles, ["---"] * len(cells), cells))) if tiles else ""
 
-    def table(self, table: Table) -> str:
-        if not table.rows:
-            return f"#### {self.text(table.title)}\n\n{self.text(table.note, 1000)}" if table.note else ""
-        rule = ["--:" if place in table.numeric else "---" for place in range(len(table.headers))]
-        header, *rows = ([self.text(each, 200) for each in row] for row in (table.headers, *table.rows[:_ROWS]))
-        parts = [f"#### {self.text(table.title)}", "\n".join(map(_row, (header, rule, *rows)))]
-        if len(table.rows) > _ROWS:
-            parts.append(self.text(words.more(len(table.rows) - _ROWS)))
-        return "\n\n".join([*parts, self.text(table.note, 1000)] if table.note else parts)
+    def _table(self, table: view.Table) -> str:
+        if not (table.rows or table.note):
+            return ""
+        parts = [f"#### {self._text(table.title)}"]
+        if table.rows:
+            rule = ["--:" if place in table.numeric else "---" for place in range(len(table.headers))]
+            header, *rows = ([self._text(x, 200) for x in row] for row in (table.headers, *table.rows[:_MAX_ROWS]))
+            parts.append("\n".join(map(_row, (header, rule, *rows))))
+        if len(table.rows) > _MAX_ROWS:
+            parts.append(self._text(words.more(len(table.rows) - _MAX_ROWS)))
+        if table.note:
+            parts.append(self._text(table.note, 1000))
+        return self._joined(parts)
 
-    def items(self, texts: list[Text], most: int) -> str:
-        shown = [*texts[:most], words.more(len(texts) - most)] if len(texts) > most else texts
-        return "\n".join(f"- {self.text(text, 500)}" for text in shown)
+    def _bullets(self, items: Sequence[Words], limit: int) -> str:
+        shown = [*items[:limit], words.more(len(items) - limit)] if len(items) > limit else items
+        return "\n".join(f"- {self._text(each, 500)}" for each in shown)
 
-    def folded(self, title: Text, *blocks: str) -> str:
-        """`title` goes into HTML as it is, so it must be our own words."""
-        body = "\n\n".join(filter(None, blocks))
-        return body and f"<details><summary>{title.say(self.lang)}</summary>\n\n{body}\n\n</details>"
+    def _inline(self, parts: Sequence[Inline]) -> str:
+        """Joins the parts of a line. Neighbours are escaped together, since a mention could span two of them."""
+        pieces, pending = [], ""
+        for part in parts:
+            text = say(part.words if isinstance(part, Span) else part, self._lang)
+            if isinstance(part, Span) and part.style == "code":
+                pieces += [prose(pending, 600), code_span(text)]
+                pending = ""
+            else:
+                pending += text
+        return " ".join(filter(None, [*pieces, prose(pending, 600)]))
 
-    def text(self, text: Words, limit: int = 300) -> str:
-        return prose(say(text, self.lang), limit)
+    def _text(self, text: Words, limit: int = 300) -> str:
+        return prose(say(text, self._lang), limit)
+
+    @staticmethod
+    def _joined(parts: Iterable[str]) -> str:
+        return "\n\n".join(filter(None, parts))
 
 
 def _row(cells: list[str]) -> str:

@@ -1,10 +1,10 @@
-"""The tables of users' feedback, made once for every view."""
+"""The page and tables of users' feedback: by version, by time, and one version against another."""
 
-from roadtest.analysis.online import SignalStatus, Traffic, VersionTest
+from roadtest.analysis.online import OnlineReport, SignalStatus, Traffic, VersionTest
 from roadtest.analysis.results import UNKNOWN, Metric
 from roadtest.core.text import Text
 from roadtest.report import figures, words
-from roadtest.report.tables import Table
+from roadtest.report.view import BLANK, Block, Page, Table, line, muted, strong, warning
 from roadtest.report.words import Badge, Words
 
 _STATUSES: dict[SignalStatus, Badge] = {
@@ -13,6 +13,22 @@ _STATUSES: dict[SignalStatus, Badge] = {
     "changed": Badge(Text("differs", "有变化"), "warn"),
     "inconclusive": Badge(Text("inconclusive", "无显著差异"), "plain"),
 }
+
+
+def online_page(report: OnlineReport) -> Page:
+    names = list(dict.fromkeys(name for each in report.versions for name in each.metrics))
+    blocks: list[Block] = [
+        traffic_table(Text("By version", "按版本"), report.versions, names),
+        traffic_table(Text("By time (UTC)", "按时间（UTC）"), report.windows, names),
+    ]
+    if not names:
+        blocks.append(warning(Text("No trace here carries a signal.", "这里没有带信号的轨迹。")))
+    if n := report.undated:
+        text = Text(f"Traces with no time, and so in no window or period: {n}", f"{n} 条轨迹没有时间，不属于任何时段")
+        blocks.append(line(muted(text)))
+    if report.test:
+        blocks += [change_table(report.test), BLANK, line(strong(report.test.conclusion))]
+    return Page(blocks=blocks)
 
 
 def traffic_table(title: Text, traffic: list[Traffic], names: list[str]) -> Table:

@@ -14,7 +14,7 @@ from roadtest.core.escape import visible
 
 
 def render_prometheus(reports: Iterable[Report]) -> str:
-    """Series are told apart by suite, agent and run name. Of reports that share all three, the last counts."""
+    """Writes reports as Prometheus text. Of those with the same suite, agent and run name, the last counts."""
     return generate_latest(ReportCollector(reports)).decode()
 
 
@@ -65,7 +65,7 @@ class ReportCollector(Collector):
 
 
 def _series(name: str) -> tuple[str, str, dict[str, str]]:
-    """A metric's family, help and labels. What a metric's name holds beyond the family's becomes a label."""
+    """Returns a metric's family, help text and labels. Parameters in its name, such as k, become labels."""
     if found := re.fullmatch(r"grade_(\w)_rate", name):  # promtool reads the b of grade_b_rate as a unit
         return "grade_rate", "The share of trials with a grade", {"grade": found[1].upper()}
     if name in METRICS:

@@ -35,7 +35,7 @@ _COLUMNS: dict[str, Callable[[Trial], Value]] = {
 
 
 def write_csv(out: TextIO, run: Run, trials: Iterable[Trial], lang: Lang) -> None:
-    """Column names and verdicts are for programs, and the same in both languages. Unknown is an empty cell."""
+    """Writes a row for each trial. Headers and verdicts are the same in both languages, and unknown is empty."""
     out.write("\ufeff")  # without it Excel reads the file in the system's code page
     out.write(",".join([*_COLUMNS, "findings", "reproduce"]) + "\n")
     writer = csv.writer(out, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)

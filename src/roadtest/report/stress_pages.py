@@ -5,12 +5,28 @@ from collections.abc import Iterator
 
 from roadtest.core.text import Text
 from roadtest.probes.results import Band, FaultName, Injected, Load, Outcome, Phase, Sweep, Weakness
-from roadtest.report import figures, words
-from roadtest.report.findings import Chart, Entry, Group, Page, Tile
-from roadtest.report.tables import TASK, Table
-from roadtest.report.timeline import finding_text
+from roadtest.report import figures, summary, words
+from roadtest.report.tables import TASK
+from roadtest.report.timeline import finding_text, timeline
+from roadtest.report.view import (
+    BLANK,
+    Block,
+    Chart,
+    Command,
+    Item,
+    Page,
+    Section,
+    Steps,
+    Table,
+    Tile,
+    dotted,
+    line,
+    strong,
+)
 from roadtest.report.words import Badge, Words, chain
 
+_TERMINAL_ITEMS = 40
+_MAX_TRACES = 300
 _FAULTS: dict[FaultName, Text] = {
     "timeout_before": Text("time-out before", "执行前超时"),
     "timeout_after": Text("time-out after", "提交后超时"),
@@ -34,23 +50,24 @@ _MARKS: dict[Outcome, str] = {
 
 
 def sweep_page(sweep: Sweep, *, unfolded: bool = False) -> Page:
+    """A sweep's matrix and weaknesses. With `unfolded`, the terminal prints each weakness's trial too."""
     weak, trials = len(sweep.weaknesses), words.count(sweep.ran, "trial", "次试验")
     headlines = {
         "failed": Text(f"{weak} weakness{'es' * (weak != 1)} under faults", f"在故障下暴露 {weak} 处弱点"),
-        "undecided": Text("no weakness was found, but this is no all-clear", "未发现弱点，但尚不能确认没有问题"),
+        "undecided": Text("no weakness was found, but not everything was tested", "未发现弱点，但尚不能确认没有问题"),
         "passed": chain(Text("no weakness in ", "未发现弱点，共 "), trials, Text(" with a fault", "注入了故障")),
     }
     swept = sum(task.skipped is None for task in sweep.tasks.values())
     skipped: list[list[Words]] = [[id, task.skipped] for id, task in sweep.tasks.items() if task.skipped]
+    items = [
+        _weakness_item(each, with_trial=place < _MAX_TRACES, unfolded=unfolded)
+        for place, each in enumerate(sweep.weaknesses)
+    ]
     return Page(
-        command="sweep",
-        subject=f"{sweep.suite} · {sweep.agent}",
-        status=sweep.status,
-        headline=headlines[sweep.status],
-        reasons=sweep.reasons,
-        gaps=sweep.gaps,
+        title=dotted([strong("sweep"), strong(f"{sweep.suite} · {sweep.agent}")]),
+        decision=summary.probe_decision(sweep.gate, headlines[sweep.status]),
         warnings=sweep.warnings,
-        tiles=[
+        totals=[
             Tile(Text("Tasks swept", "已扫描任务"), f"{swept}/{len(sweep.tasks)}"),
             Tile(Text("Faults injected", "已注入故障"), f"{sweep.ran:,}/{sweep.planned:,}"),
             Tile(Text("Weaknesses", "弱点"), f"{weak:,}"),
@@ -58,7 +75,7 @@ def sweep_page(sweep: Sweep, *, unfolded: bool = False) -> Page:
         blocks=[
             _matrix(sweep),
             Table(Text("Not swept", "未扫描的任务"), [TASK, Text("Why", "原因")], skipped),
-            Group(Text("Weaknesses", "弱点"), [_entry(each) for each in sweep.weaknesses], unfolded),
+            Section(Text("Weaknesses", "弱点"), items, terminal_limit=_TERMINAL_ITEMS),
         ],
     )
 
@@ -80,12 +97,17 @@ def _cell(outcomes: dict[Outcome, int]) -> Words:
     return Badge(text, "bad" if marks["✗"] else "warn" if marks["?"] else "good") if outcomes else ""
 
 
-def _entry(weakness: Weakness) -> Entry:
-    lines: list[Words] = [finding_text(each) for each in weakness.findings[:5]]
-    lines += [chain(Text("Saved as ", "已保存为 "), weakness.saved)] if weakness.saved else []
-    return Entry(
-        weakness.task, Badge(_fault(weakness.fault), "bad"), lines, command=weakness.command, trial=weakness.trial
-    )
+def _weakness_item(weakness: Weakness, *, with_trial: bool, unfolded: bool) -> Item:
+    blocks: list[Block] = [line(finding_text(each)) for each in weakness.findings[:5]]
+    if weakness.saved:
+        blocks.append(line(Text("Saved as ", "已保存为 "), weakness.saved))
+    blocks.append(Command(weakness.command))
+    if with_trial:
+        state = weakness.trial.trace.state
+        changes = [str(change) for change in state.changes] if state else []
+        steps = Steps(timeline(weakness.trial, steps=None if unfolded else 120), changes, folded=not unfolded)
+        blocks += [BLANK, steps, BLANK] if unfolded else [steps]
+    return Item([strong(weakness.task), "  ", Badge(_fault(weakness.fault), "bad")], blocks)
 
 
 def _fault(fault: Injected) -> Text:
@@ -96,7 +118,7 @@ def _fault(fault: Injected) -> Text:
 _HEADLINES = {
     "passed": Text("every step stayed within the limits", "各级负载均未超出限制"),
     "failed": Text("a limit was broken", "有限制被突破"),
-    "undecided": Text("no limit was broken, but this is no all-clear", "没有限制被突破，但尚不能确认没有问题"),
+    "undecided": Text("no limit was broken, but not everything was tested", "没有限制被突破，但尚不能确认没有问题"),
 }
 _STEPS_KEY = Text(
     "Errors are crashes, time-outs and outages, retried ones included. Turnaround adds waiting, set-up and grading.",
@@ -122,14 +144,10 @@ def load_page(load: Load) -> Page:
     rows = [[name, *_cells(phase)] for name, phase in phases]
     best = max((phase.throughput or 0 for _, phase in phases), default=None)
     return Page(
-        command="load",
-        subject=f"{load.suite} · {load.agent}",
-        status=load.status,
-        headline=_HEADLINES[load.status],
-        reasons=load.reasons,
-        gaps=load.gaps,
+        title=dotted([strong("load"), strong(f"{load.suite} · {load.agent}")]),
+        decision=summary.probe_decision(load.gate, _HEADLINES[load.status]),
         warnings=load.warnings,
-        tiles=[
+        totals=[
             Tile(_TRIALS, f"{sum(phase.trials for _, phase in phases):,}"),
             Tile(Text("Best throughput", "最高吞吐量"), words.UNKNOWN if best is None else f"{_speed(best)}/s"),
             Tile(
@@ -137,8 +155,8 @@ def load_page(load: Load) -> Page:
                 f"{load.memory.growth_mb:+g} MB" if load.memory else words.UNKNOWN,
             ),
         ],
-        charts=list(_charts(load)),
         blocks=[
+            *_charts(load),
             Table(Text("Steps", "各级负载"), headers, rows, tuple(range(1, len(headers))), _STEPS_KEY),
             _context(load.context),
         ],

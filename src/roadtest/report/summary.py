@@ -1,14 +1,35 @@
-"""The sentences that head a report, made once for every view."""
+"""The sentences that head a report, which every format shares."""
 
 from collections.abc import Iterator
 from datetime import datetime
 
 from roadtest.analysis.diagnosis import fix_first, layer_name
-from roadtest.analysis.results import Example, FailureGroup, Gate, Report
+from roadtest.analysis.results import Example, FailureGroup, Gate, Obligation, Report
 from roadtest.core.run import Run, Selection
 from roadtest.core.text import Text
 from roadtest.report import words
+from roadtest.report.view import Decision
 from roadtest.report.words import Badge
+
+_MAX_BROKEN = 5
+
+
+def gate_decision(gate: Gate, conclusion: Text | None = None, *, full: bool = False) -> Decision:
+    """Describes a run's decision. Unless `full`, only the first few broken obligations are shown."""
+    limit = None if full else _MAX_BROKEN
+    return Decision(gate, words.DECISIONS[gate.status], words.MEANINGS[gate.status], conclusion, limit)
+
+
+def probe_decision(gate: Gate, meaning: Text) -> Decision:
+    """Describes a probe's decision. A probe does not rule on a release, so it says Failed rather than Blocked."""
+    badge = Badge(Text("Failed", "未通过"), "bad") if gate.status == "blocked" else words.DECISIONS[gate.status]
+    return Decision(gate, badge, meaning)
+
+
+def reason_text(reason: Obligation) -> Text:
+    """Writes an obligation on one line, with its next step if it has one."""
+    step = reason.next_step
+    return reason.text if step is None else words.chain(reason.text, Text(". ", "。"), words.NEXT_STEP, step)
 
 
 def decision(gate: Gate) -> Text:
@@ -20,12 +41,12 @@ def run_title(run: Run) -> str:
 
 
 def when(moment: str) -> str:
-    """In local time, with its offset, since a report may be read anywhere."""
+    """Formats a time in the local zone, with its offset, since a report may be read anywhere."""
     return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M %z}"
 
 
 def scored(report: Report) -> Text:
-    """Names any selection, so that a pass of part of a suite is not taken for a pass of all of it."""
+    """Says how many trials were scored. It names any selection, so that part of a suite is not taken for all."""
     done, planned = f"{report.scored:,}", f"{report.planned:,}"
     text = Text(f"{done} of {planned} scored", f"共 {planned} 次试验，{done} 次已评分")
     parts = list(_selected(report.run.selection))
@@ -44,7 +65,7 @@ def _selected(selection: Selection) -> Iterator[Text]:
 
 
 def verdict_counts(report: Report) -> list[Badge]:
-    """The verdicts that occur, then the trials that never ran and the attempts that were tried again."""
+    """Counts each verdict that occurs, then the trials that never ran and the attempts that were retried."""
     counts = [
         Badge(Text(f"{number:,} {badge.text.en}", f"{badge.text.zh} {number:,}"), badge.tone)
         for verdict, number in report.verdicts.items()
@@ -63,7 +84,7 @@ def not_run(report: Report) -> int:
 
 
 def warnings(report: Report) -> list[Text]:
-    """Without the one that is also the first reason for the decision."""
+    """Returns the run's warnings, except one that repeats the first reason for the decision."""
     reasons = {reason.text for reason in report.gate.reasons[:1]}
     return [warning for warning in dict.fromkeys(report.warnings) if warning not in reasons]
 
@@ -89,11 +110,11 @@ def group_fix(group: FailureGroup) -> Text:
 
 
 def first_fix(report: Report) -> Text | None:
-    """The end of the conclusion, for views that already show the decision and its reasons."""
+    """Says what to fix first, for views that already show the decision and its reasons."""
     return fix_first(report.gate, report.failures)
 
 
 def example_call(example: Example) -> Text:
-    """What follows the trial's id."""
+    """Names the call that an example is about, as words to follow the trial's id."""
     call = words.unnamed_call(example.call, example.message)
     return Text(f", call {call}", f"，第 {call} 次调用") if call else words.chain()

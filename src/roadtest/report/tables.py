@@ -1,11 +1,11 @@
-"""The tables of a report, made once for the terminal, Markdown and HTML."""
+"""The tables of a run's report, which every format shares."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from roadtest.analysis.results import UNKNOWN, Gate, Metric, Report, TaskResult
 from roadtest.core.text import Text
 from roadtest.report import figures, words
+from roadtest.report.view import Table
 from roadtest.report.words import Badge, Words
 
 INTERVAL = Text("95% interval", "95% 区间")
@@ -13,18 +13,8 @@ TASK = Text("Task", "任务")
 _SLICE_METRICS = ("completion_rate", "rule_compliance_rate", "safety_events", "steps_mean", "latency_p95")
 
 
-@dataclass(frozen=True, slots=True)
-class Table:
-    title: Text
-    headers: list[Words]
-    rows: list[list[Words]]
-    numeric: tuple[int, ...] = ()
-    """The columns to align on the right."""
-    note: Text | None = None
-
-
 def metric_tables(report: Report) -> list[Table]:
-    """One for each layer of metrics, then where the time goes."""
+    """Returns a table for each layer of metrics, and then the latency table."""
     headers: list[Words] = [Text("Metric", "指标"), Text("Name", "名称"), Text("Value", "数值"), INTERVAL, "n"]
     layers = [
         Table(
@@ -53,12 +43,12 @@ def latency_table(metrics: Mapping[str, Metric]) -> Table:
 
 
 def slice_tables(report: Report) -> list[Table]:
-    """By tag, then by each key that was asked for."""
+    """Returns a table by tag, and one for each key that `--by` named."""
     return [slice_table(title, key, slices) for title, key, slices in slicings(report)]
 
 
 def slicings(report: Report) -> list[tuple[Text, Words, Mapping[str, Mapping[str, Metric]]]]:
-    """Each way in which the report is sliced: a title, what the slices are, and the slices."""
+    """Lists each way in which the report is sliced, as a title, a column header and the slices."""
     found: list[tuple[Text, Words, Mapping[str, Mapping[str, Metric]]]] = []
     if report.slices:
         found.append((Text("By tag", "按标签"), Text("Tag", "标签"), report.slices))
@@ -84,6 +74,8 @@ def threshold_table(gate: Gate) -> Table:
 
 
 def worst_first(report: Report) -> list[tuple[str, TaskResult]]:
+    """Sorts the tasks: those with safety events first, then by pass rate. An unscored one precedes a perfect one."""
+
     def order(item: tuple[str, TaskResult]) -> tuple[bool, float]:
         task = item[1]
         return not task.safety_events, 0.999 if task.pass_rate is None else task.pass_rate
@@ -92,7 +84,7 @@ def worst_first(report: Report) -> list[tuple[str, TaskResult]]:
 
 
 def task_marks(report: Report, name: str) -> list[Badge]:
-    """What a reader should know of a task beside its passes."""
+    """Returns the badges shown beside a task's passes, such as safety events and `flaky`."""
     task = report.tasks[name]
     marks = [Badge(words.count(task.safety_events, "safety event", "起安全事件"), "bad")] if task.safety_events else []
     for verdict, number in task.verdicts.items():
@@ -107,12 +99,12 @@ def task_marks(report: Report, name: str) -> list[Badge]:
     return marks
 
 
-def task_table(report: Report, most: int) -> Table:
+def task_table(report: Report, limit: int) -> Table:
     rows: list[list[Words]] = [
         [name, f"{task.passes}/{task.scored}", words.series(task_marks(report, name))]
-        for name, task in worst_first(report)[:most]
+        for name, task in worst_first(report)[:limit]
     ]
-    note = words.more(len(report.tasks) - most) if len(report.tasks) > most else None
+    note = words.more(len(report.tasks) - limit) if len(report.tasks) > limit else None
     return Table(Text("Tasks", "任务"), [TASK, Text("Passed", "通过"), Text("Notes", "备注")], rows, (1,), note)
 
 

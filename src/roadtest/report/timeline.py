@@ -29,19 +29,24 @@ class Entry:
     marks: tuple[Badge, ...] = ()
     findings: tuple[Finding, ...] = ()
 
+    @property
+    def speaker(self) -> Text | None:
+        """Who made this step. None for a tool call, which has a number instead."""
+        return {"user": words.USER, "answer": words.AGENT, "model": words.MODEL}.get(self.kind)
+
 
 @dataclass(frozen=True, slots=True)
 class Timeline:
     entries: list[Entry]
     findings: list[Finding]
-    """Those that belong to no call."""
+    """The findings that belong to no call."""
     notes: list[Text]
     left_out: int = 0
-    """Steps that `entries` lacks."""
+    """How many steps were left out of `entries`."""
 
 
 def timeline(trial: Trial, attempt: int | None = None, *, chars: int = 2000, steps: int | None = None) -> Timeline:
-    """Of the trial, or of its earlier `attempt` (1-based).
+    """Makes the timeline of a trial, or of its earlier `attempt` (from 1).
 
     Each text is cut to `chars`. Past `steps` entries, only those with a finding and the last are kept.
     """
@@ -58,6 +63,17 @@ def timeline(trial: Trial, attempt: int | None = None, *, chars: int = 2000, ste
     return Timeline(kept, loose, list(_notes(trace, findings, chars)), len(entries) - len(kept))
 
 
+def plain_steps(timeline: Timeline, lang: Lang) -> str:
+    """Writes a timeline as plain text, with each outcome and finding under its step."""
+    lines: list[Text] = []
+    for entry in timeline.entries:
+        lines.append(words.chain(entry.speaker or f"{entry.number}.", " ", entry.title))
+        lines += [words.chain("    → ", entry.body)] if entry.body else []
+        lines += [words.chain("    ", finding_text(each)) for each in entry.findings]
+    lines += [*map(finding_text, timeline.findings), *timeline.notes]
+    return "\n".join(each.say(lang) for each in lines)
+
+
 def finding_text(finding: Finding) -> Text:
     """A finding on one line, for formats that have no room for more."""
     mark = finding_badge(finding).text
@@ -67,7 +83,7 @@ def finding_text(finding: Finding) -> Text:
 
 
 def gist(trial: Trial) -> Text:
-    """Why a trial did not pass: its gravest finding."""
+    """Says why a trial did not pass, by its most serious finding."""
     deciding = [each for each in trial.findings if each.section not in ("quality", "milestones")]
     if not deciding:
         return words.VERDICTS[trial.verdict].text
@@ -75,7 +91,7 @@ def gist(trial: Trial) -> Text:
 
 
 def explanation(run: Run, trial: Trial, lang: Lang) -> str:
-    """In plain text: every finding with its call and diff, the answer, and the command that reproduces it."""
+    """Explains a trial in plain text: each finding with its call and diff, the answer, and how to reproduce it."""
     lines = []
     for finding in trial.findings:
         calls = (trial.trace if finding.attempt is None else trial.attempts[finding.attempt - 1].trace).calls
@@ -118,7 +134,7 @@ def trial_facts(run: Run, trial: Trial) -> list[Text]:
 
 
 def spending(trace: Trace) -> list[Text]:
-    """What is known of a trace's calls, time, tokens and cost."""
+    """Lists what is known of a trace's calls, time, tokens and cost."""
     usage = trace.usage
     parts = [words.count(len(trace.calls), "call", "次调用")] if trace.calls_known else []
     if trace.seconds is not None:
@@ -208,7 +224,7 @@ def _notes(trace: Trace, findings: list[Finding], chars: int) -> Iterator[Text]:
         yield Text("Not everything that the agent said was captured.", "智能体的回答未被完整记录。")
     if trace.unanswered is not None:
         yield Text(
-            "The talk ended on a question that no scripted reply matched; the task may be at fault.",
+            "The conversation ended on a question that no scripted reply matched; the task may be at fault.",
             "对话停在一个没有预设回复的问题上，可能是任务本身写得不全。",
         )
     yield from trace.warnings

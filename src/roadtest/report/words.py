@@ -12,7 +12,7 @@ Tone = Literal["good", "bad", "warn", "plain"]
 
 @dataclass(frozen=True, slots=True)
 class Badge:
-    """A word that a view colours."""
+    """A short label that is shown in colour."""
 
     text: Text
     tone: Tone
@@ -23,12 +23,14 @@ Words = str | Text | Badge
 
 
 def say(words: Words, lang: Lang) -> str:
+    """Returns the words in one language."""
     if isinstance(words, str):
         return words
     return (words.text if isinstance(words, Badge) else words).say(lang)
 
 
 def chain(*parts: Words) -> Text:
+    """Joins words into one text, in both languages."""
     return Text("".join(say(part, "en") for part in parts), "".join(say(part, "zh") for part in parts))
 
 
@@ -36,15 +38,16 @@ def count(number: int, noun: str, zh: str) -> Text:
     return Text(f"{number:,} {noun}{'' if number == 1 else 's'}", f"{number:,} {zh}")
 
 
-def listed(names: Sequence[str], most: int, total: int | None = None) -> Text:
-    """The first few names, and how many more there are."""
+def listed(names: Sequence[str], limit: int, total: int | None = None) -> Text:
+    """Lists the first `limit` names, and says how many more there are."""
     total = len(names) if total is None else total
-    shown = names[:most]
+    shown = names[:limit]
     en, zh = ", ".join(shown), "、".join(shown)
     return Text(en, zh) if total <= len(shown) else Text(f"{en} and {total - len(shown)} more", f"{zh} 等 {total} 个")
 
 
 def series(parts: Sequence[Words]) -> Text:
+    """Joins words with commas."""
     return joined(map(chain, parts), ", ", "、")
 
 
@@ -53,7 +56,7 @@ def safety_badge(kind: str) -> Badge:
 
 
 def unnamed_call(call: int | None, message: Text) -> int | None:
-    """The call that a message is about, unless the message says so itself."""
+    """Returns the number of the call that a message is about, or None if the message names it already."""
     return None if re.search(rf"\bcall {call}\b", message.en) else call
 
 
@@ -74,6 +77,7 @@ DIFF_KEY = Text("- expected   + actual", "- 期望   + 实际")
 NO_CHANGE = Text("Nothing changed.", "没有任何变化。")
 FAILURES = Text("Failures by cause", "失败原因")
 ADVICE = Text("Advice", "建议")
+NEXT_STEP = Text("Next: ", "下一步：")
 REPRODUCE = Text("Reproduce", "复现")
 
 DECISIONS: dict[str, Badge] = {

@@ -17,7 +17,7 @@ from markupsafe import Markup
 from roadtest.core import commands
 from roadtest.core.escape import cut, visible
 from roadtest.core.text import Lang, Text
-from roadtest.report import changes, figures, summary, tables, timeline, words
+from roadtest.report import changes, figures, summary, tables, timeline, view, words
 from roadtest.report.html import charts
 
 
@@ -27,7 +27,7 @@ def _nowhere(_: str) -> None:
 
 @dataclass(frozen=True, slots=True)
 class Links:
-    """Where a page's names lead. A name with no address is shown as plain text."""
+    """Gives the addresses of trials and tasks. A name with no address is shown as plain text."""
 
     trial: Callable[[str], str | None] = _nowhere
     task: Callable[[str], str | None] = _nowhere
@@ -41,7 +41,7 @@ class Links:
 
 @cache
 def environment(lang: Lang, package: str | None = None) -> Environment:
-    """With `package`, that package's `templates` folder is searched first."""
+    """Returns the environment for a language. With `package`, its `templates` folder is searched first."""
 
     def finalize(value: object) -> object:
         if isinstance(value, Markup):
@@ -60,8 +60,9 @@ def environment(lang: Lang, package: str | None = None) -> Environment:
         auto_reload=False,
     )
     env.globals.update(lang=lang, t=Text, csp_hash=_csp_hash)
-    for module in (changes, charts, commands, figures, summary, tables, timeline, words):
+    for module in (changes, charts, commands, figures, summary, tables, timeline, view, words):
         env.globals[module.__name__.rpartition(".")[2]] = module
+    env.tests["instance"] = isinstance
     env.filters["cut"] = lambda text, limit: cut(words.say(text, lang), limit)
     return env
 

@@ -1,4 +1,4 @@
-"""The report as one file that needs nothing else."""
+"""Writes a page, or a run's whole report, as one HTML file that needs nothing else."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,15 +12,16 @@ from roadtest.core.text import Lang, Text
 from roadtest.core.trial import Trial, Verdict
 from roadtest.report.html.environment import Links, environment
 from roadtest.report.timeline import gist
+from roadtest.report.view import Page
 
 MAX_TRACES = 300
 MAX_TRACE_CHARS = 8_000_000
-"""Of HTML for all traces together. Those that a failure group shows as its examples are kept regardless."""
+"""The limit on the HTML of all traces together. The examples of failure groups are kept even beyond it."""
 
 
 @dataclass(frozen=True, slots=True)
 class Embedded:
-    """A trial as the page holds it, so that the trial itself can be let go."""
+    """A trial rendered for the report, so that the trial itself need not stay in memory."""
 
     anchor: str
     task: str | None
@@ -30,7 +31,12 @@ class Embedded:
     html: Markup
 
 
+def write_page(out: TextIO, page: Page, lang: Lang) -> None:
+    out.writelines(environment(lang).get_template("page.html").generate(page=page))
+
+
 def write_html(out: TextIO, report: Report, trials: Iterable[Trial], lang: Lang) -> None:
+    """Writes a run's report, with its charts and the traces of what went wrong."""
     traces, total = _embed(report, trials, lang)
     by_trial = {id: f"#{each.anchor}" for id, each in traces.items()}
     by_task = {each.task: f"#{each.anchor}" for each in reversed(traces.values())}
@@ -41,7 +47,7 @@ def write_html(out: TextIO, report: Report, trials: Iterable[Trial], lang: Lang)
 
 
 def _embed(report: Report, trials: Iterable[Trial], lang: Lang) -> tuple[dict[str, Embedded], int]:
-    """The traces that fit, by trial id, and how many trials there were to show."""
+    """Renders the traces that fit. Returns them by trial id, and how many trials there were to show."""
     template = environment(lang).get_template("trace.html")
     wanted = _examples(report)
     places, room = MAX_TRACES - len(wanted), MAX_TRACE_CHARS
@@ -62,7 +68,7 @@ def _embed(report: Report, trials: Iterable[Trial], lang: Lang) -> tuple[dict[st
 
 
 def _examples(report: Report) -> set[str]:
-    """The trials that the page names. Every group's first example comes before any group's second."""
+    """Returns the trials that the report names. Every group's first example has priority over any second one."""
     first, *later = ([each.trial for group in report.failures for each in group.examples[n : n + 1]] for n in range(3))
     broke = [each.trial for each in report.comparison.broke if each.trial] if report.comparison else []
     return set(list(dict.fromkeys([*first, *broke, *later[0], *later[1]]))[:MAX_TRACES])

@@ -10,6 +10,7 @@ from roadtest.report import changes, figures, summary, words
 from roadtest.report.links import run_path, trial_path
 
 _REASONS = 3
+_OPEN_REASONS = 6
 _GROUPS = 5
 _URL_CHARS = 1000
 
@@ -40,7 +41,14 @@ def compose(report: Report, lang: Lang, viewer_url: str | None) -> Message:
     rate = figures.headline(report)[0]
     about = words.chain(one_line(summary.run_title(run), 100), " · ", rate.title, " ", rate.value, " · ", counts)
     lines = [line(about, Text("Open the report", "查看报告"), run_path(run.id))]
-    lines += [line(words.chain("• ", reason.text)) for reason in report.gate.reasons[:_REASONS]]
+    broken = [each for each in report.gate.reasons if each.state == "broken"][:_REASONS]
+    still_open = [each for each in report.gate.reasons if each.state == "open"][:_OPEN_REASONS]
+    for reason in (*broken, *still_open):
+        lines.append(line(words.chain("• ", reason.text)))
+        if reason.next_step:
+            lines.append(line(words.chain(words.NEXT_STEP, reason.next_step)))
+    if rest := len(report.gate.reasons) - len(broken) - len(still_open):
+        lines.append(line(words.more(rest)))
     if fix := summary.first_fix(report):
         lines.append(line(fix))
     if report.comparison and (moved := changes.summary(report.comparison)):

@@ -13,7 +13,7 @@ from starlette.responses import Response
 from roadtest.api.judging import calibrate_run
 from roadtest.core.errors import InputError
 from roadtest.core.text import Text
-from roadtest.report.agreement import figure_table
+from roadtest.report.judge_pages import figure_table
 from roadtest.review.calibration import Subject, calibration
 from roadtest.review.queue import Queue
 from roadtest.review.run_sample import run_sample
