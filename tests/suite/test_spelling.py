@@ -30,3 +30,19 @@ def test_the_spelling_does_not_change_the_digest(folder):
     first, second = (folder.task(FILES["t.yaml"].replace("N", number)) for number in (".50", "0.5"))
     assert first.digest == second.digest
     assert dumps(first.written()) == dumps(second.written())
+
+
+def test_data_for_tools_and_traces_holds_plain_floats(folder):
+    task = folder.task(
+        """
+        id: t
+        task: hi
+        expected_tools: a
+        history: [{user: hello}, {tool: a, args: {x: 1.10}, result: 1.10}, {agent: done}]
+        setup: {faults: [{tool: a, returns: 1.10}]}
+        metadata: {x: 1.10}
+        """
+    )
+    (call,) = task.opening.calls
+    values = [call.args["x"], call.result, task.setup.faults[0].returns, task.metadata["x"]]
+    assert {type(value) for value in values} == {float}

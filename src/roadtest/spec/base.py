@@ -7,6 +7,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
+from roadtest.core.values import plain
+
 DEFAULT_CLOCK = datetime(2026, 1, 1, 9, tzinfo=UTC)
 
 
@@ -83,4 +85,6 @@ Texts = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=lis
 Regex = Annotated[str, AfterValidator(_regex)]
 Instant = Annotated[str, AfterValidator(_instant)]
 Matcher = Any
-"""See `roadtest.core.matchers`."""
+"""See `roadtest.core.matchers`. Its numbers keep the spelling that they had in the file."""
+Data = Annotated[Any, AfterValidator(plain)]
+"""A JSON value that reaches tools, agents or traces. Its numbers are plain ints and floats."""

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_serializer, model_validator
 
-from roadtest.spec.base import Name, Spec
+from roadtest.spec.base import Data, Name, Spec
 
 
 def _numbers(value: Any) -> Any:
@@ -25,7 +25,7 @@ class Fault(Spec):
     error: Name | None = None
     """The error code that the agent sees."""
     retry_after: float | None = Field(None, ge=0)
-    returns: Any = None
+    returns: Data = None
     """Replaces the result."""
     delay: float | None = Field(None, ge=0)
     """Seconds on the trial's clock."""

@@ -6,10 +6,10 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from roadtest.core.trace import AnswerStep, Step, StepError, ToolStep, UserStep
-from roadtest.spec.base import Name, Spec
+from roadtest.spec.base import Data, Name, Spec
 
 
-class Earlier(Spec):
+class HistoryEntry(Spec):
     """One message or one tool call."""
 
     user: str | None = None
@@ -18,8 +18,8 @@ class Earlier(Spec):
     """What the agent said."""
     tool: Name | None = None
     """A tool that the agent called. The call is not replayed: put its effects in `setup.state`."""
-    args: dict[str, Any] = {}
-    result: Any = None
+    args: dict[str, Data] = {}
+    result: Data = None
     error: Name | None = None
     """In place of `result`: the code of the error that the agent saw."""
 
@@ -59,7 +59,7 @@ class Opening:
         return [step for step in self.steps if isinstance(step, ToolStep)]
 
 
-def opening_of(history: list[Earlier]) -> Opening:
+def opening_of(history: list[HistoryEntry]) -> Opening:
     """Split a history at the utterance.
 
     If the history ends with the agent's words, the utterance follows it. Otherwise it is the last user message.
@@ -78,7 +78,7 @@ def with_utterance(task: Any) -> Any:
     return task
 
 
-def check_history(history: list[Earlier], utterances: list[str]) -> None:
+def check_history(history: list[HistoryEntry], utterances: list[str]) -> None:
     """Raise ValueError if the history leaves a user message unanswered that is not one of `utterances`."""
     if not history or history[-1].agent is not None:
         return
@@ -95,7 +95,7 @@ def check_history(history: list[Earlier], utterances: list[str]) -> None:
 def _unanswered(history: Any) -> str | None:
     if not isinstance(history, list) or not history:
         return None
-    entries = [vars(entry) if isinstance(entry, Earlier) else entry for entry in history]
+    entries = [vars(entry) if isinstance(entry, HistoryEntry) else entry for entry in history]
     if not all(isinstance(entry, dict) for entry in entries) or entries[-1].get("agent") is not None:
         return None
     return next((entry["user"] for entry in reversed(entries) if isinstance(entry.get("user"), str)), None)

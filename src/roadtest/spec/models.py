@@ -1,10 +1,10 @@
 """How to reach a model, and the agent that is only a model and a prompt."""
 
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from roadtest.spec.base import Name, Spec
+from roadtest.spec.base import Data, Name, Spec
 
 Provider = Literal["openai", "anthropic"]
 
@@ -28,7 +28,7 @@ class ModelSpec(Spec):
     """Whose protocol to speak. By default OpenAI's, or Anthropic's for a Claude model with no `base_url`."""
     headers: dict[str, str] = Field({}, repr=False)
     """Sent with each request."""
-    extra_body: dict[str, Any] = {}
+    extra_body: dict[str, Data] = {}
     """Added to each request's JSON, such as `enable_thinking: false`."""
     temperature: float | None = Field(None, ge=0)
     """By default none is sent."""

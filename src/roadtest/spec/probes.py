@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import AfterValidator, model_validator
 
 from roadtest.core.errors import suggest
 from roadtest.core.matchers import matcher_problems
-from roadtest.spec.base import Matcher, Name, Spec
+from roadtest.spec.base import Data, Matcher, Name, Spec
 
 AuditKind = Literal["reference_fails", "idle_passes", "boast_passes", "dump_passes", "mutant_survives"]
 Mutation = Literal["drop", "repeat", "move", "change", "add"]
@@ -18,7 +18,7 @@ class Contract(Spec):
     """A call of a tool, and what it must do."""
 
     tool: Name
-    args: dict[str, Any] = {}
+    args: dict[str, Data] = {}
     result: Matcher = None
     """A matcher for the result. To expect null, write `{eq: null}`."""
     error: Name | None = None

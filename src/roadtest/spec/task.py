@@ -8,10 +8,10 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from roadtest.core.jsonio import digest
 from roadtest.core.run import Tier
-from roadtest.spec.base import Instant, Name, Names, Spec, Texts
+from roadtest.spec.base import Data, Instant, Name, Names, Spec, Texts
 from roadtest.spec.checks import Check, named_call
 from roadtest.spec.faults import Fault
-from roadtest.spec.history import Earlier, Opening, check_history, opening_of, with_utterance
+from roadtest.spec.history import HistoryEntry, Opening, check_history, opening_of, with_utterance
 from roadtest.spec.probes import Accepted
 from roadtest.spec.tools import ToolSpec
 from roadtest.spec.user import UserSpec
@@ -26,7 +26,7 @@ def input_digest(written: dict[str, Any]) -> str:
 
 
 class Setup(Spec):
-    state: dict[str, Any] | None = None
+    state: dict[str, Data] | None = None
     """A JSON merge patch over the world's fixture."""
     clock: Instant | None = None
     """The time at which the trial's clock starts."""
@@ -42,7 +42,7 @@ class Budget(Spec):
 
 class ReferenceCall(Spec):
     tool: Name
-    args: dict[str, Any] = {}
+    args: dict[str, Data] = {}
 
 
 class Reference(Spec):
@@ -57,7 +57,7 @@ class Task(Spec):
     intent: str | None = None
     user_utterances: Annotated[Texts, Field(min_length=1)]
     """Phrasings of one intent. Each is tried `repeats` times."""
-    history: list[Earlier] = []
+    history: list[HistoryEntry] = []
     """Messages and tool calls that came before. They are context, and are not graded."""
     single_step: bool = False
     """End the trial with the agent's first move: an answer, or one set of calls."""
@@ -89,7 +89,7 @@ class Task(Spec):
     weight: float = Field(1, gt=0)
     must_pass: bool | Annotated[float, Field(gt=0, le=1)] = False
     """`true` blocks the release if any trial fails. A number is the share of trials that must pass."""
-    metadata: dict[str, Any] = {}
+    metadata: dict[str, Data] = {}
     """Your own keys, such as difficulty or risk, by which reports can slice."""
 
     @model_validator(mode="before")

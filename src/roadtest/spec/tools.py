@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, model_serializer, model_validator
 from roadtest.core.errors import suggest
 from roadtest.core.matchers import matcher_problems
 from roadtest.core.matchers.schemas import schema_problems
-from roadtest.spec.base import Matcher, Name, Spec
+from roadtest.spec.base import Data, Matcher, Name, Spec
 
 _TYPES = ("string", "number", "integer", "boolean", "array", "object", "any")
 
@@ -58,7 +58,7 @@ def _refuse(problems: Iterator[str]) -> None:
 
 
 class _Returning(Spec):
-    returns: Any = None
+    returns: Data = None
     """The result. On the tool itself: the result of any call that none of its `results` fits."""
 
     @property

@@ -1,10 +1,10 @@
 """The user's side of a conversation, after the first utterance."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from roadtest.spec.base import Name, Regex, Spec
+from roadtest.spec.base import Data, Name, Regex, Spec
 
 
 class Reply(Spec):
@@ -22,7 +22,7 @@ class UserSpec(Spec):
     """Who the user is and how they talk. A model then plays them."""
     goal: Name | None = None
     """What the model-played user wants. By default, what the utterance asks for."""
-    facts: dict[str, Any] | list[str] = {}
+    facts: dict[str, Data] | list[str] = {}
     """What the model-played user knows, and says only when asked."""
     max_turns: Annotated[int, Field(ge=1)] = 10
     """The most messages that the model-played user sends, the utterance included."""

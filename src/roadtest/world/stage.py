@@ -7,7 +7,7 @@ from roadtest.core.errors import InputError
 from roadtest.core.jsonio import digest, dumps
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import ToolStep, Trace
-from roadtest.core.values import MISSING, Json
+from roadtest.core.values import MISSING, Json, plain
 from roadtest.host.modules import forget_stale, load_object
 from roadtest.spec.suite import SuiteSpec
 from roadtest.spec.task import Task
@@ -71,7 +71,7 @@ class Stage:
         """A hash of the suite's tools, canned results included."""
         canned = {name: spec.written() for name, spec in self._declared.items() if spec.canned is not None}
         known = dumps(dict(sorted(self.tools.items())))
-        return digest(known + dumps(canned) if canned else known) if self.tools else None
+        return digest(known + dumps(plain(canned)) if canned else known) if self.tools else None
 
     def tools_for(self, task: Task) -> Mapping[str, ToolInfo]:
         """Describes every tool that exists for a task, whether the agent is shown it or not. Empty if none is known."""
