@@ -141,9 +141,16 @@ def test_a_refusal_is_a_warning_without_the_url(hook, suite, service, reply, sai
     assert KEY not in warning.en + warning.zh
 
 
+def test_the_url_is_not_logged(hook, suite, caplog):
+    caplog.set_level("DEBUG")
+    assert send_notifications(suite(to("slack")), sample()[0]) == []
+    assert len(hook.posts) == 1
+    assert KEY not in caplog.text
+
+
 def test_one_bad_webhook_does_not_stop_the_next(hook, suite, monkeypatch):
     monkeypatch.delenv("HOOK_slack")
-    monkeypatch.setenv("HOOK_feishu", f"http://127.0.0.1:{hook.server_port}/with space/{KEY}")
+    monkeypatch.setenv("HOOK_feishu", f"http://127.0.0.1:{hook.server_port}/with\ttab/{KEY}")
     monkeypatch.setenv("HOOK_dingtalk", KEY)
     warnings = [str(each) for each in send_notifications(suite(*map(to, OK)), sample()[0])]
     assert (len(warnings), len(hook.posts)) == (3, 1)

@@ -33,7 +33,7 @@ MOST = 50_000
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("otlp"))
-    with serving(project, most_bytes=MOST) as client:
+    with serving(project, max_bytes=MOST) as client:
         client.project = project
         yield client
 
@@ -155,7 +155,7 @@ def test_a_full_queue_says_to_come_back(project):
         release.wait(60)
         yield body(1)
 
-    with serving(project, most_waiting=1) as server, ThreadPoolExecutor(1) as pool:
+    with serving(project, max_waiting=1) as server, ThreadPoolExecutor(1) as pool:
         first = pool.submit(server.post, "/v1/traces", content=slowly(), headers=JSON)
         begun.wait(60)
         second = server.post("/v1/traces", content=body(2), headers=JSON)

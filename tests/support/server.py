@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import httpx2
 
-from roadtest.server.hosting import address, listen, open_site, server_for
+from roadtest.server.app import address, listen, open_site, server_for
 from roadtest.server.site import Settings
 from tests.support.project import wait_until
 

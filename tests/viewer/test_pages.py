@@ -5,7 +5,7 @@ import re
 import pytest
 from msgspec.structs import replace
 
-from roadtest.server.viewer import grid, sums
+from roadtest.server.viewer import background, grid
 from tests.report.samples import finding, trial
 from tests.support.project import wait_until
 from tests.support.server import serving
@@ -95,9 +95,9 @@ def test_a_search_that_runs_out_of_time_says_so_and_goes_on(server, monkeypatch)
     assert found == ["a.0.0", "a.0.2"]
 
 
-def test_a_large_run_is_added_up_apart_and_an_old_pass_is_never_shown(server, monkeypatch):
-    monkeypatch.setattr(sums, "SMALL_RUN", 3)
-    monkeypatch.setattr(sums, "_REST", 0)
+def test_a_large_run_is_computed_in_the_background_and_an_old_pass_is_never_shown(server, monkeypatch):
+    monkeypatch.setattr(background, "MAX_INLINE_TRIALS", 3)
+    monkeypatch.setattr(background, "_COOLDOWN_FACTOR", 0)
     run, _ = stock(server, "r", GOOD)
     first = server.get("/runs/r")
     assert ("Counting" in text_of(first), len(cells_of(first))) == (True, 20)
@@ -126,7 +126,7 @@ def test_two_runs_lead_to_the_call_where_two_traces_part(server):
     assert "refund_after_timeout 5/5 → 0/5" in text_of(page)
     traces = server.get(next(link for link in links_of(page) if "task=refund_after_timeout" in link))
     assert "The traces part at call 2 : the same call ends differently" in text_of(traces)
-    left, right = traces.text.partition('id="parting"')[2].split("</ol>")[:2]
+    left, right = traces.text.partition('id="divergence"')[2].split("</ol>")[:2]
     assert ("TIMEOUT" in left, "TIMEOUT" in right) == (False, True)
     assert "Both made the same calls" in text_of(server.get("/compare/traces?base=old&candidate=new&task=refund"))
 
@@ -193,5 +193,5 @@ def test_it_reads_postgresql(project, postgres_url, monkeypatch):
         assert cells_of(server.get("/runs/r?q=twice&tag=payments&verdict=failed")) == TIMEOUTS
         assert "No trial here" in text_of(server.get("/runs/r?page=2&task=%00&view=grid"))
         assert "Your verdict" in text_of(server.get("/runs/r/review"))
-        monkeypatch.setattr(sums, "SMALL_RUN", 3)
+        monkeypatch.setattr(background, "MAX_INLINE_TRIALS", 3)
         wait_until(lambda: "Blocked" in server.get("/compare?base=r&candidate=r").text)

@@ -26,15 +26,15 @@ def serve(
 ) -> None:
     """Serve the viewer and the review queue, receive production traces, and expose /metrics."""
     from roadtest.api.receiving import Timing
-    from roadtest.server import hosting
+    from roadtest.server import app
     from roadtest.server.site import Settings
 
     timing = Timing(settle, keep_spans * 3600)
-    hosting.serve(Settings(host=host.strip("[]"), port=port, token=token, lang=lang, timing=timing), suite, _announce)
+    app.serve(Settings(host=host.strip("[]"), port=port, token=token, lang=lang, timing=timing), suite, _announce)
 
 
 def _announce(site: "Site") -> None:
-    from roadtest.server.hosting import address
+    from roadtest.server.app import address
 
     url, suite = address(site.settings), site.suite
     say(f"Viewer   {url}/{'?token=YOUR_TOKEN' if site.settings.token else ''}")

@@ -1,8 +1,10 @@
-"""JUnit XML: a test case for each trial."""
+"""Writes a run as JUnit XML, with a test case for each trial."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TextIO
 from xml.etree.ElementTree import Element, SubElement, tostring
+from xml.sax.saxutils import quoteattr
 
 from roadtest.analysis.results import Report
 from roadtest.core.escape import one_line, visible
@@ -14,7 +16,10 @@ from roadtest.report.timeline import explanation, gist
 
 
 def write_junit(out: TextIO, report: Report, trials: Iterable[Trial], lang: Lang) -> None:
-    """A failed trial is a `failure`, a lost one an `error`. If neither shows that the gate is shut, the gate does."""
+    """Writes a failed trial as a `failure`, and a lost one as an `error`.
+
+    If the gate did not pass although no trial failed or was lost, an extra case named `gate` holds an `error`.
+    """
     run = report.run
     failures = sum(report.verdicts.get(verdict, 0) for verdict in FAILURES)
     lost = report.verdicts.get("error_infra", 0)
@@ -26,26 +31,34 @@ def write_junit(out: TextIO, report: Report, trials: Iterable[Trial], lang: Lang
         "errors": str(lost + gate_case),
     }
     suite = {**counts, "skipped": str(report.verdicts.get("ungraded", 0)), "timestamp": run.created_at[:19]}
-    out.write(f'<?xml version="1.0" encoding="utf-8"?>\n{_opening("testsuites", counts)}\n')
-    out.write(f"{_opening('testsuite', suite)}\n")
-    _write(out, _properties(report, lang))
-    for trial in trials:
-        _write(out, _case(run, trial, lang))
-    if gate_case:
-        case = Element("testcase", classname=counts["name"], name="gate")
-        reasons = [reason.text.say(lang) for reason in report.gate.reasons]
-        message = one_line(" ".join([summary.decision(report.gate).say(lang), *reasons[:1]]))
-        SubElement(case, "error", type=report.gate.status, message=message).text = visible("\n".join(reasons))
-        _write(out, case)
-    out.write("</testsuite>\n</testsuites>\n")
+    out.write('<?xml version="1.0" encoding="utf-8"?>\n')
+    with _open_element(out, "testsuites", counts), _open_element(out, "testsuite", suite):
+        _write(out, _properties(report, lang))
+        for trial in trials:
+            _write(out, _case(run, trial, lang))
+        if gate_case:
+            _write(out, _gate_case(report, counts["name"], lang))
 
 
-def _opening(tag: str, attributes: dict[str, str]) -> str:
-    return tostring(Element(tag, attributes), "unicode", short_empty_elements=False).removesuffix(f"</{tag}>")
+@contextmanager
+def _open_element(out: TextIO, tag: str, attributes: dict[str, str]) -> Iterator[None]:
+    """Writes an element's start and end tags around the block, so that a large run is never held in one tree."""
+    quoted = " ".join(f"{name}={quoteattr(value)}" for name, value in attributes.items())
+    out.write(f"<{tag} {quoted}>\n")
+    yield
+    out.write(f"</{tag}>\n")
 
 
 def _write(out: TextIO, element: Element) -> None:
     out.write(tostring(element, "unicode") + "\n")
+
+
+def _gate_case(report: Report, classname: str, lang: Lang) -> Element:
+    case = Element("testcase", classname=classname, name="gate")
+    reasons = [reason.text.say(lang) for reason in report.gate.reasons]
+    message = one_line(" ".join([summary.decision(report.gate).say(lang), *reasons[:1]]))
+    SubElement(case, "error", type=report.gate.status, message=message).text = visible("\n".join(reasons))
+    return case
 
 
 def _properties(report: Report, lang: Lang) -> Element:

@@ -1,4 +1,4 @@
-"""`GET /metrics`: the totals of received traffic, this server's refusals, and each agent's last run."""
+"""`GET /metrics`: totals of received traffic, rejected requests, and each agent's latest run."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -25,8 +25,8 @@ _STATUSES: Final = (400, 401, 403, 408, 413, 415, 429, 500, 503)
 _RECENT_RUNS: Final = 20
 
 
-class Refusals:
-    """Counted in this process, since they matter most when the store cannot be written to."""
+class RejectionCounters:
+    """Counts rejected requests and spans. The counts are in memory, so they work when the store cannot be written."""
 
     def __init__(self) -> None:
         self.requests = Counter("roadtest_refused_requests", "Requests to /v1/ that failed", ["status"], registry=None)
@@ -35,6 +35,8 @@ class Refusals:
             self.requests.labels(status)
 
     def counting(self, app: ASGIApp) -> ASGIApp:
+        """Wraps an application so that its error responses to `/v1/` are counted."""
+
         async def counted(scope: Scope, receive: Receive, send: Send) -> None:
             async def watch(message: Message) -> None:
                 if message["type"] == "http.response.start" and message["status"] in _STATUSES:
@@ -47,8 +49,10 @@ class Refusals:
 
 
 class SiteCollector(Collector):
-    def __init__(self, site: Site, refusals: Refusals) -> None:
-        self._site, self._refusals = site, refusals
+    """Reads the current values from the store for each scrape."""
+
+    def __init__(self, site: Site, rejections: RejectionCounters) -> None:
+        self._site, self._rejections = site, rejections
 
     def collect(self) -> Iterator[Metric]:
         with reading(self._site.store) as inbox:
@@ -56,7 +60,7 @@ class SiteCollector(Collector):
         for name, family in FAMILIES.items():
             own = {series[1:]: value for series, value in sorted(totals.items()) if series[0] == name}
             yield (_histogram if family.buckets else _counter)(f"roadtest_live_{name}", family, own)
-        for metric in (*self._refusals.requests.collect(), *self._refusals.spans.collect()):
+        for metric in (*self._rejections.requests.collect(), *self._rejections.spans.collect()):
             metric.samples = [each for each in metric.samples if not each.name.endswith("_created")]
             yield metric
         store = self._site.store
@@ -65,9 +69,9 @@ class SiteCollector(Collector):
         yield from ReportCollector(report_of(store, run) for run in newest.values()).collect()
 
 
-def routes(site: Site, refusals: Refusals) -> list[Route]:
+def routes(site: Site, rejections: RejectionCounters) -> list[Route]:
     registry = CollectorRegistry()
-    registry.register(SiteCollector(site, refusals))
+    registry.register(SiteCollector(site, rejections))
 
     def metrics(request: Request) -> Response:
         encode, kind = choose_encoder(request.headers.get("accept", ""))

@@ -1,4 +1,4 @@
-"""Who may ask, and how much. Every request passes through here before any route."""
+"""Middleware that checks each request's token, host, origin and size, and adds security headers."""
 
 import hmac
 from html import escape
@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from roadtest.server.refusals import refusal
+from roadtest.server.errors import error_response
 from roadtest.server.site import Settings
 from roadtest.spec.gateway import is_loopback
 
@@ -26,11 +26,11 @@ _NO_TOKEN = "this server needs its token: send `Authorization: Bearer TOKEN`, or
 
 class Protection:
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
-        self._app = RequestBodyLimitMiddleware(app, settings.most_bytes)
+        self._app = RequestBodyLimitMiddleware(app, settings.max_bytes)
         self._settings = settings
-        self._pass = hmac.new((settings.token or "").encode(), b"browser", "sha256").hexdigest()
-        """What a browser keeps in place of the token. Cookies ignore ports, so each token has its own name."""
-        self._cookie = f"roadtest_{hmac.new(self._pass.encode(), b'name', 'sha256').hexdigest()[:8]}"
+        self._cookie_value = hmac.new((settings.token or "").encode(), b"browser", "sha256").hexdigest()
+        """Derived from the token. Cookies ignore ports, so each token also gets a cookie name of its own."""
+        self._cookie = f"roadtest_{hmac.new(self._cookie_value.encode(), b'name', 'sha256').hexdigest()[:8]}"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -43,40 +43,40 @@ class Protection:
         if scope["type"] == "lifespan":
             await self._app(scope, receive, send)
         elif scope["type"] == "http":
-            await (self._stop(Request(scope)) or self._app)(scope, receive, send_with_headers)
+            await (self._intercept(Request(scope)) or self._app)(scope, receive, send_with_headers)
 
-    def _stop(self, request: Request) -> Response | None:
-        """The answer to a request that must not reach its route."""
-        token, most = self._settings.token, self._settings.most_bytes
+    def _intercept(self, request: Request) -> Response | None:
+        """Returns a response if the request must not reach its route, and otherwise None."""
+        token, limit = self._settings.token, self._settings.max_bytes
         if token is None and not _names_loopback(request):
-            return refusal(request, 403, "this Host is not served; to serve other names, start with a token")
+            return error_response(request, 403, "this Host is not served; to serve other names, start with a token")
         if request.method not in _READS and _is_from_another_site(request):
-            return refusal(request, 403, "a page of another site may not write here")
+            return error_response(request, 403, "a page of another site may not write here")
         if token is not None:
             if request.method == "GET" and _same(request.query_params.get("token"), token):
                 return self._sign_in(request)
-            if not (_same(_bearer(request), token) or _same(request.cookies.get(self._cookie), self._pass)):
-                return refusal(request, 401, _NO_TOKEN, {"WWW-Authenticate": "Bearer"})
+            if not (_same(_bearer(request), token) or _same(request.cookies.get(self._cookie), self._cookie_value)):
+                return error_response(request, 401, _NO_TOKEN, {"WWW-Authenticate": "Bearer"})
         length = request.headers.get("content-length", "")
-        if length.isdecimal() and int(length) > most:
-            return refusal(request, 413, f"a request may hold {most:,} bytes")
+        if length.isdecimal() and int(length) > limit:
+            return error_response(request, 413, f"a request may hold {limit:,} bytes")
         return None
 
     def _sign_in(self, request: Request) -> Response:
-        """Trades the token for a cookie, and takes it out of the address bar."""
+        """Sets the sign-in cookie, and redirects to the same page without the token in its URL."""
         query = urlencode([pair for pair in request.query_params.multi_items() if pair[0] != "token"])
         target = "/" + quote(request.scope["path"].lstrip("/")) + (f"?{query}" if query else "")
         response: Response = RedirectResponse(target, 303)
         if request.headers.get("sec-fetch-site") == "cross-site":  # a redirect would go without the strict cookie
             response = HTMLResponse(f'<!doctype html><meta http-equiv="refresh" content="0; url={escape(target)}">')
         secure = "https" in (request.scope["scheme"], request.headers.get("x-forwarded-proto"))
-        response.set_cookie(self._cookie, self._pass, httponly=True, samesite="strict", secure=secure)
+        response.set_cookie(self._cookie, self._cookie_value, httponly=True, samesite="strict", secure=secure)
         response.headers.update({"Cache-Control": "no-store", "Referrer-Policy": "no-referrer"})
         return response
 
 
 def _names_loopback(request: Request) -> bool:
-    """Another name means a page that has pointed its own domain at this machine."""
+    """Whether the Host header names this machine. Any other name may be a DNS rebinding attack."""
     try:
         parts = urlsplit(f"//{request.headers.get('host', '')}")
     except ValueError:
@@ -85,7 +85,10 @@ def _names_loopback(request: Request) -> bool:
 
 
 def _is_from_another_site(request: Request) -> bool:
-    """Only browsers send these headers. `Sec-Fetch-Site` comes first, since a proxy may have rewritten the Host."""
+    """Whether a browser sent the request from another site's page.
+
+    `Sec-Fetch-Site` is preferred to `Origin`, because a proxy may have rewritten the Host header.
+    """
     headers = request.headers
     if "sec-fetch-site" in headers:
         return headers["sec-fetch-site"] not in ("same-origin", "none")

@@ -22,8 +22,8 @@ from roadtest.core.jsonio import dumps
 from roadtest.host.bodies import ENCODINGS, TooLarge, unpacked
 from roadtest.ingest.fields import parse
 from roadtest.ingest.spans.otlp import read_otlp
-from roadtest.server.metrics import Refusals
-from roadtest.server.refusals import JSON, PROTOBUF, media_type, refusal
+from roadtest.server.errors import JSON, PROTOBUF, error_response, media_type
+from roadtest.server.metrics import RejectionCounters
 from roadtest.server.site import Site
 from roadtest.store.database import StoreError
 from roadtest.triage.redaction import intake_redactor
@@ -36,8 +36,8 @@ _log = logging.getLogger("roadtest.serve")
 class Intake:
     """One thread stores requests in turn. When too many wait for it, the next are told to come back."""
 
-    def __init__(self, site: Site, refusals: Refusals) -> None:
-        self._settings, self._refusals = site.settings, refusals
+    def __init__(self, site: Site, rejections: RejectionCounters) -> None:
+        self._settings, self._rejections = site.settings, rejections
         redactor = intake_redactor(site.suite, site.store.database.name)
         self._receiver = Receiver(site.store, site.suite, site.settings.timing, redactor)
         self._worker = ThreadPoolExecutor(1, "roadtest-intake")
@@ -70,11 +70,13 @@ class Intake:
     async def _take(self, request: Request, kinds: tuple[str, ...], store: Callable[[bytes, str], bytes]) -> Response:
         kind, encoding = media_type(request), request.headers.get("content-encoding", "").strip().lower()
         if kind not in kinds:
-            return refusal(request, 415, f"the Content-Type should be {' or '.join(kinds)}")
+            return error_response(request, 415, f"the Content-Type should be {' or '.join(kinds)}")
         if encoding not in ENCODINGS:
-            return refusal(request, 415, "the Content-Encoding should be gzip, or none", {"Accept-Encoding": "gzip"})
-        if self._waiting >= self._settings.most_waiting:
-            return refusal(request, 429, "too many requests are waiting to be stored", {"Retry-After": "1"})
+            return error_response(
+                request, 415, "the Content-Encoding should be gzip, or none", {"Accept-Encoding": "gzip"}
+            )
+        if self._waiting >= self._settings.max_waiting:
+            return error_response(request, 429, "too many requests are waiting to be stored", {"Retry-After": "1"})
         self._waiting += 1
         try:
             async with asyncio.timeout(_UPLOAD_SECONDS):
@@ -82,16 +84,18 @@ class Intake:
             job = self._worker.submit(lambda: store(self._unpacked(body, encoding), kind))
             return Response(await asyncio.wrap_future(job), media_type=kind)
         except (TimeoutError, ClientDisconnect):
-            return refusal(request, 408, "the body did not arrive in time")
+            return error_response(request, 408, "the body did not arrive in time")
         except StoreError as error:
             _log.error("%s", error)
-            return refusal(request, 503, "the store cannot be written to; nothing was kept", {"Retry-After": "2"})
+            return error_response(
+                request, 503, "the store cannot be written to; nothing was kept", {"Retry-After": "2"}
+            )
         finally:
             self._waiting -= 1
 
     def _unpacked(self, body: bytes, encoding: str) -> bytes:
         try:
-            return unpacked(body, encoding, self._settings.most_bytes)
+            return unpacked(body, encoding, self._settings.max_bytes)
         except ValueError as error:
             raise HTTPException(413 if isinstance(error, TooLarge) else 400, str(error)) from None
 
@@ -101,7 +105,7 @@ class Intake:
         except (ValueError, RecursionError) as error:
             raise HTTPException(400, str(error)) from None
         receipt = self._receiver.take_spans(readings)
-        self._refusals.spans.inc(len(receipt.rejected))
+        self._rejections.spans.inc(len(receipt.rejected))
         return _export_response(receipt, kind)
 
     def _store_signals(self, data: bytes, _: str) -> bytes:

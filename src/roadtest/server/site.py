@@ -1,4 +1,4 @@
-"""What every route may use, as `request.app.state.site`."""
+"""The server's settings, and the resources that its routes share."""
 
 from dataclasses import dataclass, field
 
@@ -16,10 +16,10 @@ class Settings:
     port: int = 4318
     token: str | None = field(default=None, repr=False)
     lang: Lang = "en"
-    most_bytes: int = 20 << 20
-    """Of one request's body, before and after decompression."""
-    most_waiting: int = 16
-    """Requests that are being received or stored at once."""
+    max_bytes: int = 20 << 20
+    """The largest request body, both before and after decompression."""
+    max_waiting: int = 16
+    """How many requests may be uploading or waiting to be stored at once."""
     timing: Timing = field(default_factory=Timing)
 
     def __post_init__(self) -> None:
@@ -31,6 +31,8 @@ class Settings:
 
 @dataclass(frozen=True, slots=True)
 class Site:
+    """The open store, suite and settings. Routes find it at `request.app.state.site`."""
+
     store: Store
     suite: Suite | None
     settings: Settings

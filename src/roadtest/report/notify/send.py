@@ -1,10 +1,13 @@
-"""Sending. A webhook's URL is a credential, so no warning holds any part of it."""
+"""Posts a run's summary to chat webhooks. A webhook's URL is a credential, so warnings never quote it."""
 
+import logging
 import re
 import time
-from urllib.error import HTTPError, URLError
+from collections.abc import Iterator
+from contextlib import contextmanager
 from urllib.parse import unquote
-from urllib.request import HTTPRedirectHandler, Request, build_opener
+
+import httpx2
 
 from roadtest.analysis.results import Report
 from roadtest.core.errors import InputError
@@ -16,18 +19,13 @@ from roadtest.report.notify.services import accepted, request_for
 from roadtest.spec.notify import NotifySpec
 from roadtest.suite.loading import Suite, expand_env
 
+_HEADERS = {"Content-Type": "application/json; charset=utf-8", "User-Agent": "roadtest"}
+_MAX_REPLY_CHARS = 16_384
 _WHEN = {"always": ("passed", "blocked", "undecided"), "not_passed": ("blocked", "undecided"), "blocked": ("blocked",)}
 
 
-class _NoRedirects(HTTPRedirectHandler):
-    """Following one would turn the POST into a GET, and lose the message."""
-
-    def redirect_request(self, *args: object, **kwargs: object) -> None:
-        return None
-
-
 def send_notifications(suite: Suite, report: Report, *, timeout: float = 10) -> list[Text]:
-    """Posts to each webhook that wants this decision. Gives a warning for each failure, and never raises."""
+    """Posts to each webhook whose `when` matches the gate's decision. Failures are returned as warnings."""
     warnings = []
     for index, spec in enumerate(suite.spec.notify):
         if report.gate.status not in _WHEN[spec.when]:
@@ -45,27 +43,34 @@ def send_notifications(suite: Suite, report: Report, *, timeout: float = 10) -> 
 
 
 def _send(spec: NotifySpec, variables: list[str], report: Report, timeout: float) -> Text | None:
+    """Posts one message. Returns the reason if it was not accepted."""
     url, body = request_for(spec, compose(report, spec.lang, spec.viewer_url), time.time())
     if not url.startswith(("https://", "http://")):
         return Text("its URL is empty, or does not start with https://", "地址为空，或不是以 https:// 开头")
-    request = Request(url, body, {"Content-Type": "application/json; charset=utf-8", "User-Agent": "roadtest"})
-    try:
-        response = build_opener(_NoRedirects).open(request, timeout=timeout)
-    except HTTPError as error:
-        response = error
-    with response:
-        reply = response.read(16_384).decode("utf-8", "replace")
-    if response.status < 300 and accepted(spec.service, reply):
+    # A redirect is not followed, since that would turn the POST into a GET and lose the message.
+    client = httpx2.Client(headers=_HEADERS, timeout=timeout, follow_redirects=False)
+    with _unlogged(), client, client.stream("POST", url, content=body) as response:
+        reply = next(response.iter_text(_MAX_REPLY_CHARS), "")
+    if response.is_success and accepted(spec.service, reply):
         return None
     parts = re.split(r"[/?&=:@]", url)
     hidden = Scrubber([url, *variables, spec.secret or "", *parts, *map(unquote, parts)])
-    return verbatim(f"HTTP {response.status} {one_line(hidden.text(reply), 200)}".rstrip())
+    return verbatim(f"HTTP {response.status_code} {one_line(hidden.text(reply), 200)}".rstrip())
+
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    """Stops httpx2 from logging the request's URL, which it does if a suite's code has turned on INFO logging."""
+    logger = logging.getLogger("httpx2")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = was_disabled
 
 
 def _failure(error: BaseException) -> Text:
-    """Only the kind of failure, since an exception's own words may quote the URL."""
-    if isinstance(error, URLError) and isinstance(error.reason, BaseException):
-        error = error.reason
-    if isinstance(error, TimeoutError):
+    """Describes an exception by its type only, since its message may quote the URL."""
+    if isinstance(error, httpx2.TimeoutException):
         return Text("it did not answer in time", "请求超时")
     return Text(f"it could not be reached ({type(error).__name__})", f"无法连接（{type(error).__name__}）")

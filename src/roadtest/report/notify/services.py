@@ -1,4 +1,4 @@
-"""Each chat service's request shape, signature, size limit and way of saying no."""
+"""Each chat service's request format, signature, size limit and error replies."""
 
 import base64
 import hmac
@@ -13,21 +13,21 @@ from roadtest.core.values import Json
 from roadtest.report.notify.message import Line, Message
 from roadtest.spec.notify import NotifySpec, Service
 
-_INERT = str.maketrans("<>[]@*`", "＜＞［］＠＊｀")
-"""DingTalk's and WeCom's Markdown has no dependable escape, so what would be markup becomes its full-width twin."""
+_FULL_WIDTH = str.maketrans("<>[]@*`", "＜＞［］＠＊｀")
+"""Markdown in DingTalk and WeCom has no reliable escaping, so markup characters are replaced by full-width ones."""
 
 
 @dataclass(frozen=True, slots=True)
 class Format:
     body: Callable[[Message], Json]
     limit: int
-    """Bytes of JSON that are sure to be accepted, with room for a signature."""
+    """The largest body in bytes, leaving room for a signature."""
     code_key: str | None
-    """Where a reply's JSON holds its error code, which may be there under HTTP 200. Slack answers `ok` instead."""
+    """The key of the error code in a reply, which may be set even with HTTP 200. None for Slack, which replies `ok`."""
 
 
 def request_for(spec: NotifySpec, message: Message, now: float) -> tuple[str, bytes]:
-    """The URL and body to post: as many lines as fit, signed if there is a secret."""
+    """Returns the URL and body to post. Lines that do not fit are dropped, and a secret adds a signature."""
     form = FORMATS[spec.service]
     while len(dumps(body := form.body(message))) > form.limit and message.lines:
         message = replace(message, lines=message.lines[:-1])
@@ -90,7 +90,7 @@ def _wecom(message: Message) -> Json:
 
 def _markdown(message: Message, gap: str) -> str:
     lines = [
-        line.text.translate(_INERT) + (f" [{line.link[0]}]({line.link[1]})" if line.link else "")
+        line.text.translate(_FULL_WIDTH) + (f" [{line.link[0]}]({line.link[1]})" if line.link else "")
         for line in message.lines
     ]
     return gap.join([f"### {message.title}", *lines])

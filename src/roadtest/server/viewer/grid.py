@@ -1,4 +1,4 @@
-"""A run's trials as a grid of tasks by repeats or as a list, filtered by verdict, task, tag and text."""
+"""Selects a run's trials for the grid or list view, filtered by verdict, task, tag and text."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +11,7 @@ from roadtest.core.text import Text
 from roadtest.core.trace import AnswerStep, ToolStep, UserStep
 from roadtest.core.trial import FAILURES, VERDICTS, Trial
 from roadtest.report import words
-from roadtest.server.viewer.visit import Paging, Visit
+from roadtest.server.viewer.page_request import PageRequest, Paging
 from roadtest.store.browsing import Cell, TaskCount, Trials
 
 VERDICT_CHOICES: Final[Mapping[str, Text]] = {
@@ -21,10 +21,10 @@ VERDICT_CHOICES: Final[Mapping[str, Text]] = {
 }
 
 SEARCH_SECONDS = 0.5
-_ROWS: Final = 50
-_CELLS: Final = 40
-_MOST_FOUND: Final = 500
-_MOST_NAMED_TASKS: Final = 5000
+_ROWS_PER_PAGE: Final = 50
+_MAX_CELLS: Final = 40
+_MAX_FOUND: Final = 500
+_MAX_NAMED_TASKS: Final = 5000
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,15 +36,15 @@ class Filter:
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class TaskRow:
     task: str | None
     trials: int
     cells: list[Cell]
 
 
 @dataclass(frozen=True, slots=True)
-class Searched:
-    """A search reads traces for a moment only, and the next page takes it further."""
+class SearchProgress:
+    """The range of trials that one page searched. A search is limited in time, and the next page continues it."""
 
     start: int
     end: int
@@ -55,38 +55,41 @@ class Searched:
 class Grid:
     filter: Filter
     as_list: bool
-    rows: Sequence[Row] = ()
+    rows: Sequence[TaskRow] = ()
     trials: Sequence[Trial] = ()
     paging: Paging | None = None
-    searched: Searched | None = None
+    searched: SearchProgress | None = None
 
 
-def grid_of(visit: Visit, run: Run) -> Grid:
-    query = visit.query
+def grid_of(request: PageRequest, run: Run) -> Grid:
+    """Builds the page of trials that the request's filters select."""
+    query = request.query
     text = query.get("q", "").strip() or None
-    chosen = Filter(visit.choice("verdict", VERDICT_CHOICES), query.get("task"), query.get("tag") or None, text)
-    view = visit.choice("view", ("grid", "list"))
-    whole = Trials(visit.store, run)
+    chosen = Filter(request.choice("verdict", VERDICT_CHOICES), query.get("task"), query.get("tag") or None, text)
+    view = request.choice("view", ("grid", "list"))
+    whole = Trials(request.store, run)
     as_list = view == "list" if view else chosen.task is not None or run.kind == "live" or not whole.has_tasks()
-    trials, tag = _narrowed(whole, chosen)
+    trials, tag = _filter_by_index(whole, chosen)
     if text or tag:
-        found, searched = _search(trials, tag, text, visit.number("from", 0), _ROWS if as_list else _MOST_FOUND)
+        found, searched = _search(
+            trials, tag, text, request.number("from", 0), _ROWS_PER_PAGE if as_list else _MAX_FOUND
+        )
         return Grid(chosen, as_list, () if as_list else _grouped(found), found if as_list else (), searched=searched)
-    page = visit.number("page", 1)
+    page = request.number("page", 1)
     if as_list:
-        paging = Paging(page, _ROWS, trials.count())
-        return Grid(chosen, True, trials=trials.page(_ROWS, paging.offset), paging=paging)
-    tasks, total = trials.tasks(_ROWS, (page - 1) * _ROWS)
-    rows = [Row(each.task, each.trials, _cells(trials.of_task(each.task), each)) for each in tasks]
-    return Grid(chosen, False, rows, paging=Paging(page, _ROWS, total))
+        paging = Paging(page, _ROWS_PER_PAGE, trials.count())
+        return Grid(chosen, True, trials=trials.page(_ROWS_PER_PAGE, paging.offset), paging=paging)
+    tasks, total = trials.tasks(_ROWS_PER_PAGE, (page - 1) * _ROWS_PER_PAGE)
+    rows = [TaskRow(each.task, each.trials, _cells(trials.of_task(each.task), each)) for each in tasks]
+    return Grid(chosen, False, rows, paging=Paging(page, _ROWS_PER_PAGE, total))
 
 
 def _cells(trials: Trials, count: TaskCount) -> list[Cell]:
-    return trials.worst_cells(_CELLS) if count.troubled and count.trials > _CELLS else trials.cells(_CELLS)
+    return trials.worst_cells(_MAX_CELLS) if count.troubled and count.trials > _MAX_CELLS else trials.cells(_MAX_CELLS)
 
 
-def _narrowed(trials: Trials, chosen: Filter) -> tuple[Trials, str | None]:
-    """By what the indexes hold; and the tag, if only the traces can tell."""
+def _filter_by_index(trials: Trials, chosen: Filter) -> tuple[Trials, str | None]:
+    """Applies the filters that the store's indexes support. Also returns the tag, if it needs a search of traces."""
     if chosen.verdict == "safety":
         trials = trials.unsafe()
     elif chosen.verdict:
@@ -95,13 +98,15 @@ def _narrowed(trials: Trials, chosen: Filter) -> tuple[Trials, str | None]:
         trials = trials.of_task(chosen.task)
     if chosen.tag and trials.run.kind == "run":
         tasks = [task for task, info in trials.run.tasks.items() if chosen.tag in info.tags]
-        if len(tasks) <= _MOST_NAMED_TASKS:
+        if len(tasks) <= _MAX_NAMED_TASKS:
             return trials.of_tasks(tasks), None
     return trials, chosen.tag
 
 
-def _search(trials: Trials, tag: str | None, text: str | None, start: int, most: int) -> tuple[list[Trial], Searched]:
-    """A trial is parsed only if its JSON holds the text, or the tag that its task lacks."""
+def _search(
+    trials: Trials, tag: str | None, text: str | None, start: int, limit: int
+) -> tuple[list[Trial], SearchProgress]:
+    """Scans trials for a tag or a text. To save time, a trial is parsed only if its raw JSON could match."""
     total, deadline, found, end = trials.count(), time.monotonic() + SEARCH_SECONDS, list[Trial](), start
     tagged = {task for task, info in trials.run.tasks.items() if tag in info.tags}
     sought = (text or "").casefold()
@@ -113,13 +118,13 @@ def _search(trials: Trials, tag: str | None, text: str | None, start: int, most:
             has_tag = tag is None or tag in trial.tags or trial.task in tagged
             if has_tag and any(sought in each.casefold() for each in _texts(trial)):
                 found.append(trial)
-        if len(found) >= most or time.monotonic() > deadline:
+        if len(found) >= limit or time.monotonic() > deadline:
             break
-    return found, Searched(start, end, total)
+    return found, SearchProgress(start, end, total)
 
 
 def _texts(trial: Trial) -> Iterator[str]:
-    """What a reader sees of a trial, and not the names of the format's own fields."""
+    """Yields a trial's searchable text, without the names of the stored format's fields."""
     yield from (trial.id, trial.task or "", trial.trace.output or "", trial.trace.error or "")
     for finding in trial.findings:
         yield from (finding.message, finding.message_zh or "")
@@ -141,8 +146,8 @@ def _leaves(value: object) -> Iterator[str]:
         yield str(value)
 
 
-def _grouped(trials: Sequence[Trial]) -> list[Row]:
+def _grouped(trials: Sequence[Trial]) -> list[TaskRow]:
     cells: dict[str | None, list[Cell]] = {}
     for trial in trials:
         cells.setdefault(trial.task, []).append(Cell(trial.id, trial.verdict, len(trial.safety_events)))
-    return [Row(task, len(own), own) for task, own in cells.items()]
+    return [TaskRow(task, len(own), own) for task, own in cells.items()]

@@ -1,4 +1,4 @@
-"""The geometry of a figure over time. Places are percentages of the chart's box."""
+"""Lays out a chart of one metric over time. Coordinates are percentages of the chart's size."""
 
 import math
 from collections.abc import Sequence
@@ -11,14 +11,14 @@ from roadtest.report import figures
 from roadtest.report.html.charts import at
 from roadtest.report.words import Words
 
-_HUES = 6
+_COLOUR_COUNT = 6
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class Point:
     series: str
     slot: int
-    """Its place in time, from 0."""
+    """Its position on the time axis, from 0."""
     label: str
     metric: Metric
     href: str | None = None
@@ -26,7 +26,7 @@ class Reading:
 
 @dataclass(frozen=True, slots=True)
 class Dot:
-    reading: Reading
+    point: Point
     value: Words
     hue: int
     x: str
@@ -40,18 +40,18 @@ class Trend:
     ticks: list[tuple[str, Words]]
     dots: list[Dot]
     lines: list[tuple[Dot, Dot]]
-    """Between neighbours in one series."""
+    """The segments that join neighbouring dots of one series."""
     ends: tuple[str, str]
 
 
 def hues(series: Sequence[str]) -> dict[str, int]:
-    """The first few have a colour each, and the rest share grey."""
-    return {name: place if place <= _HUES else 0 for place, name in enumerate(dict.fromkeys(series), 1)}
+    """Assigns a colour number to each series. The first few get their own, and the rest share grey (0)."""
+    return {name: place if place <= _COLOUR_COUNT else 0 for place, name in enumerate(dict.fromkeys(series), 1)}
 
 
-def trend(name: str, readings: Sequence[Reading], slots: Sequence[str], colours: dict[str, int]) -> Trend:
-    """`slots` names each place in time. An unknown value gets no dot."""
-    known = [each for each in readings if each.metric.value is not None]
+def trend(name: str, points: Sequence[Point], slots: Sequence[str], colours: dict[str, int]) -> Trend:
+    """Lays out the chart of a metric. `slots` labels the time axis. An unknown value gets no dot."""
+    known = [each for each in points if each.metric.value is not None]
     values = [each.metric.value or 0 for each in known]
     is_rate = any(figures.figure(name, each.metric).is_rate for each in known)
     top = _round_up(max([*values, *(each.metric.high or 0 for each in known)], default=0))
@@ -60,7 +60,7 @@ def trend(name: str, readings: Sequence[Reading], slots: Sequence[str], colours:
     def y(value: float) -> str:
         return at(1 - (value - bottom) / (top - bottom))
 
-    def dot(each: Reading) -> Dot:
+    def dot(each: Point) -> Dot:
         low, high = each.metric.low, each.metric.high
         span = None if low is None or high is None else (y(low), y(high))
         x, value = at((each.slot + 0.5) / len(slots)), figures.figure(name, each.metric).value
@@ -70,13 +70,14 @@ def trend(name: str, readings: Sequence[Reading], slots: Sequence[str], colours:
         return y(value), figures.figure(name, Metric(value, 0, 0 if is_rate else None)).value if value else "0"
 
     dots = [dot(each) for each in known]
-    in_series = sorted(dots, key=lambda each: (each.reading.series, each.reading.slot))
-    lines = [(one, other) for one, other in pairwise(in_series) if one.reading.series == other.reading.series]
+    in_series = sorted(dots, key=lambda each: (each.point.series, each.point.slot))
+    lines = [(one, other) for one, other in pairwise(in_series) if one.point.series == other.point.series]
     ticks = [tick(value) for value in (bottom, (bottom + top) / 2, top)]
     return Trend(figures.title(name), ticks, dots, lines, (slots[0], slots[-1]) if slots else ("", ""))
 
 
 def _round_up(value: float) -> float:
+    """Rounds up to a convenient end for an axis."""
     if value <= 0:
         return 1.0
     unit: float = 10 ** math.floor(math.log10(value))

@@ -1,4 +1,4 @@
-"""Saying no in the form that the caller reads: an OTLP `Status` for machines, and text for people."""
+"""Builds error responses: an OTLP `Status` for requests to `/v1/`, and plain text for the rest."""
 
 from collections.abc import Mapping
 
@@ -19,13 +19,14 @@ def media_type(request: Request) -> str:
     return request.headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
-def refusal(request: Request, status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
+def error_response(request: Request, status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
     message = message.encode("utf-8", "backslashreplace").decode()
     if not request.scope["path"].startswith("/v1/"):
         return PlainTextResponse(message, status, headers)
     code = _RPC_CODES.get(status, _RPC_INTERNAL)
     if media_type(request) != PROTOBUF:
         return Response(dumps({"code": code, "message": message}), status, headers, JSON)
-    # google.rpc.Status is an integer in field 1 and a string in field 2. These two spare the package that defines it.
+    # google.rpc.Status is an integer in field 1 and a string in field 2. Joining these two messages
+    # gives the same bytes, without a dependency on googleapis-common-protos.
     body = Int32Value(value=code).SerializeToString() + Status(message=message).SerializeToString()
     return Response(body, status, headers, PROTOBUF)
