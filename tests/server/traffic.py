@@ -7,7 +7,7 @@ from roadtest.api.receiving import Receiver, Timing
 from roadtest.api.suites import open_suite
 from roadtest.ingest.spans.otlp import read_otlp
 from roadtest.store import Store
-from roadtest.store.spans import reading
+from roadtest.store.live import reading
 from roadtest.triage.redaction import intake_redactor
 from tests.support.project import VERIFIED_FIRST
 
@@ -101,8 +101,8 @@ class Live:
 
     def count(self, *series):
         """The sum of the series that begin so."""
-        with reading(self.store) as inbox:
-            return sum(value for key, value in inbox.counters().items() if key[: len(series)] == series)
+        with reading(self.store) as tables:
+            return sum(value for key, value in tables.counters().items() if key[: len(series)] == series)
 
 
 @contextmanager

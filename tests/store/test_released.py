@@ -5,10 +5,14 @@ import shutil
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
 
 import roadtest
 from roadtest import store
-from tests.server.traffic import RULES
+from roadtest.store.database import store_url
+from tests.server.traffic import RULES, receiving
 from tests.store.released.make import TASKS, contents
 
 RELEASED = sorted(Path(__file__).with_name("released").glob("*.db"))
@@ -40,3 +44,56 @@ def test_a_released_store_opens_whole_and_can_be_used(project, file):
     project.suite(TASKS, rules=RULES)
     assert roadtest.grade("baseline", suite=project.folder, store=project.store).verdicts == then["first"]["verdicts"]
     assert project.run(baseline="baseline").comparison.edited == []
+
+
+def copy_of_format_0001(location, edit):
+    """Fills an empty database with the rows of the released store, with `edit(table, row)` applied to each."""
+    source, target = (
+        sa.create_engine(f"sqlite:///file:{RELEASED[0]}?immutable=1&uri=true"),
+        sa.create_engine(store_url(location)),
+    )
+    with source.connect() as old, target.begin() as new:
+        config = Config(attributes={"connection": new})
+        config.set_main_option("script_location", str(Path(store.__file__).with_name("migrations")))
+        command.upgrade(config, "0001")
+        tables = sa.MetaData()
+        tables.reflect(old)
+        for table in tables.sorted_tables:
+            for row in old.execute(table.select()).mappings() if table.name != "roadtest_version" else ():
+                new.execute(table.insert(), edit(table.name, dict(row)))
+    source.dispose()
+    target.dispose()
+
+
+def add_warnings_of_format_0001(table, row):
+    def warning(text):
+        return {"en": text, "zh": "…"}
+
+    body = json.loads(row["body"]) if table in ("runs", "trials") else None
+    if table == "runs" and row["name"] == "imported":
+        body["warnings"] = [warning("No trace names these tasks of the suite: a, b (+3)"), warning("another")]
+    elif table == "trials" and row["task"] == "退款":
+        body["trace"]["warnings"] = [
+            warning("The root span has not arrived, so the trace may be incomplete."),
+            warning("Some of the trace's spans never arrived, so only what is certain was graded."),
+        ]
+    else:
+        return row
+    return row | {"body": json.dumps(body).encode()}
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgres"])
+def test_state_that_format_0001_kept_in_warnings_becomes_fields(project, request, database):
+    if database == "postgres":
+        project.store = request.getfixturevalue("postgres_url")
+    copy_of_format_0001(project.store, add_warnings_of_format_0001)
+    assert [trial.trace.span_status for trial in project.trials("live")] == [None, "pending"]
+    trace = project.by_task("first")["退款"].trace
+    assert (trace.span_status, trace.root_missing, trace.output) == ("incomplete", True, "half \ud83d \x00")
+    report = roadtest.load_report("imported", store=project.store)
+    assert (list(report.run.tasks), [each.en for each in report.run.warnings]) == (["a", "b"], ["another"])
+    assert report.gate.status == "undecided"
+
+    with receiving(project) as live:
+        live.wait(1000)
+    assert [(trial.trace.span_status, trial.verdict) for trial in project.trials("live")][1] == (None, "fail_process")

@@ -22,7 +22,7 @@ from roadtest.core.trial import Trial
 from roadtest.host.secrets import Scrubber
 from roadtest.ingest.spans import Span
 from roadtest.store import Store, StoredTrial
-from roadtest.store.spans import LIVE, Inbox, Talk, reading, writing
+from roadtest.store.live import LIVE, Conversation, LiveTables, reading, writing
 from roadtest.suite import Suite
 from roadtest.triage.redaction import Redactor
 
@@ -56,10 +56,10 @@ class Receiver:
         receipt = Receipt()
         if spans := self._packer.ready(readings, receipt):
             self._describe()
-            with writing(self._store) as inbox:
-                if grown := self._packer.store(inbox, spans, receipt):
-                    self._rebuild(inbox, grown)
-                    inbox.add_counts({("spans",): receipt.stored}, self._timing.clock())
+            with writing(self._store) as tables:
+                if grown := self._packer.store(tables, spans, receipt):
+                    self._rebuild(tables, grown)
+                    tables.add_counts({("spans",): receipt.stored}, self._timing.clock())
         return receipt
 
     def take_signals(self, signals: Signals) -> int:
@@ -67,39 +67,43 @@ class Receiver:
         if self._redactor is not None:
             signals = {id: self._redactor.value(named) for id, named in signals.items()}
         signals = {id: loads(Scrubber().json(dumps(named)), dict) for id, named in signals.items()}
-        with writing(self._store) as inbox:
-            inbox.add_signals(signals, self._timing.clock())
-            talk_of = inbox.talk_ids(signals)
-            held = inbox.trials(set(talk_of.values()))
-            found = [id for id in signals if talk_of.get(id) in held]
+        with writing(self._store) as tables:
+            tables.add_signals(signals, self._timing.clock())
+            conversation_of = tables.conversation_ids(signals)
+            held = tables.trials(set(conversation_of.values()))
+            found = [id for id in signals if conversation_of.get(id) in held]
             for id in found:
-                held[talk_of[id]].trial.trace.signals |= signals[id]
+                held[conversation_of[id]].trial.trace.signals |= signals[id]
             if held:
-                inbox.save_trials(inbox.run(), list(held.values()))
-                self._count(inbox, [talk for talk in inbox.talks(held).values() if talk.due_at is None], held)
+                tables.save_trials(tables.run(), list(held.values()))
+                self._count(tables, [talk for talk in tables.conversations(held).values() if talk.due_at is None], held)
         return len(found)
 
     def settle(self) -> int:
         """Grades in full, and counts, some of the conversations that have gone silent. Gives how many."""
-        with reading(self._store) as inbox:
-            due = {talk.id: talk for talk in inbox.due(self._timing.clock(), ruled=bool(self._suite), most=_BATCH)}
-            pending = {id: each.trial for id, each in inbox.trials(due).items() if PENDING in each.trial.trace.warnings}
-            groups = {id: [links.trace_id for links in members] for id, members in inbox.members(due).items()}
+        with reading(self._store) as tables:
+            due = {
+                talk.id: talk for talk in tables.due(self._timing.clock(), has_suite=bool(self._suite), limit=_BATCH)
+            }
+            pending = {
+                id: each.trial for id, each in tables.trials(due).items() if PENDING in each.trial.trace.warnings
+            }
+            groups = {id: [links.trace_id for links in members] for id, members in tables.members(due).items()}
             waiting = {id: members for id, members in groups.items() if id in pending}
-            spans = inbox.spans([id for members in waiting.values() for id in members])
+            spans = tables.spans([id for members in waiting.values() for id in members])
         if not due:
             return 0
         drafts = self._drafts(waiting, spans)
         trials = self._grader.after_silence(list(drafts.values()))  # a judge must not hold up the store
         for trial in trials:
             keep_breaches(trial, pending[trial.id])
-        with writing(self._store) as inbox:
-            unchanged = {id: talk for id, talk in inbox.talks(due).items() if talk == due[id]}
-            self._save(inbox, [(each, drafts[each.id]) for each in trials if each.id in unchanged], groups)
+        with writing(self._store) as tables:
+            unchanged = {id: talk for id, talk in tables.conversations(due).items() if talk == due[id]}
+            self._save(tables, [(each, drafts[each.id]) for each in trials if each.id in unchanged], groups)
             for talk in unchanged.values():
                 talk.due_at = None
                 talk.counted |= dict.fromkeys(groups.get(talk.id, ()), 1)
-            self._count(inbox, list(unchanged.values()), inbox.trials(unchanged))
+            self._count(tables, list(unchanged.values()), tables.trials(unchanged))
         return len(due)
 
     def prune(self) -> int:
@@ -107,25 +111,25 @@ class Receiver:
         if self._store.named(LIVE) is None:
             return 0
         now = self._timing.clock()
-        with writing(self._store) as inbox:
-            quiet = inbox.quiet_talks(now - self._timing.keep, ruled=bool(self._suite), most=_BATCH)
-            inbox.seal(quiet)
-            inbox.forget(now - self._timing.keep, now - _IDLE_SERIES_SECONDS)
+        with writing(self._store) as tables:
+            quiet = tables.quiet_conversations(now - self._timing.keep, has_suite=bool(self._suite), limit=_BATCH)
+            tables.drop_spans(quiet)
+            tables.drop_stale(now - self._timing.keep, now - _IDLE_SERIES_SECONDS)
         return len(quiet)
 
-    def _rebuild(self, inbox: Inbox, grown: set[str]) -> None:
-        spans = inbox.spans(grown)
-        change = regroup(inbox, spans)
-        spans |= inbox.spans([id for members in change.groups.values() for id in members if id not in grown])
-        former, drafts = inbox.talks(change.former), self._drafts(change.groups, spans)
+    def _rebuild(self, tables: LiveTables, grown: set[str]) -> None:
+        spans = tables.spans(grown)
+        change = regroup(tables, spans)
+        spans |= tables.spans([id for members in change.groups.values() for id in members if id not in grown])
+        former, drafts = tables.conversations(change.former), self._drafts(change.groups, spans)
         trials = {id: self._grader.on_arrival(draft) for id, draft in drafts.items()}
         continued = [id for id in trials if id in former and _has_only_new_turns(former[id], grown)]
-        for id, held in inbox.trials(continued).items():
+        for id, held in tables.trials(continued).items():
             keep_breaches(trials[id], held.trial)
-        self._save(inbox, [(trials[id], draft) for id, draft in drafts.items()], change.groups)
-        inbox.drop_talks(former.keys() - drafts.keys())
-        inbox.save_talks(
-            self._talk(id, drafts.get(id), [former[each] for each in members if each in former])
+        self._save(tables, [(trials[id], draft) for id, draft in drafts.items()], change.groups)
+        tables.drop_conversations(former.keys() - drafts.keys())
+        tables.save_conversations(
+            self._conversation(id, drafts.get(id), [former[each] for each in members if each in former])
             for id, members in change.groups.items()
         )
 
@@ -135,21 +139,21 @@ class Receiver:
         )
         return {draft.id: draft for draft in drafts if draft is not None}
 
-    def _talk(self, id: str, draft: Draft | None, parts: Sequence[Talk]) -> Talk:
+    def _conversation(self, id: str, draft: Draft | None, parts: Sequence[Conversation]) -> Conversation:
         timing, now = self._timing, self._timing.clock()
         due = None if draft is None else now + (timing.settle if draft.wholeness.complete_if_quiet else timing.patience)
         counted = sum((Counter(part.counted) for part in parts), Counter[str]())
-        return Talk(id, now, due, self._suite is not None, dict(counted))
+        return Conversation(id, now, due, self._suite is not None, dict(counted))
 
-    def _save(self, inbox: Inbox, batch: Sequence[tuple[Trial, Draft]], groups: Mapping[str, list[str]]) -> None:
+    def _save(self, tables: LiveTables, batch: Sequence[tuple[Trial, Draft]], groups: Mapping[str, list[str]]) -> None:
         if not batch:
             return
-        run = inbox.run()
+        run = tables.run()
         for trial, _ in batch:
-            trial.trace.signals = trial.trace.signals | inbox.signals(groups[trial.id])
+            trial.trace.signals = trial.trace.signals | tables.signals(groups[trial.id])
             if trial.task in self._tasks:
-                self._number(run, trial, [each.trial for each in inbox.trials(groups[trial.id]).values()])
-        inbox.save_trials(run, [StoredTrial(trial, draft.position) for trial, draft in batch])
+                self._number(run, trial, [each.trial for each in tables.trials(groups[trial.id]).values()])
+        tables.save_trials(run, [StoredTrial(trial, draft.position) for trial, draft in batch])
 
     def _number(self, run: Run, trial: Trial, earlier: Sequence[Trial]) -> None:
         """Traces of one of the suite's tasks are its repeats, in the order in which they came."""
@@ -158,29 +162,31 @@ class Receiver:
         trial.repeat = next((each.repeat for each in earlier if each.task == trial.task), count)
         run.tasks[trial.task] = task_info(self._suite, self._tasks[trial.task], max(count, trial.repeat + 1))
 
-    def _count(self, inbox: Inbox, talks: Sequence[Talk], trials: Mapping[str, StoredTrial]) -> None:
-        tally = Tally(inbox.counters(), self._suite)
-        for talk in talks:
+    def _count(
+        self, tables: LiveTables, conversations: Sequence[Conversation], trials: Mapping[str, StoredTrial]
+    ) -> None:
+        tally = Tally(tables.counters(), self._suite)
+        for talk in conversations:
             if talk.id in trials:
                 tally.add(trials[talk.id].trial, talk.counted)
-        inbox.save_talks(talks)
-        inbox.add_counts(tally.amounts, self._timing.clock())
+        tables.save_conversations(conversations)
+        tables.add_counts(tally.amounts, self._timing.clock())
 
     def _describe(self) -> None:
         """Not before the first span, so that a server that only shows runs adds none."""
         if self._described or self._suite is None:
             return
-        with writing(self._store) as inbox:
-            run = inbox.run()
+        with writing(self._store) as tables:
+            run = tables.run()
             seen = run.tasks
             describe_suite(run, self._suite, [], {})
             run.tasks = seen
-            inbox.save_trials(run, [])
+            tables.save_trials(run, [])
         for name, data in task_attachments(self._suite, self._suite.tasks).items():
             self._store.attach(run, name, data)
         self._described = True
 
 
-def _has_only_new_turns(talk: Talk, grown: set[str]) -> bool:
+def _has_only_new_turns(talk: Conversation, grown: set[str]) -> bool:
     """It has been settled before, and none of the traces that it had then has changed."""
     return talk.id in talk.counted and grown.isdisjoint(talk.counted)

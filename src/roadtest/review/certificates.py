@@ -5,7 +5,6 @@ from typing import Literal
 
 from msgspec import Struct
 from msgspec.json import format as indented
-from sqlalchemy import select
 
 from roadtest.core.errors import InputError, Problem
 from roadtest.core.files import display_path, read_text
@@ -16,7 +15,6 @@ from roadtest.judge.prompts import judge_version
 from roadtest.spec.gates import Gates
 from roadtest.spec.judge import Trust
 from roadtest.store import Store
-from roadtest.store.schema import settings
 from roadtest.suite import Suite
 
 
@@ -105,14 +103,11 @@ def _name(suite: str | None, version: str) -> str:
 
 
 def keep(store: Store, certificate: Certificate) -> None:
-    row = {"name": _name(certificate.suite, certificate.judge), "value": dumps(certificate).decode()}
-    with store.database.writing() as db:
-        db.execute(store.database.upsert(settings), row)
+    store.set_setting(_name(certificate.suite, certificate.judge), dumps(certificate).decode())
 
 
 def _stored(store: Store, suite: str | None, version: str) -> Certificate | None:
-    with store.database.reading() as db:
-        value = db.scalar(select(settings.c.value).where(settings.c.name == _name(suite, version)))
+    value = store.setting(_name(suite, version))
     return None if value is None else loads(value, Certificate)
 
 

@@ -14,7 +14,7 @@ from roadtest.core.run import Run, now_text
 from roadtest.core.trace import ModelStep, ToolStep
 from roadtest.core.trial import Trial
 from roadtest.store import Store
-from roadtest.store.labels import Drawn, Label, Labels, Lots, Opinion, Part
+from roadtest.store.labels import Drawn, Label, Labels, Opinion, Part, ReviewSample
 
 OPINIONS: Final[tuple[Opinion, ...]] = get_args(Opinion)
 LAYERS: Final[tuple[FixLayer, ...]] = get_args(FixLayer)
@@ -85,43 +85,43 @@ class Queue:
     def __init__(self, store: Store, run: Run) -> None:
         self.store, self.run = store, run
         self.labels = Labels(store, run)
-        self._lots = Lots(store, run)
+        self._sample = ReviewSample(store, run)
 
     @cached_property
     def trials(self) -> int:
         """How many of the run's trials could be reviewed."""
-        return self._lots.count()
+        return self._sample.count()
 
     @cached_property
     def random_size(self) -> int:
-        return min(max(math.ceil(self.trials / 10), self._lots.size), self.trials)
+        return min(max(math.ceil(self.trials / 10), self._sample.size), self.trials)
 
     @cached_property
     def _cutoff(self) -> int:
-        return self._lots.cutoff(self.random_size)
+        return self._sample.cutoff(self.random_size)
 
     def progress(self) -> Progress:
-        counts = {(part, answered): n for part, answered, n in self._lots.tally(self._cutoff)}
+        counts = {(part, answered): n for part, answered, n in self._sample.progress(self._cutoff)}
         done = {part: counts.get((part, True), 0) for part in DRAWN}
         return Progress({part: Share(n, n + counts.get((part, False), 0)) for part, n in done.items()}, self.trials)
 
     def waiting(self, limit: int = 1, offset: int = 0) -> list[str]:
         """The ids of the next trials to review. An `offset` skips some."""
-        return self._lots.waiting(self._cutoff, limit, max(offset, 0))
+        return self._sample.waiting(self._cutoff, limit, max(offset, 0))
 
     def passed_over(self) -> int:
         """How many trials of the random part were skipped."""
-        return self._lots.passed_over(self._cutoff)
+        return self._sample.passed_over(self._cutoff)
 
     def parts(self, trials: Collection[str]) -> dict[str, Drawn | None]:
         """Which part draws each of these trials, if any. Those that cannot be reviewed are left out."""
-        return self._lots.parts(trials, self._cutoff)
+        return self._sample.parts(trials, self._cutoff)
 
     def draw_more(self, count: int) -> "Queue":
         """Widens the random part, as a small run needs to reach enough labels, and returns the wider queue."""
         if count < 1:
             raise InputError(f"the number of trials to draw must be at least 1, not {count}")
-        self._lots.widen(min(self.random_size + count, self.trials))
+        self._sample.widen(min(self.random_size + count, self.trials))
         return Queue(self.store, self.run)
 
     def blind(self, trial: str) -> Trial:

@@ -16,7 +16,8 @@ from roadtest.core.escape import cell, visible
 from roadtest.core.files import display_path
 from roadtest.review import vocabulary
 from roadtest.review.queue import DRAWN, OPINIONS, Answer, Queue
-from roadtest.store.labels import Drawn, Label, Part, origin_of
+from roadtest.store.labels import Drawn, Label, Part
+from roadtest.store.store import origin_of
 from roadtest.suite.sheets import Row, read_sheet
 
 COLUMNS: Final = ("item", "human", "layer", "note", "reviewer", "part", "labelled_at", "run")

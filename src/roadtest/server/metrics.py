@@ -19,7 +19,7 @@ from roadtest.api.history import report_of
 from roadtest.api.live.counting import FAMILIES, Family, expected_series
 from roadtest.report.prometheus import ReportCollector
 from roadtest.server.site import Site
-from roadtest.store.spans import Series, reading
+from roadtest.store.live import Series, reading
 
 _STATUSES: Final = (400, 401, 403, 408, 413, 415, 429, 500, 503)
 _RECENT_RUNS: Final = 20
@@ -55,8 +55,8 @@ class SiteCollector(Collector):
         self._site, self._rejections = site, rejections
 
     def collect(self) -> Iterator[Metric]:
-        with reading(self._site.store) as inbox:
-            totals = dict.fromkeys(expected_series(self._site.suite), 0.0) | inbox.counters()
+        with reading(self._site.store) as tables:
+            totals = dict.fromkeys(expected_series(self._site.suite), 0.0) | tables.counters()
         for name, family in FAMILIES.items():
             own = {series[1:]: value for series, value in sorted(totals.items()) if series[0] == name}
             yield (_histogram if family.buckets else _counter)(f"roadtest_live_{name}", family, own)

@@ -1,4 +1,4 @@
-"""The queries behind the viewer. Each reads an index, and only the traces that a page shows or searches."""
+"""The queries behind the viewer. They use indexes, and read only the traces that a page shows or searches."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
@@ -16,6 +16,8 @@ _SCAN_PAGE = 200
 
 
 class Cell(NamedTuple):
+    """What the grid shows of one trial."""
+
     id: str
     verdict: Verdict
     safety_events: int
@@ -25,7 +27,7 @@ class TaskCount(NamedTuple):
     task: str | None
     trials: int
     troubled: bool
-    """Some failed, were lost or had a safety event."""
+    """Some of the task's trials failed, were lost or had a safety event."""
 
 
 def run_count(store: Store) -> int:
@@ -34,7 +36,7 @@ def run_count(store: Store) -> int:
 
 
 def revision_of(store: Store, run: Run) -> int:
-    """It rises with every write to the run."""
+    """Return a number that rises with every write to the run."""
     with store.database.reading() as db:
         return db.scalar(select(runs.c.revision).where(runs.c.id == run.id)) or 0
 
@@ -46,9 +48,9 @@ def has_more_than(store: Store, run: Run, count: int) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Trials:
-    """Some of a run's trials. A confirmation is among them only if it had a safety event, since that blocks the run.
+    """A filtered view of a run's trials, in the run's order, or newest first for `live`.
 
-    Those of `live` come newest first.
+    A confirmation trial is included only if it had a safety event, since that blocks the run.
     """
 
     store: Store
@@ -88,7 +90,7 @@ class Trials:
         return [Cell(*row) for row in self._rows(query.order_by(*self._order).limit(limit))]
 
     def worst_cells(self, limit: int) -> list[Cell]:
-        """For a task with more trials than can be shown: safety events, then whatever else did not pass."""
+        """Return up to `limit` trials: first those with safety events, then other failures, then the rest."""
         safe, passed = trials.c.safety_events == 0, trials.c.verdict.in_(["pass", "ungraded"])
         found: list[Cell] = []
         for kind in (~safe, safe & ~passed, safe & passed):
@@ -96,7 +98,7 @@ class Trials:
         return found
 
     def tasks(self, limit: int, offset: int) -> tuple[list[TaskCount], int]:
-        """One page of tasks, those with safety events first and then by their share of failures; and how many."""
+        """Return one page of tasks, worst first, and the total number of tasks."""
         weights = {"pass": 0.0, "ungraded": 0.0, "error_infra": 0.5}
         harm, safe = func.avg(case(weights, value=trials.c.verdict, else_=1.0)), func.max(trials.c.safety_events) == 0
         query = select(trials.c.task, func.count(), ~safe | (harm > 0)).group_by(trials.c.task)
@@ -110,7 +112,7 @@ class Trials:
         return [TaskCount(*row) for row in rows], total
 
     def bodies(self, offset: int = 0) -> Iterator[bytes]:
-        """Each trial's JSON, a page at a time."""
+        """Yield each trial's JSON, reading a page at a time."""
         key, newest_first = tuple_(trials.c.position, trials.c.id), self.run.kind == "live"
         query = select(trials.c.position, trials.c.id, trials.c.body).order_by(*self._order).limit(_SCAN_PAGE)
         rows = self._rows(query.offset(offset))
@@ -129,7 +131,7 @@ class Trials:
 
     @property
     def _order(self) -> list[ColumnElement[Any]]:
-        # Given the bare id, SQLite walks the whole run by position to spare a sort, and ignores the index by task.
+        # Ordered by the plain id, SQLite would scan the whole run by position and ignore the index by task.
         columns = (trials.c.position, trials.c.id.concat("") if self.one_task else trials.c.id)
         return [each.desc() if self.run.kind == "live" else each for each in columns]
 

@@ -1,9 +1,8 @@
-"""Opening the database: where it is, bringing it up to date, transactions, and its failures in plain words."""
+"""Open a store's database, migrate it, and provide connections and transactions."""
 
 import os
 import sqlite3
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -23,7 +22,7 @@ _MIGRATIONS = Path(__file__).with_name("migrations")
 _MIGRATION_LOCK = 0x726F6164
 _BUSY_SECONDS = 60
 _migrating = threading.Lock()
-"""Alembic keeps its context in module globals."""
+"""Alembic keeps its context in module globals, so only one thread may migrate at a time."""
 
 
 class StoreError(InputError):
@@ -31,6 +30,7 @@ class StoreError(InputError):
 
 
 def store_url(location: Location) -> URL:
+    """Turn a location into a SQLAlchemy URL. Raises StoreError unless it is SQLite or PostgreSQL."""
     place = os.fspath(location or os.environ.get("ROADTEST_STORE") or DEFAULT_PATH)
     if "://" not in place:
         return URL.create("sqlite", database=str(Path(place).expanduser().absolute()))
@@ -47,7 +47,7 @@ def store_url(location: Location) -> URL:
 
 
 class Database:
-    """Safe to share between threads. Many processes may use one database at once."""
+    """A connection pool on an up-to-date store. Threads may share it, and many processes may use one database."""
 
     def __init__(self, location: Location, *, create: bool) -> None:
         self.url = url = store_url(location)
@@ -75,7 +75,7 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
-        """One transaction. On SQLite it takes the write lock at once, since a lock taken later cannot be waited for."""
+        """Open a transaction. On SQLite it takes the write lock at once, since a later upgrade would not wait."""
         if (shared := self._shared_connection()) is not None:
             yield shared
             return
@@ -100,11 +100,11 @@ class Database:
         return getattr(self._thread, "connection", None)
 
     def insert(self, table: Table) -> Any:
-        """An INSERT that has `on_conflict_do_update` and `on_conflict_do_nothing`."""
+        """Return an INSERT that has `on_conflict_do_update` and `on_conflict_do_nothing`."""
         return self._dialect.insert(table)
 
     def upsert(self, table: Table) -> Any:
-        """An INSERT that replaces the row with the same primary key."""
+        """Return an INSERT that replaces the row with the same primary key."""
         statement = self.insert(table)
         others = {column.name: statement.excluded[column.name] for column in table.c if not column.primary_key}
         return statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=others)
@@ -120,6 +120,7 @@ class Database:
 
     @contextmanager
     def _explained(self, action: str) -> Iterator[None]:
+        """Turn a database error into a StoreError that names the store and the action."""
         try:
             yield
         except DBAPIError as error:
@@ -140,6 +141,7 @@ class Database:
                 _migrate(connection)
 
     def _checked_revision(self, connection: Connection, known: list[str]) -> str | None:
+        """Return the store's format, or None if it is empty. Raises StoreError if this version cannot use it."""
         tables = inspect(connection).get_table_names()
         if "roadtest_version" not in tables:
             if tables and self._sqlite:
@@ -179,16 +181,12 @@ def _sqlite_engine(url: URL) -> Engine:
 
 
 def _use_write_ahead_log(connection: Connection) -> None:
-    """Readers then never hold up a run. SQLite does not wait for the lock that this switch needs."""
-    deadline = time.monotonic() + _BUSY_SECONDS
-    while True:
-        try:
-            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
-            return
-        except DBAPIError as error:
-            if "locked" not in str(error.orig) or time.monotonic() > deadline:
-                raise
-            time.sleep(0.02)
+    """Switch to WAL mode, in which readers never block a writer. SQLite does not wait for this lock itself."""
+    from tenacity import Retrying, retry_if_exception_message, stop_after_delay, wait_fixed
+
+    locked = retry_if_exception_message(match="(?s).*locked")
+    retrying = Retrying(retry=locked, stop=stop_after_delay(_BUSY_SECONDS), wait=wait_fixed(0.02), reraise=True)
+    retrying(connection.exec_driver_sql, "PRAGMA journal_mode = WAL")
 
 
 def _migrate(connection: Connection) -> None:

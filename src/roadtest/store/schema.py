@@ -1,4 +1,4 @@
-"""The tables as they are today. Every change here needs a migration, and a test holds the two equal."""
+"""The tables of the current format. Every change needs a migration, and a test checks that the two agree."""
 
 import json
 import re
@@ -98,7 +98,7 @@ attachments = Table(
     Column("name", Text, primary_key=True),
     Column("digest", Text, ForeignKey("blobs.digest"), nullable=False),
 )
-"""Which blobs a run uses: `tasks`, `tools`, `baseline` and `fixture:DIGEST`."""
+"""The blobs that a run uses, by name: `tasks`, `tools`, `baseline`, `fixture:DIGEST` and an import's state."""
 
 settings = Table(
     "settings",
@@ -124,7 +124,7 @@ live_traces = Table(
     Column("links", LargeBinary),
     Column("digests", Text),
 )
-"""Which conversation each received trace is in. When its spans are dropped, their `digests` replace its `links`."""
+"""The conversation (`talk`) of each received trace. When its spans are dropped, `digests` replaces `links`."""
 
 live_keys = Table(
     "live_keys",
@@ -133,7 +133,7 @@ live_keys = Table(
     Column("start", BigInteger, primary_key=True),
     Column("trace_id", Text, primary_key=True, index=True),
 )
-"""The conversation ids and histories by which traces find each other."""
+"""The conversation ids and history hashes by which the traces of one conversation find each other."""
 
 live_talks = Table(
     "live_talks",
@@ -144,7 +144,7 @@ live_talks = Table(
     Column("ruled", Boolean, nullable=False),
     Column("counted", LargeBinary, nullable=False),
 )
-"""A received conversation, under its trial's id. See `store.spans.Talk`."""
+"""One row for each received conversation, under its trial's id. See `store.live.Conversation`."""
 
 live_signals = Table(
     "live_signals",

@@ -1,5 +1,6 @@
-"""Reading and writing runs, their trials and their attachments."""
+"""Read and write runs, their trials and their attachments."""
 
+import hashlib
 import os
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,23 +12,27 @@ from sqlalchemy import ColumnElement, Connection, func, select, tuple_
 from roadtest.core.errors import InputError, suggest
 from roadtest.core.jsonio import digest, dumps, loads
 from roadtest.core.run import Run
+from roadtest.core.trace import LOSSES
 from roadtest.core.trial import Trial
+from roadtest.judge.opinions import concern
 from roadtest.store.database import Database, Location
-from roadtest.store.labels import review_columns
 from roadtest.store.schema import attachments, blobs, runs, settings, trials
 
 RESERVED_NAMES = ("latest", "baseline")
-_PAGE = 500
+_PAGE_SIZE = 500
 
 
 class StoredTrial(Struct, frozen=True):
+    """A trial with its position in a run."""
+
     trial: Trial
     position: int
-    """Its place in the run's order."""
+    """Trials are listed in this order."""
     body: bytes | None = None
-    """Its JSON, where that has been made already."""
+    """The trial's JSON, if it has been encoded already."""
 
     def row(self, run: Run) -> dict[str, Any]:
+        """Return the trial's row in the `trials` table."""
         trial = self.trial
         return {
             "run_id": run.id,
@@ -38,11 +43,13 @@ class StoredTrial(Struct, frozen=True):
             "safety_events": len(trial.safety_events),
             "confirmation": trial.confirmation,
             "body": self.body or dumps(trial),
-            **review_columns(run, trial),
+            **_review_columns(run, trial),
         }
 
 
 class Store:
+    """An open store. Use it as a context manager, which closes its connections."""
+
     def __init__(self, location: Location = None, *, create: bool = True) -> None:
         self.database = Database(location, create=create)
         self._save_trials = self.database.upsert(trials)
@@ -71,8 +78,14 @@ class Store:
             db.execute(runs.delete().where(runs.c.id == run.id))
             db.execute(settings.delete().where(settings.c.name == f"claim:{run.id}"))
 
+    def free_space(self) -> None:
+        """Remove the attachments that no run uses any more, and give the space back to the disk."""
+        with self.database.writing() as db:
+            db.execute(blobs.delete().where(blobs.c.digest.not_in(select(attachments.c.digest))))
+        self.database.shrink()
+
     def claim(self, run: Run) -> None:
-        """Takes a run over. Whoever claimed it before can write no more, so no trial replaces another's result."""
+        """Become the only writer of a run. A process that claimed it earlier fails on its next write."""
         token = os.urandom(8).hex()
         with self.database.writing() as db:
             self.touch(db, run)
@@ -80,18 +93,18 @@ class Store:
         self._claims[run.id] = token
 
     def touch(self, db: Connection, run: Run, **values: Any) -> None:
-        """Marks a run as changed, within a transaction that changes what its report says."""
+        """Raise a run's revision and drop its cached report, as part of a transaction that changes the run."""
         db.execute(runs.update().where(runs.c.id == run.id).values(report=None, revision=runs.c.revision + 1, **values))
         token = self._claims.get(run.id)
         if token and token != db.scalar(select(settings.c.value).where(settings.c.name == f"claim:{run.id}")):
             raise InputError(f"another process has resumed or pruned run {run.name or run.id}, so this one stopped")
 
     def named(self, name: str) -> Run | None:
-        """The newest run of that name."""
+        """Return the newest run with this name."""
         return next(iter(self._runs(runs.c.name == name, limit=1)), None)
 
     def find(self, reference: str) -> Run:
-        """The run that an id, a name, `latest` or `baseline` means."""
+        """Return the run that an id, a name, `latest` or `baseline` refers to. Raises InputError if there is none."""
         if reference == "latest":
             found = self.runs(limit=1)
         elif reference == "baseline":
@@ -107,7 +120,7 @@ class Store:
         return found[0]
 
     def runs(self, limit: int | None = None, offset: int = 0) -> list[Run]:
-        """Newest first."""
+        """Return runs, newest first."""
         return self._runs(limit=limit, offset=offset)
 
     def _runs(self, *conditions: ColumnElement[bool], limit: int | None, offset: int = 0) -> list[Run]:
@@ -116,8 +129,16 @@ class Store:
             return [loads(body, Run) for body in db.scalars(query)]
 
     def approve_baseline(self, run: Run) -> None:
+        self.set_setting("baseline", run.id)
+
+    def setting(self, name: str) -> str | None:
+        with self.database.reading() as db:
+            value: str | None = db.scalar(select(settings.c.value).where(settings.c.name == name))
+        return value
+
+    def set_setting(self, name: str, value: str) -> None:
         with self.database.writing() as db:
-            db.execute(self.database.upsert(settings), {"name": "baseline", "value": run.id})
+            db.execute(self.database.upsert(settings), {"name": name, "value": value})
 
     def save(self, run: Run, batch: Sequence[StoredTrial]) -> None:
         """Adds trials, replacing any with the same id."""
@@ -127,26 +148,27 @@ class Store:
                 db.execute(self._save_trials, rows)
 
     def trials(self, run: Run, *, confirmations: bool = True, failed: bool = False) -> Iterator[Trial]:
-        """In the run's order, a page at a time. `failed` keeps those that failed, were lost or had a safety event."""
+        """Yield a run's trials in order. With `failed`, only those that failed, were lost or had a safety event."""
         return (each.trial for each in self.stored_trials(run, confirmations=confirmations, failed=failed))
 
     def stored_trials(self, run: Run, *, confirmations: bool = True, failed: bool = False) -> Iterator[StoredTrial]:
+        """Yield what `trials` does, with positions and JSON. One page is in memory at a time."""
         query = select(trials.c.position, trials.c.id, trials.c.body).where(trials.c.run_id == run.id)
         if not confirmations:
             query = query.where(~trials.c.confirmation)
         if failed:
             query = query.where(trials.c.verdict.not_in(["pass", "ungraded"]) | (trials.c.safety_events > 0))
-        page = query = query.order_by(trials.c.position, trials.c.id).limit(_PAGE)
+        page = query = query.order_by(trials.c.position, trials.c.id).limit(_PAGE_SIZE)
         while True:
             with self.database.reading() as db:
                 rows = db.execute(page).all()
             yield from (StoredTrial(loads(body, Trial), position, body) for position, _, body in rows)
-            if len(rows) < _PAGE:
+            if len(rows) < _PAGE_SIZE:
                 return
             page = query.where(tuple_(trials.c.position, trials.c.id) > (rows[-1].position, rows[-1].id))
 
     def trial(self, run: Run, reference: str) -> Trial:
-        """The trial with that id; or, for a task's id, its first failed trial or else its first."""
+        """Return the trial with this id. For a task's id, return its first failed trial, or else its first trial."""
         own = select(trials.c.body).where(trials.c.run_id == run.id).limit(1)
         of_task = own.where(trials.c.task == reference).order_by(trials.c.verdict == "pass", trials.c.position)
         with self.database.reading() as db:
@@ -157,7 +179,7 @@ class Store:
         return loads(body, Trial)
 
     def existing(self, run: Run, ids: Sequence[str]) -> dict[str, StoredTrial]:
-        """Those of a few hundred ids that the run has."""
+        """Return the run's trials with these ids. Pass a few hundred ids at most."""
         own = (trials.c.run_id == run.id) & trials.c.id.in_(ids)
         with self.database.reading() as db:
             rows = db.execute(select(trials.c.id, trials.c.position, trials.c.body).where(own)).all()
@@ -173,12 +195,13 @@ class Store:
             return db.scalar(select(func.max(trials.c.position) + 1).where(trials.c.run_id == run.id)) or 0
 
     def counts_by_task(self, run: Run) -> dict[str, int]:
+        """Count the trials of each task, leaving out confirmation trials."""
         own = (trials.c.run_id == run.id) & ~trials.c.confirmation & trials.c.task.is_not(None)
         with self.database.reading() as db:
             return dict(db.execute(select(trials.c.task, func.count()).where(own).group_by(trials.c.task)).all())
 
     def attach(self, run: Run, name: str, data: bytes) -> None:
-        """Keeps JSON with a run. Equal data is kept once, however many runs have it."""
+        """Store JSON under a name with a run. Equal data is stored once, however many runs have it."""
         with self.database.writing() as db:
             self._attach(db, run, name, data)
 
@@ -215,18 +238,35 @@ class Store:
                 db.execute(self.database.upsert(attachments), copies)
 
     def cached_report(self, run: Run) -> tuple[bytes | None, int]:
-        """The cached report if there is one, and the run's revision, to pass to `cache_report`."""
+        """Return the cached report, if any, and the run's revision to pass to `cache_report`."""
         with self.database.reading() as db:
             row = db.execute(select(runs.c.report, runs.c.revision).where(runs.c.id == run.id)).one()
         return row.report and zlib.decompress(row.report), row.revision
 
     def cache_report(self, run: Run, report: bytes, revision: int) -> None:
-        """Does nothing if the run has changed since `revision`."""
+        """Cache a report, unless the run has changed since `revision`."""
         unchanged = (runs.c.id == run.id) & (runs.c.revision == revision)
         with self.database.writing() as db:
             db.execute(runs.update().where(unchanged).values(report=zlib.compress(report, 3)))
 
 
+def origin_of(run: Run) -> str:
+    """Return the id of the run that first held this run's traces. Labels are kept under it."""
+    return run.graded_from or run.id
+
+
+def _review_columns(run: Run, trial: Trial) -> dict[str, Any]:
+    """Return a trial's random key in the review sample, and the reason why it needs review, if any.
+
+    The key does not depend on the grading. A lost trial and a confirmation trial are not reviewed.
+    """
+    if trial.confirmation or (trial.trace.ending in LOSSES and not trial.safety_events):
+        return {"lot": None, "concern": None}
+    key = f"{origin_of(run)}/{trial.id}".encode("utf-8", "surrogatepass")
+    return {"lot": int.from_bytes(hashlib.blake2b(key, digest_size=6).digest()), "concern": concern(run, trial)}
+
+
 def check_name(name: str | None) -> None:
+    """Raise InputError if a run cannot have this name."""
     if name in RESERVED_NAMES or name == "":
         raise InputError(f"a run cannot be named {name!r}; `latest` and `baseline` already mean a run")

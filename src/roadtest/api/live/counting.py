@@ -14,7 +14,7 @@ from roadtest.core.trace import ModelStep, ToolStep
 from roadtest.core.trial import VERDICTS, Finding, Safety, Trial
 from roadtest.llm.prices import window_of
 from roadtest.spec.models import ModelSpec
-from roadtest.store.spans import Series
+from roadtest.store.live import Series
 from roadtest.suite import Suite
 
 OTHER: Final = "other"

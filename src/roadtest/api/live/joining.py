@@ -10,7 +10,7 @@ from typing import Final
 from roadtest.core.jsonio import digest
 from roadtest.ingest.spans import Links, Span, links_of
 from roadtest.ingest.spans.links import Joiner
-from roadtest.store.spans import Inbox
+from roadtest.store.live import LiveTables
 
 _NEAREST: Final = 16
 """Thousands of conversations may share a greeting. Only those that are near in time are looked at."""
@@ -24,19 +24,19 @@ class Regrouping:
     """The ids of the conversations that those traces were in."""
 
 
-def regroup(inbox: Inbox, grown: Mapping[str, Sequence[Span]]) -> Regrouping:
+def regroup(tables: LiveTables, grown: Mapping[str, Sequence[Span]]) -> Regrouping:
     """Takes all the spans of each trace that has new ones, and stores the conversations as `import` would join them."""
     fresh = {id: _links(id, spans) for id, spans in grown.items()}
-    inbox.set_keys([(links, _offered(links)) for links in fresh.values()])
-    near = {id for links in fresh.values() for id in _neighbours(inbox, links)}
-    before = inbox.members(set(inbox.talk_ids(near | fresh.keys()).values()))
+    tables.set_keys([(links, _offered(links)) for links in fresh.values()])
+    near = {id for links in fresh.values() for id in _neighbours(tables, links)}
+    before = tables.members(set(tables.conversation_ids(near | fresh.keys()).values()))
     known = {links.trace_id: links for members in before.values() for links in members}
     changed = {
         id: members
         for id, members in _joined((known | fresh).values()).items()
         if _ids(members) != _ids(before.get(id, ())) or not _ids(members).isdisjoint(fresh)
     }
-    inbox.set_members(changed)
+    tables.set_members(changed)
     moved = {links.trace_id for members in changed.values() for links in members}
     groups = {id: [links.trace_id for links in members] for id, members in changed.items()}
     return Regrouping(groups, [id for id in before if id in moved])
@@ -53,7 +53,7 @@ def _offered(links: Links) -> set[str]:
     return {*_conversation(links), *(f"gives:{key}" for key in links.gives), *(f"needs:{key}" for key in _needs(links))}
 
 
-def _neighbours(inbox: Inbox, links: Links) -> Iterable[str]:
+def _neighbours(tables: LiveTables, links: Links) -> Iterable[str]:
     for later, keys in (
         (False, _conversation(links)),
         (True, _conversation(links)),
@@ -61,7 +61,7 @@ def _neighbours(inbox: Inbox, links: Links) -> Iterable[str]:
         (True, [f"needs:{key}" for key in links.gives]),
     ):
         if keys:
-            yield from inbox.nearest(keys, links.start, later=later, most=_NEAREST)
+            yield from tables.nearest(keys, links.start, later=later, limit=_NEAREST)
 
 
 def _conversation(links: Links) -> list[str]:
@@ -73,12 +73,12 @@ def _needs(links: Links) -> list[str]:
 
 
 def _joined(traces: Iterable[Links]) -> dict[str, list[Links]]:
-    talks = defaultdict[int, list[Links]](list)
+    conversations = defaultdict[int, list[Links]](list)
     with closing(sqlite3.connect(":memory:")) as db:
         joiner = Joiner(db)
         for links in sorted(traces, key=lambda links: (links.start, links.trace_id)):
-            talks[joiner.join(links)].append(links)
-    return {members[0].trace_id: members for members in talks.values()}
+            conversations[joiner.join(links)].append(links)
+    return {members[0].trace_id: members for members in conversations.values()}
 
 
 def _ids(members: Iterable[Links]) -> set[str]:

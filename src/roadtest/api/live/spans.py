@@ -11,7 +11,7 @@ from roadtest.core.jsonio import digest, dumps
 from roadtest.host.secrets import Scrubber
 from roadtest.ingest.spans import Span
 from roadtest.ingest.spans.span import BadSpan
-from roadtest.store.spans import Inbox
+from roadtest.store.live import LiveTables
 from roadtest.suite import Suite
 from roadtest.triage.redaction import Redactor
 
@@ -48,7 +48,7 @@ class Packer:
                 spans.append(self._redactor.span(span) if self._redactor else span)
         return spans
 
-    def store(self, inbox: Inbox, spans: Sequence[Span], receipt: Receipt) -> set[str]:
+    def store(self, inbox: LiveTables, spans: Sequence[Span], receipt: Receipt) -> set[str]:
         """Gives the ids of the traces that grew."""
         packed = self._not_sealed(inbox, spans)
         held = inbox.digests({id for id, _, _ in packed})
@@ -65,7 +65,7 @@ class Packer:
         receipt.stored = len(rows)
         return {id for id, _, _ in rows}
 
-    def _not_sealed(self, inbox: Inbox, spans: Sequence[Span]) -> list[tuple[str, str, bytes]]:
+    def _not_sealed(self, inbox: LiveTables, spans: Sequence[Span]) -> list[tuple[str, str, bytes]]:
         """A new span of a trace whose others are gone must not replace its trial, so it starts a trace of its own."""
         packed = []
         while spans:

@@ -22,7 +22,7 @@ from roadtest.server.viewer.review import reviewer_of
 from roadtest.server.viewer.trends import Point, Trend, hues, trend
 from roadtest.store import Store
 from roadtest.store.labels import Labels
-from roadtest.store.spans import LIVE
+from roadtest.store.live import LIVE
 
 _PERIODS: Final = {
     "1d": (Text("the last 24 hours", "最近 24 小时"), timedelta(days=1), timedelta(hours=1)),
