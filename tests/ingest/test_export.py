@@ -69,18 +69,24 @@ def test_the_decision_survives_the_round_trip(project, source, with_suite, redac
         assert roadtest.load_report(name, store=project.store).verdicts == original.verdicts
     again = export(project, "regressed")
     assert load(project, again, "twice", suite=options["suite"]).status == "blocked"
-    assert ("ann@corp.example.cn" in json.dumps(again)) is not redact
+    assert with_suite or ("ann@corp.example.cn" in json.dumps(again)) is not redact  # the suite itself has it
 
 
-def test_the_baseline_and_the_confirmation_trials_travel_with_the_run(project, source):
-    records = source[1]["regressed"]
-    assert any(record.get("confirmation") for record in records)
+def test_the_baseline_and_the_confirmation_trials_travel_with_the_run(project):
+    project.write("flaky.py", AGENT)
+    tasks = [task("two", script={"note": "two"}), *(task(f"t{number}") for number in range(24))]
+    project.suite(tasks, agent="flaky:agent", gates=MOSTLY)
+    project.run(name="base", repeats=4)
+    project.write("broken", "")
+    original = project.run(name="candidate", repeats=4, baseline="base")
+    records = export(project, "candidate")
+    assert original.gate.status == "blocked" and any(record.get("confirmation") for record in records)
     assert [record["export"]["line"] for record in records] == list(range(1, len(records) + 1))
-    load(project, records, "copy")
-    copy = roadtest.load_report("copy", store=project.store)
-    original = roadtest.load_report("regressed", store=source[0].store)
-    assert copy.comparison.confirmations == original.comparison.confirmations != []
-    assert (copy.run.planned, copy.run.tasks, copy.run.gates) == (12, original.run.tasks, original.run.gates)
+    for name, suite in (("bare", None), ("graded", project.folder)):
+        assert load(project, records, name, suite=suite).status == "blocked"
+        copy = roadtest.load_report(name, store=project.store)
+        assert copy.comparison.confirmations == original.comparison.confirmations != []
+        assert (copy.run.planned, copy.run.tasks, copy.run.gates) == (100, original.run.tasks, original.run.gates)
 
 
 def test_state_checks_read_the_starting_state_that_the_export_brings(project, source):

@@ -34,7 +34,7 @@ def stall_once(project):
         """
         import pathlib, time
         here = pathlib.Path(__file__).parent
-        def check(trial):
+        def check(trace, before, after):
             while (here / "stall").exists():
                 (here / "stalled").touch()
                 time.sleep(0.02)

@@ -1,4 +1,4 @@
-"""What every message format is first read as: steps, and results that still have to find their calls."""
+"""Pair tool calls with their results. Every message format is first read as these events."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ from roadtest.ingest.outcomes import Options, error_in, error_of, result_of
 
 @dataclass(slots=True)
 class Result:
+    """A tool's result, before it has been paired with its call."""
+
     id: str | None
     tool: str | None
     value: Json
@@ -24,18 +26,20 @@ Event = Step | Result
 
 
 def call(tool: Json, args: Json, id: Json = None) -> ToolStep:
-    """A call that a model asked for, whose outcome is not yet known."""
+    """Build a call that a model asked for. Its outcome is not yet known."""
     if not isinstance(tool, str) or not tool:
         raise ValueError(f"a tool call needs the tool's name, not {show(tool, 60)}")
     return ToolStep(tool=tool, args={} if args == "" else arguments(args), id=name(id), captured="attempt")
 
 
 def result(id: Json, tool: Json, value: Json, *, failed: bool = False) -> Result:
+    """Build a result from a log's raw values."""
     value = result_of(value)
     return Result(name(id), name(tool), value, error_of(value) if failed else None)
 
 
 def settle(step: ToolStep, outcome: Result, options: Options) -> None:
+    """Record a result as the outcome of its call."""
     if not outcome.captured and outcome.error is None:
         return
     step.result, step.captured = outcome.value, "result" if outcome.captured else "status"
@@ -45,9 +49,9 @@ def settle(step: ToolStep, outcome: Result, options: Options) -> None:
 
 
 def paired(events: Iterable[Event], options: Options) -> tuple[list[Step], list[Result]]:
-    """The steps, each call with its result, and the results of calls that are neither there nor named.
+    """Pair each call with its result. Return the steps, and the results whose call is unknown.
 
-    Calls with no result between them were issued without knowledge of each other, and so share a turn.
+    Calls with no result between them were made without knowing each other's outcome, so they share a turn.
     """
     steps: list[Step] = []
     waiting: list[ToolStep] = []
@@ -78,7 +82,7 @@ def paired(events: Iterable[Event], options: Options) -> tuple[list[Step], list[
 
 
 def _request_for(done: ToolStep, waiting: list[ToolStep]) -> ToolStep | None:
-    """The model's request for a call that the log then shows again, with its outcome."""
+    """Remove and return the model's earlier request for a call that the log shows again with its outcome."""
     for at, step in enumerate(waiting if done.captured != "attempt" else ()):
         alike = done.id == step.id or (done.id is None and same(done.args, step.args))
         if step.id is not None and step.tool == done.tool and alike:
@@ -87,7 +91,7 @@ def _request_for(done: ToolStep, waiting: list[ToolStep]) -> ToolStep | None:
 
 
 def _take(waiting: list[ToolStep], outcome: Result) -> ToolStep | None:
-    """The call that a result answers: the first that fits, in the latest turn that has one, since ids get reused."""
+    """Remove and return the call that a result answers. Ids get reused, so the latest turn that fits is used."""
     fitting = [at for at, step in enumerate(waiting) if outcome.id is not None and step.id == outcome.id] or [
         at for at, step in enumerate(waiting) if None in (outcome.id, step.id) and outcome.tool in (None, step.tool)
     ]

@@ -16,10 +16,10 @@ from roadtest.core.usage import MAX_AMOUNT
 from roadtest.core.values import MAX_DEPTH, Json, is_number, plain, show
 
 _EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
-_LONGEST_REPR: Final = 1_000_000
+_MAX_REPR_LENGTH: Final = 1_000_000
 _ALWAYS_SHALLOW: Final = 2 * MAX_DEPTH
-"""JSON of this length cannot be nested too deeply."""
-_BESIDE_ARGUMENTS: Final = frozenset({"inputs", "sanitize_inputs_outputs"})
+"""JSON up to this length cannot be nested too deeply, so its depth is not checked."""
+_WRAPPER_KEYS: Final = frozenset({"inputs", "sanitize_inputs_outputs"})
 _decode: Final = msgspec.json.Decoder().decode
 _INPUT = ("input_tokens", "prompt_tokens", "request_tokens", "inputTokens", "promptTokens", "prompt_token_count")
 _OUTPUT = (
@@ -31,7 +31,7 @@ _DETAILS = ("prompt_tokens_details", "input_tokens_details", "input_token_detail
 
 
 def first(record: Mapping[str, Any], *keys: str) -> Any:
-    """The value of the first of `keys` that is there and not null."""
+    """Return the value of the first of `keys` that is present and not null."""
     for key in keys:
         if (value := record.get(key)) is not None:
             return value
@@ -39,13 +39,13 @@ def first(record: Mapping[str, Any], *keys: str) -> Any:
 
 
 def mapping(value: Json) -> dict[str, Any]:
-    """For an optional part of a record: the object, also one written as JSON text, or else an empty one."""
+    """Return the value as an object, parsing it if it is JSON text. Anything else gives an empty object."""
     value = data(value)
     return value if isinstance(value, dict) else {}
 
 
 def objects(value: Json, what: str) -> list[dict[str, Any]]:
-    """A list of objects that must be whole, since a call may be among them. Null is an empty list."""
+    """Return a list of objects; null is an empty list. Raises ValueError otherwise, since a call could be lost."""
     if value is None:
         return []
     if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
@@ -59,7 +59,7 @@ class TooDeep(ValueError):
 
 
 def parse(text: bytes | str) -> Json:
-    """One JSON value. NaN, which Python's loggers write, becomes text. Raises ValueError."""
+    """Parse one JSON value. NaN and infinities, which Python's loggers write, become text. Raises ValueError."""
     try:
         try:
             value = _decode(text)
@@ -73,10 +73,12 @@ def parse(text: bytes | str) -> Json:
 
 
 def finite(text: str) -> float | str:
+    """Parse a float, or return the text if the number is infinite."""
     return number if math.isfinite(number := float(text)) else text
 
 
 def check_depth(value: Json, most: int = MAX_DEPTH) -> None:
+    """Raise TooDeep if the value is nested too deeply."""
     level = [value] if isinstance(value, dict | list) else []
     for _ in range(most):
         if not level:
@@ -92,7 +94,7 @@ def check_depth(value: Json, most: int = MAX_DEPTH) -> None:
 
 
 def data(value: Json) -> Json:
-    """The object or list that a text holds as JSON or as a Python repr. Anything else stays as it is."""
+    """Return the object or list that a text holds as JSON or as a Python repr. Other values are unchanged."""
     if not isinstance(value, str) or not (text := value.strip()) or text[0] not in "{[" or text[-1] not in "}]":
         return value
     try:
@@ -105,9 +107,9 @@ def data(value: Json) -> Json:
 
 
 def _literal(text: str) -> Json:
-    if len(text) > _LONGEST_REPR:
+    if len(text) > _MAX_REPR_LENGTH:
         raise ValueError("too long for a repr")
-    with warnings.catch_warnings(action="ignore"):  # about escapes in somebody else's text
+    with warnings.catch_warnings(action="ignore"):  # Python warns of invalid escapes in the text
         value = ast.literal_eval(text)
     if not isinstance(value, dict | list):
         raise ValueError("not data")
@@ -115,7 +117,7 @@ def _literal(text: str) -> Json:
 
 
 def arguments(value: Json) -> dict[str, Any] | None:
-    """A call's arguments by name. None if they were not captured, or only by position."""
+    """Return a call's arguments by name, or None if they were not captured or are known only by position."""
     value = data(value)
     if isinstance(value, str) and value.startswith('"{'):  # encoded twice
         try:
@@ -127,7 +129,7 @@ def arguments(value: Json) -> dict[str, Any] | None:
     if "kwargs" not in value:
         return value
     inner, named = value.get("args"), value.get("kwargs")
-    if value.keys() - _BESIDE_ARGUMENTS == {"args", "kwargs"} and isinstance(inner, list) and isinstance(named, dict):
+    if value.keys() - _WRAPPER_KEYS == {"args", "kwargs"} and isinstance(inner, list) and isinstance(named, dict):
         if not inner:
             return named
         return inner[0] if len(inner) == 1 and isinstance(inner[0], dict) and not named else None
@@ -135,33 +137,33 @@ def arguments(value: Json) -> dict[str, Any] | None:
 
 
 def words(value: Json) -> str:
-    """A message's content as text."""
+    """Return a message's content as text."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def name(value: Json) -> str | None:
-    """An id or a name, which logs also write as a number."""
+    """Return an id or a name as text. Logs also write them as numbers."""
     if is_number(value):
         return str(value)
     return value if isinstance(value, str) and value else None
 
 
 def flag(value: Json) -> bool | None:
-    """Yes or no, also written as text or as 1 or 0."""
+    """Read a boolean, also from text or from 1 or 0."""
     if isinstance(value, str):
         return {"true": True, "false": False}.get(value.lower())
     return bool(value) if value in (0, 1) else None
 
 
 def labels(value: Json) -> list[str]:
-    """Tags, as a list or as one text split by commas."""
+    """Read tags from a list, or from one text that is split at commas."""
     value = data(value)
     items = re.split("[,，、]", value) if isinstance(value, str) else value if isinstance(value, list) else []
     return list(dict.fromkeys(tag for item in items if (tag := (name(item) or "").strip())))
 
 
 def amount(value: Json, limit: float = MAX_AMOUNT) -> float | None:
-    """A number that cannot be negative, also one written as text."""
+    """Read a number from 0 to `limit`, also from text. Anything else, an absurd value included, is unknown."""
     if not isinstance(value, str) and not is_number(value):
         return None
     try:
@@ -184,7 +186,7 @@ def total_count(values: Iterable[Json]) -> int | None:
 
 
 def moment(value: Json) -> datetime | None:
-    """A time in ISO 8601 (UTC unless it says), or in seconds, ms, µs or ns since 1970."""
+    """Read a time in ISO 8601 (UTC by default), or in seconds, ms, µs or ns since 1970."""
     try:
         if isinstance(value, str) and not value.replace(".", "", 1).isdecimal():
             parsed = datetime.fromisoformat(value)
@@ -199,18 +201,19 @@ def moment(value: Json) -> datetime | None:
 
 
 def seconds(value: Json) -> float | None:
-    """A time as seconds since 1970."""
+    """Read a time as seconds since 1970."""
     when = moment(value)
     return None if when is None else (when - _EPOCH).total_seconds()
 
 
 def nanos(value: Json) -> int | None:
-    """A time as nanoseconds since 1970."""
+    """Read a time as nanoseconds since 1970."""
     when = moment(value)
     return None if when is None else (when - _EPOCH) // timedelta(microseconds=1) * 1000
 
 
 def iso(since_1970: float) -> str | None:
+    """Format seconds since 1970 in ISO 8601."""
     try:
         return (_EPOCH + timedelta(seconds=since_1970)).isoformat()
     except OverflowError:
@@ -218,7 +221,7 @@ def iso(since_1970: float) -> str | None:
 
 
 def model_step(usage: Json, model: Json = None, id: Json = None) -> ModelStep:
-    """A model call. Its input tokens include the cached ones, which Anthropic alone counts apart."""
+    """Build a model call from any provider's usage object. Its input tokens include the cached ones."""
     used = mapping(usage)
     tokens_in = count(first(used, *_INPUT))
     cached = count(first({**mapping(first(used, *_DETAILS)), **used}, *_CACHED))

@@ -1,4 +1,4 @@
-"""What a trace says about its own gaps."""
+"""The warnings by which a trace says what its log does not show."""
 
 from typing import Final
 
@@ -33,6 +33,7 @@ DROPPED: Final = Text(
 
 
 def unreadable(cause: str) -> Text:
+    """Return the warning for a part of a log that could not be read."""
     return Text(
         f"Part of the log could not be read, so calls may be missing: {cause}",
         f"日志的一部分无法读取，可能缺少调用：{cause}",
@@ -40,13 +41,14 @@ def unreadable(cause: str) -> Text:
 
 
 def lose_calls(trace: Trace, why: Text) -> None:
+    """Mark a trace's list of calls as incomplete, with the reason."""
     trace.calls_known = False
     if why not in trace.warnings:
         trace.warnings.append(why)
 
 
 def trace_of_steps(steps: list[Step]) -> Trace:
-    """A trace with what follows from its steps: the final answer, the usage, and warnings about gaps in the calls."""
+    """Build a trace from steps, with its final answer, its usage and warnings about gaps in its calls."""
     trace = Trace(steps=steps, output=final_answer(steps), usage=usage_of(steps))
     calls = trace.calls
     if any(call.args is None for call in calls):
@@ -57,10 +59,11 @@ def trace_of_steps(steps: list[Step]) -> Trace:
 
 
 def final_answer(steps: list[Step]) -> str | None:
-    """The last thing that the agent said."""
+    """Return the last thing that the agent said."""
     return next((step.content for step in reversed(steps) if type(step) is AnswerStep), None)
 
 
 def ends_answered(steps: list[Step]) -> bool:
+    """Whether the conversation ends with an answer, and not with a call or a user's message."""
     last = next((step for step in reversed(steps) if isinstance(step, AnswerStep | ToolStep | UserStep)), None)
     return type(last) is AnswerStep

@@ -17,13 +17,15 @@ _RATE_LIMIT: Final = r"(?i)rate[_ -]?limit|too[_ ]?many[_ ]?requests|^429$|(?:ht
 _CODE: Final = r"[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+|[A-Z]{4,}"
 _LEADING_CODE: Final = rf"\s*(?:\w*(?:Error|Exception|Retry)\b\W*)*({_CODE})(?::|\s*$)"
 _ERROR_KEYS: Final = frozenset({"error", "code", "message", "detail", "details", "retry_after", "type"})
-_SIGNS: Final = frozenset({"error", "isError", "is_error"})
+_ERROR_FLAGS: Final = frozenset({"error", "isError", "is_error"})
 
 
 @dataclass(frozen=True, slots=True)
 class Options:
+    """The suite's settings for reading logs."""
+
     error_pattern: str = r"^\s*(?:Error\b|ERROR\b|error:|An error occurred)"
-    """A tool's text result that matches is a failed call."""
+    """A tool's text result that matches this is a failed call."""
 
     @classmethod
     def of(cls, spec: "ImportSpec | None") -> "Options":
@@ -34,7 +36,7 @@ DEFAULTS: Final = Options()
 
 
 def error_of(raw: Json, code: str | None = None) -> StepError:
-    """The error that a code, a message or an object describes."""
+    """Build an error from a code, a message or an error object."""
     raw = data(raw)
     retry_after = None
     if isinstance(raw, dict):
@@ -51,7 +53,7 @@ def error_of(raw: Json, code: str | None = None) -> StepError:
 
 
 def _code(given: str | None, message: str) -> str:
-    """The source's own code stays, unless it only spells a time-out or a rate limit in another way."""
+    """Choose the error code: the source's own, unless it is another spelling of a time-out or a rate limit."""
     head = message.partition("\n")[0][:500]
     if given is None or not re.fullmatch(_CODE, given):
         if (found := re.match(_LEADING_CODE, head)) and found[1] != UNNAMED:
@@ -68,10 +70,10 @@ def _code(given: str | None, message: str) -> str:
 
 
 def error_in(result: Json, options: Options) -> StepError | None:
-    """The failure that a result reports in its own words, where nothing else marks the call as failed."""
+    """Return the failure that a result itself reports, for a call that nothing else marks as failed."""
     if isinstance(result, str):
         return error_of(result) if re.search(options.error_pattern, result) else None
-    if not isinstance(result, dict) or (_SIGNS.isdisjoint(result) and result.get("status") != "error"):
+    if not isinstance(result, dict) or (_ERROR_FLAGS.isdisjoint(result) and result.get("status") != "error"):
         return None
     flagged = result.get("status") == "error" or first(result, "isError", "is_error") is True
     bare = result.keys() <= _ERROR_KEYS or first(result, "ok", "success") is False
@@ -81,7 +83,7 @@ def error_in(result: Json, options: Options) -> StepError | None:
 
 
 def result_of(raw: Json) -> Json:
-    """A result as data, out of the text blocks that providers and MCP wrap it in."""
+    """Return a result as data, unwrapping the text blocks that providers and MCP put it in."""
     value = data(raw)
     if isinstance(value, dict) and "content" not in value:
         return value

@@ -1,4 +1,4 @@
-"""A list of steps, as a team logs them or an agent returns them. Messages may stand among them."""
+"""Read a list of steps, as a team logs them or an agent returns them. It may also hold chat messages."""
 
 from collections.abc import Iterator
 from typing import Any, Final
@@ -29,11 +29,11 @@ _FAILED: Final = ("error", "failed", "failure", "fail", "timeout")
 
 
 class UnknownStep(ValueError):
-    """A step of a type that has no meaning here."""
+    """A step of a type that roadtest does not know."""
 
 
 def read_steps(steps: Any, options: Options = DEFAULTS) -> list[Step]:
-    """The `steps` that an agent returned. Raises ValueError, naming the step, if one cannot be read."""
+    """Read the `steps` that an agent returned. Raises ValueError, naming the step, if one cannot be read."""
     if isinstance(steps, dict):
         steps = next((steps[key] for key in ("steps", "messages", "items") if key in steps), [steps])
     if not isinstance(steps, list):
@@ -52,10 +52,10 @@ def read_steps(steps: Any, options: Options = DEFAULTS) -> list[Step]:
 
 
 def from_zero(steps: list[Step]) -> float | None:
-    """Makes the steps' times count from the earliest one, and returns that.
+    """Make the steps' times count from the earliest one, and return that time.
 
-    A step that gave only a latency (it has an `end` and no `start`) follows the one before it. So does one whose
-    timestamp is a whole second within which that one ended, since so coarse a clock cannot show an overlap.
+    A step that has only a latency (an `end` and no `start`) follows the step before it. So does a step whose timestamp
+    is the whole second in which that step ended, since so coarse a clock cannot show an overlap.
     """
     zero = min((step.start for step in steps if step.start is not None), default=None)
     reached = 0.0
@@ -72,6 +72,7 @@ def from_zero(steps: list[Step]) -> float | None:
 
 
 def read_step(item: Json, options: Options) -> list[Event]:
+    """Read one step or message as events."""
     if not isinstance(item, dict):
         raise ValueError(f"a step should be an object, not {show(item, 60)}")
     named = first(item, "step_type", "type")
@@ -111,7 +112,7 @@ def _events(item: dict[str, Any], kind: str, options: Options) -> Iterator[Event
 
 
 def _speech(content: Json, speaker: type[UserStep | AnswerStep]) -> list[Event]:
-    """Content may be a provider's whole message, or its blocks, with calls among them."""
+    """Read what the user or the agent said. It may be a provider's whole message, with calls in it."""
     if isinstance(content, dict) and content.get("role") in ("user", "assistant") and "content" in content:
         return read_message(content)
     blocks = [mapping(part).get("type") for part in content] if isinstance(content, list) else []
@@ -155,7 +156,7 @@ def _model(item: dict[str, Any]) -> ModelStep:
 
 
 def _timed(event: Event, item: dict[str, Any]) -> Event:
-    """A step's timestamp is when it began."""
+    """Set an event's times. A step's timestamp is when it began."""
     at, latency = seconds(first(item, "timestamp", "start_time")), amount(first(item, "latency_ms", "duration_ms"))
     if isinstance(event, Result):
         event.end = at

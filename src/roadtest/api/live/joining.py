@@ -9,7 +9,7 @@ from typing import Final
 
 from roadtest.core.jsonio import digest
 from roadtest.ingest.spans import Links, Span, links_of
-from roadtest.ingest.spans.links import Joiner
+from roadtest.ingest.spans.links import ConversationJoiner
 from roadtest.store.live import LiveTables
 
 _NEAREST: Final = 16
@@ -75,7 +75,7 @@ def _needs(links: Links) -> list[str]:
 def _joined(traces: Iterable[Links]) -> dict[str, list[Links]]:
     conversations = defaultdict[int, list[Links]](list)
     with closing(sqlite3.connect(":memory:")) as db:
-        joiner = Joiner(db)
+        joiner = ConversationJoiner(db)
         for links in sorted(traces, key=lambda links: (links.start, links.trace_id)):
             conversations[joiner.join(links)].append(links)
     return {members[0].trace_id: members for members in conversations.values()}

@@ -75,7 +75,7 @@ class _Added:
         for each in self._converted if isinstance(self._converted, list) else [self._converted]:
             if not isinstance(each, dict) or not logs.is_plain(each):
                 raise ValueError(f"the format {self._name!r} gave something other than a plain trace")
-            yield logs.trace_of(as_json(each), options, self._name)
+            yield logs.plain_trace(as_json(each), options, self._name)
 
 
 def installed() -> list[Format]:

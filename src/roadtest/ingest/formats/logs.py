@@ -27,8 +27,8 @@ from roadtest.ingest.messages.parts import read_content
 from roadtest.ingest.outcomes import Options, error_of
 from roadtest.ingest.steps import UnknownStep, from_zero, read_step
 
-_KEYS = ("messages", "all_messages", "items", "input", "contents", "history", "conversation")
-_ENDINGS: dict[str, Ending] = {
+_HISTORY_KEYS = ("messages", "all_messages", "items", "input", "contents", "history", "conversation")
+_TAU2_ENDINGS: dict[str, Ending] = {
     "max_steps": "over_steps",
     "timeout": "over_time",
     "agent_error": "crashed",
@@ -38,14 +38,15 @@ _ENDINGS: dict[str, Ending] = {
 
 
 def is_plain(record: dict[str, Any]) -> bool:
+    """Recognise the plain format: an object with `steps`."""
     return "steps" in record and not (isinstance(record["steps"], int) and "messages" in record)
 
 
 def read_plain(record: dict[str, Any], options: Options) -> Iterator[Trace]:
-    yield trace_of(record, options, "plain")
+    yield plain_trace(record, options, "plain")
 
 
-def trace_of(record: dict[str, Any], options: Options, format: str) -> Trace:
+def plain_trace(record: dict[str, Any], options: Options, format: str) -> Trace:
     if not isinstance(record["steps"], list):
         raise ValueError(f"steps should be a list, not {show(record['steps'], 60)}")
     events: list[Event] = []
@@ -59,14 +60,14 @@ def trace_of(record: dict[str, Any], options: Options, format: str) -> Trace:
             raise ValueError(f"step {number}: {error}") from None
     if unknown and not events:
         raise ValueError(unknown[0])
-    trace = described(events, record, options, format)
+    trace = build_trace(events, record, options, format)
     for cause in unknown[:3]:
         gaps.lose_calls(trace, gaps.unreadable(cause))
     return trace
 
 
-def described(events: list[Event], record: dict[str, Any], options: Options, format: str) -> Trace:
-    """A trace of these events, with the plain format's fields, which other formats' records may carry too."""
+def build_trace(events: list[Event], record: dict[str, Any], options: Options, format: str) -> Trace:
+    """Build a trace from events and from the plain format's fields, which other formats' records may also have."""
     steps, strays = paired(events, options)
     zero = from_zero(steps)
     spoken = {type(step) for step in steps}
@@ -113,7 +114,7 @@ def _object(record: dict[str, Any], key: str) -> dict[str, Any]:
 
 
 def _add_times(trace: Trace, record: dict[str, Any], zero: float | None) -> None:
-    """The clock keeps the offset that the log gave, since the agent's "today" depends on it."""
+    """Set a trace's start and duration. The log's UTC offset is kept, since the agent's "today" depends on it."""
     steps = record.get("steps")
     stamps = [mapping(step).get("timestamp") for step in steps[:1]] if isinstance(steps, list) else []
     began = next(filter(None, map(moment, [*stamps, first(record, "started_at", "start_time", "timestamp")])), None)
@@ -125,7 +126,7 @@ def _add_times(trace: Trace, record: dict[str, Any], zero: float | None) -> None
 
 
 def _add_usage(trace: Trace, totals: dict[str, Any]) -> None:
-    """The log's own totals count for more than a sum over the steps that it happens to show."""
+    """Apply the log's own totals, which take precedence over a sum of the steps that it shows."""
     usage = trace.usage
     tokens_in = count(first(totals, "input_tokens", "prompt_tokens"))
     tokens_out = count(first(totals, "output_tokens", "completion_tokens"))
@@ -141,13 +142,14 @@ def _add_usage(trace: Trace, totals: dict[str, Any]) -> None:
 
 def _history(record: dict[str, Any]) -> list[Any] | None:
     for holder in (record, mapping(record.get("request"))):
-        for key in _KEYS:
+        for key in _HISTORY_KEYS:
             if isinstance(found := holder.get(key), list) and any(map(is_message, found[:20])):
                 return found
     return None
 
 
 def is_messages(record: dict[str, Any]) -> bool:
+    """Recognise a list of messages, in an object that may also hold the response and the plain format's fields."""
     return _history(record) is not None
 
 
@@ -161,10 +163,11 @@ def read_messages_record(record: dict[str, Any], options: Options) -> Iterator[T
             del fields[key]
     if isinstance(record.get("choices"), list):
         messages.append({key: record.get(key) for key in ("choices", "usage", "model", "id")})
-    yield described(read_messages(messages), fields, options, "messages")
+    yield build_trace(read_messages(messages), fields, options, "messages")
 
 
 def is_tau(record: dict[str, Any]) -> bool:
+    """Recognise a result of tau-bench (`traj` and `reward`) or of tau2 (a simulation and its `reward_info`)."""
     return "traj" in record or (
         "task_id" in record
         and not record.keys().isdisjoint(("reward_info", "termination_reason"))
@@ -179,8 +182,8 @@ def read_tau(record: dict[str, Any], options: Options) -> Iterator[Trace]:
 def _tau(record: dict[str, Any], options: Options) -> Trace:
     info = mapping(record.get("info"))
     fields = {"task_id": record.get("task_id"), "success": _solved(record.get("reward")), "error": info.get("error")}
-    trace = described(read_messages(objects(record["traj"], "traj")), fields, options, "tau-bench")
-    trace.user_usage = _spent(info.get("user_cost"))
+    trace = build_trace(read_messages(objects(record["traj"], "traj")), fields, options, "tau-bench")
+    trace.user_usage = _cost_as_usage(info.get("user_cost"))
     return trace
 
 
@@ -192,20 +195,20 @@ def _tau2(record: dict[str, Any], options: Options) -> Trace:
         "success": _solved(mapping(record.get("reward_info")).get("reward")),
         "cost_usd": record.get("agent_cost"),
     }
-    trace = described(read_messages(list(_agents(record["messages"]))), fields, options, "tau2")
-    trace.seconds, trace.user_usage = amount(record.get("duration")), _spent(record.get("user_cost"))
-    if ending := _ENDINGS.get(reason := str(record.get("termination_reason"))):
+    trace = build_trace(read_messages(list(_agent_messages(record["messages"]))), fields, options, "tau2")
+    trace.seconds, trace.user_usage = amount(record.get("duration")), _cost_as_usage(record.get("user_cost"))
+    if ending := _TAU2_ENDINGS.get(reason := str(record.get("termination_reason"))):
         trace.ending, trace.error = ending, reason
     return trace
 
 
-def _agents(messages: Json) -> Iterator[dict[str, Any]]:
-    """The simulated user has tools of its own. Their calls stand in user messages, where nothing looks for calls."""
+def _agent_messages(messages: Json) -> Iterator[dict[str, Any]]:
+    """Yield a tau2 simulation's messages, without the results of the simulated user's own tool calls."""
     for message in objects(messages, "messages"):
         if message.get("role") != "tool":
             yield {"model": mapping(message.get("raw_data")).get("model"), **message}
         elif "tool_messages" in message:
-            yield from _agents(message["tool_messages"])
+            yield from _agent_messages(message["tool_messages"])
         elif message.get("requestor") != "user":
             yield {**message, "tool_call_id": first(message, "id", "tool_call_id")}
 
@@ -216,11 +219,12 @@ def _solved(reward: Json) -> bool | None:
     return None if reward is None else bool(reward >= 1 - 1e-6)
 
 
-def _spent(cost: Json) -> Usage | None:
+def _cost_as_usage(cost: Json) -> Usage | None:
     return None if amount(cost) is None else Usage(cost_usd=amount(cost))
 
 
 def is_atif(record: dict[str, Any]) -> bool:
+    """Recognise the Agent Trajectory Interchange Format, which Harbor writes."""
     return str(record.get("schema_version")).startswith("ATIF")
 
 
@@ -233,7 +237,7 @@ def read_atif(record: dict[str, Any], options: Options) -> Iterator[Trace]:
         "session_id": record.get("session_id"),
         "version": mapping(record.get("agent")).get("version"),
     }
-    trace = described(list(_events(record, elsewhere)), fields, options, "atif")
+    trace = build_trace(list(_atif_events(record, elsewhere)), fields, options, "atif")
     totals = mapping(record.get("final_metrics"))
     tokens_in, tokens_out = count(totals.get("total_prompt_tokens")), count(totals.get("total_completion_tokens"))
     if tokens_in is not None and tokens_out is not None:
@@ -251,34 +255,38 @@ def read_atif(record: dict[str, Any], options: Options) -> Iterator[Trace]:
     yield trace
 
 
-def _events(record: dict[str, Any], elsewhere: list[str]) -> Iterator[Event]:
-    """A sub-agent's calls follow the step that started it. `elsewhere` collects the parts that other files hold."""
+def _atif_events(record: dict[str, Any], elsewhere: list[str]) -> Iterator[Event]:
+    """Yield a trajectory's events, a sub-agent's after the step that started it.
+
+    References to parts that are in other files are added to `elsewhere`.
+    """
     model = mapping(record.get("agent")).get("model_name")
     embedded = objects(record.get("subagent_trajectories"), "subagent_trajectories")
     waiting = {name(first(each, "trajectory_id", "session_id")) or at: each for at, each in enumerate(embedded)}
     for number, step in enumerate(objects(record.get("steps"), "steps"), 1):
         try:
             seen = objects(mapping(step.get("observation")).get("results"), "results")
-            yield from _step(step, seen, model)
+            yield from _atif_step(step, seen, model)
             references = [ref for each in seen for ref in objects(each.get("subagent_trajectory_ref"), "references")]
         except ValueError as error:
             raise ValueError(f"step {number}: {error}") from None
         for reference in references:
             if inner := waiting.pop(name(first(reference, "trajectory_id", "session_id")) or "", None):
-                yield from _unspoken(inner, elsewhere)
+                yield from _subagent_events(inner, elsewhere)
             else:
                 elsewhere.append(show(first(reference, "trajectory_path", "trajectory_id", "session_id")))
     for inner in waiting.values():
-        yield from _unspoken(inner, elsewhere)
+        yield from _subagent_events(inner, elsewhere)
     if record.get("continued_trajectory_ref"):
         elsewhere.append(show(record["continued_trajectory_ref"]))
 
 
-def _unspoken(record: dict[str, Any], elsewhere: list[str]) -> Iterator[Event]:
-    return (event for event in _events(record, elsewhere) if not isinstance(event, UserStep | AnswerStep))
+def _subagent_events(record: dict[str, Any], elsewhere: list[str]) -> Iterator[Event]:
+    """Yield a sub-agent's calls, without its messages."""
+    return (event for event in _atif_events(record, elsewhere) if not isinstance(event, UserStep | AnswerStep))
 
 
-def _step(step: dict[str, Any], seen: list[dict[str, Any]], model: Any) -> Iterator[Event]:
+def _atif_step(step: dict[str, Any], seen: list[dict[str, Any]], model: Any) -> Iterator[Event]:
     source = step.get("source")
     if source not in ("user", "agent", "system"):
         raise ValueError(f"unknown source {show(source, 40)}")

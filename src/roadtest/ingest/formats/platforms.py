@@ -11,18 +11,19 @@ from roadtest.ingest.spans.conventions import INPUT, KIND, OUTPUT, TOOL_ARGUMENT
 from roadtest.ingest.spans.otlp import is_resource, read_resource, read_span
 from roadtest.ingest.spans.span import BadSpan, Span, SpanEvent, of_resource
 
-_TRACE_KEYS = ("observations", "htmlPath", "html_path", "bookmarked")
-_AGENTS_SDK = {"function": "tool", "response": "llm", "generation": "llm"}
-_MODEL_OP = (
+_LANGFUSE_TRACE_KEYS = ("observations", "htmlPath", "html_path", "bookmarked")
+_WEAVE_AGENTS_SDK_KINDS = {"function": "tool", "response": "llm", "generation": "llm"}
+_WEAVE_MODEL_OP = (
     r"(?i)(completions|responses|messages)\.(create|parse|stream)$|^litellm\.a?completion|generate_content"
     r"|^langchain\.(llm|chat_model)\."
 )
-_WHOLE = frozenset(
+_NOT_FLATTENED = frozenset(
     ("metadata", "gen_ai.input.messages", "gen_ai.output.messages", *INPUT, *OUTPUT, *TOOL_ARGUMENTS, *TOOL_RESULT)
 )
 
 
 def is_otlp(record: dict[str, Any]) -> bool:
+    """Recognise OTLP as JSON, which Tempo also exports: an entry of `resourceSpans`, or a single span."""
     return is_resource(record) or "startTimeUnixNano" in record or "start_time_unix_nano" in record
 
 
@@ -31,6 +32,7 @@ def read_otlp_record(record: dict[str, Any], options: Options) -> Iterator[Span 
 
 
 def is_jaeger(record: dict[str, Any]) -> bool:
+    """Recognise a trace as Jaeger's UI and query API export it."""
     return "traceID" in record and ("spans" in record or "spanID" in record)
 
 
@@ -43,15 +45,15 @@ def read_jaeger(record: dict[str, Any], options: Options) -> Iterator[Span | Val
 
 
 def _jaeger_span(raw: dict[str, Any], processes: dict[str, Any]) -> Span:
-    trace_id, span_id = ids(_hex(raw["traceID"], 32), _hex(raw.get("spanID"), 16), "a span")
-    tags = _tags(raw.get("tags"))
+    trace_id, span_id = _required_ids(_hex(raw["traceID"], 32), _hex(raw.get("spanID"), 16), "a span")
+    tags = _jaeger_tags(raw.get("tags"))
     process = mapping(raw.get("process") or processes.get(str(raw.get("processID"))))
     references = sorted(objects(raw.get("references"), "references"), key=lambda ref: ref.get("refType") != "CHILD_OF")
     parents = [ref.get("spanID") for ref in references if _hex(ref.get("traceID"), 32) in (None, trace_id)]
     start, duration = count(raw.get("startTime"), limit=9e15), count(raw.get("duration"))
-    start = time(raw.get("startTime"), trace_id) if start is None else start * 1000
+    start = _time(raw.get("startTime"), trace_id) if start is None else start * 1000
     failed = flag(tags.get("error")) or tags.get("otel.status_code") == "ERROR"
-    logs = [_tags(log.get("fields")) for log in objects(raw.get("logs"), "logs")]
+    logs = [_jaeger_tags(log.get("fields")) for log in objects(raw.get("logs"), "logs")]
     return Span(
         trace_id=trace_id,
         span_id=span_id,
@@ -59,7 +61,7 @@ def _jaeger_span(raw: dict[str, Any], processes: dict[str, Any]) -> Span:
         name=name(raw.get("operationName")) or "",
         start=start,
         end=None if start is None or duration is None else start + duration * 1000,
-        attributes=of_resource(_tags(process.get("tags"))) | tags,
+        attributes=of_resource(_jaeger_tags(process.get("tags"))) | tags,
         events=[SpanEvent(name=str(fields.get("event") or ""), attributes=fields) for fields in logs],
         error=str(tags.get("otel.status_description") or "") if failed else None,
         dropped=count(tags.get("otel.dropped_attributes_count")) or 0,
@@ -68,7 +70,7 @@ def _jaeger_span(raw: dict[str, Any], processes: dict[str, Any]) -> Span:
     )
 
 
-def _tags(pairs: Json) -> dict[str, Any]:
+def _jaeger_tags(pairs: Json) -> dict[str, Any]:
     return {str(pair.get("key")): pair.get("value") for pair in objects(pairs, "tags")}
 
 
@@ -77,29 +79,36 @@ def _hex(value: Json, digits: int) -> str | None:
 
 
 def is_langfuse(record: dict[str, Any]) -> bool:
-    return _is_observation(record) or _is_trace(record) or _is_trace(mapping(record.get("trace")))
+    """Recognise a Langfuse trace or observation, from its UI, its API or its blob export."""
+    return (
+        _is_langfuse_observation(record)
+        or _is_langfuse_trace(record)
+        or _is_langfuse_trace(mapping(record.get("trace")))
+    )
 
 
-def _is_observation(record: dict[str, Any]) -> bool:
+def _is_langfuse_observation(record: dict[str, Any]) -> bool:
     named = first(record, "traceId", "trace_id") and first(record, "startTime", "start_time")
     return bool(named) and str(record.get("type")).isupper() and "run_type" not in record
 
 
-def _is_trace(record: dict[str, Any]) -> bool:
-    return "id" in record and "timestamp" in record and not record.keys().isdisjoint((*_TRACE_KEYS, "projectId"))
+def _is_langfuse_trace(record: dict[str, Any]) -> bool:
+    return (
+        "id" in record and "timestamp" in record and not record.keys().isdisjoint((*_LANGFUSE_TRACE_KEYS, "projectId"))
+    )
 
 
 def read_langfuse(record: dict[str, Any], options: Options) -> Iterator[Span | ValueError]:
-    if _is_observation(record):
-        yield _observation(_camel(record))
+    if _is_langfuse_observation(record):
+        yield _langfuse_observation(_camel(record))
         return
-    trace = _camel(record if _is_trace(record) else mapping(record["trace"]))
-    yield (root := _trace(trace))
+    trace = _camel(record if _is_langfuse_trace(record) else mapping(record["trace"]))
+    yield (root := _langfuse_trace(trace))
     listed = record.get("observations") or trace.get("observations") or []
     for raw in listed if isinstance(listed, list) else [None]:
         try:
             if isinstance(raw, dict):
-                yield _observation({"traceId": root.trace_id, **_camel(raw)})
+                yield _langfuse_observation({"traceId": root.trace_id, **_camel(raw)})
             elif not isinstance(raw, str):  # the API's list of traces gives only their observations' ids
                 raise ValueError("an observation should be an object")
         except ValueError as error:
@@ -110,8 +119,8 @@ def _camel(record: dict[str, Any]) -> dict[str, Any]:
     return {re.sub("_([a-z])", lambda found: found[1].upper(), key): value for key, value in record.items()}
 
 
-def _shared(raw: dict[str, Any]) -> dict[str, Any]:
-    """With the attributes of the OpenTelemetry span that it was made from, which Langfuse keeps in the metadata."""
+def _langfuse_attributes(raw: dict[str, Any]) -> dict[str, Any]:
+    """Return a record's attributes, with those of its original OpenTelemetry span, kept in its metadata."""
     metadata = mapping(raw.get("metadata"))
     own = {
         "langfuse.observation.input": raw.get("input"),
@@ -122,13 +131,13 @@ def _shared(raw: dict[str, Any]) -> dict[str, Any]:
         "langfuse.trace.tags": raw.get("tags") or None,
         "metadata": {key: value for key, value in metadata.items() if key != "attributes"} or None,
     }
-    return mapping(metadata.get("attributes")) | present(own)
+    return mapping(metadata.get("attributes")) | _without_nulls(own)
 
 
-def _trace(raw: dict[str, Any]) -> Span:
-    trace_id, _ = ids(name(raw["id"]), "", "a trace")
-    start, latency = time(raw["timestamp"], trace_id), amount(raw.get("latency"))
-    attributes = _shared({**raw, "metadata": {**mapping(raw.get("metadata")), "attributes": None}})
+def _langfuse_trace(raw: dict[str, Any]) -> Span:
+    trace_id, _ = _required_ids(name(raw["id"]), "", "a trace")
+    start, latency = _time(raw["timestamp"], trace_id), amount(raw.get("latency"))
+    attributes = _langfuse_attributes({**raw, "metadata": {**mapping(raw.get("metadata")), "attributes": None}})
     for score in map(mapping, raw["scores"] if isinstance(raw.get("scores"), list) else []):
         kind, value = first(score, "dataType", "data_type"), score.get("value")
         if score.get("name") and value is not None and kind != "CATEGORICAL":
@@ -144,15 +153,15 @@ def _trace(raw: dict[str, Any]) -> Span:
     )
 
 
-def _observation(raw: dict[str, Any]) -> Span:
-    trace_id, span_id = ids(name(raw.get("traceId")), name(raw.get("id")), "an observation")
+def _langfuse_observation(raw: dict[str, Any]) -> Span:
+    trace_id, span_id = _required_ids(name(raw.get("traceId")), name(raw.get("id")), "an observation")
     kind = str(raw.get("type")).lower()
-    attributes = _shared(raw) | {"langfuse.observation.type": kind}
+    attributes = _langfuse_attributes(raw) | {"langfuse.observation.type": kind}
     if kind == "generation":
         older = mapping(raw.get("usage")) or {"input": raw.get("promptTokens"), "output": raw.get("completionTokens")}
         usage = mapping(raw.get("usageDetails")) or {side: older.get(side) for side in ("input", "output")}
         cost = first(mapping(raw.get("costDetails")) | raw, "total", "totalCost", "calculatedTotalCost")
-        attributes |= present(
+        attributes |= _without_nulls(
             {
                 "langfuse.observation.model.name": first(raw, "model", "providedModelName"),
                 "langfuse.observation.usage_details": usage if any(usage.values()) else None,
@@ -164,8 +173,8 @@ def _observation(raw: dict[str, Any]) -> Span:
         span_id=span_id,
         parent_id=name(raw.get("parentObservationId")),
         name=name(raw.get("name")) or "",
-        start=time(raw.get("startTime"), trace_id),
-        end=time(raw.get("endTime"), trace_id),
+        start=_time(raw.get("startTime"), trace_id),
+        end=_time(raw.get("endTime"), trace_id),
         attributes=attributes,
         error=str(raw.get("statusMessage") or "") if raw.get("level") == "ERROR" else None,
         scope=name(mapping(mapping(raw.get("metadata")).get("scope")).get("name")) or "",
@@ -174,6 +183,7 @@ def _observation(raw: dict[str, Any]) -> Span:
 
 
 def is_langsmith(record: dict[str, Any]) -> bool:
+    """Recognise a LangSmith run: whole, with `child_runs`, or as a `post` or `patch` operation."""
     return "run_type" in record or "dotted_order" in record or record.get("operation") in ("post", "patch")
 
 
@@ -187,7 +197,7 @@ def _langsmith_span(run: dict[str, Any]) -> Span:
     own, parent = name(first(run, "id", "run_id")), name(run.get("parent_run_id"))
     path = [part.partition("Z")[2] for part in str(run.get("dotted_order") or "").split(".")]
     # With no trace id, the nearest run stands for the trace, and the spool follows the parents from there.
-    trace_id, span_id = ids(name(run.get("trace_id")) or path[0] or parent or own, own, "a run")
+    trace_id, span_id = _required_ids(name(run.get("trace_id")) or path[0] or parent or own, own, "a run")
     extra = mapping(run.get("extra"))
     metadata = mapping(extra.get("metadata"))
     attributes = {
@@ -213,23 +223,24 @@ def _langsmith_span(run: dict[str, Any]) -> Span:
         span_id=span_id,
         parent_id=parent or (path[-2] if len(path) > 1 else None),
         name=name(run.get("name")) or "",
-        start=time(run.get("start_time"), trace_id),
-        end=time(run.get("end_time"), trace_id),
-        attributes=present(attributes),
+        start=_time(run.get("start_time"), trace_id),
+        end=_time(run.get("end_time"), trace_id),
+        attributes=_without_nulls(attributes),
         error=str(run.get("error") or "") if run.get("error") or run.get("status") == "error" else None,
         format="langsmith",
     )
 
 
 def is_weave(record: dict[str, Any]) -> bool:
+    """Recognise a W&B Weave call, as its UI exports it and `Call.to_dict` returns it."""
     return "op_name" in record and "trace_id" in record
 
 
 def read_weave(record: dict[str, Any], options: Options) -> Iterator[Span]:
-    trace_id, span_id = ids(name(record["trace_id"]), name(record.get("id")), "a call")
+    trace_id, span_id = _required_ids(name(record["trace_id"]), name(record.get("id")), "a call")
     op = re.sub(r"^weave(?:-trace-internal)?:///.*/op/([^:]*).*", r"\1", str(record["op_name"]))
     given = mapping(record.get("attributes"))
-    kind, output = _kind(op, given), record.get("output")
+    kind, output = _weave_kind(op, given), record.get("output")
     if "lc_name" in given:  # LangChain's whole run
         output = mapping(output).get("outputs", output)
     elif mapping(output).keys() >= {"output", "metrics", "metadata"}:  # a span of the OpenAI Agents SDK
@@ -250,32 +261,32 @@ def read_weave(record: dict[str, Any], options: Options) -> Iterator[Span]:
         trace_id=trace_id,
         span_id=span_id,
         parent_id=name(record.get("parent_id")),
-        name=_name(op, record, given),
-        start=time(record.get("started_at"), trace_id),
-        end=time(record.get("ended_at"), trace_id),
-        attributes=present(attributes | (_usage(record) if kind == "llm" else {})),
+        name=_weave_name(op, record, given),
+        start=_time(record.get("started_at"), trace_id),
+        end=_time(record.get("ended_at"), trace_id),
+        attributes=_without_nulls(attributes | (_weave_usage(record) if kind == "llm" else {})),
         events=events if raised else [],
         error=str(record["exception"]) if record.get("exception") else None,
         format="weave",
     )
 
 
-def _kind(op: str, given: dict[str, Any]) -> str:
-    if kind := name(mapping(given.get("weave")).get("kind")) or _AGENTS_SDK.get(str(given.get("type"))):
+def _weave_kind(op: str, given: dict[str, Any]) -> str:
+    if kind := name(mapping(given.get("weave")).get("kind")) or _WEAVE_AGENTS_SDK_KINDS.get(str(given.get("type"))):
         return kind
     if op.lower().startswith("langchain.tool."):
         return "tool"
-    return "llm" if re.search(_MODEL_OP, op) else "chain"
+    return "llm" if re.search(_WEAVE_MODEL_OP, op) else "chain"
 
 
-def _name(op: str, record: dict[str, Any], given: dict[str, Any]) -> str:
-    """Integrations run every tool under one op, and put the tool's name elsewhere."""
+def _weave_name(op: str, record: dict[str, Any], given: dict[str, Any]) -> str:
+    """Return a call's name. Integrations run every tool under one op, and put the tool's name elsewhere."""
     shown = record.get("display_name") if "." in op or "type" in given else None
     return name(given.get("lc_name") or shown) or op.rpartition(".")[2]
 
 
-def _usage(record: dict[str, Any]) -> dict[str, Any]:
-    """A summary is by model, and sums all that lies beneath the call."""
+def _weave_usage(record: dict[str, Any]) -> dict[str, Any]:
+    """Read a call's tokens. Weave's summary is by model, and includes every call beneath this one."""
     by_model = mapping(mapping(record.get("summary")).get("usage"))
     model, used = next(iter(by_model.items())) if len(by_model) == 1 else (None, None)
     step = model_step(used or first(mapping(record.get("output")), "usage", "metrics"))
@@ -288,6 +299,10 @@ def _usage(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def is_phoenix(record: dict[str, Any]) -> bool:
+    """Recognise Phoenix's spans, from `get_spans` or from `get_spans_dataframe` written as JSON.
+
+    OpenTelemetry's console exporter prints the first of these shapes too.
+    """
     return "context.trace_id" in record or ("trace_id" in mapping(record.get("context")) and "start_time" in record)
 
 
@@ -307,19 +322,19 @@ def read_phoenix(record: dict[str, Any], options: Options) -> Iterator[Span | Va
 def _phoenix_span(raw: dict[str, Any]) -> Span:
     context = {f"context.{key}": value for key, value in mapping(raw.get("context")).items()} | raw
     own = first(context, "context.span_id", "span_id")
-    trace_id, span_id = ids(_id(context.get("context.trace_id")), _id(own), "a span")
+    trace_id, span_id = _required_ids(_phoenix_id(context.get("context.trace_id")), _phoenix_id(own), "a span")
     columns = {key.removeprefix("attributes."): value for key, value in raw.items() if key.startswith("attributes.")}
-    attributes = dict(_flat(mapping(raw.get("attributes")) | columns, ""))
+    attributes = dict(_flatten(mapping(raw.get("attributes")) | columns, ""))
     if raw.get("span_kind") not in (None, "UNKNOWN"):
         attributes.setdefault(KIND, raw["span_kind"])
     status = mapping(raw.get("status")) | raw
     return Span(
         trace_id=trace_id,
         span_id=span_id,
-        parent_id=_id(raw.get("parent_id")),
+        parent_id=_phoenix_id(raw.get("parent_id")),
         name=name(raw.get("name")) or "",
-        start=time(raw.get("start_time"), trace_id),
-        end=time(raw.get("end_time"), trace_id),
+        start=_time(raw.get("start_time"), trace_id),
+        end=_time(raw.get("end_time"), trace_id),
         attributes=of_resource(mapping(mapping(raw.get("resource")).get("attributes"))) | attributes,
         events=[
             SpanEvent(name=str(event.get("name") or ""), attributes=mapping(event.get("attributes")))
@@ -332,34 +347,38 @@ def _phoenix_span(raw: dict[str, Any]) -> Span:
     )
 
 
-def _id(value: Json) -> str | None:
+def _phoenix_id(value: Json) -> str | None:
     return None if value == "NaN" else (name(value) or "").removeprefix("0x") or None
 
 
-def _flat(fields: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    """Attributes under their dotted names. Phoenix nests them, and pandas fills gaps with NaN."""
+def _flatten(fields: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    """Yield attributes under their dotted names. Phoenix nests them, and pandas fills gaps with NaN."""
     for key, value in fields.items():
-        if prefix + key not in _WHOLE and isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}.")
-        elif prefix + key not in _WHOLE and isinstance(value, list) and any(isinstance(each, dict) for each in value):
-            yield from _flat({str(at): each for at, each in enumerate(value)}, f"{prefix}{key}.")
+        if prefix + key not in _NOT_FLATTENED and isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{key}.")
+        elif (
+            prefix + key not in _NOT_FLATTENED
+            and isinstance(value, list)
+            and any(isinstance(each, dict) for each in value)
+        ):
+            yield from _flatten({str(at): each for at, each in enumerate(value)}, f"{prefix}{key}.")
         elif value is not None and value != "NaN":
             yield prefix + key, value
 
 
-def present(attributes: dict[str, Any]) -> dict[str, Any]:
-    """Without the nulls, which must not hide what another part of the same span says."""
+def _without_nulls(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Drop null attributes, which would hide what another part of the same span says."""
     return {key: value for key, value in attributes.items() if value is not None}
 
 
-def ids(trace_id: str | None, span_id: str | None, what: str) -> tuple[str, str]:
+def _required_ids(trace_id: str | None, span_id: str | None, what: str) -> tuple[str, str]:
     if trace_id is None or span_id is None:
         raise BadSpan(f"{what} needs its own id and its trace's", trace_id)
     return trace_id, span_id
 
 
-def time(value: Json, trace_id: str) -> int | None:
-    """Calls are ordered by their times, so one that cannot be read is not just unknown."""
+def _time(value: Json, trace_id: str) -> int | None:
+    """Read a span's time. An unreadable one is an error, since calls are ordered by their times."""
     if value is not None and nanos(value) is None:
         raise BadSpan(f"{show(value, 40)} is not a time", trace_id)
     return nanos(value)

@@ -1,8 +1,8 @@
-"""Spans from any instrumentation, and the traces that they add up to.
+"""Turn spans from any instrumentation into traces.
 
-`decode_otlp` gives spans, which can be stored with `core.jsonio`. `traces_from_spans` takes any number of them, in any
-order and with repeats. A receiver that holds spans by trace id asks `links_of` for each trace's `keys` and whether it
-`has_root`, and passes on together the spans of all traces that share a key.
+`otlp` decodes a request into `Span`s, and `links` groups them by conversation. `assemble` builds each conversation's
+`Trace` from the calls that `calls` finds, using the attribute names in `conventions` and the messages that `content`
+reads. `completeness` decides whether all the spans have arrived.
 """
 
 from roadtest.ingest.spans.assemble import trace_of

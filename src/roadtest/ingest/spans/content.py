@@ -1,4 +1,4 @@
-"""The messages that a span holds: what went into it and what came out."""
+"""Read the messages that went into a span and came out of it."""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from roadtest.ingest.events import Event
 from roadtest.ingest.fields import data, first, mapping
 from roadtest.ingest.messages import is_message, read_messages
 from roadtest.ingest.messages.parts import is_block
-from roadtest.ingest.spans.conventions import INPUT, OUTPUT, shown
+from roadtest.ingest.spans.conventions import INPUT, OUTPUT, captured
 from roadtest.ingest.spans.span import Span
 
 _HOLDERS: Final = (
@@ -25,42 +25,44 @@ _EVENT_ROLES: Final = {
     "gen_ai.assistant.message": "assistant",
     "gen_ai.tool.message": "tool",
 }
-_RETOLD: Final = re.compile(r"(?i)tool[-_](?:call|response)$")
+_REPEATED_ROLES: Final = re.compile(r"(?i)tool[-_](?:call|response)$")
 _INDEXED: Final = re.compile(r"(\d+)\.(?:message\.)?(?:(tool_calls|contents)\.(\d+)\.)?(.+)")
 
 
 def inputs(span: Span) -> list[Event] | None:
-    """None if they were not captured. Raises ValueError if a message cannot be read."""
-    whole = _dug(shown(span, ("gen_ai.input.messages", "ai.prompt.messages", "gcp.vertex.agent.llm_request")))
+    """Return a span's input messages, or None if they were not captured. Raises ValueError if one is unreadable."""
+    whole = _find_messages(
+        captured(span, ("gen_ai.input.messages", "ai.prompt.messages", "gcp.vertex.agent.llm_request"))
+    )
     whole = whole or list(_logged(span, outputs=False))
     if not whole and not span.dropped:
         whole = _indexed(span, "llm.input_messages.") or _indexed(span, "gen_ai.prompt.")
         if len(whole) < 2:  # instrumentors flatten only the first message of a chain's input
-            whole = _dug(shown(span, INPUT)) or whole
-    return _read(whole or _either(shown(span, INPUT), "user") or _crew_tasks(span))
+            whole = _find_messages(captured(span, INPUT)) or whole
+    return _read(whole or _messages_or_text(captured(span, INPUT), "user") or _crew_tasks(span))
 
 
 def outputs(span: Span) -> list[Event] | None:
-    """As `inputs`. Of several choices, the first is taken."""
-    whole = _dug(shown(span, ("gen_ai.output.messages", "gcp.vertex.agent.llm_response")))
+    """Return a span's output messages, as `inputs` does. Of several choices, the first is used."""
+    whole = _find_messages(captured(span, ("gen_ai.output.messages", "gcp.vertex.agent.llm_response")))
     whole = whole or list(_logged(span, outputs=True)) or _vercel(span)
     whole = whole or _indexed(span, "llm.output_messages.") or _indexed(span, "gen_ai.completion.")
-    return _read(whole or _either(shown(span, OUTPUT), "assistant"))
+    return _read(whole or _messages_or_text(captured(span, OUTPUT), "assistant"))
 
 
 def returned(span: Span) -> list[Event]:
-    """The messages that an agent or chain gave back, often its whole history. Plain text is not among them."""
-    return _read(_dug(shown(span, ("pydantic_ai.all_messages", "gen_ai.output.messages", *OUTPUT)))) or []
+    """Return the messages that an agent or chain returned, often its whole history. Plain text is not included."""
+    return _read(_find_messages(captured(span, ("pydantic_ai.all_messages", "gen_ai.output.messages", *OUTPUT)))) or []
 
 
 def _read(messages: list[Any]) -> list[Event] | None:
-    """smolagents retells its calls and results as prose under roles of its own, which adds nothing to their spans."""
-    kept = [_decoded(each) for each in messages if not _RETOLD.search(str(each.get("role")))]
+    """Read messages, leaving out those in which smolagents repeats its calls and results as prose."""
+    kept = [_decoded(each) for each in messages if not _REPEATED_ROLES.search(str(each.get("role")))]
     return read_messages(kept) if kept else None
 
 
 def _decoded(message: dict[str, Any]) -> dict[str, Any]:
-    """An attribute holds only text, so a platform may keep a message's blocks as JSON."""
+    """Parse a message's content blocks where a platform has stored them as JSON text."""
     blocks = data(text) if isinstance(text := message.get("content"), str) and message.get("role") != "tool" else None
     if "role" in message and isinstance(blocks, list) and blocks and all(map(is_block, blocks)):
         return {**message, "content": blocks}
@@ -74,7 +76,7 @@ def _crew_tasks(span: Span) -> list[Any]:
 
 
 def text_in(value: Json, role: str, depth: int = 0) -> str | None:
-    """The one text that a function was given or gave back."""
+    """Return the single text in a function's input or output, if there is one."""
     value = data(unquoted(value))
     if isinstance(value, list) and len(value) == 1 and depth < 5:
         return text_in(value[0], role, depth + 1)
@@ -85,15 +87,16 @@ def text_in(value: Json, role: str, depth: int = 0) -> str | None:
 
 
 def unquoted(value: Json) -> Json:
-    """Text that was encoded as a JSON string, without its quotes."""
+    """Decode text that was encoded as a JSON string."""
     if isinstance(value, str) and len(value) > 1 and value[0] == value[-1] == '"':
         inner = data(f"[{value}]")
         return inner[0] if isinstance(inner, list) and len(inner) == 1 else value
     return value
 
 
-def _either(value: Json, role: str) -> list[Any]:
-    if messages := _dug(value):
+def _messages_or_text(value: Json, role: str) -> list[Any]:
+    """Return the messages in a value, or else its text or content as one message of this role."""
+    if messages := _find_messages(value):
         return messages
     value = data(unquoted(value))
     if role == "assistant" and isinstance(value, dict) and value.keys() & {"tool_calls", "toolCalls", "content"}:
@@ -105,26 +108,26 @@ def _either(value: Json, role: str) -> list[Any]:
     return [{"role": role, "content": text}] if (text := text_in(value, role)) else []
 
 
-def _dug(value: Json, depth: int = 0) -> list[Any]:
-    """The messages in a request, a response or a graph's state, however it wraps them."""
+def _find_messages(value: Json, depth: int = 0) -> list[Any]:
+    """Return the messages in a request, a response or a graph's state, however they are wrapped."""
     value = data(unquoted(value))
     if depth > 8:
         return []
     if isinstance(value, list):
         if len(value) == 2 and value[0] in ("user", "human", "assistant", "ai", "system") and type(value[1]) is str:
             return [{"role": value[0], "content": value[1]}]
-        return [message for item in value for message in _dug(item, depth + 1)]
+        return [message for item in value for message in _find_messages(item, depth + 1)]
     if not isinstance(value, dict):
         return []
     if is_message(value):
         return [value]
     if looped := value.get("automatic_function_calling_history"):  # Gemini's client ran the tools itself
-        return _dug([looped, value.get("candidates")], depth + 1)
-    return next((found for key in _HOLDERS if key in value and (found := _dug(value[key], depth + 1))), [])
+        return _find_messages([looped, value.get("candidates")], depth + 1)
+    return next((found for key in _HOLDERS if key in value and (found := _find_messages(value[key], depth + 1))), [])
 
 
 def _indexed(span: Span, prefix: str) -> list[Any]:
-    """Messages that were flattened into an attribute for each field."""
+    """Rebuild messages that were flattened into one attribute for each field."""
     messages: dict[int, dict[str, Any]] = {}
     for key, value in span.attributes.items():
         if key.startswith(prefix) and (found := _INDEXED.fullmatch(key, len(prefix))) and value != "__REDACTED__":
@@ -162,7 +165,7 @@ def _vercel(span: Span) -> list[Any]:
 
 
 def _logged(span: Span, *, outputs: bool) -> Iterator[Any]:
-    """Messages in span events, as GenAI's earlier conventions have them, and Logfire's copy of those."""
+    """Yield the messages in span events, as GenAI's earlier conventions and Logfire record them."""
     logged = [(event.name, event.attributes) for event in span.events]
     if isinstance(copied := data(span.attributes.get("events")), list):
         logged += [(str(mapping(each).get("event.name")), mapping(each)) for each in copied]
@@ -179,7 +182,7 @@ def _logged(span: Span, *, outputs: bool) -> Iterator[Any]:
                 if outputs
                 else ("gen_ai.input.messages", "gen_ai.prompt")
             )
-            yield from _dug(first(fields, *keys))
+            yield from _find_messages(first(fields, *keys))
 
 
 def _logged_message(fields: dict[str, Any], role: str) -> dict[str, Any]:

@@ -1,7 +1,7 @@
-"""What a span is and holds, under each convention's names.
+"""The attribute names that each tracing convention uses, and what they say about a span.
 
-OpenTelemetry GenAI, OpenInference, OpenLLMetry, Vercel's AI SDK, Langfuse, LangSmith, Google ADK and MLflow. Readers of
-platform exports write OpenInference's names.
+The conventions are those of OpenTelemetry GenAI, OpenInference, OpenLLMetry, Vercel's AI SDK, Langfuse, LangSmith,
+Google ADK and MLflow. The readers of platform exports write OpenInference's names.
 """
 
 import re
@@ -75,8 +75,8 @@ _FINISH: Final = (
 _HIDDEN: Final = ("__REDACTED__", "<not specified>", "<not serializable>")
 
 
-def shown(span: Span, keys: tuple[str, ...]) -> Json:
-    """The first of these attributes whose content the instrumentation did not hide."""
+def captured(span: Span, keys: tuple[str, ...]) -> Json:
+    """Return the first of these attributes whose content the instrumentation did not hide."""
     for key in keys:
         if (value := span.attributes.get(key)) is not None and value not in _HIDDEN:
             return value
@@ -84,7 +84,7 @@ def shown(span: Span, keys: tuple[str, ...]) -> Json:
 
 
 def role_of(span: Span) -> Role | None:
-    """`agent` is any other span that an LLM instrumentation made; None is one such as an HTTP request's."""
+    """Classify a span. `agent` is any other span of an LLM instrumentation, and None is an unrelated span."""
     attributes = span.attributes
     kinds = [str(attributes[key]).strip('"').lower() for key in _KINDS if key in attributes]
     if "(merged" in span.name or "._prepare_chat" in span.name:  # ADK's summary of calls; LlamaIndex's draft request
@@ -92,35 +92,35 @@ def role_of(span: Span) -> Role | None:
     for kind in kinds:
         if role := _ROLES.get(kind) or _ROLES.get(kind.rpartition(".")[2]):
             return role
-    if any("tool" in kind for kind in kinds) and shown(span, TOOL_NAME[:3]):
+    if any("tool" in kind for kind in kinds) and captured(span, TOOL_NAME[:3]):
         return "tool"
     if set(kinds) <= {"span", "unknown"}:
-        if shown(span, TOOL_NAME[:3]) or span.name.startswith("execute_tool "):
+        if captured(span, TOOL_NAME[:3]) or span.name.startswith("execute_tool "):
             return "tool"
         if first(attributes, "gen_ai.request.model", "gen_ai.response.model", "llm.model_name"):
             return "model"
         if span.dropped and any(key.startswith(("llm.", "gen_ai.prompt.")) for key in attributes):
-            return "model"  # what said so was dropped
-    return "agent" if kinds or shown(span, INPUT + OUTPUT) is not None else None
+            return "model"  # the attribute that named its kind was dropped
+    return "agent" if kinds or captured(span, INPUT + OUTPUT) is not None else None
 
 
-def is_errand(span: Span) -> bool:
-    """It sets up an agent or embeds a text, and so is no conversation on its own."""
+def is_setup_only(span: Span) -> bool:
+    """Whether the span only creates an agent or embeds a text, and so is no conversation by itself."""
     return any(str(span.attributes.get(key)).lower() in ("create_agent", "embedding", "embeddings") for key in _KINDS)
 
 
 def asked_for_tools(span: Span) -> bool:
-    """Going by why the model stopped, which is recorded even when content is not."""
+    """Whether a model stopped to call a tool. The stop reason is recorded even when content is not."""
     return re.search("(?i)tool|function", str(first(span.attributes, *_FINISH))) is not None
 
 
 def tool_name(span: Span) -> str:
-    named = name(shown(span, TOOL_NAME))
+    named = name(captured(span, TOOL_NAME))
     return named or span.name.removeprefix("execute_tool ").rpartition("tools/call ")[2].removesuffix(".tool")
 
 
 def failure(span: Span) -> StepError | None:
-    """A recorded exception alone is no failure, since the code may have handled it."""
+    """Return a span's error. A recorded exception alone is not one, since the code may have handled it."""
     attributes = span.attributes
     kind = name(attributes.get("error.type"))
     marked = attributes.get("langfuse.observation.level") == "ERROR" or attributes.get("tool.status") == "error"
@@ -133,6 +133,7 @@ def failure(span: Span) -> StepError | None:
 
 
 def usage(span: Span) -> ModelStep:
+    """Read a span's model, tokens and cost as a model step."""
     attributes = span.attributes
     step = _langfuse_usage(mapping(attributes.get("langfuse.observation.usage_details")))
     if step.input_tokens is None:
@@ -147,7 +148,7 @@ def usage(span: Span) -> ModelStep:
 
 
 def _langfuse_usage(details: dict[str, Any]) -> ModelStep:
-    """Langfuse's own buckets do not overlap, so cached tokens stand beside `input`."""
+    """Read Langfuse's usage details, in which cached tokens are counted apart from `input`."""
     if "input" not in details:
         return model_step(details)
 

@@ -18,37 +18,37 @@ from roadtest.ingest.events import Event
 from roadtest.ingest.outcomes import DEFAULTS, Options
 from roadtest.ingest.spans import conventions
 from roadtest.ingest.spans.assemble import trace_of
-from roadtest.ingest.spans.calls import Reader
+from roadtest.ingest.spans.calls import CallReader
 from roadtest.ingest.spans.span import Span, Tree, has_root
 
-MOST_TRACES: Final = 500
-"""An id that more traces share is a user's or a service's, not a conversation's."""
+MAX_TRACES: Final = 500
+"""The most traces in one conversation. An id that more traces share is a user's or a service's."""
 
 
 class Links(Record, kw_only=True):
-    """What one trace offers for joining it to others."""
+    """The facts about one trace by which it is joined to others."""
 
     trace_id: str
     start: int = 0
     has_root: bool = False
     conversation: str | None = None
     opening: str | None = None
-    """A hash of the user's words, if the trace begins with no history."""
+    """A hash of the user's first message, if the trace begins with no history."""
     needs: str | None = None
-    """A hash of the history with which it begins."""
+    """A hash of the history with which the trace begins."""
     gives: list[str] = []
     """A hash of the history after each model call."""
 
     @property
     def keys(self) -> list[str]:
-        """Traces that share no key, directly or through others, are never joined."""
+        """Keys that a trace shares with the traces that it may be joined to."""
         own = [f"conversation:{self.conversation}"] if self.conversation else []
         return own + [f"history:{key}" for key in dict.fromkeys([self.needs, *self.gives]) if key]
 
 
 def links_of(spans: Iterable[Span]) -> Links:
-    """For the spans of one trace, of which there is at least one."""
-    reader = Reader(Tree(spans), DEFAULTS)
+    """Compute the links of one trace from its spans, of which there must be at least one."""
+    reader = CallReader(Tree(spans), DEFAULTS)
     ordered = reader.tree.spans
     links = Links(
         trace_id=ordered[0].trace_id,
@@ -58,19 +58,19 @@ def links_of(spans: Iterable[Span]) -> Links:
     )
     calls = [call for call in reader.model_calls() if call.inputs and not call.inner]
     for call in calls:
-        history = list(_marks(call.inputs or []))
+        history = list(_history_items(call.inputs or []))
         replied = max((at + 1 for at, mark in enumerate(history) if mark[0] != "user"), default=0)
         before = _hash(history[:replied]) if replied else None
         if call is calls[0]:
             links.needs = before
             links.opening = _hash(history) if history and not replied and call.step.error is None else None
-        after = _hash([*history, *_marks(call.outputs)]) if call.outputs else before
+        after = _hash([*history, *_history_items(call.outputs)]) if call.outputs else before
         if after and after not in links.gives:
             links.gives.append(after)
     return links
 
 
-def _marks(events: list[Event]) -> Iterator[tuple[object, ...]]:
+def _history_items(events: list[Event]) -> Iterator[tuple[object, ...]]:
     for event in events:
         if isinstance(event, UserStep | AnswerStep):
             yield ("user" if isinstance(event, UserStep) else "answer", event.content.strip())
@@ -82,74 +82,80 @@ def _hash(marks: list[tuple[object, ...]]) -> str:
     return hashlib.sha256(json.dumps(marks, sort_keys=True).encode()).hexdigest()[:24]
 
 
-class Joiner:
-    """Takes traces in start order, and numbers their conversations. What it remembers is in the database."""
+class ConversationJoiner:
+    """Assigns traces, given in start order, to numbered conversations. It keeps its state in a database."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
         db.executescript(
             """
-            CREATE TABLE talks (talk INTEGER PRIMARY KEY, conversation BLOB, opening TEXT, size INTEGER);
-            CREATE INDEX talks_by_conversation ON talks (conversation);
-            CREATE TABLE offers (key TEXT, talk INTEGER);
-            CREATE INDEX offers_by_key ON offers (key);
+            CREATE TABLE conversations (group_id INTEGER PRIMARY KEY, conversation BLOB, opening TEXT, size INTEGER);
+            CREATE INDEX conversations_by_id ON conversations (conversation);
+            CREATE TABLE histories (key TEXT, group_id INTEGER);
+            CREATE INDEX histories_by_key ON histories (key);
             """
         )
 
     def join(self, links: Links) -> int:
+        """Return the number of the conversation that a trace continues or starts."""
         conversation = links.conversation.encode("utf-8", "surrogatepass") if links.conversation else None
-        talk = self._by_history(links, conversation) or self._by_id(links, conversation)
-        if talk is None:
+        group_id = self._by_history(links, conversation) or self._by_id(links, conversation)
+        if group_id is None:
             row = (conversation, links.opening)
-            talk = self._db.execute("INSERT INTO talks VALUES (NULL, ?, ?, 1)", row).lastrowid or 0
+            group_id = self._db.execute("INSERT INTO conversations VALUES (NULL, ?, ?, 1)", row).lastrowid or 0
         else:
             self._db.execute(
-                "UPDATE talks SET size = size + 1, conversation = coalesce(conversation, ?) WHERE talk = ?",
-                (conversation, talk),
+                "UPDATE conversations SET size = size + 1, conversation = coalesce(conversation, ?) WHERE group_id = ?",
+                (conversation, group_id),
             )
-        self._db.executemany("INSERT INTO offers VALUES (?, ?)", [(key, talk) for key in links.gives])
-        return talk
+        self._db.executemany("INSERT INTO histories VALUES (?, ?)", [(key, group_id) for key in links.gives])
+        return group_id
 
     def _by_history(self, links: Links, conversation: bytes | None) -> int | None:
-        """Each history is continued once, so two users who began with the same words stay apart."""
+        """Find the conversation whose history the trace continues.
+
+        Each history is continued only once, so two users who began with the same words stay apart.
+        """
         found = links.needs and (
             self._db.execute(
-                "SELECT offers.rowid, talk FROM offers JOIN talks USING (talk) WHERE key = :key AND size < :most"
-                " AND coalesce(conversation = :id, 1) ORDER BY offers.rowid DESC LIMIT 1",
-                {"key": links.needs, "id": conversation, "most": MOST_TRACES},
+                "SELECT histories.rowid, group_id FROM histories JOIN conversations USING (group_id)"
+                " WHERE key = :key AND size < :limit AND coalesce(conversation = :id, 1)"
+                " ORDER BY histories.rowid DESC LIMIT 1",
+                {"key": links.needs, "id": conversation, "limit": MAX_TRACES},
             ).fetchone()
         )
         if not found:
             return None
-        self._db.execute("DELETE FROM offers WHERE rowid = ?", found[:1])
+        self._db.execute("DELETE FROM histories WHERE rowid = ?", found[:1])
         return int(found[1])
 
     def _by_id(self, links: Links, conversation: bytes | None) -> int | None:
-        """A trace that opens with the same words as the conversation did, and no history, starts it over."""
+        """Find the conversation with the trace's id, unless the trace starts it over with the same first message."""
         found = conversation and (
             self._db.execute(
-                "SELECT talk, opening, size FROM talks WHERE conversation = ? ORDER BY talk DESC LIMIT 1",
+                "SELECT group_id, opening, size FROM conversations"
+                " WHERE conversation = ? ORDER BY group_id DESC LIMIT 1",
                 (conversation,),
             ).fetchone()
         )
-        if not found or found[2] >= MOST_TRACES or (links.opening is not None and links.opening == found[1]):
+        if not found or found[2] >= MAX_TRACES or (links.opening is not None and links.opening == found[1]):
             return None
         return int(found[0])
 
 
 def traces_from_spans(spans: Iterable[Span], options: Options = DEFAULTS) -> list[Trace]:
-    """A trace for each conversation, in start order. Traces in which no agent, model or tool ran are left out.
+    """Build a trace for each conversation, in start order, leaving out those in which no agent, model or tool ran.
 
-    `origin.id` is the first trace id of a conversation, and `origin.metadata["trace_ids"]` has all if there are more.
+    `origin.id` is a conversation's first trace id. If it has more, `origin.metadata["trace_ids"]` lists them all.
     """
-    with closing(Spool()) as spool:
+    with closing(SpanSpool()) as spool:
         for span in spans:
             spool.add(span)
         return list(spool.traces(options))
 
 
-class Spool:
-    """A temporary SQLite database, which moves to disk as it grows and vanishes when it is closed."""
+class SpanSpool:
+    """Holds spans until all files have been read, in a temporary SQLite database that moves to disk as it grows."""
 
     def __init__(self) -> None:
         self._db = sqlite3.connect("")
@@ -159,8 +165,8 @@ class Spool:
             PRAGMA temp_store = FILE;
             CREATE TABLE spans (trace BLOB, place BLOB, body BLOB);
             CREATE TABLE links (start INTEGER, trace BLOB, body BLOB);
-            CREATE TABLE members (talk INTEGER, trace BLOB);
-            CREATE TABLE homes (run BLOB PRIMARY KEY, trace BLOB);
+            CREATE TABLE members (group_id INTEGER, trace BLOB);
+            CREATE TABLE run_traces (run BLOB PRIMARY KEY, trace BLOB);
             """
         )
 
@@ -168,13 +174,14 @@ class Spool:
         row = (jsonio.dumps(span.trace_id), jsonio.dumps(place), jsonio.dumps(span))
         self._db.execute("INSERT INTO spans VALUES (?, ?, ?)", row)
         if span.format == "langsmith" and span.span_id != span.trace_id:
-            self._db.execute("INSERT OR IGNORE INTO homes VALUES (?, ?)", (jsonio.dumps(span.span_id), row[0]))
+            self._db.execute("INSERT OR IGNORE INTO run_traces VALUES (?, ?)", (jsonio.dumps(span.span_id), row[0]))
 
     def traces(self, options: Options) -> Iterator[Trace]:
-        """Once, after the last `add`."""
+        """Yield a trace for each conversation. Call it once, after the last `add`."""
         self._join()
         rows = self._db.execute(
-            "SELECT talk, place, trace, body FROM members CROSS JOIN spans USING (trace) ORDER BY talk, members.rowid"
+            "SELECT group_id, place, trace, body FROM members CROSS JOIN spans USING (trace)"
+            " ORDER BY group_id, members.rowid"
         )
         for _, group in groupby(rows, key=lambda row: row[0]):
             held = list(group)
@@ -185,10 +192,10 @@ class Spool:
             yield trace
 
     def _join(self) -> None:
-        db, joiner = self._db, Joiner(self._db)
+        db, joiner = self._db, ConversationJoiner(self._db)
         db.execute("CREATE INDEX spans_by_trace ON spans (trace)")
-        db.execute("CREATE INDEX members_by_talk ON members (talk)")
-        self._send_home()
+        db.execute("CREATE INDEX members_by_group ON members (group_id)")
+        self._resolve_langsmith_traces()
         for trace, rows in groupby(db.execute("SELECT trace, body FROM spans ORDER BY trace"), key=lambda row: row[0]):
             links = links_of([_span(*row) for row in rows])
             db.execute(
@@ -197,12 +204,12 @@ class Spool:
         for trace, body in db.execute("SELECT trace, body FROM links ORDER BY start, trace"):
             db.execute("INSERT INTO members VALUES (?, ?)", (joiner.join(jsonio.loads(body, Links)), trace))
 
-    def _send_home(self) -> None:
-        """A LangSmith run that names no trace lies under its own id or its parent's. Each pass moves it one up."""
+    def _resolve_langsmith_traces(self) -> None:
+        """Move each LangSmith run that names no trace to its root run's trace, one level up in each pass."""
         for _ in range(MAX_DEPTH):
             moved = self._db.execute(
-                "UPDATE spans SET trace = (SELECT homes.trace FROM homes WHERE run = spans.trace)"
-                " WHERE trace IN (SELECT run FROM homes)"
+                "UPDATE spans SET trace = (SELECT run_traces.trace FROM run_traces WHERE run = spans.trace)"
+                " WHERE trace IN (SELECT run FROM run_traces)"
             )
             if not moved.rowcount:
                 return

@@ -20,7 +20,7 @@ _LATEST: Final = 2**63 - 1
 
 
 def decode_otlp(data: bytes, *, json: bool) -> list[Span]:
-    """The spans of one request, or of a JSON array of requests. Raises ValueError if it is not that."""
+    """Decode one request, or a JSON array of requests. Raises ValueError if any part cannot be read."""
     spans = read_otlp(data, json=json)
     for span in spans:
         if isinstance(span, ValueError):
@@ -29,7 +29,7 @@ def decode_otlp(data: bytes, *, json: bool) -> list[Span]:
 
 
 def read_otlp(data: bytes, *, json: bool) -> list[Span | ValueError]:
-    """The same, with the reason in place of each span that cannot be read."""
+    """Decode a request, with an error in place of each span that cannot be read."""
     if not json:
         return list(_from_protobuf(data))
     parsed = parse(data)
@@ -48,7 +48,7 @@ def is_resource(record: dict[str, Any]) -> bool:
 
 
 def read_resource(resource: dict[str, Any]) -> Iterator[Span | ValueError]:
-    """The spans of one entry of `resourceSpans`, and the reason for each one that cannot be read."""
+    """Yield the spans of one entry of `resourceSpans`, or an error for each that cannot be read."""
     shared = of_resource(_attributes(mapping(resource.get("resource")).get("attributes")))
     for scoped in objects(first(resource, *_SCOPES), "scopeSpans"):
         scope = str(mapping(first(scoped, "scope", "instrumentationLibrary")).get("name") or "")
@@ -94,7 +94,7 @@ def read_span(raw: dict[str, Any]) -> Span:
 
 
 def _id(text: Json, size: int) -> str | None:
-    """An id in hex or base64, as hex. Tempo leaves out leading zeros. None for an empty one."""
+    """Read an id in hex or base64 as hex, or None if it is empty. Tempo leaves out leading zeros."""
     if text is None or text == "":
         return None
     if isinstance(text, str) and re.fullmatch("[0-9a-fA-F]+", text):
@@ -196,13 +196,19 @@ def _proto_value(value: Any) -> Json:
 
 
 def is_protobuf(head: bytes) -> bool:
-    """A request begins with the byte of a line feed, so the control bytes that no JSON holds must decide."""
+    """Whether a file that begins with these bytes is OTLP protobuf.
+
+    A request begins with the byte of a line feed, as JSON may, so this also looks for control bytes.
+    """
     framed = head[:1] == b"\0" and head[4:5] == b"\n" and head[2:4] != b"\0\0"
     return framed or (head[:1] == b"\n" and re.search(b"[\x10\x12]", head) is not None and head[1:2] != b"\0")
 
 
 def split_requests(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    """Pieces that are each a whole request. What is left at the end, or makes no sense, comes as the last one."""
+    """Split a protobuf file into requests. They follow each other directly, or each follows its length.
+
+    Bytes that are left over are yielded last, so that decoding them reports the damage.
+    """
     held = bytearray()
     for piece in pieces:
         held += piece
@@ -214,6 +220,7 @@ def split_requests(pieces: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _frame(held: bytearray) -> tuple[int, int] | None:
+    """Return where the next request starts and ends, or None if more bytes are needed to tell."""
     if held[:1] != b"\n":
         return (4, 4 + int.from_bytes(held[:4])) if len(held) > 4 else None
     size = 0

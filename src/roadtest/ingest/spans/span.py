@@ -1,4 +1,4 @@
-"""One span, whatever it was read from, and the tree that a trace's spans make."""
+"""A span in roadtest's own form, whatever format it was read from, and the tree of a trace's spans."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -25,12 +25,12 @@ class Span(Record, kw_only=True):
     """Nanoseconds since 1970."""
     end: int | None = None
     attributes: dict[str, Any] = {}
-    """Its own, over those of its resource that say something about a trace."""
+    """The span's own attributes, on top of those that it inherits from its resource."""
     events: list[SpanEvent] = []
     error: str | None = None
-    """The status message, perhaps empty, if the span failed."""
+    """The status message, which may be empty, if the span failed."""
     dropped: int = 0
-    """Attributes that the SDK dropped at its limit."""
+    """How many attributes the SDK dropped at its limit."""
     scope: str = ""
     """The instrumentation that made it."""
     format: str = "otlp"
@@ -49,14 +49,14 @@ UNREADABLE = "roadtest.unreadable"
 
 
 class BadSpan(ValueError):
-    """A span that cannot be read. It may have been a call, so its trace must not pass for whole."""
+    """A span that cannot be read. It may have been a call, so its trace's calls become unknown."""
 
     def __init__(self, message: str, trace_id: str | None) -> None:
         super().__init__(message)
         self.trace_id = trace_id
 
     def marker(self) -> Span | None:
-        """What stands in its place among the trace's spans."""
+        """Return a placeholder span that records the loss in the trace, if the trace's id is known."""
         if self.trace_id is None:
             return None
         return Span(
@@ -65,17 +65,17 @@ class BadSpan(ValueError):
 
 
 def of_resource(attributes: dict[str, Any]) -> dict[str, Any]:
-    """The attributes of a resource that its spans inherit."""
+    """Return the attributes of a resource that its spans inherit."""
     return {key: value for key, value in attributes.items() if key == "service.version" or key.startswith("roadtest.")}
 
 
 def has_root(spans: Iterable[Span]) -> bool:
-    """Whether the span that ends last, the one around all the others, is among these spans of one trace."""
+    """Whether the root span is among these spans of one trace."""
     return any(span.parent_id is None for span in spans)
 
 
 class Tree:
-    """Spans in start order, each once. A span that came in parts, as a start and an end, is put together."""
+    """Spans in start order, each once. A span that was sent in two parts, its start and its end, is merged."""
 
     def __init__(self, spans: Iterable[Span]) -> None:
         self._by_id: dict[tuple[str, str | None], Span] = {}
@@ -88,7 +88,7 @@ class Tree:
         return self._by_id.get((span.trace_id, span.parent_id))
 
     def ancestors(self, span: Span) -> Iterator[Span]:
-        """Nearest first. Ends even if the parents form a circle."""
+        """Yield a span's ancestors, nearest first. Stops if the parents form a cycle."""
         seen = {span.span_id}
         while (parent := self.parent(span)) is not None and parent.span_id not in seen:
             seen.add(parent.span_id)
