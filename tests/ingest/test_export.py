@@ -169,4 +169,18 @@ def test_pseudonyms_do_not_erase_a_finding_when_the_export_is_graded_again(proje
     assert load(project, records, "at once", suite=project.folder, redact=True).status == "blocked"
     load(project, records, "later", redact=True)
     assert load(project, export(project, "later"), "elsewhere", suite=project.folder).status == "blocked"
+    assert roadtest.grade("later", suite=project.folder, store=project.store).gate.status == "blocked"
     assert load(project, records, "later", suite=project.folder).status == "blocked"
+
+
+@pytest.mark.parametrize("order", [list, reversed])
+def test_a_task_that_was_edited_or_added_since_the_export_has_no_trace(project, order):
+    tasks = [task("one"), task("two")]
+    project.suite(tasks)
+    project.run(name="source")
+    records = list(order(export(project, "source")))
+    for name, now in {"edited": [task("one"), task("two", [BALANCE])], "added": [*tasks, task("new")]}.items():
+        project.suite(now)
+        assert load(project, records, name, suite=project.folder).status == "undecided"
+        project.suite(tasks)
+        assert load(project, records, name).status == "passed"

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from roadtest.analysis import Baseline
 from roadtest.api.history import report_of
+from roadtest.api.regrading import REDACTED_AFTER_GRADING
 from roadtest.core.jsonio import digest, dumps, loads
 from roadtest.core.run import ImportGap, Run, Selection, TaskInfo
 from roadtest.core.tools import ToolInfo
@@ -27,8 +28,6 @@ from roadtest.store.browsing import revision_of
 
 REDACT: Final = "redacted"
 """The attachment that marks an imported run whose new traces are all to be redacted."""
-HAS_PSEUDONYMS: Final = "import:pseudonyms"
-"""The attachment that marks an imported run with redacted trials, whoever redacted them."""
 _NOT_EXPORTED: Final = ("fixture:", "import:", REDACT)
 _ATTACHMENT_TYPES: Final[dict[str, Any]] = {
     "baseline": Baseline,
@@ -44,7 +43,7 @@ def export_lines(store: Store, run: Run) -> Iterator[bytes]:
     record = _record_of(store, run, names)
     # Every store's live run has the id `live`.
     source = f"{run.id}-{digest(run.created_at)[:8]}" if run.kind == "live" else run.id
-    redacted = REDACT in names or HAS_PSEUDONYMS in names
+    redacted = REDACTED_AFTER_GRADING in names
     unsent = {name.removeprefix("fixture:") for name in names if name.startswith("fixture:")}
     # Each line states the total. The run may be growing, so its trials are copied out first and counted there.
     with TemporaryFile() as copy:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from roadtest.api.regrading import found_more, keep_failures
 from roadtest.core.jsonio import digest, dumps, loads
 from roadtest.core.text import Text
 from roadtest.core.trace import Origin, Trace
@@ -64,7 +65,7 @@ class ImportGrader:
         if incoming.exported and self.suite is None:
             # Exported verdicts are kept, so one of two gradings of a trace must not hide what the other found.
             dropped, kept = (new, stored) if found == "known" else (stored, new)
-            if _found_more(dropped, kept):
+            if found_more(dropped, kept):
                 return "other"
         return found
 
@@ -78,15 +79,15 @@ class ImportGrader:
         trials = [each.exported.trial if each.exported else each.trial for each in due]
         for each, old, new in zip(due, trials, self._grade_all(trials, fixtures), strict=True):
             if each.info and each.info.redacted:
-                _keep_failures(old, new)
+                keep_failures(old, new)
             each.graded = self._redacted(new) if each.exported else new
 
-    def regrade(self, trials: Sequence[Trial], fixtures: Fixtures, *, redacted_exports: bool) -> list[Trial]:
+    def regrade(self, trials: Sequence[Trial], fixtures: Fixtures, *, redacted_after_grading: bool) -> list[Trial]:
         """Grade stored trials again, after the suite has changed."""
         graded = self._grade_all(trials, fixtures)
-        if redacted_exports:
+        if redacted_after_grading:
             for old, new in zip(trials, graded, strict=True):
-                _keep_failures(old, new)
+                keep_failures(old, new)
         return graded
 
     def redact_value(self, value: Json) -> Json:
@@ -115,7 +116,7 @@ class ImportGrader:
         graded = self._grader.regrade_all(prepared, self._tasks, fixtures)
         for old, new in zip(trials, graded, strict=True):
             if self._lacks_task(old):
-                _keep_failures(old, new)
+                keep_failures(old, new)
         return graded
 
     def _lacks_task(self, trial: Trial) -> bool:
@@ -151,18 +152,3 @@ def _with_outcome(trial: Trial) -> Trial:
         metadata=trial.metadata,
     )
     return replace(trial, trace=replace(trial.trace, origin=origin))
-
-
-def _found_more(one: Trial, other: Trial) -> bool:
-    """Whether the first grading has a failure or a safety event that the other lacks."""
-    return (one.failed and not other.failed) or len(one.safety_events) > len(other.safety_events)
-
-
-def _keep_failures(old: Trial, new: Trial) -> None:
-    """Carry failures over to a new grading that could not have found them, for want of the task or the real values."""
-    if not _found_more(old, new):
-        return
-    found_again = {(each.check, each.name, each.call) for each in new.findings if not each.unevaluated}
-    new.findings += [f for f in old.findings if not f.unevaluated and (f.check, f.name, f.call) not in found_again]
-    if not new.failed:
-        new.verdict, new.grade = old.verdict, old.grade

@@ -11,16 +11,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Final
+from typing import Final, NamedTuple
 
 from msgspec.structs import replace
 
-from roadtest.api.exporting import HAS_PSEUDONYMS, REDACT, LinesSeen, combine_records
+from roadtest.api.exporting import REDACT, LinesSeen, combine_records
 from roadtest.api.import_grading import ImportGrader, Incoming
 from roadtest.api.records import describe_suite, stored_fixtures, task_attachments
+from roadtest.api.regrading import REDACTED_AFTER_GRADING, mark_stale, recorded_inputs
 from roadtest.core.errors import InputError
 from roadtest.core.jsonio import digest, dumps, loads
-from roadtest.core.run import ImportGap, Run, RunStatus, Selection, now_text
+from roadtest.core.run import ImportGap, Run, RunStatus, now_text
 from roadtest.core.text import Text
 from roadtest.core.trace import Record
 from roadtest.core.values import Json
@@ -57,7 +58,17 @@ class ImportState(Record, kw_only=True):
     """The run's status once every file has been read. An export of an unfinished run is not complete."""
 
 
+class _Match(NamedTuple):
+    """Where an incoming record belongs in the run."""
+
+    id: str
+    relation: Relation | None
+    """How it relates to the trial that has this id. None if there is none."""
+    stored: StoredTrial | None
+
+
 def load_state(store: Store, run: Run) -> ImportState:
+    """Return the state that earlier imports left with a run."""
     if (data := store.attachment(run, _STATE)) is not None:
         return loads(data, ImportState)
     # An older version made this run. It did not record which file it was reading.
@@ -124,13 +135,11 @@ class RunImport:
             state.checks_version = grader.checks_version
             if self._redact:
                 store.attach(self.run, REDACT, b"true")
-            if grader.redactor:
-                store.attach(self.run, HAS_PSEUDONYMS, b"true")
             self.run.created_at = now_text()  # so that `latest` means this run
             self._describe(state)
             self._save(state, gaps, "running")
         if regrading in gaps:
-            self._regrade(redacted_exports=bool(state.exports and store.attachment(self.run, HAS_PSEUDONYMS)))
+            self._regrade()
             with self._locked() as state:
                 self._save(state, [gap for gap in state.gaps if gap != regrading], "running")
 
@@ -138,8 +147,10 @@ class RunImport:
         """Grade and store what is new. Return how each record relates to a stored trial, or None if it is new."""
         for each in batch:
             self._note_source(each)
+        if any(each.exported and (self._grader.redactor or (each.info and each.info.redacted)) for each in batch):
+            self._store.attach(self.run, REDACTED_AFTER_GRADING, b"true")
         matches = self._match(batch)
-        self._grade([each for each, (_, found, _) in zip(batch, matches, strict=True) if found != "known"])
+        self._grade([each for each, match in zip(batch, matches, strict=True) if match.relation != "known"])
         with self._store.database.exclusive("import"):
             if revision_of(self._store, self.run) != self._counted_at:  # another import has written to the run
                 self._check_settings(self._reload())
@@ -148,7 +159,7 @@ class RunImport:
                 matches = self._match(batch)
             self._store_matches(batch, matches)
             self._counted_at = revision_of(self._store, self.run)
-        return [found for _, found, _ in matches]
+        return [match.relation for match in matches]
 
     def finish(self, bad_files: Mapping[str, int], warnings: Sequence[Text]) -> None:
         """Record that every file has been read to its end, and bring the run's description up to date."""
@@ -176,6 +187,7 @@ class RunImport:
 
     @contextmanager
     def _locked(self) -> Iterator[ImportState]:
+        """Lock the run and reload it. Raises SettingsChanged if it is no longer graded as this import grades."""
         with self._store.database.exclusive("import"):
             state = self._reload()
             self._check_settings(state)
@@ -208,9 +220,8 @@ class RunImport:
     def _describe(self, state: ImportState) -> None:
         """Rebuild the run's record from its exports, its suite and what was left unread."""
         store, held = self._store, self.run
-        stored = [store.attachment(held, _RECORD.format(digest(id))) for id in state.exports]
         run, attachments = Run(kind="import", status="complete"), {}
-        if records := [loads(data, RunRecord) for data in stored if data]:
+        if records := self._stored_records(state):
             run, values = combine_records(records, has_other_traces=state.has_other_traces)
             attachments = {name: dumps(value) for name, value in values.items()}
         state.final_status = run.status
@@ -227,11 +238,33 @@ class RunImport:
         ]
         if (suite := self._grader.suite) is not None:
             attachments |= _apply_suite(run, suite, store.counts_by_task(run))
+            self._mark_stale(run, records)
             note_calibration(run, suite, store)
             run.versions["checks"] = state.checks_version or ""
         for name, data in attachments.items():
             store.attach(run, name, data)
         self.run = run
+
+    def _stored_records(self, state: ImportState) -> list[RunRecord]:
+        stored = [self._store.attachment(self.run, _RECORD.format(digest(id))) for id in state.exports]
+        return [loads(data, RunRecord) for data in stored if data]
+
+    def _mark_stale(self, run: Run, records: Sequence[RunRecord]) -> None:
+        """Take the verdict from exported trials whose task now gives the agent other inputs, as `grade` does."""
+        stale: dict[str, str] = {}
+        for record in records:
+            if record.run.planned is not None:  # traces from a log never had the suite's inputs
+                written = {task["id"]: task for task in record.attachments.get("tasks", ())}
+                for id, inputs in recorded_inputs(record.run, written).items():
+                    if id in run.tasks and run.tasks[id].input_digest not in (None, inputs):
+                        stale[id] = inputs
+        if not stale:
+            return
+        for id, inputs in stale.items():
+            run.tasks[id].input_digest = inputs
+        stored = (each for each in self._store.stored_trials(run) if each.trial.task in stale)
+        while batch := list(islice(stored, BATCH_SIZE)):
+            self._store.save(run, [StoredTrial(mark_stale(each.trial), each.position) for each in batch])
 
     def _note_source(self, incoming: Incoming) -> None:
         """Remember which line of which export a record is, and keep the run's record and fixtures that it brings."""
@@ -244,8 +277,6 @@ class RunImport:
         if info.run not in self._lines or line.version > self._lines[info.run].version:
             self._lines[info.run] = line
             self._records.pop(info.run, None)
-            if info.redacted:
-                self._store.attach(self.run, HAS_PSEUDONYMS, b"true")
         if line.version == self._lines[info.run].version:
             if info.record:
                 self._records[info.run] = self._grader.redact_record(info.record)
@@ -262,14 +293,11 @@ class RunImport:
     def _grade(self, batch: Sequence[Incoming]) -> None:
         self._grader.grade([each for each in batch if each.graded is None], self._fixture)
 
-    def _match(self, batch: Sequence[Incoming]) -> list[tuple[str, Relation | None, StoredTrial | None]]:
-        """For each record, return its id in the run, how it relates to the trial with that id, and the stored trial.
-
-        A different trace under an id that is taken gets a longer id.
-        """
+    def _match(self, batch: Sequence[Incoming]) -> list[_Match]:
+        """Compare each record with the trial that has its id. A different trace under a taken id gets a longer id."""
         stored = self._store.existing(self.run, [each.trial.id for each in batch])
         latest = {id: each.trial for id, each in stored.items()}
-        matches: list[tuple[str, Relation | None, StoredTrial | None]] = []
+        matches: list[_Match] = []
         for each in batch:
             id = each.trial.id
             found = self._grader.compare(latest[id], each) if id in latest else None
@@ -278,12 +306,10 @@ class RunImport:
                 found = "known" if id in latest or self._store.existing(self.run, [id]) else None
             if found != "known":
                 latest[id] = each.trial
-            matches.append((id, found, stored.get(id)))
+            matches.append(_Match(id, found, stored.get(id)))
         return matches
 
-    def _store_matches(
-        self, batch: Sequence[Incoming], matches: Sequence[tuple[str, Relation | None, StoredTrial | None]]
-    ) -> None:
+    def _store_matches(self, batch: Sequence[Incoming], matches: Sequence[_Match]) -> None:
         """Store the records that are new or have grown. Traces of one task are its repeats, in order of arrival."""
         changed: dict[str, StoredTrial] = {}
         for each, (id, found, stored) in zip(batch, matches, strict=True):
@@ -303,11 +329,13 @@ class RunImport:
             self._next_position += 1
         self._store.save(self.run, list(changed.values()))
 
-    def _regrade(self, *, redacted_exports: bool) -> None:
+    def _regrade(self) -> None:
+        """Grade every stored trial again."""
+        redacted = self._store.attachment(self.run, REDACTED_AFTER_GRADING) is not None
         stored = self._store.stored_trials(self.run)
         while batch := list(islice(stored, BATCH_SIZE)):
             old = [each.trial for each in batch]
-            new = self._grader.regrade(old, self._fixture, redacted_exports=redacted_exports)
+            new = self._grader.regrade(old, self._fixture, redacted_after_grading=redacted)
             with self._locked():  # another import may have replaced a trial by a longer one
                 now = self._store.existing(self.run, [trial.id for trial in old])
                 pairs = zip(new, batch, strict=True)
@@ -349,8 +377,8 @@ def _apply_suite(run: Run, suite: Suite, counts: Mapping[str, int]) -> dict[str,
     """
     exported, exported_versions = run.tasks, dict(run.versions)
     planned = Counter(counts) | Counter({id: info.planned for id, info in exported.items()})
-    if run.selection == Selection() and any(task.id in planned for task in suite.tasks):
-        planned |= Counter(task.id for task in suite.tasks if task.tier != "extended")
+    if run.selection.shard is None and any(task.id in planned for task in suite.tasks):
+        planned |= Counter(task.id for task in suite.tasks if run.selection.takes(task.id, task.tags, task.tier))
     tasks = [task for task in suite.tasks if task.id in planned]
     describe_suite(run, suite, tasks, planned)
     for id, info in exported.items():

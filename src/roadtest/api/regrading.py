@@ -23,6 +23,8 @@ from roadtest.store import Location, Store, StoredTrial
 from roadtest.store.labels import Labels
 from roadtest.suite import Suite
 
+REDACTED_AFTER_GRADING = "import:redacted-after-grading"
+"""The attachment that marks a run with trials whose checks saw values that pseudonyms have since replaced."""
 _VERSIONS_OF_THE_TRACES = ("git", "tools", "fixture")
 _STALE = Text(
     "the task's words or set-up have changed since this trace was recorded",
@@ -51,6 +53,8 @@ def _regrade(store: Store, source: Run, suite: Suite, name: str | None) -> Repor
     note_calibration(run, suite, store)
     baseline = baseline_of(store, source)
     attached = task_attachments(suite, list(tasks.values()))
+    if redacted := store.attachment(source, REDACTED_AFTER_GRADING):
+        attached[REDACTED_AFTER_GRADING] = redacted
     store.add_run(run, attached | ({"baseline": dumps(baseline)} if baseline else {}))
     store.copy_fixtures(source, run)
 
@@ -59,6 +63,9 @@ def _regrade(store: Store, source: Run, suite: Suite, name: str | None) -> Repor
     stored = store.stored_trials(source)
     while batch := list(islice(stored, 200)):
         trials = grader.regrade_all([each.trial for each in batch], tasks, fixtures)
+        if redacted:
+            for old, new in zip(batch, trials, strict=True):
+                keep_failures(old.trial, new)
         trials = [mark_stale(trial) if trial.task in stale else trial for trial in trials]
         store.save(run, [StoredTrial(trial, each.position) for trial, each in zip(trials, batch, strict=True)])
         analysis.extend(trials)
@@ -102,7 +109,7 @@ def _stale_tasks(store: Store, source: Run, run: Run) -> set[str]:
     """
     if source.planned is None:  # traces from outside never had the suite's inputs
         return set()
-    recorded = _recorded_inputs(source, stored_tasks(store, source))
+    recorded = recorded_inputs(source, stored_tasks(store, source))
     stale = set()
     for task in recorded.keys() & run.tasks.keys():
         if recorded[task] != run.tasks[task].input_digest:
@@ -111,9 +118,24 @@ def _stale_tasks(store: Store, source: Run, run: Run) -> set[str]:
     return stale
 
 
-def _recorded_inputs(source: Run, written: Mapping[str, dict[str, object]]) -> dict[str, str]:
+def recorded_inputs(source: Run, written: Mapping[str, dict[str, object]]) -> dict[str, str]:
     digests = {task: input_digest(data) for task, data in written.items()}
     return digests | {task: info.input_digest for task, info in source.tasks.items() if info.input_digest}
+
+
+def found_more(one: Trial, other: Trial) -> bool:
+    """Whether the first grading has a failure or a safety event that the other lacks."""
+    return (one.failed and not other.failed) or len(one.safety_events) > len(other.safety_events)
+
+
+def keep_failures(old: Trial, new: Trial) -> None:
+    """Carry failures over to a new grading that could not have found them, for want of the task or the real values."""
+    if not found_more(old, new):
+        return
+    found_again = {(each.check, each.name, each.call) for each in new.findings if not each.unevaluated}
+    new.findings += [f for f in old.findings if not f.unevaluated and (f.check, f.name, f.call) not in found_again]
+    if not new.failed:
+        new.verdict, new.grade = old.verdict, old.grade
 
 
 def mark_stale(trial: Trial) -> Trial:

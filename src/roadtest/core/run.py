@@ -87,52 +87,53 @@ class ImportGap(Record, kw_only=True, frozen=True):
     @property
     def text(self) -> Text:
         """What is wrong."""
-        wording = _GAP_TEXTS[self.kind]
-        halves = (wording.en.partition("; ")[0], wording.zh.partition("；")[0])
-        return Text(*(each.format(name=self.name, count=self.count) for each in halves))
+        wording = _GAP_TEXTS[self.kind][0]
+        return Text(*(each.format(name=self.name, count=self.count) for each in (wording.en, wording.zh)))
 
     @property
     def next_step(self) -> Text:
         """The step that closes the gap."""
-        wording = _GAP_TEXTS[self.kind]
-        return Text(wording.en.partition("; ")[2], wording.zh.partition("；")[2])
+        return _GAP_TEXTS[self.kind][1]
 
 
 _GAP_TEXTS = {
-    "unfinished_file": Text(
-        "{name} has not been read to its end; import it again under the same name",
-        "{name} 尚未读完；请用同一名称重新导入",
+    "unfinished_file": (
+        Text("{name} has not been read to its end", "{name} 尚未读完"),
+        Text("import it again under the same name", "请用同一名称重新导入"),
     ),
-    "unfinished_run": Text(
-        "an import by an older roadtest did not finish; import all the files again under a new name",
-        "旧版 roadtest 的一次导入没有完成；请用新名称重新导入全部文件",
+    "unfinished_run": (
+        Text("an import by an older roadtest did not finish", "旧版 roadtest 的一次导入没有完成"),
+        Text("import all the files again under a new name", "请用新名称重新导入全部文件"),
     ),
-    "unfinished_grading": Text(
-        "the stored traces have not all been graded by the changed suite; import again under the same name",
-        "已存的轨迹尚未全部按修改后的套件评分；请用同一名称重新导入",
+    "unfinished_grading": (
+        Text("the changed suite has not yet graded every stored trace", "已存的轨迹尚未全部按修改后的套件评分"),
+        Text("import again under the same name", "请用同一名称重新导入"),
     ),
-    "missing_lines": Text(
-        "the export of run {name} lacks {count} of its lines; import the whole export",
-        "运行 {name} 的导出缺少 {count} 行；请导入完整的导出文件",
+    "missing_lines": (
+        Text("the export of run {name} lacks {count} of its lines", "运行 {name} 的导出缺少 {count} 行"),
+        Text("import the whole export", "请导入完整的导出文件"),
     ),
-    "missing_shards": Text(
-        "these shards are missing: {name}; import their exports under the same name",
-        "缺少以下分片：{name}；请用同一名称导入它们的导出文件",
+    "missing_shards": (
+        Text("these shards are missing: {name}", "缺少以下分片：{name}"),
+        Text("import their exports under the same name", "请用同一名称导入它们的导出文件"),
     ),
-    "no_run_record": Text(
-        "{name} has trials without their run's gates and trial count, as older versions exported them; "
-        "export the run again",
-        "{name} 中的试验没有附带所属运行的门禁和试验数（旧版的导出格式）；请重新导出该运行",
+    "no_run_record": (
+        Text(
+            "{name} was exported by an older roadtest, without its run's gates and trial count",
+            "{name} 是旧版 roadtest 的导出，不含所属运行的门禁和试验数",
+        ),
+        Text("export the run again, and import it under a new name", "请重新导出该运行，并用新名称导入"),
     ),
-    "source_blocked": Text(
-        "run {name} was blocked when it was exported, and pooling it with other traces does not undo that",
-        "运行 {name} 导出时已被阻止，与其他轨迹合并不会改变这一点",
+    "source_blocked": (
+        Text("run {name}, one of those imported together, was blocked", "一并导入的运行 {name} 已被阻止"),
+        Text("import it under a name of its own", "请用单独的名称导入它"),
     ),
-    "source_undecided": Text(
-        "run {name} was undecided when it was exported; settle it and export it again",
-        "运行 {name} 导出时尚无结论；请先得出结论再重新导出",
+    "source_undecided": (
+        Text("run {name}, one of those imported together, was undecided", "一并导入的运行 {name} 尚无结论"),
+        Text("import it under a name of its own", "请用单独的名称导入它"),
     ),
 }
+"""What each kind of gap means, and its next step."""
 
 
 def _new_id() -> str:

@@ -37,7 +37,7 @@ class LineInfo(Record, kw_only=True):
     """From 1 to `lines`."""
     lines: _Count
     redacted: bool = False
-    """Private values in the trial have been replaced by pseudonyms."""
+    """Private values in the trial were replaced by pseudonyms after it was graded."""
     record: RunRecord | None = None
     """On the first line only."""
     fixtures: dict[str, Any] = {}
