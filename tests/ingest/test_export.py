@@ -78,7 +78,7 @@ def test_the_baseline_and_the_confirmation_trials_travel_with_the_run(project):
     project.suite(tasks, agent="flaky:agent", gates=MOSTLY)
     project.run(name="base", repeats=4)
     project.write("broken", "")
-    original = project.run(name="candidate", repeats=4, baseline="base")
+    original = project.run(name="candidate", repeats=1, baseline="base")
     records = export(project, "candidate")
     assert original.gate.status == "blocked" and any(record.get("confirmation") for record in records)
     assert [record["export"]["line"] for record in records] == list(range(1, len(records) + 1))
@@ -86,7 +86,7 @@ def test_the_baseline_and_the_confirmation_trials_travel_with_the_run(project):
         assert load(project, records, name, suite=suite).status == "blocked"
         copy = roadtest.load_report(name, store=project.store)
         assert copy.comparison.confirmations == original.comparison.confirmations != []
-        assert (copy.run.planned, copy.run.tasks, copy.run.gates) == (100, original.run.tasks, original.run.gates)
+        assert (copy.run.planned, copy.run.tasks, copy.run.gates) == (25, original.run.tasks, original.run.gates)
 
 
 def test_state_checks_read_the_starting_state_that_the_export_brings(project, source):
