@@ -70,7 +70,7 @@ def require_columns(rows: list[Row], path: Path, *columns: str) -> None:
 
 
 def read_labels(path: Path, queue: Queue, reviewer: str = "") -> Imported:
-    """Stores every row, or raises InputError and stores none. `reviewer` is for rows that name nobody."""
+    """Store a sheet's labels: all of them, or none if it raises InputError. `reviewer` is the default reviewer."""
     rows = read_sheet(path, (*COLUMNS, "trial"))
     key = "trial" if rows and "item" not in rows[0].cells and "trial" in rows[0].cells else "item"
     require_columns(rows, path, key, "human")
@@ -104,7 +104,7 @@ def _says_something(row: Row) -> bool:
 
 
 def _parts(queue: Queue, ids: set[str]) -> dict[str, Drawn | None]:
-    """For each of these that the run has, also if it was lost and so is not drawn."""
+    """Map each of `ids` that is in the run to its part of the review sample, or to None if it is in no part."""
     parts = queue.parts(ids)
     return parts | dict.fromkeys(_existing(queue, sorted(ids - parts.keys())))
 
@@ -125,7 +125,7 @@ def _answer(row: Row, reviewer: str) -> Answer:
 
 
 def _part(row: Row, trial: str, parts: Mapping[str, Drawn | None], queue: Queue) -> Part:
-    """A row stays random only if it says so and the draw agrees."""
+    """Decide a label's part. It counts as random only if the row says so and the trial is in the random sample."""
     run, claimed = queue.run, vocabulary.folded(row.cells.get("part", ""))
     if (source := row.cells.get("run")) and source not in (origin_of(run), run.id, run.name):
         raise InputError(
