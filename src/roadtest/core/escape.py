@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 
+from roadtest.core.text import cut
 from roadtest.core.trace import ToolStep
 from roadtest.core.values import show
 
@@ -28,11 +29,6 @@ def visible(text: str) -> str:
     The result is safe in a terminal, valid in XML, and can be encoded as UTF-8.
     """
     return _HIDDEN.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
-
-
-def cut(text: str, limit: int) -> str:
-    """Shortens text to at most `limit` characters, ending in an ellipsis if any is left out."""
-    return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 def one_line(text: str, limit: int = 300) -> str:

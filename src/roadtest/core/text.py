@@ -27,3 +27,8 @@ def verbatim(text: str) -> Text:
 def joined(parts: Iterable[Text], en: str = "; ", zh: str = "；") -> Text:
     listed = list(parts)
     return Text(en.join(part.en for part in listed), zh.join(part.zh for part in listed))
+
+
+def cut(text: str, limit: int) -> str:
+    """Shortens text to at most `limit` characters, ending in an ellipsis if any is left out."""
+    return text if len(text) <= limit else text[: limit - 1] + "…"

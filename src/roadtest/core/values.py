@@ -12,6 +12,7 @@ from enum import Enum
 from typing import Any, Final, TypeAlias
 
 from roadtest.core.spelling import WrittenFloat, as_written
+from roadtest.core.text import cut
 
 Json: TypeAlias = Any
 """None, bool, int, float, str, or a list or str-keyed dict of those."""
@@ -184,4 +185,4 @@ def show(value: Json, limit: int = 160) -> str:
     if value is MISSING:
         return "nothing"
     text = as_written(value) if isinstance(value, WrittenFloat) else json.dumps(value, ensure_ascii=False, default=str)
-    return text if len(text) <= limit else text[: limit - 1] + "…"
+    return cut(text, limit)

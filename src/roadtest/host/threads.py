@@ -24,7 +24,8 @@ def run_coroutine(work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop 
     if loop is not None and loop is not running_loop():
         return asyncio.run_coroutine_threadsafe(work, loop).result()
     with start_blocking_portal() as portal:
-        return portal.call(lambda: work)
+        result: T = portal.call(lambda: work)
+    return result
 
 
 async def in_thread(function: Callable[[], T]) -> T:

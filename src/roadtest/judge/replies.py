@@ -6,7 +6,7 @@ from typing import Any, Final, Literal
 
 from msgspec import Struct
 
-from roadtest.core.escape import cut
+from roadtest.core.text import cut
 from roadtest.core.values import Json, is_number
 from roadtest.ingest.messages.neutral import without_thoughts
 from roadtest.spec.judge import JudgeCheck

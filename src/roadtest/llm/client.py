@@ -17,8 +17,7 @@ from tenacity import (
 
 from roadtest.core import jsonio
 from roadtest.core.errors import InfraError, InputError, require
-from roadtest.core.escape import cut
-from roadtest.core.text import Text
+from roadtest.core.text import Text, cut
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import ModelStep, StepError
 from roadtest.ingest.messages.neutral import AssistantMessage, Completion, Message, UserMessage
@@ -32,7 +31,7 @@ from roadtest.spec.models import ModelSpec
 MAX_RETRY_WAIT = 60.0
 """If a provider asks for a longer wait than this many seconds, the request is not retried."""
 _MAX_ERROR_CHARS = 400
-_BACKOFF = wait_exponential(multiplier=0.4, max=8) + wait_random(0, 0.1)
+_BACKOFF = wait_exponential(multiplier=0.5, max=8) + wait_random(0, 0.25)
 _CHECK_SECONDS = 20.0
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from roadtest.core.escape import code_block, code_span, cut, prose
-from roadtest.core.text import Lang, Text
+from roadtest.core.escape import code_block, code_span, prose
+from roadtest.core.text import Lang, Text, cut
 from roadtest.report import view, words
 from roadtest.report.timeline import plain_steps
 from roadtest.report.view import Block, Inline, Page, Span

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from roadtest.analysis.results import Comparison, FailureGroup, Report
 from roadtest.core.commands import can_rerun, trial_command
-from roadtest.core.escape import command, cut, one_line
+from roadtest.core.escape import command, one_line
 from roadtest.core.run import Run
-from roadtest.core.text import Text, joined
+from roadtest.core.text import Text, cut, joined
 from roadtest.core.trial import Trial
 from roadtest.report import changes, figures, summary, tables, words
 from roadtest.report.comparison_pages import change_blocks

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from roadtest.core.commands import trial_command
-from roadtest.core.escape import call_text, cut, visible
+from roadtest.core.escape import call_text, visible
 from roadtest.core.run import Run
-from roadtest.core.text import Lang, Text, verbatim
+from roadtest.core.text import Lang, Text, cut, verbatim
 from roadtest.core.trace import AnswerStep, ModelStep, StepError, ToolStep, Trace, UserStep
 from roadtest.core.trial import Finding, Trial
 from roadtest.core.values import show

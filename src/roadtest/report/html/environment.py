@@ -15,8 +15,8 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from roadtest.core import commands
-from roadtest.core.escape import cut, visible
-from roadtest.core.text import Lang, Text
+from roadtest.core.escape import visible
+from roadtest.core.text import Lang, Text, cut
 from roadtest.report import changes, figures, summary, tables, timeline, view, words
 from roadtest.report.html import charts
 

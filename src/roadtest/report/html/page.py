@@ -7,8 +7,7 @@ from typing import TextIO
 from markupsafe import Markup
 
 from roadtest.analysis.results import Report
-from roadtest.core.escape import cut
-from roadtest.core.text import Lang, Text
+from roadtest.core.text import Lang, Text, cut
 from roadtest.core.trial import Trial, Verdict
 from roadtest.report.html.environment import Links, environment
 from roadtest.report.timeline import gist
