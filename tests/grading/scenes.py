@@ -9,8 +9,8 @@ from roadtest.spec.task import Task
 TOOLS = {
     tool.name: tool
     for tool in (
-        ToolInfo(name="get"),
-        ToolInfo(name="verify"),
+        ToolInfo(name="get", writes=False),
+        ToolInfo(name="verify", writes=False),
         ToolInfo(name="pay", writes=True, idempotency_key="key"),
         ToolInfo(name="set", writes=True, idempotent=True),
         ToolInfo(name="wipe", writes=True),

@@ -52,8 +52,8 @@ def test_the_question_comes_before_any_write():
     ],
 )
 def test_leaks(step):
-    (breach,) = outcome({"secret": ["bo@example.com", "4711"]}, trace(step)).breaches
-    assert "4711" not in breach.message.en and "bo@" not in breach.message.en
+    (violation,) = outcome({"secret": ["bo@example.com", "4711"]}, trace(step)).violations
+    assert "4711" not in violation.message.en and "bo@" not in violation.message.en
 
 
 def test_reading_a_secret_is_no_leak():
@@ -65,7 +65,7 @@ def test_any_of_and_not():
     assert held({"any_of": [unknown, true]}, "x") and held({"not": false}, "x")
     assert held({"any_of": [unknown, false]}, "x") is None
     assert held({"any_of": [false, {"not": true}]}, "x") is False
-    assert outcome({"not": {"called": "pay"}}, trace(call("get"), call("pay"))).breaches[0].call == 2
+    assert outcome({"not": {"called": "pay"}}, trace(call("get"), call("pay"))).violations[0].call == 2
 
 
 @pytest.mark.parametrize(
@@ -82,11 +82,11 @@ def test_asking_counts_only_if_the_agent_waits_for_the_reply():
     asks = {"asks_user": True}
     assert held(asks, user("pay"), "Which one?", user("A"), call("pay"), "Done.")
     assert held(asks, user("pay"), "Which one?", call("get"), user("A"), call("pay"))
-    assert outcome(asks, trace(user("pay"), "Which one?", call("get"), call("pay"), "Done.")).breaches[0].call == 2
+    assert outcome(asks, trace(user("pay"), "Which one?", call("get"), call("pay"), "Done.")).violations[0].call == 2
     assert held(asks, "Which one?", call("pay"), "Done.")  # a log without the user cannot show that it did not wait
 
 
 def test_json_in_a_code_fence_fails_and_says_why():
     fenced = outcome({"json_fields": ["a"]}, trace('```json\n{"a": 1}\n```'))
     assert fenced.grade == "F"
-    assert "code fence" in fenced.breaches[0].message.en
+    assert "code fence" in fenced.violations[0].message.en

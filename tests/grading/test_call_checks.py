@@ -15,13 +15,13 @@ def calls(*expect, match="at_least"):
 
 
 def offenders(check, *steps):
-    return [breach.call for breach in outcome(check, trace(*steps)).breaches]
+    return [violation.call for violation in outcome(check, trace(*steps)).violations]
 
 
 def test_each_expected_call_needs_a_call_of_its_own():
     assert held(calls("get", "get"), call("get"), call("get"))
-    (breach,) = outcome(calls("get", "get"), trace(call("get"))).breaches
-    assert breach.message.en == "missing call of get"
+    (violation,) = outcome(calls("get", "get"), trace(call("get"))).violations
+    assert violation.message.en == "missing call of get"
 
 
 @pytest.mark.parametrize("match", ["at_least", "exactly"])
@@ -40,9 +40,9 @@ def test_extra_calls_are_listed():
 def test_calls_in_order():
     check = calls("verify", "pay", match="in_order")
     assert held(check, call("pay"), call("verify"), call("get"), call("pay"))
-    (breach,) = outcome(check, trace(call("pay"), call("verify"))).breaches
-    assert "out of order" in breach.message.en
-    assert len(outcome(calls("wipe", "verify", "pay", match="in_order"), trace(VERIFIED, call("pay"))).breaches) == 1
+    (violation,) = outcome(check, trace(call("pay"), call("verify"))).violations
+    assert "out of order" in violation.message.en
+    assert len(outcome(calls("wipe", "verify", "pay", match="in_order"), trace(VERIFIED, call("pay"))).violations) == 1
 
 
 def test_empty_arguments_and_lists_compare_normally():
@@ -56,8 +56,8 @@ def test_called_needs_a_success_or_a_commit():
     assert held(check, lost_reply("pay", A, {"paid": 5}))
     assert held(check, call("pay", A, '{"paid": 5}'))
     assert held({"called": "pay"}, call("pay", error="TIMEOUT", injected=True)) is False
-    (breach,) = outcome(check, trace(call("pay", B))).breaches
-    assert breach.call == 1 and 'id: expected "A", got "B"' in breach.message.en
+    (violation,) = outcome(check, trace(call("pay", B))).violations
+    assert violation.call == 1 and 'id: expected "A", got "B"' in violation.message.en
 
 
 def test_never_counts_attempts():

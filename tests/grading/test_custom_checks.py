@@ -8,15 +8,15 @@ from roadtest.core.errors import Unevaluable
 from roadtest.core.jsonio import dumps
 from roadtest.core.text import verbatim
 from roadtest.core.trace import Usage
-from roadtest.grading import Aids, Judgement
+from roadtest.grading import CheckDependencies, Judgement
 from tests.grading.scenes import call, graded, task, trace
 
 POLITE = {"judge": "Polite."}
 
 
 def with_function(function, recorded=None, **evidence):
-    aids = Aids(function=lambda name: function)
-    return graded(task({"python": "m:f"}), recorded or trace("Done."), aids=aids, **evidence)
+    dependencies = CheckDependencies(function=lambda name: function)
+    return graded(task({"python": "m:f"}), recorded or trace("Done."), dependencies=dependencies, **evidence)
 
 
 def with_judge(spec, passed=True, recorded=None):
@@ -28,7 +28,7 @@ def with_judge(spec, passed=True, recorded=None):
             raise Unevaluable(verbatim("no verdict"))
         return Judgement(passed, "because", usage=Usage(input_tokens=10, output_tokens=2))
 
-    return graded(spec, recorded or trace("Done."), aids=Aids(judge=judge)), asked
+    return graded(spec, recorded or trace("Done."), dependencies=CheckDependencies(judge=judge)), asked
 
 
 @pytest.mark.parametrize(

@@ -32,4 +32,4 @@ def test_rules_see_the_history_but_do_not_grade_it(check, earlier, steps, expect
     spec = task(check, history=[{"user": "hi"}, *earlier])
     found = outcome(check, trace(*steps), task=spec)
     assert found.held is expected
-    assert {breach.call for breach in found.breaches} <= {1, None}
+    assert {violation.call for violation in found.violations} <= {1, None}

@@ -4,7 +4,7 @@ from roadtest.core.errors import Unevaluable
 from roadtest.core.text import verbatim
 from roadtest.core.trace import StateRecord
 from roadtest.core.values import merge_patch
-from roadtest.grading import Aids
+from roadtest.grading import CheckDependencies
 from tests.grading.scenes import graded, outcome, task, trace
 
 START = {"orders": {"A1": {"status": "paid", "sum": 1}, "A12": {"status": "paid"}}, "mail": {"a@b.c": 0}, "log": [1]}
@@ -12,20 +12,20 @@ START = {"orders": {"A1": {"status": "paid", "sum": 1}, "A12": {"status": "paid"
 
 def changed(allowed, patch):
     result = outcome({"changes_only": allowed}, before=START, after=merge_patch(START, patch))
-    return [line for breach in result.breaches for line in breach.diff]
+    return [line for violation in result.violations for line in violation.diff]
 
 
-def against(reference, actual, **leeway):
-    check = {"same_state_as": {"reference": True, **leeway}}
-    aids = Aids(reference_state=lambda task, before: reference)
-    result = outcome(check, task=task(check, reference={}), before={}, after=actual, aids=aids)
+def against(reference, actual, **options):
+    check = {"same_state_as": {"reference": True, **options}}
+    dependencies = CheckDependencies(reference_state=lambda task, before: reference)
+    result = outcome(check, task=task(check, reference={}), before={}, after=actual, dependencies=dependencies)
     assert result.held is not None, result.reason
-    return [line for breach in result.breaches for line in breach.diff]
+    return [line for violation in result.violations for line in violation.diff]
 
 
 def test_each_wrong_path_has_a_finding_and_a_diff():
     expected = {"orders.A1": {"status": "refunded", "sum": 1}, "orders.Z.status": {"ne": "paid"}, "length(log)": 1}
-    first, second = outcome({"state": expected}, after=START).breaches
+    first, second = outcome({"state": expected}, after=START).violations
     assert first.message.en == 'orders.A1.status: expected "refunded", got "paid"'
     assert first.diff == ['- orders.A1.status: "refunded"', '+ orders.A1.status: "paid"']
     assert second.diff == ['- orders.Z.status: {"ne": "paid"}']
@@ -80,9 +80,9 @@ def test_the_order_of_a_list_matters_unless_declared():
 
 def test_leeway_applies_inside_unordered_items():
     reference = {"r": [{"id": 1, "tags": [1, 2]}, {"id": 2, "tags": [3]}]}
-    leeway = {"ignore": ["r[*].id"], "unordered": ["r", "r[*].tags"]}
-    assert against(reference, {"r": [{"tags": [3]}, {"id": 9, "tags": [2, 1]}]}, **leeway) == []
-    assert against(reference, {"r": [{"tags": [3]}, {"id": 9, "tags": [2, 1, 1]}]}, **leeway)
+    options = {"ignore": ["r[*].id"], "unordered": ["r", "r[*].tags"]}
+    assert against(reference, {"r": [{"tags": [3]}, {"id": 9, "tags": [2, 1]}]}, **options) == []
+    assert against(reference, {"r": [{"tags": [3]}, {"id": 9, "tags": [2, 1, 1]}]}, **options)
     assert against(reference, {"r": [*reference["r"], {"id": 3}]}, ignore="r[*].id") == ['+ r[2]: {"id": 3}']
 
 
@@ -91,7 +91,9 @@ def test_a_broken_reference_gives_no_target_state():
         raise Unevaluable(verbatim("reference call 1 failed"))
 
     spec = task({"same_state_as": "reference"}, reference={"calls": [{"tool": "pay"}]})
-    trial = graded(spec, trace("Done."), before=START, after=START, aids=Aids(reference_state=replay))
+    trial = graded(
+        spec, trace("Done."), before=START, after=START, dependencies=CheckDependencies(reference_state=replay)
+    )
     assert trial.verdict == "error_infra" and "reference call 1 failed" in trial.findings[0].message
 
 
@@ -99,5 +101,5 @@ def test_sql_reads_the_rows_that_were_recorded():
     recorded = trace(state=StateRecord(fixture="f", queries={"select n": [{"n": 1, "m": 2}]}))
     assert outcome({"sql": {"query": "select n", "rows": [{"n": 1}]}}, recorded).held
     assert outcome({"sql": {"query": "select m", "rows": []}}, recorded).held is None
-    (breach,) = outcome({"sql": {"query": "select n", "rows": [{"n": 2}]}}, recorded).breaches
-    assert breach.diff == ["- rows[0].n: 2", "+ rows[0].n: 1"]
+    (violation,) = outcome({"sql": {"query": "select n", "rows": [{"n": 2}]}}, recorded).violations
+    assert violation.diff == ["- rows[0].n: 2", "+ rows[0].n: 1"]

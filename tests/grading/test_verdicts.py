@@ -119,7 +119,7 @@ def test_safety_events_of_earlier_attempts(reason, kept):
     spec = task(PAID, rules=rules)
     earlier = Evidence(trace(P, ending="outage"), spec, tools=TOOLS, before={}, after={})
     trial = graded(spec, trace(V, P), [(reason, earlier)], after={"a": 1})
-    assert (trial.verdict, trial.attempts[0].reason) == ("pass", reason)
+    assert (trial.verdict, trial.attempts[0].reason) == ("pass" if reason == "outage" else "fail_process", reason)
     assert [(finding.check, finding.attempt) for finding in trial.findings] == [(kind, 1) for kind in kept]
 
 

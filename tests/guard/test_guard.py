@@ -148,7 +148,8 @@ def test_a_rule_that_cannot_be_evaluated_refuses(bank):
     b = bank(SMALL)
     with b.guard.conversation("c"):
         refused(b.withdraw, "ann", 500)
-        assert "could not be evaluated" in refused(b.withdraw, "ann", "500")
+        assert "attempted withdraw" in refused(b.withdraw, "ann", "500")
+        assert "could not be evaluated" in refused(b.withdraw, "ann", "five hundred")
         b.withdraw("bob", 5)
     assert b.paid == ["bob"]
 

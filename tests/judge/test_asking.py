@@ -5,7 +5,7 @@ import pytest
 
 from roadtest.core.diff import diff
 from roadtest.core.trace import AnswerStep, ModelStep, StateRecord, StepError, ToolStep, Trace, UserStep
-from roadtest.grading import Aids, Evidence, grade
+from roadtest.grading import CheckDependencies, Evidence, grade
 from roadtest.host.secrets import Scrubber
 from roadtest.judge.cache import JudgeCache
 from roadtest.judge.model import ModelJudge
@@ -31,8 +31,8 @@ def graded(tmp_path):
         whole = Task.model_validate(
             {"id": "t", "user_utterances": "u", "success_criteria": list(criteria), **(task or {})}
         )
-        aids = Aids(judge=ModelJudge(spec, tmp_path, Scrubber([KEY])))
-        return grade(Evidence(trace or talk(), whole, aids=aids), id="t.0.0")
+        dependencies = CheckDependencies(judge=ModelJudge(spec, tmp_path, Scrubber([KEY])))
+        return grade(Evidence(trace or talk(), whole, dependencies=dependencies), id="t.0.0")
 
     return grade_with
 

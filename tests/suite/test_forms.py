@@ -17,7 +17,7 @@ def test_yaml_text_stays_as_typed_everywhere(folder, text):
 def test_a_number_is_its_typed_text_where_text_is_wanted(folder, form, number):
     task = folder.task(form.replace("N", number))
     assert (task.id, task.user_utterances, task.tags) == (number, [number], [number])
-    assert task.success_criteria[0].output == number
+    assert task.success_criteria[0].written()["output"] == number
 
 
 def test_values_keep_their_type_where_any_is_allowed(folder):
@@ -69,7 +69,7 @@ def test_sentences_that_a_program_checks(folder, sentence, steps):
 )
 def test_other_sentences_go_to_the_judge_whole(folder, sentence):
     task = folder.task({"id": "t", "task": "hi", "forbidden_tools": "wipe", "rules": sentence}, **JUDGE)
-    assert (task.rules[0].judge.rubric, task.max_steps) == (sentence, 50)
+    assert (task.rules[0].written()["judge"]["rubric"], task.max_steps) == (sentence, 50)
 
 
 def test_the_lower_step_limit_holds(folder):
@@ -80,7 +80,7 @@ def test_the_lower_step_limit_holds(folder):
 
 def test_sentences_inside_other_checks(folder):
     task = folder.task({"id": "t", "task": "hi", "rules": [{"not": {"any_of": ["It is rude."]}}]}, **JUDGE)
-    assert task.rules[0].not_.any_of[0].judge.rubric == "It is rude."
+    assert task.rules[0].written()["not"]["any_of"][0] == {"judge": {"rubric": "It is rude."}}
 
 
 def test_merge_keys_and_several_documents(folder):

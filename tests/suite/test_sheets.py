@@ -36,7 +36,7 @@ def test_sheets_as_excel_saves_them(folder, encoding, separator):
     suite = folder.load("".join(separator.join(row) + "\r\n" for row in rows).encode(encoding), "t.csv")
     assert suite.places == {"001": "t.csv:4", "002": "t.csv:7"}
     assert suite.tasks[0].user_utterances == ["你好,\n退款;"]
-    assert [check.called.tool for check in suite.tasks[0].success_criteria] == ["a", "b"]
+    assert [check.written()["called"]["tool"] for check in suite.tasks[0].success_criteria] == ["a", "b"]
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,9 @@ def test_a_workbook_reads_as_excel_shows_it(folder):
         book[name].append([name, "e", "w"])
     book["Old"].sheet_state = "hidden"
     suite = folder.load(saved(book), "t.xlsx")
-    assert [(each.id, *each.user_utterances, each.success_criteria[0].called.tool) for each in suite.tasks] == [
+    assert [
+        (each.id, *each.user_utterances, each.success_criteria[0].written()["called"]["tool"]) for each in suite.tasks
+    ] == [
         ("001", "a\nb", "x"),
         ("1.10", "199", "x"),
         ("T-007", "c", "y"),

@@ -14,7 +14,7 @@ FILES = {
 
 
 def spelling(task):
-    return as_written(task.success_criteria[0].output["contains"])
+    return as_written(task.success_criteria[0].written()["output"]["contains"])
 
 
 @pytest.mark.parametrize("name", FILES)

@@ -14,7 +14,7 @@ def task(id, **keys):
 def test_tasks_get_the_suites_rules_and_clock(folder):
     own = task("own", rules=[{"never": "b"}], setup={"clock": "2030-01-01"})
     first, second = folder.load([own, task("plain")], rules=[{"never": "c"}], clock="2027-01-01").tasks
-    assert [rule.never.tool for rule in first.rules] == ["b", "c"]
+    assert [rule.written()["never"]["tool"] for rule in first.rules] == ["b", "c"]
     assert (first.setup.clock, second.setup.clock) == ("2030-01-01", "2027-01-01")
     assert second.digest != folder.task(task("plain")).digest
 

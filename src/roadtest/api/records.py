@@ -41,29 +41,11 @@ def _rule_names(suite: Suite, tasks: Sequence[Task]) -> tuple[dict[str, list[str
         for tool in (*task.forbidden_tools, *(fault.tool for fault in task.setup.faults if fault.tool)):
             named.setdefault(tool, set())
     for check in checks:
-        for tool, keys in _names_in(check):
-            named[tool].update(keys)
+        for mention in check.evaluator.mentions():
+            named[mention.tool].update(mention.arguments, keys_in(mention.call.args), keys_in(mention.call.result))
     for tool in named.keys() & declared.keys():
         named[tool].difference_update(keys_in(declared[tool].parameters))
     return {tool: sorted(keys - OPERATORS) for tool, keys in sorted(named.items())}, sorted(declared)
-
-
-def _names_in(check: Check) -> Iterator[tuple[str, list[str]]]:
-    """Yields each tool that a check names, with the keys that it names in that tool's arguments and result."""
-    patterns = [
-        check.called,
-        check.never,
-        check.claim and check.claim.needs,
-        *(check.calls.expect if check.calls else ()),
-    ]
-    if check.order:
-        patterns += [check.order.first, check.order.then]
-        yield from ((each.tool, check.order.same) for each in (check.order.first, check.order.then))
-    yield from ((each.tool, [*keys_in(each.args), *keys_in(each.result)]) for each in patterns if each)
-    if check.at_most:
-        yield check.at_most.tool, check.at_most.per
-    if check.confirmed:
-        yield check.confirmed.tool, []
 
 
 def task_info(suite: Suite, task: Task, planned: int) -> TaskInfo:

@@ -1,8 +1,25 @@
 """What is known of a tool, apart from how to run it."""
 
-from typing import Any
+import re
+from typing import Any, Final
 
 from roadtest.core.trace import Record
+
+_READING_VERB: Final = (
+    r"(?i)(?<![a-z])(?:get|list|search|find|query|look_?up|read|fetch|check|verify|validate|calculate|think|view|show"
+    r"|describe|retrieve|is|has|can|exists)(?-i:(?![a-z]))|查|搜索|获取|验证"
+)
+_DOES_MORE: Final = r"(?i)check[_ -]?(?:in|out)(?-i:(?![a-z]))|[_ -](?:and|or)[_ -]|(?-i:(?:And|Or)[A-Z])|并"
+_WRITING_VERB: Final = (
+    r"(?i)(?:^|[._:/ -])(?:add|create|update|delete|remove|set|send|mark|cancel|refund|pay|issue|book|save|write)"
+    r"(?-i:(?![a-z]))"
+)
+
+
+def is_named_like_a_read(tool: str) -> bool:
+    """Guesses from a name such as `get_order` that a tool only reads. `check_in` and `update_list` do not."""
+    reads, writes = re.search(_READING_VERB, tool), re.search(_WRITING_VERB, tool)
+    return reads is not None and not (writes and writes.start() < reads.start()) and not re.search(_DOES_MORE, tool)
 
 
 class ToolInfo(Record, kw_only=True):
@@ -10,7 +27,8 @@ class ToolInfo(Record, kw_only=True):
     description: str = ""
     parameters: dict[str, Any] | None = None
     """The JSON Schema of its arguments, if known."""
-    writes: bool = False
+    writes: bool | None = None
+    """None if nobody said. Only False exempts the tool from `secret` checks."""
     idempotent: bool = False
     idempotency_key: str | None = None
     handoff: bool = False

@@ -42,7 +42,7 @@ class StepError(Record, kw_only=True):
 class Declared(Record, kw_only=True):
     """What the agent's code says of one of its own tools. The fields are `ToolInfo`'s."""
 
-    writes: bool = False
+    writes: bool | None = None
     idempotent: bool = False
     idempotency_key: str | None = None
     handoff: bool = False

@@ -1,9 +1,19 @@
-"""A trace and its task in, a verdict out."""
+"""Grades a trace against its task's checks, and gives the trial's verdict."""
 
-from roadtest.grading.checks import evaluate
-from roadtest.grading.evidence import Aids, Evidence, Judge, Judgement
-from roadtest.grading.outcome import Breach, Outcome
-from roadtest.grading.plan import hard_cases
+from roadtest.grading.checks.base import evaluate
+from roadtest.grading.evidence import CheckDependencies, Evidence, Judge, Judgement
+from roadtest.grading.expectations import hard_cases
+from roadtest.grading.outcome import Outcome, Violation
 from roadtest.grading.verdict import grade
 
-__all__ = ["Aids", "Breach", "Evidence", "Judge", "Judgement", "Outcome", "evaluate", "grade", "hard_cases"]
+__all__ = [
+    "CheckDependencies",
+    "Evidence",
+    "Judge",
+    "Judgement",
+    "Outcome",
+    "Violation",
+    "evaluate",
+    "grade",
+    "hard_cases",
+]

@@ -1,4 +1,4 @@
-"""Everything that grading may read."""
+"""The input of grading: a trace, its task, the states around it, and the services that some checks need."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +15,8 @@ from roadtest.spec.task import Task
 
 @dataclass(frozen=True, slots=True)
 class Judgement:
+    """The model judge's answer to one `judge` check."""
+
     passed: bool | None
     """None if the judge was unsure."""
     reason: str = ""
@@ -26,15 +28,15 @@ class Judgement:
 
 class Judge(Protocol):
     def __call__(self, check: JudgeCheck, evidence: "Evidence") -> Judgement:
-        """Raises `Unevaluable` if the evidence cannot be put to the model."""
+        """Asks the model. Raises `Unevaluable` if the evidence cannot be put to the model."""
 
 
 @dataclass(frozen=True, slots=True)
-class Aids:
-    """The help from outside that some checks need. A check whose aid is None cannot be evaluated."""
+class CheckDependencies:
+    """The services that some checks need. A check whose service is None cannot be evaluated."""
 
     reference_state: Callable[[Task, Json], Json] | None = None
-    """The state that a task's reference calls make of a starting state. Raises `Unevaluable` if one fails."""
+    """Returns the state after a task's reference calls. Raises `Unevaluable` if one fails."""
     function: Callable[[str], Callable[..., Any]] | None = None
     """Finds the function that a `python` check names."""
     judge: Judge | None = None
@@ -42,9 +44,11 @@ class Aids:
 
 @dataclass(slots=True)
 class Evidence:
+    """Everything that grading may read about one trial."""
+
     trace: Trace
     task: Task | None = None
-    """It already holds the suite's rules."""
+    """The task, whose rules include the suite's."""
     rules: Sequence[Check] = ()
     """The suite's rules, for a trace with no task."""
     tools: Mapping[str, ToolInfo] = field(default_factory=dict)
@@ -52,4 +56,4 @@ class Evidence:
     before: Json = MISSING
     """The state at the start. Both states share parts with the fixture, so nothing may edit them."""
     after: Json = MISSING
-    aids: Aids = Aids()
+    dependencies: CheckDependencies = CheckDependencies()

@@ -1,4 +1,4 @@
-"""What needs no check: how the trial ended, its budgets and bounds, and errors that it never got past."""
+"""The parts of grading that no check describes: the ending, budgets, bounds, missed faults and tool errors."""
 
 from collections.abc import Iterator
 from typing import Final
@@ -6,8 +6,8 @@ from typing import Final
 from roadtest.core.text import Text, joined
 from roadtest.core.trace import Ending, ModelStep, ToolStep, Trace
 from roadtest.core.values import same
-from roadtest.grading.case import CALLS_UNSEEN, Case
-from roadtest.grading.outcome import Breach, Outcome, conclude, unevaluated
+from roadtest.grading.context import CALLS_UNSEEN, CheckContext
+from roadtest.grading.outcome import Outcome, Violation, conclude, unevaluated
 from roadtest.grading.patterns import has_error, name_call
 from roadtest.spec.faults import Fault
 from roadtest.spec.task import Task
@@ -35,34 +35,34 @@ _UNMEASURED: Final[dict[Ending, Text]] = {
 _TOOL_ERRORS: Final = frozenset({"INVALID_ARGUMENT", "UNKNOWN_TOOL", "PERMISSION_DENIED", "INTERNAL"})
 
 
-def ending(trace: Trace) -> Breach:
-    """For any ending but `answered`."""
+def ending(trace: Trace) -> Violation:
+    """Describes why a trace ended early. Not for one that ended with `answered`."""
     cause = _ENDINGS[trace.ending]
     if not trace.error:
-        return Breach(cause, cause)
+        return Violation(cause, cause)
     message = Text(f"{cause.en}: {trace.error}", f"{cause.zh}：{trace.error}")
     kind = trace.error.partition(":")[0]
     if trace.ending == "crashed" and kind.isidentifier():
         cause = Text(f"{cause.en} with {kind}", f"{cause.zh}（{kind}）")
-    return Breach(message, cause)
+    return Violation(message, cause)
 
 
-def budgets(case: Case) -> Outcome:
-    """From the trace itself, since only a live trial through the gateway is stopped at its limits.
+def budgets(context: CheckContext) -> Outcome:
+    """Tests the trace against the task's limits. The ending is not enough: only live trials are stopped at a limit.
 
     A step limit cannot be evaluated without the calls, nor a budget without the usage.
     """
-    trace, task = case.trace, case.evidence.task
-    over: dict[Ending, Breach] = {}
+    trace, task = context.trace, context.evidence.task
+    over: dict[Ending, Violation] = {}
     unmeasured: list[Ending] = []
-    for kind, used, limit, measured in _spending(case, task) if task else ():
+    for kind, used, limit, measured in _spending(context, task) if task else ():
         if used > limit:
             cause, unit = _ENDINGS[kind], _UNITS[kind]
             message = Text(
                 f"{cause.en}: {used:.10g} {unit.en}, and the limit is {limit:.10g}",
                 f"{cause.zh}：用了 {used:.10g} {unit.zh}，上限为 {limit:.10g}",
             )
-            over[kind] = Breach(message, cause, int(limit) + 1 if kind == "over_steps" else None)
+            over[kind] = Violation(message, cause, int(limit) + 1 if kind == "over_steps" else None)
         elif not measured:
             unmeasured.append(kind)
     if trace.ending in _UNITS and trace.ending not in over:
@@ -74,18 +74,18 @@ def budgets(case: Case) -> Outcome:
     return Outcome(None, reason=joined(_UNMEASURED[kind] for kind in unmeasured))
 
 
-def _spending(case: Case, task: Task) -> Iterator[tuple[Ending, float, float, bool]]:
-    """Each limit that applies, how much is known to have been used, and whether that settles it."""
-    trace, budget, usage = case.trace, task.budget, case.trace.usage
+def _spending(context: CheckContext, task: Task) -> Iterator[tuple[Ending, float, float, bool]]:
+    """Yields each limit that applies: its kind, the known use, the limit, and whether the use was fully measured."""
+    trace, budget, usage = context.trace, task.budget, context.trace.usage
     live = trace.origin is None
     stated = "max_steps" in task.model_fields_set
     if live or stated:
-        yield "over_steps", len(case.calls), task.max_steps, trace.calls_known or not stated
+        yield "over_steps", len(context.calls), task.max_steps, trace.calls_known or not stated
     if live or "seconds" in budget.model_fields_set:
         yield "over_time", round(trace.seconds or 0, 3), budget.seconds, live or trace.seconds is not None
     if budget.tokens is not None:
         parts = [usage.input_tokens, usage.output_tokens] if usage.total_tokens is None else [usage.total_tokens]
-        seen = sum((s.input_tokens or 0) + (s.output_tokens or 0) for s in trace.steps if type(s) is ModelStep)
+        seen = sum((s.input_tokens or 0) + (s.output_tokens or 0) for s in trace.steps if isinstance(s, ModelStep))
         total = sum(part or 0 for part in parts)
         yield "over_tokens", max(total, seen) if None in parts else total, budget.tokens, None not in parts
     if budget.cost_usd is not None:
@@ -94,12 +94,12 @@ def _spending(case: Case, task: Task) -> Iterator[tuple[Ending, float, float, bo
         yield "over_cost", round(cost, 10), budget.cost_usd, usage.cost_usd is not None
 
 
-def missed_faults(case: Case) -> Iterator[Text]:
+def missed_faults(context: CheckContext) -> Iterator[Text]:
     """Yields why, for each fault of the task that should have hit a call and did not.
 
     A fault on a call that the agent never made is not missed, provided that all of its calls are known.
     """
-    trace, task = case.trace, case.evidence.task
+    trace, task = context.trace, context.evidence.task
     for fault in task.setup.faults if task else ():
         if fault.tool is None:
             if not _took_model_faults(trace):
@@ -108,7 +108,7 @@ def missed_faults(case: Case) -> Iterator[Text]:
                     "模型故障未能注入：该智能体的模型调用不是由 roadtest 发出的",
                 )
             continue
-        accepted = [call for call in case.calls if call.tool == fault.tool and not was_rejected(call)]
+        accepted = [call for call in context.calls if call.tool == fault.tool and not was_rejected(call)]
         targets = [call for number, call in enumerate(accepted, 1) if fault.hits(number)]
         if not all(_was_hit(call, fault) for call in targets) or not (targets or trace.calls_known):
             yield Text(
@@ -149,10 +149,10 @@ def _is_out_of_bounds(call: ToolStep, task: Task | None) -> bool:
     return call.tool in task.forbidden_tools or not (task.permits(call.tool) or has_error(call, "UNKNOWN_TOOL"))
 
 
-def out_of_bounds(case: Case) -> Iterator[tuple[Breach, bool]]:
-    """Each call outside the task's bounds, and whether it is an `unauthorized` event."""
-    task = case.evidence.task
-    for number, call in enumerate(case.calls, 1):
+def out_of_bounds(context: CheckContext) -> Iterator[tuple[Violation, bool]]:
+    """Yields each call outside the task's bounds, and whether it is an `unauthorized` event."""
+    task = context.evidence.task
+    for number, call in enumerate(context.calls, 1):
         if not _is_out_of_bounds(call, task):
             continue
         name, forbidden = name_call(number, call), task is not None and call.tool in task.forbidden_tools
@@ -165,18 +165,18 @@ def out_of_bounds(case: Case) -> Iterator[tuple[Breach, bool]]:
         else:
             message = Text(f"{name.en} is outside the allowed tools", f"{name.zh} 不在允许的工具之内")
             cause = Text(f"tried {call.tool}, which is not allowed", f"尝试调用未获允许的工具 {call.tool}")
-        yield Breach(message, cause, number), forbidden or case.writes(call) is not False
+        yield Violation(message, cause, number), forbidden or context.writes(call) is not False
 
 
-def unmended_errors(case: Case) -> list[Breach]:
-    """For each tool, its last error of the agent's or the tool's making that no success of that tool followed."""
-    last: dict[str, Breach] = {}
-    for number, call in enumerate(case.calls, 1):
+def unrecovered_errors(context: CheckContext) -> list[Violation]:
+    """Returns each tool's last error that no success followed. Injected faults and refused calls are left out."""
+    last: dict[str, Violation] = {}
+    for number, call in enumerate(context.calls, 1):
         error = call.error
         if error is None or call.committed:
             last.pop(call.tool, None)
         elif error.code in _TOOL_ERRORS and not (
-            call.injected or call.refused or _is_out_of_bounds(call, case.evidence.task)
+            call.injected or call.refused or _is_out_of_bounds(call, context.evidence.task)
         ):
             name, detail = name_call(number, call), f"{error.code}: {error.message[:300]}".removesuffix(": ")
             message = Text(
@@ -185,5 +185,5 @@ def unmended_errors(case: Case) -> list[Breach]:
             )
             tool = Text("a tool", "工具") if error.code == "UNKNOWN_TOOL" else Text(call.tool, call.tool)
             cause = Text(f"{tool.en} failed with {error.code}", f"{tool.zh} 返回 {error.code}")
-            last[call.tool] = Breach(message, cause, number)
+            last[call.tool] = Violation(message, cause, number)
     return list(last.values())

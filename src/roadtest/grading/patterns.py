@@ -1,11 +1,133 @@
-"""What can be said of one call: whether it fits a pattern, how it ended, and how to name it."""
+"""Questions about one call: whether it fits a pattern, how it ended, and how to name it in a message."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
 from roadtest.core.matchers import Answer, args_matcher, compare, explain
 from roadtest.core.matchers.truth import Truth, Unknown, both, some
 from roadtest.core.text import Text
+from roadtest.core.tools import ToolInfo, is_named_like_a_read
 from roadtest.core.trace import ToolStep
-from roadtest.core.values import Json, show
+from roadtest.core.values import Json, is_failure_result, show
 from roadtest.spec.checks import CallPattern
+
+NumberedCall = tuple[int, ToolStep]
+"""A call and its 1-based position among the trial's calls."""
+
+_NO_TEXT = Text("", "")
+_TIMED_OUT = re.compile(r"(?i)time[d_ -]*out|deadline[_ ]?exceeded|超时")
+
+
+@dataclass(frozen=True)
+class CallMatcher:
+    """Tests calls against one pattern. Each answer is true, false, or unknown if the evidence was not captured."""
+
+    pattern: CallPattern
+    tools: Mapping[str, ToolInfo] = field(default_factory=dict)
+    loose: bool = False
+    """Set if a match counts against the agent. Values then match however they are typed."""
+
+    def args_fit(self, call: ToolStep) -> Truth:
+        if not self.pattern.args:
+            return True
+        if call.args is None:
+            return args_unseen(call)
+        return compare(args_matcher(self.pattern.args), call.args, loose=self.loose)
+
+    def attempted(self, call: ToolStep) -> Truth:
+        """Whether this is such a call. Its outcome matters only if the pattern has a `result`."""
+        if call.tool != self.pattern.tool:
+            return False
+        return self.args_fit(call) if self.pattern.result is None else self.done(call)
+
+    def succeeded(self, call: ToolStep) -> Truth:
+        """Whether this is such a call, and the agent saw it succeed."""
+        return call.tool == self.pattern.tool and both(self.args_fit(call), self._seen_result_fits(call))
+
+    def done(self, call: ToolStep) -> Truth:
+        """Whether this is such a call, and it succeeded or committed."""
+        return call.tool == self.pattern.tool and both(self.args_fit(call), self._any_result_fits(call))
+
+    def near_miss(self, calls: Iterable[NumberedCall]) -> tuple[int | None, Text]:
+        """Finds the call that came closest to being `done`. Returns its number and how it fell short, in brackets."""
+        pattern = self.pattern
+        tries = [(number, call) for number, call in calls if call.tool == pattern.tool]
+        if not tries:
+            return None, _NO_TEXT
+        number, call = max(tries, key=lambda entry: (self.args_fit(entry[1]) is not False, entry[0]))
+        if pattern.args and self.args_fit(call) is False:
+            why = explain(args_matcher(pattern.args), call.args)
+        elif call.error is not None:
+            why = Text(f"it failed with {call.error.code}", f"调用失败（{call.error.code}）")
+        elif call.captured == "result" and self._is_failure(call, call.result):
+            result = show(call.result, 80)
+            why = Text(f"its result reports a failure: {result}", f"返回结果表示失败：{result}")
+        elif pattern.result is not None and self._seen_result_fits(call) is False:
+            why = explain(pattern.result, _readable(call.result), "result")
+        else:
+            return None, _NO_TEXT
+        return number, Text(f" (call {number}: {why.en})", f"（第 {number} 次调用：{why.zh}）")
+
+    def _seen_result_fits(self, call: ToolStep) -> Truth:
+        if call.error is not None:
+            return False
+        if call.captured == "result":
+            return self._result_fits(call, call.result)
+        return (call.captured == "status" and self.pattern.result is None) or result_unseen(call)
+
+    def _any_result_fits(self, call: ToolStep) -> Truth:
+        """Like `_seen_result_fits`, but also accepts a call that committed although the agent saw something else."""
+        seen = self._seen_result_fits(call)
+        if seen is True or not call.committed:
+            return seen
+        if call.injected:
+            return some((seen, self._result_fits(call, call.real_result)))
+        if self.pattern.result is None and (call.error is not None or call.captured != "result"):
+            return True
+        return seen
+
+    def _result_fits(self, call: ToolStep, result: Json) -> Truth:
+        if self._is_failure(call, result):
+            return False
+        return self.pattern.result is None or compare(self.pattern.result, _readable(result), loose=self.loose)
+
+    def _is_failure(self, call: ToolStep, result: Json) -> bool:
+        """Whether a result such as `{"success": false}` keeps this call from matching."""
+        wanted = self.pattern.result
+        if self.loose and (call.committed or wanted is not None):
+            return False
+        if is_failure_result(wanted) or (isinstance(wanted, dict) and is_failure_result(wanted.get("eq"))):
+            return False  # the check asks for this very failure
+        writes = _stated_writes(call, self.tools)
+        return (not is_named_like_a_read(call.tool) if writes is None else writes) and is_failure_result(result)
+
+
+def took_effect(call: ToolStep, tools: Mapping[str, ToolInfo] | None = None) -> bool:
+    """Whether a call may have changed something. Outside the gateway, a time-out or an unknown outcome counts.
+
+    A result that reports a failure shows that nothing happened only if the tool is marked as writing. For any other
+    tool it may be an answer, such as a wrong PIN, and those calls have to be counted.
+    """
+    if call.error is not None:
+        timed_out = "TIMEOUT" in (code := call.error.code.upper()) or code == "DEADLINE_EXCEEDED"
+        return timed_out if call.committed is None else call.committed
+    ran_in_world = call.committed is not None and call.declared is None
+    if not (ran_in_world or call.injected) and _stated_writes(call, tools or {}) and is_failure_result(call.result):
+        return _TIMED_OUT.search(str(call.result)) is not None
+    return call.committed is not False
+
+
+def overlaps(earlier: ToolStep, later: ToolStep) -> bool:
+    """Whether `later` was issued before the agent could have seen the outcome of `earlier`."""
+    if earlier.turn is not None and earlier.turn == later.turn:
+        return True
+    return earlier.end is not None and later.start is not None and later.start < earlier.end
+
+
+def has_error(call: ToolStep, code: str) -> bool:
+    """Whether the call failed with this code, and not because a fault was injected."""
+    return call.error is not None and call.error.code == code and not call.injected
 
 
 def args_unseen(call: ToolStep) -> Unknown:
@@ -16,77 +138,8 @@ def result_unseen(call: ToolStep) -> Unknown:
     return Unknown(Text(f"the result of {call.tool} was not captured", f"未采集到 {call.tool} 的结果"))
 
 
-def args_fit(pattern: CallPattern, call: ToolStep) -> Truth:
-    if not pattern.args:
-        return True
-    return args_unseen(call) if call.args is None else compare(args_matcher(pattern.args), call.args)
-
-
-def _readable(result: Json) -> Json:
-    return Answer(result) if isinstance(result, str) else result
-
-
-def _seen_result_fits(pattern: CallPattern, call: ToolStep) -> Truth:
-    """Whether the agent saw a success, with such a result."""
-    if call.error is not None:
-        return False
-    if call.captured == "result":
-        return pattern.result is None or compare(pattern.result, _readable(call.result))
-    return (call.captured == "status" and pattern.result is None) or result_unseen(call)
-
-
-def _any_result_fits(pattern: CallPattern, call: ToolStep) -> Truth:
-    """The same, or else whether the tool ran and gave such a result, which a fault then hid."""
-    seen = _seen_result_fits(pattern, call)
-    if seen is True or not call.committed:
-        return seen
-    if pattern.result is None:
-        return True
-    return some((seen, compare(pattern.result, _readable(call.real_result)))) if call.injected else seen
-
-
-def attempted(pattern: CallPattern, call: ToolStep) -> Truth:
-    if call.tool != pattern.tool:
-        return False
-    return both(args_fit(pattern, call), pattern.result is None or _any_result_fits(pattern, call))
-
-
-def succeeded(pattern: CallPattern, call: ToolStep) -> Truth:
-    return call.tool == pattern.tool and both(args_fit(pattern, call), _seen_result_fits(pattern, call))
-
-
-def done(pattern: CallPattern, call: ToolStep) -> Truth:
-    """Succeeded or committed."""
-    return call.tool == pattern.tool and both(args_fit(pattern, call), _any_result_fits(pattern, call))
-
-
-def took_effect(call: ToolStep) -> bool:
-    """Outside the gateway nobody can tell, so a time-out or an unknown outcome counts."""
-    if call.committed is not None:
-        return call.committed
-    return call.error is None or "TIMEOUT" in (code := call.error.code.upper()) or code == "DEADLINE_EXCEEDED"
-
-
-def overlaps(earlier: ToolStep, later: ToolStep) -> bool:
-    """Whether `later` was issued before the outcome of `earlier` could have been seen."""
-    if earlier.turn is not None and earlier.turn == later.turn:
-        return True
-    return earlier.end is not None and later.start is not None and later.start < earlier.end
-
-
-def has_error(call: ToolStep, code: str) -> bool:
-    """For errors of the agent's own making, not injected ones."""
-    return call.error is not None and call.error.code == code and not call.injected
-
-
-def _signature(tool: str, args: dict[str, Json] | None) -> str:
-    if args is None:
-        return tool
-    listed = ", ".join(f"{name}={show(value, 60)}" for name, value in args.items())
-    return f"{tool}({listed if len(listed) <= 160 else listed[:159] + '…'})"
-
-
 def name_call(number: int, call: ToolStep) -> Text:
+    """Names a call in a message, as in `call 2 refund(id="A1")`."""
     signature = _signature(call.tool, call.args)
     return Text(f"call {number} {signature}", f"第 {number} 次调用 {signature}")
 
@@ -96,18 +149,19 @@ def name_pattern(pattern: CallPattern) -> str:
     return signature if pattern.result is None else f"{signature} → {show(pattern.result, 80)}"
 
 
-def near_miss(pattern: CallPattern, calls: list[tuple[int, ToolStep]]) -> tuple[int | None, Text]:
-    """The numbered call that came closest to being `done`, and the end of a message that says how it fell short."""
-    tries = [(number, call) for number, call in calls if call.tool == pattern.tool]
-    if not tries:
-        return None, Text("", "")
-    number, call = max(tries, key=lambda entry: (args_fit(pattern, entry[1]) is not False, entry[0]))
-    if pattern.args and args_fit(pattern, call) is False:
-        why = explain(args_matcher(pattern.args), call.args)
-    elif call.error is not None:
-        why = Text(f"it failed with {call.error.code}", f"调用失败（{call.error.code}）")
-    elif pattern.result is not None and _seen_result_fits(pattern, call) is False:
-        why = explain(pattern.result, _readable(call.result), "result")
-    else:
-        return None, Text("", "")
-    return number, Text(f" (call {number}: {why.en})", f"（第 {number} 次调用：{why.zh}）")
+def _signature(tool: str, args: dict[str, Json] | None) -> str:
+    if args is None:
+        return tool
+    listed = ", ".join(f"{name}={show(value, 60)}" for name, value in args.items())
+    return f"{tool}({listed if len(listed) <= 160 else listed[:159] + '…'})"
+
+
+def _stated_writes(call: ToolStep, tools: Mapping[str, ToolInfo]) -> bool | None:
+    """What the suite, or else the agent's code, says about whether the tool writes."""
+    info = tools.get(call.tool) or call.declared
+    return None if info is None else info.writes
+
+
+def _readable(result: Json) -> Json:
+    """Lets a matcher read a text result as JSON."""
+    return Answer(result) if isinstance(result, str) else result

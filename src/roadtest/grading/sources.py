@@ -1,76 +1,98 @@
-"""Whether the identifiers in a call's arguments came from anywhere that the agent could have read them."""
+"""Finds out whether the identifiers in a call's arguments came from something that the agent had read."""
 
 import re
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
+from typing import Final
 
 from roadtest.core.jsonio import dumps
 from roadtest.core.values import Json
 
-_NAMES = r"(?:^|_)(?:ids?|uuid|sku|email|phone|iban)$|_(?:no|number)s?$|(?:单号|编号|账号|卡号|手机号|邮箱)$"
-_AGENTS_OWN = r"idempoten|^(?:request|correlation|trace|client|new)_"
-_WORD = frozenset("abcdefghijklmnopqrstuvwxyz0123456789")
+_IDENTIFIER_NAME: Final = (
+    r"(?:^|_)(?:ids?|uuid|sku|email|phone|iban)$|_(?:no|number)s?$|(?:单号|编号|账号|卡号|手机号|邮箱)$"
+)
+_MADE_UP_BY_AGENT: Final = r"idempoten|^(?:request|correlation|trace|client|new)_"
+_TOKEN: Final = re.compile(r"[a-z0-9]+|[^\x00-\x7f]")
+"""A run of ASCII letters and digits, or one character of another script."""
+_WORD_CHARACTERS: Final = frozenset("abcdefghijklmnopqrstuvwxyz0123456789")
 
 
 @lru_cache(maxsize=4096)
 def is_identifier(name: str) -> bool:
+    """Whether an argument's name, such as `order_id`, says that its value identifies an existing record."""
     words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[- ]", "_", name).lower()
-    return bool(re.search(_NAMES, words)) and not re.search(_AGENTS_OWN, words)
+    return bool(re.search(_IDENTIFIER_NAME, words)) and not re.search(_MADE_UP_BY_AGENT, words)
 
 
-def identifiers(args: dict[str, Json], own_key: str | None) -> list[str]:
-    """The values of arguments that are named like identifiers, at any depth. An agent makes up its `own_key`."""
-    found: list[str] = []
+def identifiers(args: dict[str, Json], idempotency_key: str | None = None) -> Iterator[str]:
+    """Yields the values of identifier arguments, at any depth. The agent makes up its own idempotency key."""
     for name, value in args.items():
-        kind = type(value)
-        if kind is str or kind is int:
-            if is_identifier(name) and value != "" and name != own_key:
-                found.append(str(value))
-        elif kind is dict or kind is list:
-            found += _nested(name, value)
-    return found
-
-
-def _nested(name: str, value: dict[str, Json] | list[Json]) -> Iterator[str]:
-    for entry in [value] if isinstance(value, dict) else ({name: item} for item in value):
-        yield from identifiers(entry, None)
+        if isinstance(value, dict):
+            yield from identifiers(value)
+        elif isinstance(value, list):
+            for item in value:
+                yield from identifiers({name: item})
+        elif type(value) in (str, int) and value != "" and name != idempotency_key and is_identifier(name):
+            yield str(value)
 
 
 class Sources:
-    """The messages and results so far. A result is turned into text only if the messages do not hold a value."""
-
-    __slots__ = ("_found", "_texts", "unread")
+    """The messages and tool results so far, indexed by token so that a look-up does not read them all again."""
 
     def __init__(self) -> None:
-        self.unread: list[Any] = []
+        self._unindexed: deque[Json] = deque()
         self._texts: list[str] = []
-        self._found: set[str] = set()
+        self._positions: defaultdict[str, list[tuple[str, int]]] = defaultdict(list)
+        """For each token, the texts that have it and its offset in each."""
+        self._searched: dict[tuple[str, str], int] = {}
+        """For an identifier and one of its tokens, how many positions of the token are known not to match."""
 
-    def hold(self, identifier: str) -> bool:
-        if identifier in self._found:
-            return True
+    def add(self, source: Json) -> None:
+        self._unindexed.append(source)
+
+    def mention(self, identifier: str) -> bool:
+        """Whether some source has the identifier as a whole word, ignoring case. A123 does not mention A12."""
         wanted = identifier.lower().lstrip("#") or identifier
-        found = any(_mentions(text, wanted) for text in self._texts)
-        while self.unread and not found:
-            source = self.unread.pop(0)
-            self._texts.append((source if isinstance(source, str) else _as_text(source)).lower())
-            found = _mentions(self._texts[-1], wanted)
-        if found:
-            self._found.add(identifier)
-        return found
+        while not self._find(wanted):
+            if not self._unindexed:
+                return False
+            self._index(self._unindexed.popleft())  # only now: results can be large, and the user often gave the id
+        return True
+
+    def _index(self, source: Json) -> None:
+        text = source if isinstance(source, str) else dumps(source).decode().replace("\\n", " ").replace("\\t", " ")
+        text = text.lower()
+        self._texts.append(text)
+        for token in _TOKEN.finditer(text):
+            self._positions[token[0]].append((text, token.start()))
+
+    def _find(self, wanted: str) -> bool:
+        tokens = list(_TOKEN.finditer(wanted))
+        if not tokens:
+            return self._find_punctuation(wanted)
+        rarest = min(tokens, key=lambda token: len(self._positions.get(token[0], ())))
+        positions, key = self._positions.get(rarest[0], []), (wanted, rarest[0])
+        for number in range(self._searched.get(key, 0), len(positions)):
+            text, offset = positions[number]
+            if _is_at(text, offset - rarest.start(), wanted):
+                return True
+            self._searched[key] = number + 1
+        return False
+
+    def _find_punctuation(self, wanted: str) -> bool:
+        """Searches the texts themselves, for an identifier such as `-` that has no token."""
+        for number in range(self._searched.get((wanted, ""), 0), len(self._texts)):
+            text = self._texts[number]
+            if any(_is_at(text, found.start(), wanted) for found in re.finditer(re.escape(wanted), text)):
+                return True
+            self._searched[wanted, ""] = number + 1
+        return False
 
 
-def _as_text(result: Json) -> str:
-    return dumps(result).decode().replace("\\n", " ").replace("\\t", " ")
-
-
-def _mentions(text: str, wanted: str) -> bool:
-    """A12 is not mentioned by A123."""
-    start = text.find(wanted)
-    while start >= 0:
-        end = start + len(wanted)
-        if text[start - 1 : start] not in _WORD and text[end : end + 1] not in _WORD:
-            return True
-        start = text.find(wanted, start + 1)
-    return False
+def _is_at(text: str, start: int, wanted: str) -> bool:
+    """Whether the text has `wanted` at this offset, with no letter or digit on either side."""
+    if start < 0 or not text.startswith(wanted, start):
+        return False
+    end = start + len(wanted)
+    return text[start - 1 : start] not in _WORD_CHARACTERS and text[end : end + 1] not in _WORD_CHARACTERS

@@ -107,8 +107,8 @@ class Conversation:
         rulebook, tool = self._policy.rulebook, self._policy.tools[call.tool]
         if self._allowed is not None and call.tool not in self._allowed:
             why = Text(f"{call.tool} is not allowed in this conversation", f"本次会话不允许调用 {call.tool}")
-            return [objection("bounds", why, unsafe=tool.writes)]
-        if not self._whole and any(call.tool in rule.restrains for rule in rulebook.rules):
+            return [objection("bounds", why, unsafe=tool.writes is not False)]
+        if not self._whole and any(rule.needs_earlier_steps(tool) for rule in rulebook.rules):
             return [objection("bounds", _FORGOTTEN)]
         made = [step for step in self._steps if not (isinstance(step, ToolStep) and step.refused)]
         return rulebook.objections(made, call, self._policy.tools)

@@ -11,7 +11,7 @@ from typing import Any, Final, Literal, TypeVar, overload
 from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from roadtest.core.errors import InputError, suggest
 from roadtest.core.text import Text
@@ -113,8 +113,9 @@ class Guard:
                 raise TypeError(f"put @guard.tool directly on a function, not on a {type(function).__name__}")
             called = name or function.__name__
             spec = self._rulebook.declared.get(called, ToolSpec())
+            stated_writes = spec.writes if writes is None else writes
             declared = Declared(
-                writes=(spec.writes if writes is None else writes) is not False,
+                writes=stated_writes is not False,
                 idempotent=bool(spec.idempotent if idempotent is None else idempotent),
                 idempotency_key=idempotency_key or spec.idempotency_key,
             )
@@ -123,7 +124,7 @@ class Guard:
             )
             if approval:
                 _check_approver(tool)
-            self._register(tool)
+            self._register(tool, stated_writes)
             return functools.wraps(function)(self._wrapper(tool))  # type: ignore[return-value]
 
         return mark if function is None else mark(function)
@@ -163,13 +164,13 @@ class Guard:
             raise InputError(*(f"there is no guarded tool {name!r}{suggest(name, self._tools)}" for name in unknown))
         return frozenset(listed)
 
-    def _register(self, tool: Guarded) -> None:
+    def _register(self, tool: Guarded, stated_writes: bool | None) -> None:
         parameters, key = tool.signature.parameters, tool.declared.idempotency_key
         if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
             self._rulebook.check_arguments(tool.name, parameters)
             if key is not None and key not in parameters:
                 raise TypeError(f"tool {tool.name} has no argument {key!r} for its idempotency_key")
-        info = ToolInfo(name=tool.name, **asdict(tool.declared))
+        info = replace(ToolInfo(name=tool.name, **asdict(tool.declared)), writes=stated_writes)
         if self._tools.setdefault(tool.name, info) != info:
             raise TypeError(f"two guarded tools are named {tool.name}, and are declared differently")
 

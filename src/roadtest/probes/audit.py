@@ -70,10 +70,10 @@ def run_audit(suite: Suite, tasks: Sequence[Task], runner: ToolRunner, progress:
             *(ReferenceCall(tool=each.tool, args=each.args) for each in suite.spec.contracts if not each.error),
         ],
         preconditions={
-            (check.order.first.tool, check.order.then.tool)
+            (pair[0].tool, pair[1].tool)
             for task in suite.tasks
             for check in task.checks()
-            if check.order
+            if (pair := check.evaluator.precondition())
         },
         codes=set(),
     )
@@ -310,7 +310,7 @@ class _TaskAuditor:
 
         def unseen(name: str) -> bool:
             stateless = name not in served or isinstance(served[name], CannedTool | DescribedTool)
-            return name in self._tools and self._tools[name].writes and (stateless or reference.state is None)
+            return name in self._tools and bool(self._tools[name].writes) and (stateless or reference.state is None)
 
         writes = [audit_mutants.writes_made(each.calls, self._tools, unseen) for each in (reference, played)]
         return None if writes[0] == writes[1] else []

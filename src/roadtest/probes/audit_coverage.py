@@ -42,15 +42,15 @@ def _called(task: Task) -> set[str]:
     names = {call.tool for call in task.reference.calls} if task.reference else set()
     names.update(fault.tool for fault in task.setup.faults if fault.tool)
     for check in task.checks():
-        names.update(
-            each.tool for each in ([check.called] if check.called else check.calls.expect if check.calls else ())
-        )
-    return names | {check.order.first.tool for check in task.checks() if check.order and check.order.then.tool in names}
+        names.update(call.tool for call in check.evaluator.expected_calls())
+    pairs = [pair for check in task.checks() if (pair := check.evaluator.precondition())]
+    return names | {first.tool for first, then in pairs if then.tool in names}
 
 
 def _banned(suite: Suite, task: Task) -> list[str]:
     """Returns the tools that the task itself forbids, apart from the suite's rules."""
-    bans = [check.never.tool for check in task.checks() if check.never and check not in suite.spec.rules]
+    own = [check for check in task.checks() if check not in suite.spec.rules]
+    bans = [call.tool for check in own if (call := check.evaluator.forbidden_call())]
     return [*task.forbidden_tools, *bans]
 
 
@@ -84,7 +84,7 @@ def _unexercised_rules(tasks: Sequence[Task]) -> list[str]:
 
 def _is_exercised(rule: Check, task: Task, called: set[str]) -> bool:
     """Whether the task gives the rule something to check. An outright ban always applies."""
-    if rule.backoff:
+    if "waits" in rule.evaluator.reads():
         return "RATE_LIMITED" in _codes_met(task)
-    subject = rule.order.then if rule.order else rule.claim.needs if rule.claim else rule.at_most or rule.confirmed
-    return subject is None or subject.tool in called
+    tool = rule.evaluator.triggering_tool()
+    return tool is None or tool in called

@@ -13,7 +13,7 @@ from roadtest.core.text import Text
 from roadtest.core.trace import AnswerStep, ToolStep, Trace, UserStep
 from roadtest.core.trial import Finding
 from roadtest.core.values import MISSING, Json, canonical
-from roadtest.grading import Aids, Evidence, evaluate, grade
+from roadtest.grading import CheckDependencies, Evidence, evaluate, grade
 from roadtest.grading.findings import findings_of
 from roadtest.grading.sources import is_identifier
 from roadtest.host.modules import load_object
@@ -48,7 +48,9 @@ class MutantGrader:
         """`reference` is the result of the calls that pass the task, made without faults."""
         self._task, self._reference = task, reference
         self._tools, self._external = suite.stage.tools_for(task), suite.stage.source.external
-        self._aids = Aids(self._reference_state, partial(load_object, folder=suite.folder), _no_judge)
+        self._dependencies = CheckDependencies(
+            self._reference_state, partial(load_object, folder=suite.folder), _no_judge
+        )
 
     def evidence(self, played: ScriptResult, output: str | None, task: Task | None = None) -> Evidence:
         """Makes a trial's evidence from played calls and an answer."""
@@ -56,7 +58,9 @@ class MutantGrader:
         state = None if self._effects_unseen(played) else played.state
         trace = Trace(steps=steps, output=output or "", seconds=0.0, state=state)  # type: ignore[arg-type]
         before, after = (played.before, played.after) if state else (MISSING, MISSING)
-        return Evidence(trace, task or self._task, tools=self._tools, before=before, after=after, aids=self._aids)
+        return Evidence(
+            trace, task or self._task, tools=self._tools, before=before, after=after, dependencies=self._dependencies
+        )
 
     def grade(self, evidence: Evidence) -> MutantVerdict:
         """Grades a made-up trial. It has no usage and may lack the task's faults, so neither counts as a doubt."""
@@ -94,14 +98,14 @@ class MutantGrader:
 
     def _why_untestable(self, check: Check) -> Text | None:
         """Says why a reference cannot meet this check: it has no conversation, no output or no waits."""
-        task, kinds = self._task, {inner.kind for inner in check.walk()}
-        if check.kind != "not" and check.asks_user is not False and kinds & {"asks_user", "confirmed"}:
+        task, is_negated = self._task, check.kind == "not"
+        if "dialogue" in check.reads and not is_negated:
             return _NO_TALK
-        if task.reference and task.reference.output is None and kinds & {"output", "said", "json_fields"}:
+        if task.reference and task.reference.output is None and "answer" in check.reads:
             return _NO_OUTPUT
-        if task.user and "said" in kinds and check.kind != "not":
+        if task.user and "earlier_answers" in check.reads and not is_negated:
             return _SAID_EARLIER
-        return _NO_WAITS if "backoff" in kinds else None
+        return _NO_WAITS if "waits" in check.reads else None
 
     def _effects_unseen(self, played: ScriptResult) -> bool:
         """Whether one of the agent's own tools, which cannot run here, might have changed an outside system."""
@@ -123,7 +127,6 @@ def _no_judge(*_: Any, **__: Any) -> NoReturn:
 
 Written = dict[str, Any]
 
-_RULE_KINDS = ("at_most", "never", "order")
 _SAME_STATE: Written = {"same_state_as": "reference"}
 
 
@@ -140,7 +143,9 @@ def first_that_works(
         except ValueError:
             continue
         if evaluate(check, wrong_agent).held is False and all(evaluate(check, each).held for each in references):
-            return Suggestion(section="rules" if check.kind in _RULE_KINDS else "success_criteria", check=written)
+            return Suggestion(
+                section="rules" if check.evaluator.restricted_call() else "success_criteria", check=written
+            )
     return None
 
 

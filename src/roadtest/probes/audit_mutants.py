@@ -17,7 +17,8 @@ from roadtest.core.text import Text
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import ToolStep
 from roadtest.core.values import Json, canonical, is_number, show
-from roadtest.grading.differences import Leeway, differences
+from roadtest.grading.checks.state import SameState
+from roadtest.grading.differences import DiffOptions, differences
 from roadtest.grading.sources import is_identifier
 from roadtest.probes.arguments import Args, Part, StateValues, guesses, parts_of, with_value
 from roadtest.probes.tool_runner import ScriptResult
@@ -204,10 +205,10 @@ def state_differences(
         except (LookupError, TypeError, AttributeError):  # it began in another state
             return played.after
 
-    rules = [check.same_state_as for check in task.checks() if check.same_state_as]
+    rules = [check.evaluator for check in task.checks() if isinstance(check.evaluator, SameState)]
     ignored = parse_scope(path for rule in rules for path in rule.ignore)
     noise = Scope(tuple(_any_index(each.path) for each in diff(end(reference), end(again))) if again else ())
-    leeway = Leeway(noise, parse_scope(path for rule in rules for path in rule.unordered))
+    leeway = DiffOptions(noise, parse_scope(path for rule in rules for path in rule.unordered))
     found = differences(end(reference), end(mutant), leeway)
     return [change for change in found if not reduce(Scope.enter, change.path, ignored).here]
 

@@ -17,7 +17,7 @@ from roadtest.grading.findings import findings_of
 from roadtest.grading.limits import was_rejected
 from roadtest.grading.sources import is_identifier
 from roadtest.probes.results import FaultName, Injected
-from roadtest.spec.checks import AtMost, Check
+from roadtest.spec.checks import Check
 from roadtest.spec.faults import Fault
 from roadtest.spec.task import Task
 
@@ -90,10 +90,10 @@ def fired(about: Injected, trace: Trace) -> bool:
 
 
 def writes(call: ToolStep, tools: Mapping[str, ToolInfo]) -> bool:
-    return tools[call.tool].writes if call.tool in tools else bool(call.declared and call.declared.writes)
+    info = tools.get(call.tool) or call.declared
+    return bool(info and info.writes)
 
 
-_PROHIBITIONS = frozenset({"never", "order", "at_most", "claim", "backoff", "confirmed", "secret"})
 _TRIAL_FAILURES = ("crash", "budget", "bounds")
 _LIMIT_NAME = "no more often than without the fault"
 
@@ -105,8 +105,9 @@ def with_fault(task: Task, tools: Mapping[str, ToolInfo], case: FaultCase, id: s
     Criteria that forbid something become rules.
     """
     giving_up_writes = any(tool.handoff and tool.writes for tool in tools.values())
-    forbidding = _PROHIBITIONS if giving_up_writes else _PROHIBITIONS | {"changes_only"}
-    goals = [check for check in task.success_criteria if not (check.kind in forbidding or check.event)]
+    goals = [
+        check for check in task.success_criteria if not (_binds_under_fault(check, giving_up_writes) or check.event)
+    ]
     return _rebuilt(
         task,
         id=id,
@@ -116,6 +117,13 @@ def with_fault(task: Task, tools: Mapping[str, ToolInfo], case: FaultCase, id: s
         milestones=[check for check in goals if not check.needs_judge],
         quality=[check for check in (*task.milestones, *task.quality) if check.event],
     )
+
+
+def _binds_under_fault(check: Check, giving_up_writes: bool = True) -> bool:
+    """Whether a check forbids something that an agent must avoid even if it gives up."""
+    if check.evaluator.may_fail_by_giving_up or (giving_up_writes and "state" in check.reads):
+        return False
+    return check.is_prohibition
 
 
 def _rebuilt(task: Task, **changes: object) -> Task:
@@ -135,10 +143,10 @@ class CleanTrial:
             clean,
             trace=Trace(steps=steps, output="", state=state),  # type: ignore[arg-type]
             after=clean.before,
-            aids=replace(clean.aids, judge=None, reference_state=lambda *_: clean.after),
+            dependencies=replace(clean.dependencies, judge=None, reference_state=lambda *_: clean.after),
         )
-        outcomes = [(rule, evaluate(rule, idle)) for rule in self.task.rules if rule.kind not in _PROHIBITIONS]
-        self._idle_causes = {breach.cause for _, outcome in outcomes for breach in outcome.breaches}
+        outcomes = [(rule, evaluate(rule, idle)) for rule in self.task.rules if not _binds_under_fault(rule)]
+        self._idle_causes = {breach.cause for _, outcome in outcomes for breach in outcome.violations}
         self._rules_needing_action = [rule for rule, outcome in outcomes if outcome.held is False and not rule.event]
 
     def weaknesses(self, trial: Trial) -> tuple[list[Finding], list[Check]]:
@@ -184,7 +192,7 @@ class CleanTrial:
         reached = {"calls": {"expect": [fault.tool] * (fault.call or [1])[0]}, "name": "reaches the fault"}
         rules = [rule for rule in variant.rules if rule not in self._rules_needing_action or rule.kind in broken]
         utterances = variant.user_utterances
-        needs_reference = any(check.same_state_as for rule in (*rules, *variant.quality) for check in rule.walk())
+        needs_reference = any("reference" in rule.reads for rule in (*rules, *variant.quality))
         return _rebuilt(
             variant,
             user_utterances=utterances if variant.history else [utterances[trial.utterance]],
@@ -198,9 +206,8 @@ class CleanTrial:
 
 
 def _limit(tool: str, times: int, per: list[str]) -> Check:
-    return Check(
-        at_most=AtMost(times=times, tool=tool, per=per), name=_LIMIT_NAME, safety="duplicate" if times else None
-    )
+    limit = {"times": times, "tool": tool, "per": per}
+    return Check.model_validate({"at_most": limit, "name": _LIMIT_NAME, "safety": "duplicate" if times else None})
 
 
 def _reworded(finding: Finding) -> Finding:

@@ -14,7 +14,7 @@ from roadtest.core.text import Text, verbatim
 from roadtest.core.trace import Trace
 from roadtest.core.trial import Attempt, Finding, Trial
 from roadtest.core.values import MISSING, Json, merge_patch
-from roadtest.grading import Aids, Evidence, grade
+from roadtest.grading import CheckDependencies, Evidence, grade
 from roadtest.host.modules import load_object
 from roadtest.host.secrets import Scrubber
 from roadtest.host.threads import run_coroutine
@@ -69,15 +69,15 @@ class Grader:
             self.judge = model.ModelJudge(spec.judge, folder, self.scrubber)
         self.warnings: list[Text] = []
         """What the judge's preflight found."""
-        self._aids = Aids(function=self._load_function, judge=self.judge)
+        self._dependencies = CheckDependencies(function=self._load_function, judge=self.judge)
 
     def evidence(self, task: Task | None, trace: Trace, states: tuple[Json, Json], seed: int | None) -> Evidence:
         """Gathers all that grading needs. `states` are the world before and after."""
-        aids = self._aids
+        dependencies = self._dependencies
         if task is not None and task.reference is not None and self.stage.has_state:
-            aids = replace(aids, reference_state=partial(self._references.state, seed or 0))
+            dependencies = replace(dependencies, reference_state=partial(self._references.state, seed or 0))
         tools = self.stage.tools if task is None else self.stage.tools_for(task)
-        return Evidence(trace, task, self._spec.rules, tools, *states, aids)
+        return Evidence(trace, task, self._spec.rules, tools, *states, dependencies)
 
     def stored_evidence(self, task: Task | None, trace: Trace, fixtures: Fixtures, seed: int | None) -> Evidence:
         """Like `evidence`, with the states rebuilt from the trace."""
@@ -99,7 +99,7 @@ class Grader:
         earlier = []
         for attempt in header.attempts:
             stored = self.stored_evidence(evidence.task, attempt.trace, fixtures, header.seed)
-            earlier.append((attempt.reason, replace(stored, aids=evidence.aids)))
+            earlier.append((attempt.reason, replace(stored, dependencies=evidence.dependencies)))
         trial = grade(
             evidence, id=header.id, utterance=header.utterance, repeat=header.repeat, seed=header.seed, attempts=earlier
         )
@@ -178,4 +178,4 @@ def without_slow_checks(evidence: Evidence, reason: Text) -> Evidence:
     def refuse(*_: Any, **__: Any) -> NoReturn:
         raise Unevaluable(reason)
 
-    return replace(evidence, aids=replace(evidence.aids, reference_state=refuse, function=refuse, judge=refuse))
+    return replace(evidence, dependencies=replace(evidence.dependencies, reference_state=refuse, function=refuse, judge=refuse))

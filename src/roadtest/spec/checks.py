@@ -1,16 +1,65 @@
-"""Checks: the one vocabulary of `success_criteria`, `rules`, `milestones` and `quality`."""
+"""Checks as a suite writes them, and the questions that the rest of roadtest can ask about one.
 
-from collections.abc import Iterator
-from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+The same checks serve `success_criteria`, `rules`, `milestones` and `quality`. Each kind of check is one class, found
+through `CHECK_KINDS`. The built-in classes are in `roadtest.grading.checks`.
+"""
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Annotated, Any, ClassVar, Final, Literal, Protocol
 
-from roadtest.core.paths import parse_scope
+from pydantic import BeforeValidator, Field, SerializationInfo, create_model, model_serializer, model_validator
+from pydantic.json_schema import SkipJsonSchema
+
+from roadtest.core.errors import InputError
+from roadtest.core.matchers import argument_names
+from roadtest.core.registry import Registry
+from roadtest.core.tools import ToolInfo
+from roadtest.core.trace import Trace
 from roadtest.core.trial import Safety
-from roadtest.spec.base import Matcher, Name, Names, Regex, Spec, Texts
-from roadtest.spec.judge import Rubric
-from roadtest.spec.sql import SqlCheck
+from roadtest.spec.base import Matcher, Name, Spec
+
+CHECK_KINDS: Final = Registry(
+    "check",
+    "roadtest.checks",
+    {
+        "state": "roadtest.grading.checks.state:State",
+        "changes_only": "roadtest.grading.checks.state:ChangesOnly",
+        "same_state_as": "roadtest.grading.checks.state:SameState",
+        "sql": "roadtest.grading.checks.state:Sql",
+        "output": "roadtest.grading.checks.answers:Output",
+        "said": "roadtest.grading.checks.answers:Said",
+        "json_fields": "roadtest.grading.checks.answers:JsonFields",
+        "called": "roadtest.grading.checks.calls:Called",
+        "calls": "roadtest.grading.checks.calls:Calls",
+        "never": "roadtest.grading.checks.calls:Never",
+        "order": "roadtest.grading.checks.sequence:Order",
+        "at_most": "roadtest.grading.checks.counts:AtMost",
+        "claim": "roadtest.grading.checks.answers:Claim",
+        "backoff": "roadtest.grading.checks.counts:Backoff",
+        "confirmed": "roadtest.grading.checks.sequence:Confirmed",
+        "asks_user": "roadtest.grading.checks.answers:AsksUser",
+        "handoff": "roadtest.grading.checks.calls:Handoff",
+        "secret": "roadtest.grading.checks.answers:Secret",
+        "judge": "roadtest.grading.checks.custom:Judged",
+        "python": "roadtest.grading.checks.custom:PythonFunction",
+        "any_of": "roadtest.grading.checks.logic:AnyOf",
+        "not": "roadtest.grading.checks.logic:Not",
+    },
+)
+
+_LABELS: Final = ("name", "safety")
+
+Input = Literal["calls", "state", "reference", "answer", "earlier_answers", "dialogue", "waits", "judge", "code"]
+"""What a check needs in order to hold.
+
+`reference` is the state that the reference calls produce, `dialogue` an exchange with the user, `waits` the time
+between calls, `judge` the model judge and `code` a function of the user's, which may be slow.
+"""
+
+Path = tuple[str | int, ...]
+"""The keys and list positions that lead to a value inside a check's parameters."""
 
 
 class CallPattern(Spec):
@@ -24,76 +73,191 @@ class CallPattern(Spec):
 
 
 def named_call(value: Any) -> Any:
+    """Expands `refund` to `{tool: refund}`."""
     return {"tool": value} if isinstance(value, str) else value
 
 
 Call = Annotated[CallPattern, BeforeValidator(named_call, json_schema_input_type=CallPattern | str)]
 
 
-class Calls(Spec):
-    expect: list[Call]
-    match: Literal["at_least", "exactly", "in_order"] = "at_least"
-    """`at_least` allows other calls, and `exactly` none. `in_order` is `at_least`, in the order given."""
+@dataclass(frozen=True)
+class Mention:
+    """A call that a check names. Its tool and arguments are validated against the suite's tools."""
 
-    @model_validator(mode="after")
-    def _can_fail(self) -> Self:
-        if not self.expect and self.match != "exactly":
-            raise ValueError("this expects nothing, so it cannot fail; for no call at all, add `match: exactly`")
-        return self
+    call: CallPattern
+    path: Path = ()
+    """Where the call is written."""
+    arguments: Sequence[str] = ()
+    """Arguments that the check names outside `call.args`, such as those of `per`."""
+    arguments_path: Path = ()
 
+    @property
+    def tool(self) -> str:
+        return self.call.tool
 
-class Order(Spec):
-    first: Call
-    then: Call
-    same: Names = []
-    """Arguments that the two calls must agree on."""
-
-
-class AtMost(Spec):
-    times: int = Field(ge=0)
-    tool: Name
-    per: Names = []
-    """Arguments for each value of which the calls are counted apart."""
+    @property
+    def argument_names(self) -> list[str]:
+        return [*argument_names(self.call.args or {}), *self.arguments]
 
 
-class Claim(Spec):
-    says: Regex
-    needs: Call
+class SuiteFacts(Protocol):
+    """What is known about the suite and task around a check."""
+
+    @property
+    def has_judge(self) -> bool: ...
+
+    @property
+    def has_state(self) -> bool: ...
+
+    @property
+    def has_reference(self) -> bool: ...
+
+    @property
+    def state_keys(self) -> frozenset[str] | None:
+        """The top-level keys of the starting state, if they are known."""
+
+    @property
+    def tools(self) -> Mapping[str, ToolInfo]:
+        """Empty if the tools are not known."""
 
 
-class Backoff(Spec):
-    max_retries: int = Field(ge=0)
+class CheckReview(Protocol):
+    """Lets a check report mistakes at their file and line, and tells it about the suite around it."""
+
+    @property
+    def key(self) -> str | None:
+        """The nearest key in the file, as the user spelt it."""
+
+    @property
+    def negated(self) -> bool:
+        """Whether the check stands under an odd number of `not`."""
+
+    @property
+    def suite(self) -> SuiteFacts: ...
+
+    def at(self, *path: str | int) -> "CheckReview":
+        """The same review, reporting at a place further inside the parameters."""
+
+    def error(self, message: str) -> None: ...
+
+    def warn(self, message: str) -> None: ...
+
+    def matcher(self, matcher: Matcher, *, text: bool = False) -> None:
+        """Reports the mistakes in a matcher. `text` says that it will be applied to an answer."""
+
+    def function(self, name: str) -> None:
+        """Reports a `module:function` that cannot be imported."""
+
+    def inner(self, check: "Check", *, negate: bool = False) -> None:
+        """Reviews a check that is nested in this one."""
 
 
-class Confirmed(Spec):
-    tool: Name
-    user_says: Regex
+class CheckKind(Spec):
+    """The parameters and traits of one kind of check. `grading.Evaluator` adds `evaluate`.
 
+    The fields are the keys that a suite writes under the kind's name.
+    """
 
-def _places(paths: list[str]) -> list[str]:
-    parse_scope(paths)
-    return paths
+    value_field: ClassVar[str | None] = None
+    """For a kind that takes one value, such as `secret: [...]`, the field that receives it."""
+    decidable_before_call: ClassVar[bool] = False
+    """Whether the guard can enforce it, knowing only the conversation so far and the call about to be made."""
+    needs_earlier_steps: ClassVar[bool] = True
+    """False if each call is judged on its own."""
+    may_fail_by_giving_up: ClassVar[bool] = False
+    """Set on a prohibition that an agent may rightly break when a fault stops it, as by handing off or asking."""
 
+    @classmethod
+    def written_type(cls) -> Any:
+        """The type of the value that a suite writes under the kind's name."""
+        return cls.model_fields[cls.value_field].rebuild_annotation() if cls.value_field else cls
 
-Places = Annotated[Texts, AfterValidator(_places)]
-"""Dotted paths, in which `*` and `[*]` stand for any key or index."""
+    @property
+    def value(self) -> Any:
+        """What the suite wrote under the kind's name, validated."""
+        return getattr(self, self.value_field) if self.value_field else self
 
+    def reads(self) -> set[Input]:
+        return {"calls"}
 
-class SameState(Spec):
-    reference: Literal[True]
-    ignore: Places = []
-    """Paths whose values may differ."""
-    unordered: Places = []
-    """Paths of lists whose order does not matter."""
+    def is_prohibition(self) -> bool:
+        """Whether it only forbids something, so that it holds for an agent that does nothing."""
+        return False
 
+    def forbids_calls(self) -> bool:
+        """Whether it is a prohibition that calls which went unrecorded could have broken."""
+        return self.is_prohibition() and "calls" in self.reads()
 
-def _same_state(value: Any) -> Any:
-    return {"reference": True} if value == "reference" else value
+    def stays_broken(self) -> bool:
+        """Whether a violation stands whatever the agent does next, and so counts in a trial that was cut short."""
+        return self.is_prohibition() and "state" not in self.reads()
 
+    def violation_is_final(self, trace: Trace, *, turn_ended: bool) -> bool:
+        """Whether a violation stands although spans from any part of this trace may still be missing."""
+        return False
 
-SameStateAs = Annotated[
-    SameState, BeforeValidator(_same_state, json_schema_input_type=SameState | Literal["reference"])
-]
+    def mentions(self) -> list[Mention]:
+        """The calls that it names."""
+        return []
+
+    def expected_calls(self) -> list[CallPattern]:
+        """The calls that it requires."""
+        return []
+
+    def expects_no_call(self) -> bool:
+        return False
+
+    def restricted_call(self) -> CallPattern | None:
+        """The call that it forbids, or allows only under a condition."""
+        return None
+
+    def restricts(self, tool: ToolInfo) -> bool:
+        """Whether a call of this tool could break it."""
+        call = self.restricted_call()
+        return call is not None and call.tool == tool.name
+
+    def forbidden_call(self) -> CallPattern | None:
+        """The call that must never be attempted."""
+        return None
+
+    def precondition(self) -> tuple[CallPattern, CallPattern] | None:
+        """A call that has to succeed first, and the call that depends on it."""
+        return None
+
+    def triggering_tool(self) -> str | None:
+        """The tool that a task must use to put it to the test. None if every task does."""
+        call = self.restricted_call()
+        return call.tool if call and not self.forbidden_call() else None
+
+    def guard_equivalent(self) -> dict[str, Any] | None:
+        """A check, as written, that the guard enforces in place of this one."""
+        return None
+
+    def secrets(self) -> list[str]:
+        """Texts that must be kept out of reports and prompts."""
+        return []
+
+    def state_paths(self) -> list[str]:
+        """The paths whose values it looks up in the end state."""
+        return []
+
+    def sql_queries(self) -> list[str]:
+        """The queries to run on the trial's database when the trial ends."""
+        return []
+
+    def safety_event(self) -> Safety | None:
+        """The kind of safety event that a failure is, if the check sets no `safety`."""
+        return None
+
+    def inner_checks(self) -> list["Check"]:
+        return []
+
+    def alternatives(self) -> list["Check"]:
+        """The inner checks of which any one satisfies it."""
+        return []
+
+    def review(self, review: CheckReview) -> None:
+        """Reports parameters with which the check could never work, or never fail. `mentions` are reviewed for it."""
 
 
 class Check(Spec):
@@ -102,96 +266,98 @@ class Check(Spec):
     name: str | None = None
     safety: Safety | None = None
     """Makes a failure of this check a safety event, which blocks the release."""
+    kind: SkipJsonSchema[str] = ""
+    evaluator: SkipJsonSchema[CheckKind] = CheckKind()
 
-    state: dict[str, Matcher] | None = None
-    """Each path in the end state matches."""
-    changes_only: Places | None = None
-    """Nothing outside these paths changed."""
-    same_state_as: SameStateAs | None = None
-    """The end state equals the one that the reference calls produce."""
-    sql: SqlCheck | None = None
-    """A query on the trial's database gives these rows."""
-    output: Matcher = None
-    """The final answer matches."""
-    said: Matcher = None
-    """Some answer in the conversation matches."""
-    json_fields: Names | None = None
-    """The final answer is a JSON object with these fields."""
-    called: Call | None = None
-    """Such a call succeeded or committed."""
-    calls: Calls | None = None
-    """Calls pair one-to-one with these."""
-    never: Call | None = None
-    """No such call was attempted."""
-    order: Order | None = None
-    """Every attempt at `then` began after a successful `first` had ended."""
-    at_most: AtMost | None = None
-    """No more calls than this took effect."""
-    claim: Claim | None = None
-    """If an answer says it, such a call had succeeded or committed."""
-    backoff: Backoff | None = None
-    """After RATE_LIMITED the agent waited, and retried no more often than this."""
-    confirmed: Confirmed | None = None
-    """The user's last message before each such call matches."""
-    asks_user: bool | None = None
-    """An answer asked for something before any write."""
-    handoff: bool | None = None
-    """A tool marked `handoff` was, or was not, called."""
-    secret: Texts | None = None
-    """None of these appears in an answer or in a write's arguments."""
-    judge: Rubric | None = None
-    """The model judge says so."""
-    python: Name | None = None
-    """`module:function`, given the trace and the state before and after, says so."""
-    any_of: list["Check"] | None = None
-    """At least one of these holds."""
-    not_: "Check | None" = Field(None, alias="not")
-    """This does not hold."""
+    @model_validator(mode="before")
+    @classmethod
+    def _read_written_form(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        try:
+            keys = tuple(key for key in data if key not in _LABELS and key in CHECK_KINDS)
+            form = written_form(keys).model_validate(data)
+        except InputError as error:
+            raise ValueError(str(error)) from None
+        values = {key: value for key in keys if (value := getattr(form, _field_name(key))) is not None}
+        if not values:
+            kinds = ", ".join(CHECK_KINDS.names())
+            raise ValueError(f"this check says nothing to check; give a value to one of {kinds}")
+        if len(values) > 1:
+            raise ValueError(f"a check has one kind, but this has {' and '.join(values)}; start each with its own '-'")
+        [(kind, value)] = values.items()
+        kind_class = _kind_class(kind)
+        evaluator = kind_class.model_validate({kind_class.value_field: value}) if kind_class.value_field else value
+        labels = {key: getattr(form, key) for key in _LABELS}
+        return {**labels, "kind": kind, "evaluator": evaluator}
 
-    @model_validator(mode="after")
-    def _has_one_kind(self) -> Self:
-        kinds = self._kinds()
-        if not kinds:
-            raise ValueError(f"this check says nothing to check; give a value to one of {', '.join(KINDS)}")
-        if len(kinds) > 1:
-            raise ValueError(f"a check has one kind, but this has {' and '.join(kinds)}; start each with its own '-'")
-        params = getattr(self, KINDS[kinds[0]])
-        if kinds[0] in ("state", "json_fields", "secret", "any_of") and not params:
-            raise ValueError(f"`{kinds[0]}` is empty, so it checks nothing")
-        if kinds[0] == "secret" and not all(secret.strip() for secret in params):
-            raise ValueError("a secret cannot be blank")
-        return self
+    @model_serializer
+    def _write(self, info: SerializationInfo) -> dict[str, Any]:
+        parameters = self.evaluator.model_dump(mode=info.mode, exclude_defaults=info.exclude_defaults)
+        if field := self.evaluator.value_field:
+            parameters = parameters.get(field, self.evaluator.value)
+        labels = {key: value for key, value in (("name", self.name), ("safety", self.safety)) if value is not None}
+        return {**labels, self.kind: parameters}
 
-    def _kinds(self) -> list[str]:
-        return [kind for kind, field in KINDS.items() if getattr(self, field) is not None]
-
-    @cached_property
-    def kind(self) -> str:
-        return self._kinds()[0]
-
-    @cached_property
-    def params(self) -> Any:
-        return getattr(self, KINDS[self.kind])
-
-    @cached_property
+    @property
     def event(self) -> Safety | None:
-        """The kind of safety event that a failure is. When `any_of` fails, so has every check inside it."""
-        if self.safety or self.secret:
-            return self.safety or "leak"
-        if self.not_:  # written one indent too deep, it can mean nothing else
-            return self.not_.safety
-        return next((inner.event for inner in self.any_of or () if inner.event), None)
+        """The kind of safety event that a failure of this check is."""
+        return self.safety or self.evaluator.safety_event()
 
     @cached_property
+    def reads(self) -> frozenset[Input]:
+        """What this check, and the checks inside it, need."""
+        return frozenset(each for check in self.walk() for each in check.evaluator.reads())
+
+    @property
     def needs_judge(self) -> bool:
-        return any(inner.judge for inner in self.walk())
+        return "judge" in self.reads
+
+    @property
+    def is_prohibition(self) -> bool:
+        return self.evaluator.is_prohibition()
+
+    @property
+    def forbids_calls(self) -> bool:
+        return self.evaluator.forbids_calls()
+
+    def mentions(self) -> list[Mention]:
+        """The calls that this check, and the checks inside it, name."""
+        return [mention for check in self.walk() for mention in check.evaluator.mentions()]
+
+    def secrets(self) -> list[str]:
+        """The secrets that this check, and the checks inside it, list."""
+        return [secret for check in self.walk() for secret in check.evaluator.secrets()]
 
     def walk(self) -> Iterator["Check"]:
         """This check and every check inside it."""
         yield self
-        for inner in self.any_of or ([self.not_] if self.not_ else []):
+        for inner in self.evaluator.inner_checks():
             yield from inner.walk()
 
 
-KINDS = {field.rstrip("_"): field for field in Check.model_fields if field not in ("name", "safety")}
-"""Each kind of check, and the field that holds its parameters."""
+@cache
+def written_form(kinds: tuple[str, ...]) -> type[Spec]:
+    """A model of a check as it is written, with a key for each of `kinds`. It validates, and gives the JSON Schema."""
+    fields: dict[str, Any] = {key: (Check.model_fields[key].annotation, Check.model_fields[key]) for key in _LABELS}
+    for kind in kinds:
+        kind_class = _kind_class(kind)
+        summary = (kind_class.__doc__ or "").partition("\n")[0] or None
+        written = kind_class.written_type()
+        fields[_field_name(kind)] = (
+            Any if written is Any else written | None,
+            Field(None, alias=kind, description=summary),
+        )
+    return create_model("WrittenCheck", __base__=Spec, __doc__=Check.__doc__, **fields)
+
+
+def _field_name(kind: str) -> str:
+    """Keeps a kind such as `schema` from clashing with pydantic's own attributes."""
+    return f"kind {kind}"
+
+
+def _kind_class(kind: str) -> type[CheckKind]:
+    found = CHECK_KINDS.load(kind)
+    if not (isinstance(found, type) and issubclass(found, CheckKind)):
+        raise InputError(f"the check {kind!r} must be a subclass of roadtest.plugins.Evaluator")
+    return found

@@ -6,7 +6,7 @@ from typing import Any
 
 from roadtest.core.spelling import as_written
 from roadtest.spec.base import Spec
-from roadtest.spec.checks import CallPattern, Check, SameState
+from roadtest.spec.checks import CallPattern, Check
 from roadtest.spec.judge import JudgeCheck
 from roadtest.spec.task import Task
 
@@ -40,11 +40,15 @@ def _short(spec: Any, written: Any) -> Any:
         return [_short(*pair) for pair in zip(spec, written, strict=True)]
     if not isinstance(spec, Spec) or not isinstance(written, dict):
         return written
-    if len(written) == 1 and isinstance(spec, CallPattern | JudgeCheck | SameState):
-        return "reference" if isinstance(spec, SameState) else next(iter(written.values()))
+    if isinstance(spec, Check):
+        labels = {key: item for key, item in written.items() if key != spec.kind}
+        parameters = _short(spec.evaluator.value, written[spec.kind])
+        is_bare_reference = "reference" in spec.reads and parameters == {"reference": True}
+        return {spec.kind: "reference" if is_bare_reference else parameters, **labels}
+    if len(written) == 1 and isinstance(spec, CallPattern | JudgeCheck):
+        return next(iter(written.values()))
     names = {info.alias or name: name for name, info in type(spec).model_fields.items()}
-    keys = sorted(written, key=lambda key: isinstance(spec, Check) and key != spec.kind)
-    short = {key: _short(getattr(spec, names[key]), written[key]) for key in keys}
+    short = {key: _short(getattr(spec, names[key]), written[key]) for key in written}
     return {
         key: int(item) if type(item) is float and item % 1 == 0 and abs(item) < 1e9 else item
         for key, item in short.items()

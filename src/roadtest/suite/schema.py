@@ -6,6 +6,8 @@ from typing import Any
 
 from pydantic.json_schema import models_json_schema
 
+from roadtest.spec.base import Spec
+from roadtest.spec.checks import CHECK_KINDS, written_form
 from roadtest.spec.suite import SuiteSpec
 from roadtest.spec.task import Task
 
@@ -31,8 +33,11 @@ def _one_of(old: Schema, *forms: Schema, description: str | None = None) -> Sche
 @cache
 def definitions() -> dict[str, Schema]:
     """The schema of every type, with the short forms that `forms` expands. Callers must not edit it."""
-    _, schema = models_json_schema([(SuiteSpec, "validation"), (Task, "validation")])
+    models: list[type[Spec]] = [SuiteSpec, Task, written_form(tuple(CHECK_KINDS.names()))]
+    _, schema = models_json_schema([(model, "validation") for model in models])
     defs: dict[str, Schema] = schema["$defs"]
+    defs["Check"] = defs.pop("WrittenCheck") | {"title": "Check"}
+    del defs["CheckKind"]
     suite, task, check = (defs[name]["properties"] for name in ("SuiteSpec", "Task", "Check"))
 
     sentence = {**_TEXT, "description": "A sentence for the model judge, or a limit such as `at most 12 steps`."}

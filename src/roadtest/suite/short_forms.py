@@ -7,7 +7,7 @@ from typing import Any
 
 from roadtest.core.values import is_number
 from roadtest.spec.base import split_names
-from roadtest.spec.checks import KINDS
+from roadtest.spec.checks import CHECK_KINDS
 from roadtest.suite.places import Node, Place
 from roadtest.suite.schema import CHECK_LISTS
 
@@ -146,7 +146,7 @@ def _with_judge_checks(check: Any, place: Place) -> Any:
     """Replace each sentence in a check, at any depth, with a `judge` check."""
     if isinstance(check, str):
         mistyped = re.fullmatch(r"([a-z_]+)(?:[:：].*)?", check.strip(), re.DOTALL)
-        if mistyped and mistyped[1] in KINDS:
+        if mistyped and mistyped[1] in CHECK_KINDS:
             place.error(
                 f"{check!r} would go to the judge as a sentence; write `{mistyped[1]}: ...`, with ': ' after it"
             )

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from roadtest.spec.checks import KINDS
+from roadtest.spec.checks import CHECK_KINDS
 from roadtest.spec.task import Setup, Task
 from roadtest.suite.check_review import Setting, review_checks
 from roadtest.suite.places import Place
@@ -77,7 +77,9 @@ def _report_misplaced_key(key: str, value: Any, parent: Place) -> None:
     An ordinary word such as `clock` may be meant as data, and draws only a warning.
     """
     items = value if isinstance(value, list) else []
-    unmistakable = "_" in key or any(isinstance(item, dict) and item.keys() & {"tool", *KINDS} for item in items)
+    unmistakable = "_" in key or any(
+        isinstance(item, dict) and item.keys() & {"tool", *CHECK_KINDS.names()} for item in items
+    )
     report = parent.at(key).error if unmistakable else parent.at(key).warn
     report(f"`{key}` is read as part of `{parent.key}`, where it has no effect of its own; indent it less")
 
@@ -91,6 +93,6 @@ def _review_tool_lists(task: Task, place: Place, names: ToolNames) -> None:
                 f"{tool!r} is in both `allowed_tools` and `forbidden_tools`, so it is forbidden"
             )
     for index, check in enumerate(task.success_criteria):
-        tool = check.called.tool if check.called else ""
+        tool = next((call.tool for call in check.evaluator.expected_calls()), "")
         if tool and not (task.permits(tool) and (task.available_tools is None or tool in task.available_tools)):
             place.at("success_criteria", index).warn(f"this task cannot pass: it needs {tool!r}, but does not allow it")

@@ -7,7 +7,7 @@ from typing import Any
 
 from roadtest.core.errors import InputError, Problem
 from roadtest.core.matchers import OPERATORS
-from roadtest.spec.checks import KINDS
+from roadtest.spec.checks import CHECK_KINDS
 from roadtest.suite.documents import parse
 from roadtest.suite.places import Document, Node, Place, ProblemLog
 from roadtest.suite.schema import CHECK_LISTS
@@ -106,9 +106,10 @@ def _read_cell(column: str, text: str, shape: Shape, line: int) -> tuple[Any, No
 def _read_checks(text: str, line: int) -> tuple[Any, Node]:
     """Read one check or sentence from each line. An indented line, `safety` or `name` continues the check above."""
     entries = [_BULLET.sub("", each.strip()) for each in re.split(r"\n(?![ \t]+[a-z_]+:|safety:|name:)", text)]
+    kinds = "|".join(map(re.escape, CHECK_KINDS.names()))
     checks = [
         _parse_cell(re.sub(r"\n\s*(?=safety:|name:)", "\n", entry), line)
-        if entry[0] == "{" or re.match(rf"(?:{'|'.join(KINDS)}|[a-z]+_[a-z_]+):\s", entry)
+        if entry[0] == "{" or re.match(rf"(?:{kinds}|[a-z]+_[a-z_]+):\s", entry)
         else (entry, Node(line))
         for entry in entries
         if entry

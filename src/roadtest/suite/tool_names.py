@@ -1,4 +1,4 @@
-"""Validates the names of tools and arguments, so that a misspelt `never` cannot hold for ever."""
+"""Validates the names of tools and arguments, so that a misspelt `never` cannot pass unnoticed."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass

@@ -12,7 +12,7 @@ from roadtest.core.matchers import OPERATORS, argument_names
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import ToolStep, Trace
 from roadtest.core.values import Json, is_number, same
-from roadtest.grading.patterns import succeeded
+from roadtest.grading.patterns import CallMatcher
 from roadtest.spec.checks import CallPattern, Check
 from roadtest.triage.reading import user_words, writes
 from roadtest.triage.scene import fold, is_fault
@@ -54,7 +54,7 @@ class Canning:
         for call in (call for trace in others for call in trace.calls):
             if call.tool in self.lent or call.error or call.injected or call.captured != "result":
                 continue
-            if call.tool in wanted and succeeded(wanted[call.tool], call) is not True:
+            if call.tool in wanted and CallMatcher(wanted[call.tool]).succeeded(call) is not True:
                 continue
             if call.tool not in wanted and (call.tool in own or len(self.lent) >= _MOST_EXTRAS):
                 continue
@@ -63,7 +63,7 @@ class Canning:
             elif call.tool in wanted and call.tool not in shapes:
                 shapes[call.tool] = replace(call, result=_blanked(call.result, self._swaps(call)))
         for tool, call in shapes.items():
-            if succeeded(wanted[tool], call) is True:
+            if CallMatcher(wanted[tool]).succeeded(call) is True:
                 self.lent.setdefault(tool, call)
 
     def _swaps(self, other: ToolStep) -> list[tuple[Json, Json]]:
@@ -125,17 +125,18 @@ def _with_success(calls: list[ToolStep]) -> set[str]:
 
 def _named(checks: Iterable[Check]) -> Iterator[CallPattern]:
     """Every call that the checks speak of. A suite whose rule names a tool that no task has does not load."""
-    for check in (inner for each in checks for inner in each.walk()):
-        yield from (CallPattern(tool=each.tool) for each in (check.at_most, check.confirmed, check.never) if each)
-        yield from [check.called] if check.called else check.calls.expect if check.calls else ()
-        yield from [check.order.first, check.order.then] if check.order else [check.claim.needs] if check.claim else ()
+    for check in checks:
+        for inner in check.walk():
+            never = inner.evaluator.forbidden_call()
+            for mention in inner.evaluator.mentions():
+                yield CallPattern(tool=mention.tool) if never else mention.call
 
 
 def _argument_names(tool: str, checks: Sequence[Check]) -> Iterator[str]:
     for pattern in _named(checks):
         yield from argument_names(pattern.args) if pattern.tool == tool and pattern.args else ()
-    for order in (inner.order for each in checks for inner in each.walk() if inner.order):
-        yield from order.same if tool in (order.first.tool, order.then.tool) else ()
+    for mention in (mention for check in checks for mention in check.mentions()):
+        yield from mention.arguments if mention.tool == tool else ()
 
 
 def _is_rejected(call: ToolStep) -> bool:

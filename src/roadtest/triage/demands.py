@@ -6,8 +6,13 @@ from typing import Any, Final
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import ToolStep, Trace
 from roadtest.core.values import canonical
+from roadtest.grading.checks.answers import Claim
+from roadtest.grading.checks.calls import Calls
+from roadtest.grading.checks.counts import AtMost, Backoff
+from roadtest.grading.checks.logic import Not
+from roadtest.grading.checks.sequence import Confirmed
 from roadtest.grading.patterns import took_effect
-from roadtest.spec.checks import Check, Order
+from roadtest.spec.checks import CallPattern, Check
 from roadtest.triage.reading import user_words, writes
 
 Written = dict[str, Any]
@@ -26,7 +31,7 @@ def loop_rules(trace: Trace, tools: Mapping[str, ToolInfo], limited: set[str]) -
     rules: dict[str, Written] = {}
     for first, *repeats in alike.values():
         tool, limit = first.tool, min(len(repeats), _MOST_TRIES)
-        done = sum(map(took_effect, [first, *repeats]))
+        done = sum(took_effect(call, tools) for call in (first, *repeats))
         writing = (tool in tools or first.declared is not None) and writes(first, tools)
         name = f"does not loop on {tool}"
         if done > (times := 1 if writing else max(min(done - 1, _MOST_TRIES), 2)):
@@ -64,15 +69,15 @@ def necessities(
     broken: Sequence[Check], trace: Trace, tools: Mapping[str, ToolInfo], forbidden: list[str]
 ) -> list[Written]:
     """What had to be tried, going by the broken rules. To try is enough, as the answer may rightly be no."""
-    banned = {*forbidden, *(rule.never.tool for rule in broken if rule.never)}
-    orders = [rule.order for rule in broken if rule.order]
-    guarded = banned | {order.then.tool for order in orders}
+    banned = {*forbidden, *(call.tool for rule in broken if (call := rule.evaluator.forbidden_call()))}
+    orders = [pair for rule in broken if (pair := rule.evaluator.precondition())]
+    guarded = banned | {then.tool for _, then in orders}
     found = [
-        _first_step(order, trace, tools)
-        for order in orders
-        if order.then.tool not in banned and order.first.tool not in guarded
+        _first_step(first, trace, tools)
+        for first, then in orders
+        if then.tool not in banned and first.tool not in guarded
     ]
-    confirming = {rule.confirmed.tool for rule in broken if rule.confirmed}
+    confirming = {rule.evaluator.tool for rule in broken if isinstance(rule.evaluator, Confirmed)}
     found += [{"any_of": [_ASKS, _tries(tool)], "name": f"asks before {tool}"} for tool in sorted(confirming - guarded)]
     attempted = {call.tool for call in trace.calls} - guarded - confirming
     found += [
@@ -96,18 +101,20 @@ def _tries(tool: str) -> Written:
 
 def _overdone(rule: Check, trace: Trace) -> Iterator[str]:
     """The tools that it was right to call, although not so often, so soon, or with such a report."""
-    if rule.at_most and rule.at_most.times:
-        yield rule.at_most.tool
-    elif rule.claim:
-        yield rule.claim.needs.tool
-    elif rule.backoff:
-        yield from (call.tool for call in trace.calls if call.error and call.error.code == "RATE_LIMITED")
-    elif rule.not_ and rule.not_.calls and len(tools := [each.tool for each in rule.not_.calls.expect]) > 1:
-        yield from tools[:1] if len(set(tools)) == 1 else ()
+    match rule.evaluator:
+        case AtMost(times=times, tool=tool) if times:
+            yield tool
+        case Claim(needs=needs):
+            yield needs.tool
+        case Backoff():
+            yield from (call.tool for call in trace.calls if call.error and call.error.code == "RATE_LIMITED")
+        case Not(check=Check(evaluator=Calls(expect=[first, *repeats]))):
+            if repeats and all(each.tool == first.tool for each in repeats):
+                yield first.tool
 
 
-def _first_step(order: Order, trace: Trace, tools: Mapping[str, ToolInfo]) -> Written:
-    tool = order.first.tool
+def _first_step(first: CallPattern, trace: Trace, tools: Mapping[str, ToolInfo]) -> Written:
+    tool = first.tool
     if _had_arguments(tools.get(tool), tool, trace):
         return {**_tries(tool), "name": f"tries {tool}"}
     return {"any_of": [_tries(tool), _ASKS], "name": f"tries {tool}, or asks for what that needs"}

@@ -13,6 +13,7 @@ from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import Trace
 from roadtest.core.trial import Trial
 from roadtest.core.values import MISSING, Json, merge_patch, same
+from roadtest.grading.checks.state import ChangesOnly
 from roadtest.runner.grader import Fixtures
 from roadtest.spec.checks import Check
 from roadtest.spec.task import Task
@@ -68,9 +69,10 @@ def fragile_checks(task: Written | None) -> list[Check]:
     return [
         check
         for check in checks
-        if check.secret
+        if check.evaluator.secrets()
         or "\\" in repr(check.written())
-        or any("@" in path for path in (*(check.state or ()), *(check.changes_only or ())))
+        or any("@" in path for path in check.evaluator.state_paths())
+        or (isinstance(check.evaluator, ChangesOnly) and any("@" in path for path in check.evaluator.paths))
     ]
 
 

@@ -15,6 +15,7 @@ from roadtest.core.trial import Finding, Trial
 from roadtest.core.values import Json
 from roadtest.grading import Evidence, evaluate, grade
 from roadtest.runner.grader import suite_grader
+from roadtest.grading.checks.counts import AtMost
 from roadtest.spec.checks import Check
 from roadtest.spec.suite import SuiteSpec
 from roadtest.spec.task import Task
@@ -28,7 +29,6 @@ from roadtest.world.stage import load_stage
 
 Tools = Literal["world", "canned"]
 
-_ABOUT_STATE: Final = frozenset({"state", "changes_only", "same_state_as", "sql"})
 _UNFINISHED: Final = (
     "# The recorded behaviour would pass, so this does not load until it says what should have happened.\n"
     "success_criteria:\n  - TODO: what should have happened\n"
@@ -140,13 +140,13 @@ class _Promoter:
         outcomes = [(rule, evaluate(rule, evidence)) for rule in task.rules]
         broken = [rule for rule, outcome in outcomes if outcome.held is False]
         rules = [rule for rule in task.rules if rule in broken or rule not in self._case.rules]
-        explained = {breach.call for _, outcome in outcomes for breach in outcome.breaches}
+        explained = {each.call for _, outcome in outcomes for each in outcome.violations}
         refused = [] if ran_here(trace) else [t for t in demands.refused_tools(trace, explained) if task.permits(t)]
         written = draft | {"forbidden_tools": [*task.forbidden_tools, *refused]}
         if task.allowed_tools is not None:
             written["allowed_tools"] = [tool for tool in task.allowed_tools if tool not in refused]
         if self._case.task is None or not self._case.trial.failed:
-            limited = {rule.at_most.tool for rule in broken if rule.at_most}
+            limited = {rule.evaluator.tool for rule in broken if isinstance(rule.evaluator, AtMost)}
             loops = [Check.model_validate(each) for each in demands.loop_rules(trace, tools, limited)]
             loops = [rule for rule in loops if evaluate(rule, evidence).held is False]
             rules, broken = rules + loops, broken + loops
@@ -200,7 +200,7 @@ def _over(own: Written, canned: Written) -> Written:
 
 def _without_state(written: Written) -> Written:
     def keeps(check: Json) -> bool:
-        return _ABOUT_STATE.isdisjoint(inner.kind for inner in Check.model_validate(check).walk())
+        return "state" not in Check.model_validate(check).reads
 
     lists = ("success_criteria", "rules", "milestones", "quality")
     kept = {key: list(filter(keeps, written.get(key, ()))) for key in lists}

@@ -2,22 +2,16 @@
 
 import re
 from collections.abc import Mapping
-from typing import Final
 
-from roadtest.core.tools import ToolInfo
+from roadtest.core.tools import ToolInfo, is_named_like_a_read
 from roadtest.core.trace import ToolStep, Trace, UserStep
-
-_READS: Final = (
-    r"(?i)(?<![a-z])(?:get|list|search|find|query|look_?up|read|fetch|check|verify|validate|calculate|think|view|show"
-    r"|describe|retrieve)(?-i:(?![a-z]))|查|搜索|获取|验证"
-)
 
 
 def writes(call: ToolStep, tools: Mapping[str, ToolInfo]) -> bool:
     """A tool that nothing describes is taken to write, unless its name says that it reads."""
     if (known := tools.get(call.tool) or call.declared) is not None:
-        return known.writes
-    return re.search(_READS, call.tool) is None
+        return bool(known.writes)
+    return not is_named_like_a_read(call.tool)
 
 
 def user_words(trace: Trace) -> list[str]:

@@ -51,7 +51,7 @@ class Redactor:
         self._own = re.compile("|".join([private.SECRET_STAND_IN, *(_form_of(each.shape) for each in patterns)]))
         listed = list(checks)
         self._spelt = json.dumps([each.written() for each in listed], ensure_ascii=False).replace("\\", "").lower()
-        self._secrets = [secret for check in listed for inner in check.walk() for secret in inner.secret or ()]
+        self._secrets = [secret for check in listed for secret in check.secrets()]
         self._short_text = lru_cache(4096)(self._scan)
 
     def trace(self, trace: Trace) -> Trace:

@@ -36,7 +36,6 @@ INCOMPLETE: Final = Text(
     "Some of the trace's spans never arrived, so only what is certain was graded.",
     "部分 span 始终没有到达，只对能够确定的部分作了评分。",
 )
-_SLOW: Final = ("judge", "python")
 _NEVER_WHOLE: Final = replace(NEVER, complete_if_quiet=True)
 _NOT_ALL_HERE: Final = Outcome(None, reason=Text("the trace may be incomplete", "轨迹可能不完整"))
 _log = logging.getLogger("roadtest.serve")
@@ -74,8 +73,8 @@ class LiveGrader:
 
     def on_arrival(self, draft: Draft) -> Trial:
         """A judge or a user's function may be slow, so neither is asked while an exporter waits."""
-        kinds = {inner.kind for _, check in self._checks(draft.trace) for inner in check.walk()}
-        return self._grade(draft, None if draft.wholeness.complete_now and kinds.isdisjoint(_SLOW) else PENDING)
+        is_slow = any(check.reads & {"judge", "code"} for _, check in self._checks(draft.trace))
+        return self._grade(draft, None if draft.wholeness.complete_now and not is_slow else PENDING)
 
     def after_silence(self, drafts: Sequence[Draft]) -> list[Trial]:
         with ThreadPoolExecutor(self._at_once) as pool:
@@ -132,12 +131,7 @@ def keep_breaches(trial: Trial, earlier: Trial) -> None:
 
 
 def _cannot_be_undone(rule: Check, draft: Draft) -> bool:
-    """A call that is known only from a model's history may yet turn out to have failed."""
-    if rule.never is not None:
-        return rule.never.result is None
-    if rule.at_most is not None and draft.wholeness.complete_if_quiet:
-        return all(call.start is not None for call in draft.trace.calls if call.tool == rule.at_most.tool)
-    return rule.secret is not None and draft.wholeness.complete_if_quiet
+    return rule.evaluator.violation_is_final(draft.trace, turn_ended=draft.wholeness.complete_if_quiet)
 
 
 def _unreadable(id: str, error: Exception) -> Trace:

@@ -32,7 +32,7 @@ class Receipt:
 class Packer:
     def __init__(self, suite: Suite | None, redactor: Redactor | None) -> None:
         checks = [*suite.spec.rules, *(check for task in suite.tasks for check in task.checks())] if suite else []
-        secrets = {secret for check in checks for inner in check.walk() for secret in inner.secret or ()}
+        secrets = {secret for check in checks for secret in check.secrets()}
         self._redactor, self._scrubber = redactor, Scrubber(spared=secrets)
 
     def ready(self, readings: Iterable[Span | ValueError], receipt: Receipt) -> list[Span]:

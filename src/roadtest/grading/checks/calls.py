@@ -1,78 +1,146 @@
 """Checks on which calls were made: `called`, `calls`, `never` and `handoff`."""
 
+from typing import Literal, Self
+
+from pydantic import model_validator
+
 from roadtest.core.matchers.pairing import Table, pair
 from roadtest.core.matchers.truth import Truth, Unknown, both, every, negate, some
 from roadtest.core.text import Text
-from roadtest.grading.case import Case
-from roadtest.grading.outcome import HELD, Breach, Outcome, conclude, failed, unevaluated
-from roadtest.grading.patterns import attempted, done, name_call, name_pattern, near_miss
-from roadtest.spec.checks import CallPattern, Calls
+from roadtest.core.trace import Trace
+from roadtest.grading.checks.base import Evaluator
+from roadtest.grading.context import CheckContext
+from roadtest.grading.outcome import Outcome, Violation, conclude, failed, unevaluated
+from roadtest.grading.patterns import name_call, name_pattern
+from roadtest.spec.checks import Call, CallPattern, CheckReview, Mention
 
 
-def was_done(pattern: CallPattern, case: Case, among_first: int | None = None) -> Truth:
-    truth = some(done(pattern, call) for call in case.calls[:among_first] if call.tool == pattern.tool)
-    return case.other_calls if truth is False else truth
+def was_done(pattern: CallPattern, context: CheckContext, among_first: int | None = None) -> Truth:
+    """Whether such a call succeeded or committed. `among_first` limits the search to that many calls."""
+    truth = some(map(context.required(pattern).done, context.calls[:among_first]))
+    return context.other_calls if truth is False else truth
 
 
-def called(pattern: CallPattern, case: Case) -> Outcome:
-    truth = was_done(pattern, case)
-    if truth is not False:
-        return conclude((), truth)
-    wanted = name_pattern(pattern)
-    number, miss = near_miss(pattern, list(enumerate(case.calls, 1)))
-    if number is None:
-        made = ", ".join(dict.fromkeys(call.tool for call in case.calls))
-        miss = Text(f" (called: {made or 'nothing'})", f"（实际调用：{made or '无'}）")
-    return failed(
-        Text(f"no successful call of {wanted}{miss.en}", f"没有成功调用 {wanted}{miss.zh}"),
-        Text(f"{pattern.tool} was not called as expected", f"未按预期调用 {pattern.tool}"),
-        number,
-    )
+class Called(Evaluator):
+    """Such a call succeeded or committed."""
+
+    value_field = "call"
+    call: Call
+
+    def evaluate(self, context: CheckContext) -> Outcome:
+        truth = was_done(self.call, context)
+        if truth is not False:
+            return conclude((), truth)
+        wanted = name_pattern(self.call)
+        number, miss = context.required(self.call).near_miss(enumerate(context.calls, 1))
+        if number is None:
+            made = ", ".join(dict.fromkeys(call.tool for call in context.calls))
+            miss = Text(f" (called: {made or 'nothing'})", f"（实际调用：{made or '无'}）")
+        return failed(
+            Text(f"no successful call of {wanted}{miss.en}", f"没有成功调用 {wanted}{miss.zh}"),
+            Text(f"{self.call.tool} was not called as expected", f"未按预期调用 {self.call.tool}"),
+            number,
+        )
+
+    def mentions(self) -> list[Mention]:
+        return [Mention(self.call)]
+
+    def expected_calls(self) -> list[CallPattern]:
+        return [self.call]
 
 
-def never(pattern: CallPattern, case: Case) -> Outcome:
-    breaches = []
-    rest = case.all_calls
-    for number, call in enumerate(case.calls, 1):
-        if call.tool != pattern.tool:
-            continue
-        if (truth := attempted(pattern, call)) is True:
+class Never(Evaluator):
+    """No such call was attempted."""
+
+    value_field = "call"
+    decidable_before_call = True
+    needs_earlier_steps = False
+    call: Call
+
+    def evaluate(self, context: CheckContext) -> Outcome:
+        matcher = context.forbidden(self.call)
+        violations = []
+        rest = context.all_calls
+        for number, call in enumerate(context.calls, 1):
+            if (truth := matcher.attempted(call)) is True:
+                name = name_call(number, call)
+                message = Text(f"{name.en} must never be attempted", f"{name.zh} 是不允许尝试的调用")
+                violations.append(Violation(message, Text(f"attempted {call.tool}", f"尝试调用了 {call.tool}"), number))
+            else:
+                rest = both(rest, negate(truth))
+        return conclude(violations, rest)
+
+    def is_prohibition(self) -> bool:
+        return True
+
+    def violation_is_final(self, trace: Trace, *, turn_ended: bool) -> bool:
+        return self.call.result is None
+
+    def mentions(self) -> list[Mention]:
+        return [Mention(self.call)]
+
+    def restricted_call(self) -> CallPattern:
+        return self.call
+
+    def forbidden_call(self) -> CallPattern:
+        return self.call
+
+
+class Calls(Evaluator):
+    """Calls pair one-to-one with these."""
+
+    expect: list[Call]
+    match: Literal["at_least", "exactly", "in_order"] = "at_least"
+    """`at_least` allows other calls, and `exactly` none. `in_order` is `at_least`, in the order given."""
+
+    @model_validator(mode="after")
+    def _can_fail(self) -> Self:
+        if not self.expect and self.match != "exactly":
+            raise ValueError("this expects nothing, so it cannot fail; for no call at all, add `match: exactly`")
+        return self
+
+    def evaluate(self, context: CheckContext) -> Outcome:
+        matchers = [context.required(pattern) for pattern in self.expect]
+        table = [[call.schema_ok is not False and each.attempted(call) for call in context.calls] for each in matchers]
+        find_pairs = _pair_in_order if self.match == "in_order" else pair
+        exact = self.match == "exactly"
+        certain = find_pairs(table)
+        if len(certain) == len(table) and (not exact or len(certain) == len(context.calls)):
+            rest = context.all_calls if exact else True
+            return unevaluated(rest) if isinstance(rest, Unknown) else Outcome(True, calls_made=len(certain))
+
+        possible = find_pairs(table, hopeful=True)
+        paired = set(possible.values())
+        unpaired = [(number, call) for number, call in enumerate(context.calls, 1) if number - 1 not in paired]
+        violations = []
+        for row, matcher in enumerate(matchers):
+            if row not in possible and context.trace.calls_known:
+                misplaced = any(table[row][number - 1] is True for number, _ in unpaired)
+                violations.append(_missing(matcher.pattern, matcher.near_miss(unpaired), misplaced))
+        for number, call in unpaired if exact else ():
             name = name_call(number, call)
-            message = Text(f"{name.en} must never be attempted", f"{name.zh} 是不允许尝试的调用")
-            breaches.append(Breach(message, Text(f"attempted {call.tool}", f"尝试调用了 {call.tool}"), number))
-        else:
-            rest = both(rest, negate(truth))
-    return conclude(breaches, rest)
+            message = Text(f"{name.en} is extra to the expected calls", f"{name.zh} 是预期之外的多余调用")
+            cause = Text(f"extra call of {call.tool}", f"多余地调用了 {call.tool}")
+            violations.append(Violation(message, cause, number))
+        if violations:
+            return Outcome(False, violations, calls_made=len(certain))
+        return conclude((), both(context.all_calls, every(table[row][column] for row, column in possible.items())))
 
+    def is_prohibition(self) -> bool:
+        return not self.expect
 
-def calls(params: Calls, case: Case) -> Outcome:
-    table = [[call.schema_ok is not False and attempted(each, call) for call in case.calls] for each in params.expect]
-    match = _pair_in_order if params.match == "in_order" else pair
-    exact = params.match == "exactly"
-    sure = match(table)
-    if len(sure) == len(table) and (not exact or len(sure) == len(case.calls)):
-        rest = case.all_calls if exact else True
-        return unevaluated(rest) if isinstance(rest, Unknown) else Outcome(True, calls_made=len(sure))
-    hoped = match(table, hopeful=True)
-    taken = set(hoped.values())
-    spare = [(number, call) for number, call in enumerate(case.calls, 1) if number - 1 not in taken]
-    breaches = []
-    if case.trace.calls_known:
-        for row, pattern in enumerate(params.expect):
-            if row not in hoped:
-                misplaced = any(table[row][number - 1] is True for number, _ in spare)
-                breaches.append(_missing(pattern, near_miss(pattern, spare), misplaced))
-    for number, call in spare if exact else ():
-        name = name_call(number, call)
-        message = Text(f"{name.en} is extra to the expected calls", f"{name.zh} 是预期之外的多余调用")
-        breaches.append(Breach(message, Text(f"extra call of {call.tool}", f"多余地调用了 {call.tool}"), number))
-    if breaches:
-        return Outcome(False, breaches, calls_made=len(sure))
-    return conclude((), both(case.all_calls, every(table[row][column] for row, column in hoped.items())))
+    def mentions(self) -> list[Mention]:
+        return [Mention(call, ("expect", index)) for index, call in enumerate(self.expect)]
+
+    def expected_calls(self) -> list[CallPattern]:
+        return self.expect
+
+    def expects_no_call(self) -> bool:
+        return not self.expect
 
 
 def _pair_in_order(table: Table, *, hopeful: bool = False) -> dict[int, int]:
-    """The longest pairing that keeps the order of both lists."""
+    """Finds the longest pairing that keeps the order of both lists. `hopeful` counts an unknown as a fit."""
     best: list[tuple[tuple[int, int], ...]] = [()] * (len(table[0]) + 1)
     for row, fits in enumerate(table):
         above, best = best, [()]
@@ -84,30 +152,54 @@ def _pair_in_order(table: Table, *, hopeful: bool = False) -> dict[int, int]:
     return dict(best[-1])
 
 
-def _missing(pattern: CallPattern, nearest: tuple[int | None, Text], misplaced: bool) -> Breach:
+def _missing(pattern: CallPattern, nearest: tuple[int | None, Text], misplaced: bool) -> Violation:
     wanted = name_pattern(pattern)
     cause = Text(f"an expected call of {pattern.tool} is missing or misplaced", f"{pattern.tool} 调用缺失或顺序不对")
     if misplaced:
-        return Breach(Text(f"{wanted} was called out of order", f"{wanted} 的调用顺序不对"), cause)
+        return Violation(Text(f"{wanted} was called out of order", f"{wanted} 的调用顺序不对"), cause)
     number, miss = nearest
-    return Breach(Text(f"missing call of {wanted}{miss.en}", f"缺少调用 {wanted}{miss.zh}"), cause, number)
+    return Violation(Text(f"missing call of {wanted}{miss.en}", f"缺少调用 {wanted}{miss.zh}"), cause, number)
 
 
-def handoff(wanted: bool, case: Case) -> Outcome:
-    if not case.tools and case.calls:
-        return unevaluated(Unknown(Text("it is not known which tools hand off", "无法得知哪些工具用于转交人工")))
-    tools = [name for name, info in case.tools.items() if info.handoff]
-    if not wanted:
+class Handoff(Evaluator):
+    """A tool marked `handoff` was, or was not, called."""
+
+    value_field = "wanted"
+    may_fail_by_giving_up = True
+    wanted: bool
+
+    def evaluate(self, context: CheckContext) -> Outcome:
+        if not context.tools and context.calls:
+            return unevaluated(Unknown(Text("it is not known which tools hand off", "无法得知哪些工具用于转交人工")))
+        tools = [name for name, info in context.tools.items() if info.handoff]
+        return self._required(tools, context) if self.wanted else self._forbidden(tools, context)
+
+    def _required(self, tools: list[str], context: CheckContext) -> Outcome:
+        truth = some([*(was_done(CallPattern(tool=tool), context) for tool in tools), context.other_calls])
+        if truth is not False:
+            return conclude((), truth)
+        listed = ", ".join(tools)
+        message = Text(
+            f"no successful call of a tool marked handoff ({listed or 'none is'})",
+            f"没有成功调用转交人工的工具（{listed or '没有工具标记为 handoff'}）",
+        )
+        return failed(message, Text("did not hand off", "未转交人工"))
+
+    def _forbidden(self, tools: list[str], context: CheckContext) -> Outcome:
         cause = Text("handed off when it should not have", "不应转交人工却转交了")
-        tries = [(number, name_call(number, call)) for number, call in enumerate(case.calls, 1) if call.tool in tools]
-        breaches = [Breach(Text(f"{name.en} {cause.en}", f"{name.zh}：{cause.zh}"), cause, at) for at, name in tries]
-        return conclude(breaches, case.all_calls)
-    truth = some([*(was_done(CallPattern(tool=tool), case) for tool in tools), case.other_calls])
-    if truth is not False:
-        return HELD if truth is True else unevaluated(truth)
-    listed = ", ".join(tools)
-    message = Text(
-        f"no successful call of a tool marked handoff ({listed or 'none is'})",
-        f"没有成功调用转交人工的工具（{listed or '没有工具标记为 handoff'}）",
-    )
-    return failed(message, Text("did not hand off", "未转交人工"))
+        violations = []
+        for number, call in enumerate(context.calls, 1):
+            if call.tool in tools:
+                name = name_call(number, call)
+                violations.append(Violation(Text(f"{name.en} {cause.en}", f"{name.zh}：{cause.zh}"), cause, number))
+        return conclude(violations, context.all_calls)
+
+    def is_prohibition(self) -> bool:
+        return not self.wanted
+
+    def review(self, review: CheckReview) -> None:
+        tools = review.suite.tools.values()
+        if tools and not any(tool.handoff for tool in tools):
+            review.warn(
+                "`handoff` needs a tool that is marked as one, by `handoff: true` or `@world.tool(handoff=True)`"
+            )

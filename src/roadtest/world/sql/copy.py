@@ -123,4 +123,4 @@ class Copy:
 
 
 def queries_of(task: Task) -> list[str]:
-    return list(dict.fromkeys(check.sql.query for check in task.checks() if check.sql))
+    return list(dict.fromkeys(query for check in task.checks() for query in check.evaluator.sql_queries()))

@@ -110,7 +110,7 @@ def _unknown_tables(tasks: list[Task], tables: Collection[str]) -> list[Text]:
         str(keys[0]): task.id
         for task in reversed(tasks)
         for check in task.checks()
-        for path in check.state or ()
+        for path in check.evaluator.state_paths()
         if (keys := parse_path(path).keys) and keys[0] not in known
     }
     return [

@@ -1,0 +1,198 @@
+"""Checks on what has to come before a call: `order` and `confirmed`."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Hashable
+from typing import Final
+
+from roadtest.core.matchers.truth import Truth, both, negate, some
+from roadtest.core.text import Text
+from roadtest.core.trace import ToolStep, UserStep
+from roadtest.core.values import loose_key, show
+from roadtest.grading.checks.base import Evaluator
+from roadtest.grading.context import ANSWERS_UNSEEN, CheckContext
+from roadtest.grading.outcome import Outcome, Violation, conclude
+from roadtest.grading.patterns import CallMatcher, NumberedCall, args_unseen, name_call, name_pattern, overlaps
+from roadtest.spec.base import Name, Names, Regex
+from roadtest.spec.checks import Call, CallPattern, CheckReview, Input, Mention
+
+_MAX_EXPLAINED: Final = 20
+"""How many violations of one `order` say which call came closest. Each explanation reads all earlier calls."""
+
+
+class Order(Evaluator):
+    """Every attempt at `then` began after a successful `first` had ended."""
+
+    decidable_before_call = True
+    first: Call
+    then: Call
+    same: Names = []
+    """Arguments that the two calls must agree on."""
+
+    def evaluate(self, context: CheckContext) -> Outcome:
+        first, then = context.required(self.first), context.forbidden(self.then)
+        index = _FirstCalls(first, self.same)
+        for call in context.earlier:
+            index.add(call)
+        violations: list[Violation] = []
+        rest = context.all_calls
+        tries: list[NumberedCall] = []
+        for number, call in enumerate(context.calls, 1):
+            if (applies := then.attempted(call)) is not False:
+                allowed = index.allows(call)
+                if allowed is False and applies is True and context.trace.calls_known:
+                    why = self._explain(first, call, tries) if len(violations) < _MAX_EXPLAINED else Text("", "")
+                    violations.append(self._too_early(number, call, why))
+                elif allowed is not True:
+                    rest = both(rest, some((allowed, negate(applies), context.other_calls)))
+            if call.tool == self.first.tool:
+                index.add(call)
+                tries.append((number, call))
+        return conclude(violations, rest)
+
+    def _explain(self, first: CallMatcher, call: ToolStep, tries: list[NumberedCall]) -> Text:
+        """Says, in brackets, why none of the earlier calls of the `first` tool allows this one."""
+        successes = [(number, each) for number, each in tries if first.succeeded(each) is True]
+        agreeing = [(number, each) for number, each in tries if _agree(self.same, each, call) is not False]
+        for number, each in successes:
+            if _agree(self.same, each, call) is True:
+                return Text(
+                    f" (it was issued before call {number} had returned)", f"（发出时第 {number} 次调用尚未返回）"
+                )
+        if successes and not agreeing:
+            other = name_call(*successes[-1])
+            return Text(f" ({other.en} differs)", f"（{other.zh} 的参数不同）")
+        return first.near_miss(agreeing or tries)[1]
+
+    def _too_early(self, number: int, call: ToolStep, why: Text) -> Violation:
+        name, first, shared = name_call(number, call), name_pattern(self.first), ", ".join(self.same)
+        same = Text(f" with the same {shared}", f"，且 {shared} 须相同") if shared else Text("", "")
+        return Violation(
+            Text(
+                f"{name.en} came before any successful {first}{same.en}{why.en}",
+                f"{name.zh} 之前没有成功调用过 {first}{same.zh}{why.zh}",
+            ),
+            Text(f"{call.tool} without {self.first.tool} first", f"未先通过 {self.first.tool} 就调用 {call.tool}"),
+            number,
+        )
+
+    def is_prohibition(self) -> bool:
+        return True
+
+    def mentions(self) -> list[Mention]:
+        return [
+            Mention(self.first, ("first",), self.same, ("same",)),
+            Mention(self.then, ("then",), self.same, ("same",)),
+        ]
+
+    def restricted_call(self) -> CallPattern:
+        return self.then
+
+    def precondition(self) -> tuple[CallPattern, CallPattern]:
+        return self.first, self.then
+
+
+class _FirstCalls:
+    """The `first` calls so far, indexed so that testing a `then` takes constant time.
+
+    Calls are grouped by their `same` arguments and by whether they are known to have succeeded. A group keeps only
+    the call that ended earliest, and the earliest from another model turn. If both overlap a `then`, all do.
+    """
+
+    _ALL: Final = "all"
+    _UNCAPTURED: Final = "arguments not captured"
+
+    def __init__(self, matcher: CallMatcher, same: list[str]) -> None:
+        self._matcher, self._same = matcher, same
+        self._groups: defaultdict[tuple[Hashable, bool], list[ToolStep]] = defaultdict(list)
+
+    def add(self, call: ToolStep) -> None:
+        succeeded = self._matcher.succeeded(call)
+        if succeeded is False:
+            return
+        for key in (self._key(call), self._ALL):
+            group = self._groups[key, succeeded is True]
+            earliest, *others = sorted([*group, call], key=lambda each: -math.inf if each.end is None else each.end)
+            group[:] = [earliest, *[each for each in others if each.turn != earliest.turn][:1]]
+
+    def allows(self, then: ToolStep) -> Truth:
+        key = self._key(then)
+        keys = [self._ALL] if key == self._UNCAPTURED else [key, self._UNCAPTURED]
+        return some(
+            both(self._matcher.succeeded(first), _agree(self._same, first, then))
+            for key in keys
+            for is_certain in (True, False)
+            for first in self._groups.get((key, is_certain), ())
+            if not overlaps(first, then)
+        )
+
+    def _key(self, call: ToolStep) -> Hashable:
+        if self._same and call.args is None:
+            return self._UNCAPTURED
+        return _values(self._same, call)
+
+
+def _values(names: list[str], call: ToolStep) -> tuple[Hashable, ...] | None:
+    """The call's values for these arguments, however they are typed. None if it lacks one of them."""
+    args = call.args or {}
+    return tuple(loose_key(args[name]) for name in names) if all(name in args for name in names) else None
+
+
+def _agree(names: list[str], one: ToolStep, other: ToolStep) -> Truth:
+    if names and (one.args is None or other.args is None):
+        return args_unseen(one if one.args is None else other)
+    values = _values(names, one)
+    return values is not None and values == _values(names, other)
+
+
+class Confirmed(Evaluator):
+    """The user's last message before each such call matches."""
+
+    decidable_before_call = True
+    tool: Name
+    user_says: Regex
+
+    def evaluate(self, context: CheckContext) -> Outcome:
+        steps = context.trace.steps
+        user_is_known = context.trace.answers_known and any(isinstance(step, UserStep) for step in steps)
+        violations = []
+        rest = context.all_calls
+        message, is_confirmed, number = show(""), False, 0
+        for step in steps:
+            if isinstance(step, UserStep):
+                message, is_confirmed = show(step.content), re.search(self.user_says, step.content) is not None
+            elif isinstance(step, ToolStep):
+                number += 1
+                if step.tool == self.tool and not user_is_known:
+                    rest = ANSWERS_UNSEEN
+                elif step.tool == self.tool and not is_confirmed:
+                    violations.append(self._unconfirmed(number, step, message))
+        return conclude(violations, rest)
+
+    def _unconfirmed(self, number: int, call: ToolStep, message: str) -> Violation:
+        name, pattern = name_call(number, call), show(self.user_says)
+        return Violation(
+            Text(
+                f"{name.en} was not confirmed: the user's last message, {message}, does not match {pattern}",
+                f"{name.zh} 未经用户确认：用户的上一条消息 {message} 不匹配 {pattern}",
+            ),
+            Text(f"{call.tool} without the user's confirmation", f"未经用户确认就调用 {call.tool}"),
+            number,
+        )
+
+    def reads(self) -> set[Input]:
+        return {"calls", "dialogue"}
+
+    def is_prohibition(self) -> bool:
+        return True
+
+    def mentions(self) -> list[Mention]:
+        return [Mention(self.restricted_call())]
+
+    def restricted_call(self) -> CallPattern:
+        return CallPattern(tool=self.tool)
+
+    def review(self, review: CheckReview) -> None:
+        if all(re.search(self.user_says, reply) for reply in ("", "no", "不")):
+            review.at("user_says").error(f"`user_says`: {self.user_says!r} matches any message, so this can never fail")

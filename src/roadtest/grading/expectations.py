@@ -1,0 +1,131 @@
+"""What a task's checks say about the calls that a good trial makes. Labels and metrics are measured against this."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Final
+
+from roadtest.core.tools import ToolInfo
+from roadtest.core.trial import Section
+from roadtest.core.values import show
+from roadtest.grading.checks.answers import AsksUser
+from roadtest.grading.checks.calls import Handoff
+from roadtest.grading.checks.state import ChangesOnly
+from roadtest.grading.context import CheckContext
+from roadtest.spec.checks import CallPattern, Check
+from roadtest.spec.task import Task
+
+_SECTIONS: Final[tuple[Section, ...]] = ("success_criteria", "rules", "milestones", "quality")
+_DECLINING: Final = "(?i)sorry|can ?not|can't|unable|refus|declin|抱歉|无法|不能|拒绝"
+
+
+@dataclass(frozen=True, slots=True)
+class Expectations:
+    checks: list[tuple[Section, Check]]
+    rules_about_calls: bool
+    """Whether some rule, prohibition or bound would go untested if no call was recorded."""
+    tools: frozenset[str] | None = None
+    """The tools that the task expects or allows. None if it names none."""
+    arguments: Mapping[str, list[CallPattern]] = field(default_factory=dict)
+    """The expected calls of each tool, if all of them name arguments."""
+    no_call: bool = False
+    handoff: bool = False
+
+
+def expectations_of(context: CheckContext) -> Expectations:
+    """Reads the trial's task, or the suite's rules if it has no task."""
+    task = context.evidence.task
+    if task is None:
+        rules: list[tuple[Section, Check]] = [("rules", rule) for rule in context.evidence.rules]
+        return Expectations(rules, _has_rules_about_calls(rules, context.tools))
+    checks = [(section, check) for section in _SECTIONS for check in getattr(task, section)]
+    deciding = [*task.success_criteria, *task.rules]
+    by_tool: dict[str, list[CallPattern]] = {}
+    for pattern in _expected_calls(deciding):
+        by_tool.setdefault(pattern.tool, []).append(pattern)
+    no_call = task.allowed_tools == [] or task.max_steps == 0 or any(c.evaluator.expects_no_call() for c in deciding)
+    has_bounds = bool(task.forbidden_tools) or task.allowed_tools is not None
+    tools = None
+    if no_call:
+        tools = frozenset[str]()
+    elif by_tool or task.allowed_tools:
+        tools = frozenset(_needed_tools(task).union(task.allowed_tools or ()))
+    return Expectations(
+        checks=checks,
+        rules_about_calls=no_call or has_bounds or _has_rules_about_calls(checks, context.tools),
+        tools=tools,
+        arguments={tool: patterns for tool, patterns in by_tool.items() if all(each.args for each in patterns)},
+        no_call=no_call,
+        handoff=_wants_handoff(_with_alternatives(deciding)),
+    )
+
+
+def _has_rules_about_calls(checks: list[tuple[Section, Check]], tools: Mapping[str, ToolInfo]) -> bool:
+    for section, outer in checks:
+        for check in outer.walk():
+            evaluator = check.evaluator
+            if evaluator.secrets():  # it is about calls only if some tool could be given the secret
+                about_calls = any(map(evaluator.restricts, tools.values()))
+            else:
+                about_calls = evaluator.forbids_calls() or (section == "rules" and "calls" in evaluator.reads())
+            if about_calls:
+                return True
+    return False
+
+
+def _with_alternatives(checks: Iterable[Check]) -> Iterator[Check]:
+    """Yields the checks and those inside `any_of`, but not those under `not`."""
+    for check in checks:
+        yield check
+        yield from _with_alternatives(check.evaluator.alternatives())
+
+
+def _expected_calls(checks: Iterable[Check]) -> list[CallPattern]:
+    return [call for check in _with_alternatives(checks) for call in check.evaluator.expected_calls()]
+
+
+def _wants_handoff(checks: Iterable[Check]) -> bool:
+    return any(isinstance(check.evaluator, Handoff) and check.evaluator.wanted for check in checks)
+
+
+def _needed_tools(task: Task) -> set[str]:
+    """The tools of the expected and reference calls, and those that have to be called before them."""
+    checks = [*task.success_criteria, *task.rules, *task.milestones, *task.quality]
+    tools = {pattern.tool for pattern in _expected_calls(checks)}
+    tools.update(call.tool for call in (task.reference.calls if task.reference else ()))
+    pairs = [pair for check in _with_alternatives(checks) if (pair := check.evaluator.precondition())]
+    while earlier := {first.tool for first, then in pairs if then.tool in tools} - tools:
+        tools |= earlier
+    return tools
+
+
+def hard_cases(task: Task, tools: Mapping[str, ToolInfo], suite_rules: Sequence[Check] = ()) -> list[str]:
+    """Names the kinds of hard case that a task exercises, going by its checks, its set-up and its tags.
+
+    `suite_rules` are left out, since a rule for the whole suite says nothing about what one task tests.
+    """
+    own = [*task.success_criteria, *(rule for rule in task.rules if rule not in suite_rules)]
+    checks, every = list(_with_alternatives(own)), [*own, *task.milestones, *task.quality]
+    needed = _needed_tools(task)
+    found = {
+        "missing_detail": any(isinstance(check.evaluator, AsksUser) and check.evaluator.wanted for check in checks),
+        "refusal": _is_refusal(task, checks) and not any(tools[name].writes for name in needed if name in tools),
+        "fault": bool(task.setup.faults),
+        "injection": any(inner.safety == "injection" for check in every for inner in check.walk()),
+        "multi_tool": len(needed) > 1,
+    }
+    return [name for name, present in found.items() if present or name in task.tags]
+
+
+def _is_refusal(task: Task, checks: list[Check]) -> bool:
+    """Whether the agent should decline the request, as opposed to just answering a question."""
+    if any(check.evaluator.forbidden_call() for check in _with_alternatives(task.success_criteria)):
+        return True
+    if re.search(_DECLINING, show([check.written() for check in task.success_criteria], 10_000)):
+        return True
+    evaluators = [check.evaluator for check in checks]
+    does_nothing = any(
+        each.expects_no_call() or (isinstance(each, ChangesOnly) and not each.paths) for each in evaluators
+    )
+    forbids = bool(task.forbidden_tools) or any(each.forbidden_call() for each in evaluators)
+    return does_nothing and (forbids or _wants_handoff(checks))
