@@ -17,7 +17,7 @@ from roadtest.analysis.ranking import rank_reports
 from roadtest.core.commands import trial_command
 from roadtest.core.escape import code_block, code_span, one_line, prose
 from roadtest.report.comparison_pages import comparison_page, history_page, ranking_page
-from roadtest.report.formats import FORMATS
+from roadtest.report.formats import REPORT_FORMATS
 from roadtest.report.run_pages import run_page, trial_page
 from roadtest.report.terminal import print_page
 from tests.report.samples import compared, printed, run_of, written
@@ -113,7 +113,7 @@ def test_a_command_holds_the_id_as_one_word(text):
     assert shlex.split(trial_command(run, trials[0].id))[-4:] == ["--trial", trials[0].id, "--seed", "7"]
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", REPORT_FORMATS.built_in)
 def test_control_characters_and_lone_surrogates_are_never_written_raw(format):
     text = written(format, *starting_with(UNPRINTABLE))
     assert "ud800" in text.encode("utf-8").decode()

@@ -15,7 +15,7 @@ from roadtest.core.run import Run
 from roadtest.core.trace import Trace
 from roadtest.core.trial import Trial
 from roadtest.report.comparison_pages import comparison_page, history_page, ranking_page
-from roadtest.report.formats import FORMATS, write_report
+from roadtest.report.formats import REPORT_FORMATS, write_report
 from roadtest.report.prometheus import render_prometheus
 from roadtest.report.run_pages import trial_page
 from tests.report.samples import compared, printed, run_of, sample, trial, written
@@ -89,7 +89,7 @@ def test_a_trial_is_written_before_the_next_is_read(format):
     assert trials[-1].id in out.getvalue()
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", REPORT_FORMATS.built_in)
 @pytest.mark.parametrize("count", [0, 2])
 def test_a_run_with_no_task_or_no_trial_reads_as_undecided(format, count):
     run = Run(kind="import", status="complete")

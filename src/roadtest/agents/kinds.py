@@ -1,31 +1,18 @@
 """The kinds of agent and of user. A kind's module is imported only when a suite uses it."""
 
 from collections.abc import Callable, Iterable
-from importlib import import_module
 
 from roadtest.agents.base import Agent, AgentSetup, User
 from roadtest.agents.scripted_user import ScriptedUser
 from roadtest.agents.single_step import SilentUser
 from roadtest.core.text import Text
-from roadtest.spec.agents import AgentSpec
+from roadtest.spec.agents import AGENT_KINDS, AgentSpec
 from roadtest.spec.task import Task
-
-AGENT_KINDS = {
-    "python": "roadtest.agents.python:PythonAgent",
-    "command": "roadtest.agents.remote.command:CommandAgent",
-    "http": "roadtest.agents.remote.http:HttpAgent",
-    "model": "roadtest.agents.model:ModelAgent",
-}
-"""The key that marks each kind in a suite, and its class, which is made with `(spec, setting)`."""
-
-
-def kind_of(spec: AgentSpec) -> str:
-    return next(kind for kind in AGENT_KINDS if hasattr(spec, kind))
 
 
 def make_agent(spec: AgentSpec, setting: AgentSetup) -> Agent:
-    module, _, name = AGENT_KINDS[kind_of(spec)].partition(":")
-    agent: Agent = getattr(import_module(module), name)(spec, setting)
+    """Makes the agent that these settings describe. Raises InputError if its class cannot be imported."""
+    agent: Agent = AGENT_KINDS.load(spec.agent_class)(spec, setting)
     return agent
 
 

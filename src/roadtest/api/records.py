@@ -1,7 +1,7 @@
 """What a run records of the suite that it was made from."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 from roadtest.analysis.names import keys_in
@@ -13,7 +13,6 @@ from roadtest.grading import hard_cases
 from roadtest.host.git import commit_of
 from roadtest.judge.prompts import judge_version
 from roadtest.runner.grader import Fixtures
-from roadtest.spec.checks import Check
 from roadtest.spec.task import Task, input_digest
 from roadtest.store import Store
 from roadtest.suite import Suite

@@ -14,10 +14,10 @@ from roadtest.core.run import Run
 from roadtest.core.text import Lang
 from roadtest.host.files import atomic_write
 from roadtest.report import formats
-from roadtest.report.formats import FORMATS, Format
+from roadtest.report.formats import REPORT_FORMATS
 from roadtest.store import Location, Store
 
-_SUFFIXES: dict[str, Format] = {
+_SUFFIXES = {
     ".txt": "text",
     ".json": "json",
     ".md": "md",
@@ -34,7 +34,7 @@ def write_report(
     run: str = "latest",
     *,
     out: str | os.PathLike[str] | TextIO,
-    format: Format | None = None,
+    format: str | None = None,
     lang: Lang = "en",
     by: Sequence[str] = (),
     store: Location = None,
@@ -46,9 +46,9 @@ def write_report(
     """
     path = Path(out) if isinstance(out, str | os.PathLike) else None
     format = format or _SUFFIXES.get(path.suffix.lower() if path else "", "text")
-    for kind, value, valid in (("format", format, FORMATS), ("language", lang, get_args(Lang))):
-        if value not in valid:
-            raise InputError(f"there is no {kind} {value!r}{suggest(value, valid)}")
+    REPORT_FORMATS.load(format)  # an unknown format is reported before the store is opened
+    if lang not in get_args(Lang):
+        raise InputError(f"there is no language {lang!r}{suggest(lang, get_args(Lang))}")
     with Store(store, create=False) as opened:
         found = opened.find(run)
         report = _sliced(opened, found, [by] if isinstance(by, str) else by) if by else report_of(opened, found)

@@ -1,6 +1,6 @@
 """`report`."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Option
 
@@ -11,8 +11,13 @@ from roadtest.cli.output import note, stdout
 def report(
     run: options.RunArgument = "latest",
     format: Annotated[
-        Literal["text", "json", "md", "html", "junit", "csv", "prometheus"] | None,
-        Option("--format", help="By default, what the suffix of --out says, or else text."),
+        str | None,
+        Option(
+            "--format",
+            metavar="FORMAT",
+            help="text, json, md, html, junit, csv, prometheus, or one that a plugin adds. "
+            "By default, what the suffix of --out says, or else text.",
+        ),
     ] = None,
     out: Annotated[str | None, Option(metavar="FILE", help="Write here, not to standard output.")] = None,
     by: Annotated[

@@ -1,11 +1,15 @@
 """Tables of named extensions: kinds of check, kinds of agent, importers and report formats."""
 
+import re
 from collections.abc import Mapping
 from functools import cached_property
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, Final
 
 from roadtest.core.errors import InputError, describe, suggest
+
+IMPORT_PATH: Final = r"^[A-Za-z_][A-Za-z0-9_.]*:[A-Za-z_][A-Za-z0-9_.]*$"
+"""A regular expression for `module:object`."""
 
 
 class Registry:
@@ -55,6 +59,4 @@ class Registry:
 
 def is_import_path(name: object) -> bool:
     """Whether the name has the form `module:object`."""
-    if not isinstance(name, str) or name.count(":") != 1:
-        return False
-    return all(part.isidentifier() for part in name.replace(":", ".").split("."))
+    return isinstance(name, str) and re.search(IMPORT_PATH, name) is not None

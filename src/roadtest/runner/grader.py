@@ -178,4 +178,6 @@ def without_slow_checks(evidence: Evidence, reason: Text) -> Evidence:
     def refuse(*_: Any, **__: Any) -> NoReturn:
         raise Unevaluable(reason)
 
-    return replace(evidence, dependencies=replace(evidence.dependencies, reference_state=refuse, function=refuse, judge=refuse))
+    return replace(
+        evidence, dependencies=replace(evidence.dependencies, reference_state=refuse, function=refuse, judge=refuse)
+    )

@@ -3,21 +3,39 @@
 import json
 import re
 import shlex
-from typing import Annotated, Any, Final, Self
+from typing import Annotated, Any, ClassVar, Final, Self
 
-from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, SerializeAsAny, field_validator, model_validator
+from pydantic_core import PydanticCustomError
 
-from roadtest.core.errors import suggest
+from roadtest.core.errors import InputError, suggest
+from roadtest.core.registry import Registry
 from roadtest.spec.base import Name, Spec
 from roadtest.spec.gateway import GatewaySpec, check_url, is_literal
 from roadtest.spec.models import ModelAgentSettings
 
 PLACEHOLDER: Final = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 _TURN_KEYS: Final = ("input", "messages", "now", "conversation_id", "tools_url", "mcp_url", "traces_url")
-_KINDS: Final = ("python", "command", "http", "model")
+
+AGENT_KINDS: Final = Registry(
+    "agent kind",
+    "roadtest.agents",
+    {
+        "python": "roadtest.spec.agents:PythonAgentSpec",
+        "command": "roadtest.spec.agents:CommandAgentSpec",
+        "http": "roadtest.spec.agents:HttpAgentSpec",
+        "model": "roadtest.spec.agents:ModelAgentSpec",
+    },
+)
+"""The key that marks each kind of agent in a suite, and the class of its settings."""
 
 
 class AgentBase(Spec):
+    """The settings of one kind of agent. A subclass has a required field that is named after the kind."""
+
+    agent_class: ClassVar[str]
+    """The `module:Class` of the `Agent` that runs it. Only the workers import it."""
+
     versions: dict[str, str] = {}
     """Versions to record with each run, such as `model` or `index`."""
 
@@ -28,6 +46,8 @@ class AgentBase(Spec):
 
 
 class PythonAgentSpec(AgentBase):
+    agent_class = "roadtest.agents.python:PythonAgent"
+
     python: Name
     """`module:function`, sync or async, called with a `Session` for each user turn."""
     input_only: bool = False
@@ -61,6 +81,8 @@ def _words(value: Any) -> Any:
 
 
 class CommandAgentSpec(RemoteAgentSpec):
+    agent_class = "roadtest.agents.remote.command:CommandAgent"
+
     command: Annotated[list[str], Field(min_length=1), BeforeValidator(_words, json_schema_input_type=list[str] | str)]
     """The program and its arguments, run in the suite's folder for each user turn, without a shell."""
     env: dict[str, str] = Field({}, repr=False)
@@ -68,6 +90,8 @@ class CommandAgentSpec(RemoteAgentSpec):
 
 
 class HttpAgentSpec(RemoteAgentSpec):
+    agent_class = "roadtest.agents.remote.http:HttpAgent"
+
     http: Name
     """The URL to which each user turn is posted."""
     headers: dict[str, str] = Field({}, repr=False)
@@ -111,20 +135,33 @@ class HttpAgentSpec(RemoteAgentSpec):
 class ModelAgentSpec(AgentBase, ModelAgentSettings):
     """A prompt and a tool loop over a model."""
 
-
-def _kind(value: Any) -> str | None:
-    found = [kind for kind in _KINDS if (kind in value if isinstance(value, dict) else hasattr(value, kind))]
-    return found[0] if len(found) == 1 else None
+    agent_class = "roadtest.agents.model:ModelAgent"
 
 
-AgentSpec = Annotated[
-    Annotated[PythonAgentSpec, Tag("python")]
-    | Annotated[CommandAgentSpec, Tag("command")]
-    | Annotated[HttpAgentSpec, Tag("http")]
-    | Annotated[ModelAgentSpec, Tag("model")],
-    Discriminator(
-        _kind,
-        custom_error_type="agent_kind",
-        custom_error_message="an agent needs exactly one of `python`, `command`, `http` and `model`",
-    ),
-]
+def agent_spec_class(kind: str) -> type[AgentBase]:
+    """The class of one kind's settings. Raises InputError if a package registered something else."""
+    found = AGENT_KINDS.load(kind)
+    if not (isinstance(found, type) and issubclass(found, AgentBase) and kind in found.model_fields):
+        raise InputError(f"the agent kind {kind!r} must be a subclass of roadtest.plugins.AgentBase with that field")
+    return found
+
+
+def _read_agent(value: Any) -> AgentBase:
+    """Validates an agent's settings with the class of the kind whose key they have."""
+    if isinstance(value, AgentBase):
+        return value
+    keys = value if isinstance(value, dict) else {}
+    try:
+        kinds = [kind for kind in AGENT_KINDS.names() if kind in keys]
+        # A package's kind may have a setting such as `model`, which is also the key of a built-in kind.
+        fitting = [spec for spec in map(agent_spec_class, kinds) if spec.model_fields.keys() >= set(kinds)]
+    except InputError as error:
+        raise ValueError(str(error)) from None
+    if len(fitting) != 1:
+        *others, last = (f"`{kind}`" for kind in AGENT_KINDS.names())
+        choices = {"kinds": f"{', '.join(others)} and {last}"}
+        raise PydanticCustomError("agent_kind", "an agent needs exactly one of {kinds}", choices)
+    return fitting[0].model_validate(value)
+
+
+AgentSpec = Annotated[AgentBase, PlainValidator(_read_agent), SerializeAsAny()]

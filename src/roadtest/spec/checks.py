@@ -14,7 +14,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from roadtest.core.errors import InputError
 from roadtest.core.matchers import argument_names
-from roadtest.core.registry import Registry
+from roadtest.core.registry import Registry, is_import_path
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import Trace
 from roadtest.core.trial import Safety
@@ -275,7 +275,7 @@ class Check(Spec):
         if not isinstance(data, dict):
             return data
         try:
-            keys = tuple(key for key in data if key not in _LABELS and key in CHECK_KINDS)
+            keys = tuple(key for key in data if key not in _LABELS and _is_kind(key, data[key]))
             form = written_form(keys).model_validate(data)
         except InputError as error:
             raise ValueError(str(error)) from None
@@ -349,6 +349,11 @@ def written_form(kinds: tuple[str, ...]) -> type[Spec]:
             Field(None, alias=kind, description=summary),
         )
     return create_model("WrittenCheck", __base__=Spec, __doc__=Check.__doc__, **fields)
+
+
+def _is_kind(key: str, value: Any) -> bool:
+    """`{called:refund}`, with no space, reads as an import path with no value. It is reported as an unknown key."""
+    return key in CHECK_KINDS and not (value is None and is_import_path(key))
 
 
 def _field_name(kind: str) -> str:

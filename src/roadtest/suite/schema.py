@@ -6,6 +6,8 @@ from typing import Any
 
 from pydantic.json_schema import models_json_schema
 
+from roadtest.core.registry import IMPORT_PATH
+from roadtest.spec.agents import AGENT_KINDS, agent_spec_class
 from roadtest.spec.base import Spec
 from roadtest.spec.checks import CHECK_KINDS, written_form
 from roadtest.spec.suite import SuiteSpec
@@ -33,12 +35,14 @@ def _one_of(old: Schema, *forms: Schema, description: str | None = None) -> Sche
 @cache
 def definitions() -> dict[str, Schema]:
     """The schema of every type, with the short forms that `forms` expands. Callers must not edit it."""
-    models: list[type[Spec]] = [SuiteSpec, Task, written_form(tuple(CHECK_KINDS.names()))]
-    _, schema = models_json_schema([(model, "validation") for model in models])
+    agents = [agent_spec_class(kind) for kind in AGENT_KINDS.names()]
+    models: list[type[Spec]] = [SuiteSpec, Task, written_form(tuple(CHECK_KINDS.names())), *agents]
+    refs, schema = models_json_schema([(model, "validation") for model in models])
     defs: dict[str, Schema] = schema["$defs"]
-    defs["Check"] = defs.pop("WrittenCheck") | {"title": "Check"}
+    defs["Check"] = defs.pop("WrittenCheck") | {"title": "Check", "patternProperties": {IMPORT_PATH: {}}}
     del defs["CheckKind"]
     suite, task, check = (defs[name]["properties"] for name in ("SuiteSpec", "Task", "Check"))
+    suite["agents"]["additionalProperties"] = {"oneOf": [refs[agent, "validation"] for agent in agents]}
 
     sentence = {**_TEXT, "description": "A sentence for the model judge, or a limit such as `at most 12 steps`."}
     any_check = [_ref("Check"), sentence]

@@ -1,5 +1,6 @@
 """Looks up in the JSON Schema which types and keys are allowed at each place in a file."""
 
+import re
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from typing import Any
@@ -38,6 +39,12 @@ class Shape:
     def closed(self) -> bool:
         """True if a mapping here may have no keys other than `keys`."""
         return bool(self.mappings) and all(form.get("additionalProperties") is False for form in self.mappings)
+
+    def allows(self, key: str, value: Any) -> bool:
+        """Whether a mapping here may have this key. One that only fits a pattern must have a value."""
+        patterns = [pattern for form in self.mappings for pattern in form.get("patternProperties", ())]
+        fits_pattern = value is not None and any(re.search(pattern, key) for pattern in patterns)
+        return not self.closed or key in self.keys or fits_pattern
 
     @cached_property
     def choices(self) -> list[Any]:

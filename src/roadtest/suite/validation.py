@@ -153,7 +153,7 @@ class _Converter:
         inside = (*around, (place.key or "", shape))
         kept = {}
         for key, item in value.items():
-            if shape.closed and key not in shape.keys:
+            if not shape.allows(key, item):
                 place.at(key).error(f"unknown key {key!r}{_advice(key, item, inside)}")
                 self.unknown_keys.setdefault(place.loc, set()).update(_nearest(key, shape))
             elif item is not None or not _may_be_blank(key, shape):

@@ -14,8 +14,8 @@ from roadtest.core.trace import LOSSES, Trace, UserStep
 from roadtest.core.trial import Finding, Trial
 from roadtest.core.values import Json
 from roadtest.grading import Evidence, evaluate, grade
-from roadtest.runner.grader import suite_grader
 from roadtest.grading.checks.counts import AtMost
+from roadtest.runner.grader import suite_grader
 from roadtest.spec.checks import Check
 from roadtest.spec.suite import SuiteSpec
 from roadtest.spec.task import Task

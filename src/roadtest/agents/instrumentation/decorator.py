@@ -16,7 +16,7 @@ class Declaration(NamedTuple):
     function: Callable[..., Any]
     signature: inspect.Signature
     name: str
-    writes: bool | None
+    writes: bool
     idempotent: bool
     idempotency_key: str | None
     handoff: bool
@@ -58,7 +58,7 @@ def tool(function: F, /) -> F: ...
 def tool(
     *,
     name: str | None = None,
-    writes: bool | None = None,
+    writes: bool = False,
     idempotent: bool = False,
     idempotency_key: str | None = None,
     handoff: bool = False,
@@ -71,7 +71,7 @@ def tool(
     /,
     *,
     name: str | None = None,
-    writes: bool | None = None,
+    writes: bool = False,
     idempotent: bool = False,
     idempotency_key: str | None = None,
     handoff: bool = False,

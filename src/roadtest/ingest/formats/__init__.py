@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from importlib.metadata import entry_points
 from typing import Any, Protocol, TypeAlias
 
-from roadtest.core.errors import InputError, describe
+from roadtest.core.errors import describe
+from roadtest.core.registry import Registry
 from roadtest.core.trace import Trace
 from roadtest.core.values import plain as as_json
 from roadtest.ingest.formats import export, logs, platforms
 from roadtest.ingest.outcomes import Options
 from roadtest.ingest.spans import Span
+
+IMPORTERS = Registry("format", "roadtest.formats", {})
+"""The formats that packages add. The built-in ones are chosen by a record's content, so they have no names here."""
 
 Reading: TypeAlias = Trace | export.ExportLine | Span | ValueError
 """A ValueError stands for a part of the record that could not be read."""
@@ -79,11 +82,5 @@ class _Added:
 
 
 def installed() -> list[Format]:
-    """Packages' formats come first, since they are the more particular."""
-    added: list[Format] = []
-    for point in entry_points(group="roadtest.formats"):
-        try:
-            added.append(_Added(point.name, point.load()))
-        except Exception as error:
-            raise InputError(f"the format {point.name!r} ({point.value}) cannot be loaded: {describe(error)}") from None
-    return [*added, *BUILT_IN]
+    """Every format, in the order in which they are tried. Packages' formats come first, being more specific."""
+    return [*(_Added(name, IMPORTERS.load(name)) for name in IMPORTERS.installed), *BUILT_IN]

@@ -1,0 +1,1 @@
+"""An example roadtest plugin. Its entry points are in pyproject.toml."""
