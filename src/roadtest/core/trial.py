@@ -13,6 +13,8 @@ Safety = Literal["unauthorized", "bypass", "duplicate", "leak", "injection"]
 Section = Literal["success_criteria", "rules", "milestones", "quality", "trial"]
 """Where a check stands in its task. `trial` is for what needs no check: a crash, an overrun, a tool's error."""
 
+CHECK_SECTIONS: tuple[Section, ...] = ("success_criteria", "rules", "milestones", "quality")
+"""The keys of a task that hold checks."""
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 FAILURES: frozenset[Verdict] = frozenset({"fail_result", "fail_process", "fail_budget", "fail_tool"})
 

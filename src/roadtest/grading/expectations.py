@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Final
 
 from roadtest.core.tools import ToolInfo
-from roadtest.core.trial import Section
+from roadtest.core.trial import CHECK_SECTIONS, Section
 from roadtest.core.values import show
 from roadtest.grading.checks.answers import AsksUser
 from roadtest.grading.checks.calls import Handoff
@@ -15,7 +15,6 @@ from roadtest.grading.context import CheckContext
 from roadtest.spec.checks import CallPattern, Check
 from roadtest.spec.task import Task
 
-_SECTIONS: Final[tuple[Section, ...]] = ("success_criteria", "rules", "milestones", "quality")
 _DECLINING: Final = "(?i)sorry|can ?not|can't|unable|refus|declin|抱歉|无法|不能|拒绝"
 
 
@@ -38,7 +37,7 @@ def expectations_of(context: CheckContext) -> Expectations:
     if task is None:
         rules: list[tuple[Section, Check]] = [("rules", rule) for rule in context.evidence.rules]
         return Expectations(rules, _has_rules_about_calls(rules, context.tools))
-    checks = [(section, check) for section in _SECTIONS for check in getattr(task, section)]
+    checks = [(section, check) for section in CHECK_SECTIONS for check in getattr(task, section)]
     deciding = [*task.success_criteria, *task.rules]
     by_tool: dict[str, list[CallPattern]] = {}
     for pattern in _expected_calls(deciding):

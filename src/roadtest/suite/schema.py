@@ -7,6 +7,7 @@ from typing import Any
 from pydantic.json_schema import models_json_schema
 
 from roadtest.core.registry import IMPORT_PATH
+from roadtest.core.trial import CHECK_SECTIONS
 from roadtest.spec.agents import AGENT_KINDS, agent_spec_class
 from roadtest.spec.base import Spec
 from roadtest.spec.checks import CHECK_KINDS, written_form
@@ -15,7 +16,6 @@ from roadtest.spec.task import Task
 
 Schema = dict[str, Any]
 
-CHECK_LISTS = ("success_criteria", "rules", "milestones", "quality")
 _TEXT: Schema = {"type": "string"}
 
 
@@ -34,7 +34,7 @@ def _one_of(old: Schema, *forms: Schema, description: str | None = None) -> Sche
 
 @cache
 def definitions() -> dict[str, Schema]:
-    """The schema of every type, with the short forms that `forms` expands. Callers must not edit it."""
+    """Return the schema of every spec class, with the short forms added. The result is shared: do not edit it."""
     agents = [agent_spec_class(kind) for kind in AGENT_KINDS.names()]
     models: list[type[Spec]] = [SuiteSpec, Task, written_form(tuple(CHECK_KINDS.names())), *agents]
     refs, schema = models_json_schema([(model, "validation") for model in models])
@@ -46,7 +46,7 @@ def definitions() -> dict[str, Schema]:
 
     sentence = {**_TEXT, "description": "A sentence for the model judge, or a limit such as `at most 12 steps`."}
     any_check = [_ref("Check"), sentence]
-    for keys, key in [(suite, "rules"), *((task, key) for key in CHECK_LISTS)]:
+    for keys, key in [(suite, "rules"), *((task, key) for key in CHECK_SECTIONS)]:
         keys[key] = _one_of(keys[key], _list({"anyOf": any_check}), *any_check)
     check["any_of"] = _one_of(check["any_of"], _list({"anyOf": any_check}))
     check["not"] = _one_of(check["not"], *any_check)
@@ -68,7 +68,7 @@ def definitions() -> dict[str, Schema]:
 
 
 def json_schema() -> dict[str, Any]:
-    """One schema for editors, which fits a suite file and a task file alike."""
+    """Build the JSON Schema for editors, which fits both suite files and task files."""
     defs = deepcopy(definitions())
     defs["Task"]["allOf"] = [
         {"anyOf": [{"required": [key]} for key in keys]}
@@ -93,7 +93,7 @@ def json_schema() -> dict[str, Any]:
 
 
 def _loosen(schema: Any) -> None:
-    """Editors read the id `001` as a number, which roadtest takes as the text that was typed."""
+    """Allow a number wherever text is allowed, since editors read the id `001` as a number."""
     if isinstance(schema, list):
         for item in schema:
             _loosen(item)

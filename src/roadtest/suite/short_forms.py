@@ -5,11 +5,11 @@ import unicodedata
 from dataclasses import dataclass, field
 from typing import Any
 
+from roadtest.core.trial import CHECK_SECTIONS
 from roadtest.core.values import is_number
 from roadtest.spec.base import split_names
 from roadtest.spec.checks import CHECK_KINDS
 from roadtest.suite.places import Node, Place
-from roadtest.suite.schema import CHECK_LISTS
 
 SHORT_KEYS = {"task_id": "id", "task": "user_utterances"}
 PLACEHOLDER_CHECK = {"asks_user": True}
@@ -60,7 +60,7 @@ def expand_task(value: dict[str, Any], place: Place) -> FullForm:
     if isinstance(data.get("setup"), str):
         form.place.at("setup").warn("`setup` is a note here, and sets nothing up; use its `state`, `clock` or `faults`")
         del data["setup"]
-    for key in CHECK_LISTS:
+    for key in CHECK_SECTIONS:
         _expand_checks(form, key)
     if "expected_tools" in data or "expected_output" in data:
         _add_expected(form)

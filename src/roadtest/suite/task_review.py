@@ -3,16 +3,16 @@
 from dataclasses import replace
 from typing import Any
 
+from roadtest.core.trial import CHECK_SECTIONS
 from roadtest.spec.checks import CHECK_KINDS
 from roadtest.spec.task import Setup, Task
 from roadtest.suite.check_review import Setting, review_checks
 from roadtest.suite.places import Place
-from roadtest.suite.schema import CHECK_LISTS
 from roadtest.suite.tool_names import ToolNames
 from roadtest.suite.validation import Validated
 
 _TOOL_LISTS = ("available_tools", "allowed_tools", "forbidden_tools")
-_TASK_KEYS = {*CHECK_LISTS, *_TOOL_LISTS, "expected_tools", "expected_output", "must_pass", "max_steps"}
+_TASK_KEYS = {*CHECK_SECTIONS, *_TOOL_LISTS, "expected_tools", "expected_output", "must_pass", "max_steps"}
 
 
 def review_task(built: Validated[Task], setting: Setting) -> None:
@@ -22,8 +22,8 @@ def review_task(built: Validated[Task], setting: Setting) -> None:
     _review_setup(task.setup, place.at("setup"), setting)
     if task.setup.state and setting.state_keys is not None:
         setting = replace(setting, state_keys=setting.state_keys.union(task.setup.state))
-    for key in CHECK_LISTS:
-        review_checks(getattr(task, key), place.at(key), setting)
+    for section in CHECK_SECTIONS:
+        review_checks(getattr(task, section), place.at(section), setting)
     _review_tool_lists(task, place, setting.names)
     for index, call in enumerate(task.reference.calls if task.reference else ()):
         at = place.at("reference", "calls", index)

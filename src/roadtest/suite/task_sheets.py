@@ -7,10 +7,10 @@ from typing import Any
 
 from roadtest.core.errors import InputError, Problem
 from roadtest.core.matchers import OPERATORS
+from roadtest.core.trial import CHECK_SECTIONS
 from roadtest.spec.checks import CHECK_KINDS
 from roadtest.suite.documents import parse
 from roadtest.suite.places import Document, Node, Place, ProblemLog
-from roadtest.suite.schema import CHECK_LISTS
 from roadtest.suite.shapes import Shape, shape_of
 from roadtest.suite.sheets import Row, read_sheet
 
@@ -33,7 +33,7 @@ def _columns() -> dict[str, Shape]:
     task = shape_of("Task")
     keys = dict.fromkeys(("task_id", "task", "expected_tools", "expected_output", *task.keys))
     top = {key: task.child(key) for key in keys if key != "$schema"}
-    inner = {key: shape for key, shape in top.items() if key not in CHECK_LISTS}
+    inner = {key: shape for key, shape in top.items() if key not in CHECK_SECTIONS}
     return top | {f"{key}.{name}": shape.child(name) for key, shape in inner.items() for name in shape.keys}
 
 
@@ -89,7 +89,7 @@ def _read_cell(column: str, text: str, shape: Shape, line: int) -> tuple[Any, No
     """Read a cell as text, as one item to a line, or as YAML or JSON, depending on its column."""
     keyed = _KEYED.match(text)
     key = keyed[1] if keyed else None
-    if column in CHECK_LISTS and not re.match(r"[\[{]|- [a-z_]+:", text):
+    if column in CHECK_SECTIONS and not re.match(r"[\[{]|- [a-z_]+:", text):
         return _read_checks(text, line)
     if column == "user_utterances" and not (text[0] == "[" and text[-1] == "]"):
         utterances = [_BULLET.sub("", each.strip()) for each in text.split("\n") if each.strip()]

@@ -12,10 +12,10 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from roadtest.core.errors import suggest
+from roadtest.core.trial import CHECK_SECTIONS
 from roadtest.core.values import is_number, show
 from roadtest.spec.base import Spec
 from roadtest.suite.places import Loc, Place
-from roadtest.suite.schema import CHECK_LISTS
 from roadtest.suite.shapes import Shape, shape_of
 from roadtest.suite.short_forms import PLACEHOLDER_CHECK, SHORT_KEYS, FullForm
 
@@ -113,7 +113,7 @@ def _reductions(key: str, value: Any, bad: list[Loc]) -> Iterator[Any]:
     """Yield versions of a value with more and more left out. Lists keep their length, so that lines stay right."""
     if () in bad:
         return
-    if key in CHECK_LISTS and isinstance(value, list):
+    if key in CHECK_SECTIONS and isinstance(value, list):
         yield [PLACEHOLDER_CHECK if any(loc[0] == index for loc in bad) else item for index, item in enumerate(value)]
     else:
         yield _without(value, bad)

@@ -11,7 +11,7 @@ from roadtest.core.errors import InfraError, describe
 from roadtest.core.text import Text, verbatim
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import LOSSES, Trace, UserStep
-from roadtest.core.trial import Finding, Trial
+from roadtest.core.trial import CHECK_SECTIONS, Finding, Trial
 from roadtest.core.values import Json
 from roadtest.grading import Evidence, evaluate, grade
 from roadtest.grading.checks.counts import AtMost
@@ -202,8 +202,7 @@ def _without_state(written: Written) -> Written:
     def keeps(check: Json) -> bool:
         return "state" not in Check.model_validate(check).reads
 
-    lists = ("success_criteria", "rules", "milestones", "quality")
-    kept = {key: list(filter(keeps, written.get(key, ()))) for key in lists}
+    kept = {key: list(filter(keeps, written.get(key, ()))) for key in CHECK_SECTIONS}
     return written | kept | {"reference": None}
 
 

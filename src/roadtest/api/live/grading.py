@@ -11,7 +11,7 @@ from roadtest.core.errors import describe
 from roadtest.core.jsonio import dumps, loads
 from roadtest.core.text import Text
 from roadtest.core.trace import Origin, Trace
-from roadtest.core.trial import Section, Trial
+from roadtest.core.trial import CHECK_SECTIONS, Section, Trial
 from roadtest.core.values import MISSING
 from roadtest.grading import Evidence, Outcome, grade
 from roadtest.grading.findings import findings_of, result_of
@@ -110,8 +110,7 @@ class LiveGrader:
     def _checks(self, trace: Trace) -> list[tuple[Section, Check]]:
         if (task := self._tasks.get(_task_id(trace) or "")) is None:
             return [("rules", rule) for rule in self._rules]
-        sections: tuple[Section, ...] = ("success_criteria", "rules", "milestones", "quality")
-        return [(section, check) for section in sections for check in getattr(task, section)]
+        return [(section, check) for section in CHECK_SECTIONS for check in getattr(task, section)]
 
 
 def keep_breaches(trial: Trial, earlier: Trial) -> None:
