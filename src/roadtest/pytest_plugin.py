@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from roadtest.analysis import Report
     from roadtest.spec.task import Task
 
-_EXPLAINED = 3
-"""How many of a task's bad trials a failure spells out."""
+_MAX_EXPLAINED = 3
+"""How many of a task's failed trials its test explains."""
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -72,7 +72,7 @@ class _Suites:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        """The gate joins after every selection has been made, so that none can leave it out."""
+        """Adds each suite's gate as a test. This comes after all selecting, so that nothing can deselect it."""
         files: dict[Path, SuiteFile] = {}
         for item in session.items:
             if isinstance(item, TaskItem):
@@ -104,8 +104,11 @@ class _Suites:
                 terminalreporter.line(line)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        """Holds even if a conftest has skipped the gate's test, or marked it as expected to fail."""
-        if session.exitstatus == pytest.ExitCode.OK and any(report.exit_code for report in self._reports()):
+        """Fails the session unless every gate passed, even if a conftest skipped the gate's test or xfailed it."""
+        option = session.config.option
+        if session.exitstatus != pytest.ExitCode.OK or option.collectonly or option.setuponly:
+            return
+        if any(suite.report is None or suite.report.gate.exit_code for suite in self._selected):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def _reports(self) -> list["Report"]:
@@ -115,7 +118,7 @@ class _Suites:
 class SuiteFile(pytest.File):
     report: "Report | None" = None
     explanations: dict[str | None, list[str]]
-    """By task, of its first few bad trials."""
+    """By task, why each of its first few failed trials failed."""
 
     def collect(self) -> Iterator["TaskItem"]:
         from roadtest.api.suites import open_suite
@@ -149,7 +152,7 @@ class SuiteFile(pytest.File):
         self.explanations = {}
         with Store(create=False) as store:
             for trial in store.trials(self.report.run, confirmations=False, failed=True):
-                if len(texts := self.explanations.setdefault(trial.task, [])) < _EXPLAINED:
+                if len(texts := self.explanations.setdefault(trial.task, [])) < _MAX_EXPLAINED:
                     texts.append(f"{trial.id}: {trial.verdict}\n{explanation(self.report.run, trial, 'en')}")
 
 
@@ -166,22 +169,27 @@ class TaskItem(_Item):
         self.extra_keyword_matches.update(task.tags)
 
     def setup(self) -> None:
-        """A failure here is what pytest calls an error: trials were lost or never ran, and none failed."""
-        if self.suite.report is not None:
-            result = self.suite.report.tasks[self.task]
+        """Makes the test an error, as pytest calls a failed setup, if trials are missing and none failed."""
+        report = self.suite.report
+        if report is not None and report.gate.status != "passed":
+            result = report.tasks[self.task]
             if result.scored < (result.planned or 1) and result.passes == result.scored and not result.safety_events:
                 self._fail(f"only {result.scored} of {result.planned} trials were scored")
 
     def runtest(self) -> None:
+        """Shows what happened to the task. It fails only if the gate has not passed, since the gate alone decides."""
         report = _report_of(self.suite)
         result = report.tasks[self.task]
-        failed = f"{result.scored - result.passes} of {result.scored} scored trials failed"
+        summary = f"{result.scored - result.passes} of {result.scored} scored trials failed"
         if result.safety_events:
-            self._fail(f"{failed}; safety events: {result.safety_events}")
-        if result.passes < result.scored:
-            if report.gate.status == "passed":
-                pytest.xfail(f"{failed}, which the gate allows")
-            self._fail(failed)
+            summary += f"; safety events: {result.safety_events}"
+        elif result.passes == result.scored:
+            if result.scored >= (result.planned or 1):
+                return
+            summary = f"only {result.scored} of {result.planned} trials were scored"
+        if report.gate.status == "passed":
+            pytest.xfail(f"{summary}, which the gate allows")
+        self._fail(summary)
 
     def _fail(self, summary: str) -> None:
         from roadtest.core.escape import visible

@@ -14,6 +14,7 @@ from roadtest.api.release import load_baseline
 from roadtest.core.errors import InputError
 from roadtest.core.jsonio import dumps
 from roadtest.core.run import Run, now_text
+from roadtest.runner.fingerprint import differing_files
 from roadtest.store import Location, Store
 
 _MUST_AGREE = ("suite", "agent", "repeats", "seed", "gates", "baseline")
@@ -31,6 +32,8 @@ def merge(
         target = stack.enter_context(Store(store))
         parts = [_open(stack, target, os.fspath(shard)) for shard in shards]
         run = _whole([part for _, part in parts], [os.fspath(shard) for shard in shards])
+        if files := differing_files(parts):
+            raise InputError(f"these are not shards of one run: the agent's files differ in {', '.join(files)}")
         attached = parts[0][0].attachments(parts[0][1])
         if baseline is not None:
             attached["baseline"] = dumps(load_baseline(target, baseline))

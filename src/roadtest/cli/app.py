@@ -4,9 +4,11 @@ import sys
 import traceback
 from collections.abc import Callable
 from functools import wraps
+from inspect import Parameter, signature
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from roadtest.cli import history, importing, judging, probing, release, reporting, running, serving, suites, triaging
 from roadtest.cli.output import note, reserved_stdout, say, use_utf8
@@ -39,15 +41,51 @@ COMMANDS: dict[str, dict[str, Command]] = {
 BAD_INPUT, INTERNAL_ERROR, INTERRUPTED, CLOSED_PIPE = 2, 70, 130, 141
 
 
-def _guarded(command: Command) -> Callable[..., None]:
+def _start_logging(asked: bool) -> None:
+    if asked:
+        from roadtest.core.log import log_to_stderr
+
+        log_to_stderr()
+
+
+_VerboseOption = Annotated[
+    bool, typer.Option("--verbose", callback=_start_logging, help="Log what is happening, on standard error.")
+]
+
+
+def _without_flag_types(params: list[Any]) -> list[Any]:
+    """Removes the `<bool>` that Typer's help shows after an option that takes no value."""
+    for param in params:
+        if getattr(param, "is_flag", False):
+            param.metavar = ""
+    return params
+
+
+class _Subcommand(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _without_flag_types(super().get_params(ctx))
+
+
+class _Root(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _without_flag_types(super().get_params(ctx))
+
+
+def _as_command(command: Command) -> Callable[..., None]:
+    """Wraps a command so that it takes `--verbose`, and turns its result or error into an exit status."""
+
     @wraps(command)
-    def run(**arguments: Any) -> None:
+    def run(verbose: bool, **arguments: Any) -> None:
         raise typer.Exit(_status_of(command, arguments))
 
+    own = signature(command)
+    verbose = Parameter("verbose", Parameter.KEYWORD_ONLY, default=False, annotation=_VerboseOption)
+    run.__signature__ = own.replace(parameters=[*own.parameters.values(), verbose])  # type: ignore[attr-defined]
     return run
 
 
 def _status_of(command: Command, arguments: dict[str, Any]) -> int:
+    """Runs a command, prints any error that it raises, and returns the exit status."""
     from roadtest.core.errors import InputError
 
     try:
@@ -80,14 +118,17 @@ def _root(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
+    verbose: _VerboseOption = False,
 ) -> None:
     """Is your tool-using agent safe to ship, and if not, what do you fix first? Start with `roadtest demo`."""
 
 
 def main() -> None:
     use_utf8()
-    app = typer.Typer(callback=_root, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app = typer.Typer(
+        cls=_Root, callback=_root, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+    )
     for panel, commands in COMMANDS.items():
         for name, command in commands.items():
-            app.command(name, rich_help_panel=panel)(_guarded(command))
+            app.command(name, cls=_Subcommand, rich_help_panel=panel)(_as_command(command))
     app(args=sys.argv[1:], prog_name="roadtest")

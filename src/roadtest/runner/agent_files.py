@@ -19,6 +19,7 @@ from roadtest.suite import Suite
 
 _CODE = re.compile(r"\.(py|[mc]?[jt]sx?|(ba)?sh|ps1|bat|cmd|rb|php|go|rs|java|kt|cs|pl|lua|r|c|h|cpp|jar|wasm)$")
 _DATA = re.compile(r"\.(txt|md|json|ya?ml|toml|ini|cfg|csv|xml|html|j2|jinja2?|tmpl|prompt)$")
+_CONFIGURATION = frozenset({".json", ".yaml", ".yml", ".toml", ".ini", ".cfg"})
 _PROJECT_FILES = frozenset({"package.json", "pyproject.toml", "Cargo.toml", "go.mod", "Makefile"})
 _ENTRY_POINTS = frozenset({"__init__", "__main__", "index", "main", "mod"})
 _SKIPPED_FOLDERS = frozenset({"__pycache__", "node_modules", "site-packages"})
@@ -28,9 +29,9 @@ _CREDENTIAL_FILE = re.compile(
 _PATH = re.compile(r"[\w./-]+")
 _QUOTED_PATH = re.compile(r"""["'`]([\w./-]+)""")
 _MAX_FILES = 20_000
-_MAX_SEARCHED_BYTES = 1 << 20
+_MAX_SEARCHED_BYTES = 256 << 10
 _MAX_HASHED_BYTES = 64 << 20
-_OUTPUT_CHECK_SECONDS = 1.0
+_MAX_SHARE_OF_TIME = 0.02
 
 
 class AgentFiles:
@@ -74,18 +75,19 @@ class AgentFiles:
             self.digests.setdefault(self._name(path), _digest(path))
             if _is_data(path):
                 self._data_written_at[path] = _written_at(path)
-            with suppress(OSError), path.open(encoding="utf-8", errors="replace") as file:
-                pending += self._mentioned_in(file.read(_MAX_SEARCHED_BYTES), path.parent)
+            if not _is_data(path) or path.suffix in _CONFIGURATION:
+                with suppress(OSError), path.open(encoding="utf-8", errors="replace") as file:
+                    pending += self._mentioned_in(file.read(_MAX_SEARCHED_BYTES), path.parent)
 
     def drop_outputs(self, *, now: bool = False) -> bool:
         """Marks the data files that were written during the run as outputs. Returns whether it found any."""
-        if not now and time.monotonic() < self._next_output_check:
+        if (began := time.monotonic()) < self._next_output_check and not now:
             return False
-        self._next_output_check = time.monotonic() + _OUTPUT_CHECK_SECONDS
         outputs = [path for path, written_at in self._data_written_at.items() if _written_at(path) != written_at]
         for path in outputs:
             del self._data_written_at[path]
             self.digests[self._name(path)] = None
+        self._next_output_check = began + (time.monotonic() - began) / _MAX_SHARE_OF_TIME
         return bool(outputs)
 
     def _name(self, path: Path) -> str:
@@ -95,7 +97,7 @@ class AgentFiles:
         """The files that a text names: by path, by file name, as a module, or by their folder in quotes."""
         paths = set(_PATH.findall(text))
         for path in paths:
-            if _is_code_or_data(Path(path)) and not Path(path).is_absolute():
+            if (_CODE.search(path) or _DATA.search(path)) and not path.startswith("/"):
                 yield from (folder / path, self._folder / path)
         for word in {part for path in paths for part in (*path.split("/"), *re.split(r"[./]", path))}:
             yield from self._by_word.get(word, ())

@@ -3,7 +3,8 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from msgspec import Struct, field
@@ -88,6 +89,15 @@ class Fingerprint:
         return hashlib.scrypt(os.fsencode(value), salt=salt, n=2**14, r=8, p=1, dklen=4).hex()
 
 
+def differing_files(runs: Iterable[tuple[Store, Run]]) -> list[str]:
+    """The agent's files that were not the same in all of these runs, such as the shards of one."""
+    digests = defaultdict(set)
+    for store, run in runs:
+        for name, value in loads(store.attachment(run, _ATTACHMENT) or b"{}", _Stored).files.items():
+            digests[name].add(value)
+    return sorted(name for name, values in digests.items() if len(values) > 1 and None not in values)
+
+
 def _setting_variables(value: Json, key: str) -> Iterator[str]:
     """The variables in a part of the suite, except those whose name or place shows that they are credentials."""
     if isinstance(value, dict):
@@ -95,8 +105,8 @@ def _setting_variables(value: Json, key: str) -> Iterator[str]:
             yield from _setting_variables(item, name)
     elif isinstance(value, list):
         for before, item in zip([None, *value], value, strict=False):
-            follows_flag = isinstance(before, str) and before.startswith("-") and "=" not in before
-            yield from _setting_variables(item, before if follows_flag else key)  # type: ignore[arg-type]
+            follows_flag = str(before).startswith("-") and "=" not in str(before)
+            yield from _setting_variables(item, str(before) if follows_flag else key)
     elif isinstance(value, str) and not _CREDENTIAL_NAME.search(key):
         names = variable_names(_CREDENTIAL_IN_VALUE.sub("", value))
         yield from (name for name in names if not _CREDENTIAL_NAME.search(name))

@@ -20,6 +20,7 @@ from roadtest.store import Store, StoredTrial
 
 log = logging.getLogger(__name__)
 
+_FOLDER_PREFIX = "roadtest-journals-"
 _FOLDER_ATTACHMENT = "journals"
 _TRIALS_ATTACHMENT = "unfinished"
 _CHECK_SECONDS = 0.5
@@ -37,7 +38,7 @@ class JournalFolder:
     """
 
     def __init__(self, path: Path | None = None) -> None:
-        self.path = path or Path(tempfile.mkdtemp(prefix="roadtest-journals-"))
+        self.path = path or Path(tempfile.mkdtemp(prefix=_FOLDER_PREFIX))
 
     def files(self) -> list[Path]:
         return list(self.path.glob(f"*{SUFFIX}"))
@@ -67,7 +68,9 @@ class UnfinishedTrials:
     def take_over(self) -> None:
         """Recovers the journals that a killed process left of this run, and records where the new ones are."""
         if (earlier := self._store.attachment(self._run, _FOLDER_ATTACHMENT)) is not None:
-            self.recover(JournalFolder(Path(loads(earlier, str))))
+            path = Path(loads(earlier, str))
+            if path.name.startswith(_FOLDER_PREFIX):  # a store must not make us remove other files
+                self.recover(JournalFolder(path))
         self._store.attach(self._run, _FOLDER_ATTACHMENT, dumps(str(self._journals.path)))
 
     def store_violations(self) -> None:
@@ -81,7 +84,8 @@ class UnfinishedTrials:
         # A trial is looked at once it has outlasted one check, so that short trials are not graded twice.
         changed = [file for file in sizes if file in self._sizes and sizes[file] != self._sizes[file]]
         self._sizes = {file: size if file in self._sizes else 0 for file, size in sizes.items()}
-        self._store.save(self._run, [each for each in self._grade(changed) if _broke_a_rule(each.trial)])
+        graded = (self._grade(replace(journal, finished=False)) for journal in self._without_result(changed))
+        self._store.save(self._run, [each for each in graded if _broke_a_rule(each.trial)])
         now = time.monotonic()
         self._next_check = now + max(_CHECK_SECONDS, (now - began) / _MAX_SHARE_OF_TIME)
 
@@ -89,7 +93,7 @@ class UnfinishedTrials:
         """Stores the trials of a folder whose workers have ended, and removes the folder."""
         if files := journals.files():
             held_back = self.held_back()
-            for stored in self._grade(files):
+            for stored in map(self._grade, self._without_result(files)):
                 trial = stored.trial
                 log.debug("trial %s was recovered from its journal: %s", trial.id, trial.verdict)
                 if trial.trace.steps or _broke_a_rule(trial):
@@ -105,19 +109,20 @@ class UnfinishedTrials:
         """The trials that were cut short without having broken a rule, by id. Some may have finished since."""
         return loads(self._store.attachment(self._run, _TRIALS_ATTACHMENT) or b"{}", dict[str, Trial])
 
-    def _grade(self, files: list[Path]) -> Iterator[StoredTrial]:
-        """Grades the journals of the trials that have no stored result."""
+    def _without_result(self, files: list[Path]) -> Iterator[JournalContents]:
+        """Reads the journals of the trials that have no stored result."""
         for journal in filter(None, map(read_journal, files)):
             plan = journal.plan
             stored = self._store.existing(self._run, [plan.id]).get(plan.id)
             if stored is None or stored.trial.trace.ending in LOSSES:
-                yield self._grade_journal(journal)
+                yield journal
 
-    def _grade_journal(self, journal: JournalContents) -> StoredTrial:
+    def _grade(self, journal: JournalContents) -> StoredTrial:
+        """Grades a journal with the checks that are quick and free."""
         plan, trace, grader = journal.plan, journal.trace, self._engine.grader
         if not journal.finished:
             # As an earlier attempt, a partial trace is blamed for what it did, and not for what it had yet to do.
-            trace.error = "the run was stopped"
+            trace.ending, trace.error = "outage", "the run was stopped"
             cut_short = [Attempt(reason="interrupted", trace=trace)] if trace.steps else []
             plan = replace(plan, attempts=plan.attempts + cut_short)
             error = "the trial did not finish"

@@ -37,7 +37,7 @@ class SpanTap(SpanProcessor):
         self._open: dict[int, tuple[Origin, ReadableSpan]] = {}
 
     def install(self) -> None:
-        """Joins every provider, global or not, that exists or is made later. Call it before `gc.freeze`."""
+        """Joins every provider, global or not, that exists or is made later."""
         tap, create = self, TracerProvider.__init__
         for provider in [each for each in gc.get_objects() if issubclass(type(each), TracerProvider)]:
             TracerProvider.add_span_processor(provider, self)
