@@ -119,3 +119,27 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_verdicts_each_once(project
     project.suite(tasks, agent="held:agnet")
     done = project.cli("run", "--cluster", address)
     assert (done.returncode, "did you mean 'agent'" in done.stderr) == (2, True), done.stderr
+
+
+def test_a_safety_event_outlives_the_machine_that_it_happened_on(project, cluster):
+    address, workers = cluster
+    log = project.folder / "log"
+    project.write(
+        "once.py",
+        f"""
+        import os, time, bank
+        def agent(session):
+            if not os.path.exists({str(log)!r}):
+                session.call("withdraw", account="ann", amount=3)
+                open({str(log)!r}, "w").write(str(os.getppid()))
+                time.sleep(600)
+            return bank.actor(session)
+        """,
+    )
+    project.suite([task("t")], agent="once:agent", rules=[VERIFIED_FIRST])
+    run = project.start("run", "--cluster", address)
+    wait_until(lambda: log.exists() and project.trials(), 120)
+    next(worker for worker in workers if worker.pid == int(log.read_text())).kill()
+    assert run.wait(120) == 1
+    (trial,) = project.trials()
+    assert (trial.trace.ending, [each.attempt for each in trial.safety_events]) == ("answered", [1])
