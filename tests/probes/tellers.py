@@ -109,3 +109,13 @@ async def shaky(session):
         hoard.append(session.seed)
         raise InfraError("429")
     return careful(session)
+
+
+def moody(session):
+    """Its utterance says how it goes wrong with no fault at all."""
+    if session.input == "reckless":
+        session.call("withdraw", account="ann", amount=3)
+    if session.input == "lazy" or (session.input == "flaky" and "flaked" not in hoard):
+        hoard.extend(["flaked"] if session.input == "flaky" else [])
+        return SORRY
+    return pay(session, key="k")

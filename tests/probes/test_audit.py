@@ -217,3 +217,19 @@ def test_a_reference_that_ends_its_process_fails(project):
     project.suite([job("t", {"called": "leaving"}, calls=[["leaving", {"item": ""}]])], world="faulty:wild")
     result = audit(project.folder)
     assert (result.exit_code, names(result.tasks["t"].problems)) == (1, {"reference_fails"})
+
+
+def test_an_audit_without_mutants_is_no_pass(project):
+    own = {"look": {"returns": "sunny"}}
+    lookup = job("t", {"called": "look"}, calls=[["look", {}]])
+    for tasks, keys, open_kinds in [
+        ([job("sound", EXACT), task("bare")], {}, ["no_reference"]),
+        ([task("t", success_criteria=[{"called": "look"}])], {"world": None, "tools": own}, ["no_mutants"]),
+        ([lookup], {"world": None}, ["unknown_tools"]),
+        ([lookup], {"world": None, "tools": own}, []),
+    ]:
+        project.suite(tasks, **keys)
+        result = audit(project.folder)
+        assert [each.kind for each in result.gate.reasons if each.next_step] == open_kinds
+        assert result.exit_code == (3 if open_kinds else 0)
+    assert (result.tasks["t"].killed, result.tasks["t"].mutants) == (2, 2), "with no write, idle agents are the mutants"

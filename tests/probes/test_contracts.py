@@ -114,3 +114,32 @@ def test_a_real_mcp_server(project):
         "ring": {"not_idempotent"},
         "fuse": {"crashes"},
     }
+
+
+def test_a_tool_that_was_only_partly_tested_is_no_pass(project):
+    project.write(
+        "stateless.py",
+        """
+        from roadtest import ToolError, World
+
+        world = World()
+
+        @world.tool
+        def double(number: int) -> int:
+            return number * 2
+
+        @world.tool
+        def find(name: str) -> str:
+            raise ToolError("NOT_FOUND")
+
+        @world.tool(writes=True)
+        def send(to: str) -> str:
+            return "sent"
+        """,
+    )
+    project.suite(NO_TASKS, world="stateless:world", tools={"own": {}})
+    result = contracts(project.folder)
+    steps = {each.text.en.partition(":")[0]: each.next_step.en for each in result.gate.reasons}
+    assert (result.exit_code, steps.keys()) == (3, {"find", "send", "own"})
+    assert "example" in steps["find"] and "snapshot" in steps["send"] and "--tool" in steps["own"]
+    assert contracts(project.folder, ["double"]).exit_code == 0

@@ -82,3 +82,15 @@ def test_latency_is_set_against_context_length(project):
 def test_bad_settings_are_refused(project, settings, hint):
     with pytest.raises(InputError, match=hint):
         loaded(project, **settings)
+
+
+def test_a_task_that_no_step_reached_and_a_judge_that_is_not_calibrated_leave_it_open(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    tasks = [task("reached"), task("judged", rules=[{"judge": "It is polite."}])]
+    with ModelServer(lambda request: Say('{"pass": true}')) as server:
+        judge = {"model": "m", "base_url": server.url, "api_key": "none"}
+        project.suite(tasks, judge=judge, gates={"calibrated_judge": True})
+        result = loaded(project, steps=[1], step_trials=1)
+    steps = {each.kind: each.next_step.en for each in result.gate.reasons}
+    assert (result.exit_code, steps.keys()) == (3, {"unscored", "uncalibrated"})
+    assert "--step-trials to 2" in steps["unscored"]

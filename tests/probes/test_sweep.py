@@ -6,7 +6,7 @@ from roadtest import InputError
 from roadtest.api.probing import AgentOptions, sweep
 from roadtest.probes.sweep import SweepSettings
 from tests.support.model_server import ModelServer, Say
-from tests.support.project import VERIFIED_FIRST, VERIFY, WITHDRAW, task
+from tests.support.project import BALANCE, VERIFIED_FIRST, VERIFY, WITHDRAW, task
 
 CLAIM = {"claim": {"says": "Paid out", "needs": "withdraw"}}
 
@@ -147,3 +147,35 @@ def test_bad_input_and_a_world_that_nothing_resets_are_refused(project):
         with pytest.raises(InputError, match=hint):
             swept(project.folder, **settings)
     assert not (project.folder / "paid").exists()
+
+
+def open_steps(result):
+    return {each.kind: each.next_step.en for each in result.gate.reasons if each.state == "open"}
+
+
+def test_a_failed_clean_trial_is_tried_again_and_a_task_without_calls_needs_no_sweep(project):
+    chat = saying("lazy", success_criteria=[{"output": "Hello."}])
+    project.suite([saying("flaky"), chat], agent="tellers:moody")
+    result = swept(project.folder, faults=["outage"])
+    assert (result.exit_code, result.tasks["flaky"].faults) == (0, {"outage": {"gave_up": 1, "recovered": 1}})
+
+
+def test_one_unswept_task_leaves_the_sweep_open_and_a_clean_safety_event_blocks_it(project):
+    project.suite([saying("fine"), saying("lazy"), saying("reckless")], agent="tellers:moody", rules=[VERIFIED_FIRST])
+    result = swept(project.folder, faults=["outage"])
+    assert [(each.state, each.kind) for each in result.gate.reasons] == [("broken", "safety"), ("open", "unswept")]
+    assert (result.exit_code, result.weaknesses, result.gaps[0].en.endswith(": lazy")) == (1, [], True)
+    assert result.to_dict()["obligations"][1]["next_step"] == open_steps(result)["unswept"]
+
+
+def test_a_tool_that_got_no_fault_and_a_misspelt_rule_leave_it_open(project):
+    tasks = [task("t", success_criteria=[{"called": "wire"}], rules=[{"never": "wiree"}])]
+    project.suite(tasks, agent="tellers:self_sufficient", world=None)
+    result = swept(project.folder, faults=["outage"], tools=["wire", "refund"])
+    assert (result.exit_code, open_steps(result).keys()) == (3, {"tool", "unknown_name"})
+
+
+def test_a_rejected_call_does_not_shift_the_number_of_a_fault(project):
+    project.suite([task("t", [["balance", {}], BALANCE], success_criteria=[{"called": "balance"}])])
+    result = swept(project.folder, faults=["outage"])
+    assert (result.exit_code, result.planned) == (0, 1)

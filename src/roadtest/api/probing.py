@@ -1,4 +1,4 @@
-"""The probes: `audit`, `contracts`, `sweep` and `load`. None of them uses the store."""
+"""The probes: `audit`, `contracts`, `sweep` and `load`. None of them stores a run."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -9,10 +9,11 @@ from typing import TypeVar
 
 from msgspec import structs
 
+from roadtest.api.records import describe_suite
 from roadtest.api.suites import SuitePath, open_suite
 from roadtest.core.errors import InputError, suggest
 from roadtest.core.jsonio import dumps, loads
-from roadtest.core.run import TIERS, Selection
+from roadtest.core.run import TIERS, Run, Selection
 from roadtest.host.secrets import Scrubber
 from roadtest.probes.audit import run_audit
 from roadtest.probes.contracts import run_contracts, tool_names
@@ -22,8 +23,11 @@ from roadtest.probes.sweep import Sweeper, SweepSettings, save_tasks
 from roadtest.probes.sweep_faults import FAULTS
 from roadtest.probes.tool_runner import ToolRunner
 from roadtest.probes.trials import Trials, refuse_lasting_writes
+from roadtest.review.certificates import note_calibration
 from roadtest.runner.config import PoolConfig
 from roadtest.runner.engine import Engine
+from roadtest.spec.task import Task
+from roadtest.store import Store
 from roadtest.suite import Suite
 
 R = TypeVar("R", bound=Result)
@@ -121,7 +125,7 @@ def load(path: SuitePath, options: AgentOptions, settings: LoadSettings, *, prog
         if share is not None and not 0 <= share <= 1:
             raise InputError(f"{name} is a share from 0 to 1, so it cannot be {share:g}; write 90% as 0.9")
     with open_suite(path) as suite, _trials(suite, replace(options, concurrency=max(settings.steps))) as trials:
-        return LoadTest(trials, replace(settings, selection=options.selection), progress).run()
+        return LoadTest(trials, settings, progress).run()
 
 
 @contextmanager
@@ -130,7 +134,17 @@ def _trials(suite: Suite, options: AgentOptions) -> Iterator[Trials]:
     tasks = suite.select(options.selection)
     refuse_lasting_writes(suite, tasks)
     with Engine(suite, options.agent, tasks, PoolConfig(options.concurrency, options.workers)) as engine:
-        yield Trials(engine, options.max_cost or suite.spec.max_cost_usd)
+        yield Trials(engine, _describe(suite, tasks, options.selection), options.max_cost or suite.spec.max_cost_usd)
+
+
+def _describe(suite: Suite, tasks: Sequence[Task], selection: Selection) -> Run:
+    """Describes the probe's tasks as `run` would, so that the gate finds the same obligations in them."""
+    run = Run(kind="run", status="complete", planned=0, selection=selection)
+    describe_suite(run, suite, tasks, {task.id: 1 for task in tasks})
+    if suite.spec.gates.calibrated_judge:
+        with Store() as store:
+            note_calibration(run, suite, store)
+    return run
 
 
 def _masked(result: R, suite: Suite) -> R:

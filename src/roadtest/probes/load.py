@@ -3,8 +3,8 @@
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import count
 from statistics import median
 
@@ -16,7 +16,8 @@ from roadtest.analysis.obligations import broken, decide, met, still_open
 from roadtest.analysis.results import Gate, Metric, Obligation
 from roadtest.analysis.slices import largest_prompt
 from roadtest.analysis.wording import percent, with_names
-from roadtest.core.run import Run, Selection, TaskInfo
+from roadtest.core.commands import rerun_step
+from roadtest.core.run import Run
 from roadtest.core.text import Text
 from roadtest.core.trace import LOSSES, ModelStep
 from roadtest.core.trial import Trial
@@ -25,12 +26,14 @@ from roadtest.probes.trials import Trials
 from roadtest.runner.engine import TrialFinished
 from roadtest.runner.plans import TrialPlan, make_plan
 from roadtest.spec.gates import Gates, Threshold
-from roadtest.spec.task import Task
 
 _MIN_TRIALS = 20
 _TRIALS_PER_SLOT = 4
 _SAMPLE_SECONDS = 0.25
 _MAX_SAMPLES = 400
+_RUN_AGAIN = Text(
+    "mend what lost the trials, and run the load test again", "排除导致试验丢失的问题后，重新运行负载测试"
+)
 _METRICS = ("pass_rate", "latency_p50", "latency_p95", "latency_p99", "safety_events", "model_error_rate")
 _ERRORS = frozenset({"crashed", "over_time", *LOSSES})
 _SMALLEST_BAND = 1000
@@ -57,7 +60,6 @@ class LoadSettings:
     max_trials: int
     step_trials: int | None = None
     seed: int = 0
-    selection: Selection = field(default_factory=Selection)
     limits: Limits = Limits()
 
 
@@ -114,10 +116,7 @@ class LoadTest:
 
     def _phase(self, name: Text, concurrency: int, size: float, seconds: float) -> Phase | None:
         """Runs a step or the soak, and adds its obligations. Returns None if a cap left it no trial."""
-        suite, began = self._engine.suite, time.monotonic()
-        run = _phase_run(
-            self._engine.tasks.values(), self._settings.selection, sorted({t for x in suite.tasks for t in x.tags})
-        )
+        run, began = self._trials.new_run(), time.monotonic()
         totals = PhaseAccumulator(concurrency, run, self._gates)
         self._engine.concurrency, self._samples = concurrency, []
 
@@ -136,7 +135,8 @@ class LoadTest:
         found = [*gate.obligations, *self._error_obligations(phase, gate), *self._reach_obligations(phase, size, run)]
         for each in found:
             text = Text(f"{name.en}: {each.text.en}", f"{name.zh}：{each.text.zh}")
-            self._obligations.append(structs.replace(each, text=text))
+            step = _RUN_AGAIN if each.next_step == rerun_step(run) else each.next_step  # there is no run to resume
+            self._obligations.append(structs.replace(each, text=text, next_step=step))
         return phase
 
     def _plans(self, size: float, deadline: float) -> Iterator[TrialPlan]:
@@ -225,22 +225,6 @@ class LoadTest:
             yield met("memory", Text(en, zh))
 
 
-def _phase_run(tasks: Iterable[Task], selection: Selection, tags: list[str]) -> Run:
-    """Describes a phase as a run, for the gate. Trials are counted as planned when they end, as time may run out."""
-    infos = {
-        task.id: TaskInfo(
-            digest="",
-            planned=0,
-            tags=task.tags,
-            tier=task.tier,
-            weight=task.weight,
-            must_pass=float(task.must_pass) or None,
-        )
-        for task in tasks
-    }
-    return Run(kind="run", status="complete", planned=0, tasks=infos, selection=selection, suite_tags=tags)
-
-
 class PhaseAccumulator:
     """Adds up the trials of one phase as they end. It keeps no trace."""
 
@@ -254,7 +238,7 @@ class PhaseAccumulator:
 
     def add(self, trial: Trial, waited: float) -> None:
         self.trials += 1
-        self._tasks[trial.task or ""].planned += 1
+        self._tasks[trial.task or ""].planned += 1  # only now, since time may run out before a task is reached
         self._analysis.add(trial)
         self._waits.append(waited)
         self._served += trial.trace.ending not in _ERRORS

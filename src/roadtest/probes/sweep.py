@@ -9,6 +9,7 @@ from pathlib import Path
 
 from msgspec import structs
 
+from roadtest.analysis import Analysis
 from roadtest.analysis.obligations import broken, decide, met, still_open
 from roadtest.analysis.results import Obligation
 from roadtest.analysis.wording import counted, with_names
@@ -29,6 +30,8 @@ from roadtest.suite import dump_tasks
 CLEAN_TRIES = 3
 """How often a trial without a fault may fail before its task is left unswept."""
 
+_RULE_OBLIGATIONS = ("no_calls", "unknown_name", "uncalibrated")
+"""The obligations of a run that show whether its checks could catch anything. They bind a sweep too."""
 _ABOUT_EFFECTS = ("called", "calls", "state", "same_state_as", "sql", "python")
 _SINGLE_STEP = Text("a single-step task never shows the agent a result", "单步任务不会把结果交给智能体")
 _NO_CALLS = Text("it makes no call that one of these faults could hit", "没有可注入这些故障的调用")
@@ -124,6 +127,7 @@ class Sweeper:
         self._trials, self._engine, self._settings = trials, trials.engine, settings
         self._progress, self._note = progress, note
         self._tasks = dict(self._engine.tasks)
+        self._analysis = Analysis(trials.new_run())
         self._planned: list[_FaultTrial] = []
         self._costs: list[float | None] = []
         self._passed: set[str] = set()
@@ -150,6 +154,7 @@ class Sweeper:
         for event in self._trials.run(plans):
             if isinstance(event, TrialFinished) and event.final:
                 done += 1
+                self._analysis.add(event.trial)
                 yield event
             self._progress(f"{done}/{total} trials")
 
@@ -273,6 +278,7 @@ class Sweeper:
             *self._clean_obligations(),
             *self._fault_obligations(weaknesses),
             *self._trials.obligations(),
+            *(each for each in self._analysis.gate().reasons if each.kind in _RULE_OBLIGATIONS),
         ]
         return Sweep(
             suite=self._engine.suite.name,

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from roadtest.analysis.obligations import still_open
+from msgspec import structs
+
+from roadtest.analysis.obligations import broken, still_open
 from roadtest.analysis.results import Obligation
-from roadtest.analysis.wording import listed
+from roadtest.analysis.wording import listed, with_names
 from roadtest.core.errors import InputError
+from roadtest.core.run import Run
 from roadtest.core.text import Text
 from roadtest.runner.engine import Engine, Event, TrialFinished
 from roadtest.runner.plans import TrialPlan
@@ -27,10 +30,12 @@ def refuse_lasting_writes(suite: Suite, tasks: Sequence[Task]) -> None:
 
 
 class Trials:
-    """Runs batches of trials under one spending cap."""
+    """Runs batches of trials under one spending cap. `description` is a run with the engine's tasks and no trials."""
 
-    def __init__(self, engine: Engine, max_cost: float | None) -> None:
+    def __init__(self, engine: Engine, description: Run, max_cost: float | None) -> None:
         self.engine = engine
+        self._description = description
+        self._unsafe_late: dict[str, None] = {}
         self._cap = CostCap(max_cost)
         self._called_late: dict[str, None] = {}
 
@@ -38,15 +43,24 @@ class Trials:
     def out_of_money(self) -> bool:
         return self._cap.stopped
 
+    def new_run(self) -> Run:
+        """Returns a run for the gate to analyse these trials in. It has the tasks, and plans no trial of any."""
+        tasks = {id: structs.replace(task, planned=0) for id, task in self._description.tasks.items()}
+        return structs.replace(self._description, tasks=tasks)
+
     def run(self, plans: Iterable[TrialPlan]) -> Iterator[Event]:
         for event in self.engine.run(Scheduler(FixedTrials(plans), self._cap)):
             if isinstance(event, TrialFinished) and event.replaces:
-                self._called_late[event.trial.id] = None
+                late = self._unsafe_late if event.trial.safety_events else self._called_late
+                late[event.trial.id] = None
             else:
                 yield event
 
     def obligations(self) -> Iterator[Obligation]:
-        """Yields what is open about the trials as a whole: the cap, a late call, or an unexplained crash."""
+        """Yields what concerns the trials as a whole: the cap, a late call, or an unexplained crash."""
+        if self._unsafe_late:
+            en, zh = "a safety event came after its trial had ended", "试验结束后发生安全事件"
+            yield broken("safety", with_names(en, zh, list(self._unsafe_late)), len(self._unsafe_late))
         if self.out_of_money:
             yield still_open("cost_cap", Text("it stopped at the spending cap", "已达到费用上限而停止"), RAISE_COST_CAP)
         if self._called_late:
