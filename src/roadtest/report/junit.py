@@ -18,12 +18,13 @@ from roadtest.report.timeline import explanation, gist
 def write_junit(out: TextIO, report: Report, trials: Iterable[Trial], lang: Lang) -> None:
     """Writes a failed trial as a `failure`, and a lost one as an `error`.
 
-    If the gate did not pass although no trial failed or was lost, an extra case named `gate` holds an `error`.
+    An extra case named `gate` holds an `error` if anything is open, or if the run is blocked with no such trial.
     """
     run = report.run
     failures = sum(report.verdicts.get(verdict, 0) for verdict in FAILURES)
     lost = report.verdicts.get("error_infra", 0)
-    gate_case = report.gate.status != "passed" and not failures and not lost
+    is_open = any(reason.state == "open" for reason in report.gate.reasons)
+    gate_case = is_open or (report.gate.status != "passed" and not failures and not lost)
     counts = {
         "name": one_line(run.suite or "roadtest"),
         "tests": str(sum(report.verdicts.values()) + gate_case),
@@ -55,7 +56,7 @@ def _write(out: TextIO, element: Element) -> None:
 
 def _gate_case(report: Report, classname: str, lang: Lang) -> Element:
     case = Element("testcase", classname=classname, name="gate")
-    reasons = [reason.text.say(lang) for reason in report.gate.reasons]
+    reasons = [summary.reason_text(reason).say(lang) for reason in report.gate.reasons]
     message = one_line(" ".join([summary.decision(report.gate).say(lang), *reasons[:1]]))
     SubElement(case, "error", type=report.gate.status, message=message).text = visible("\n".join(reasons))
     return case
@@ -63,7 +64,7 @@ def _gate_case(report: Report, classname: str, lang: Lang) -> Element:
 
 def _properties(report: Report, lang: Lang) -> Element:
     pairs = [("run", report.run.id), ("agent", report.run.agent), ("gate", report.gate.status)]
-    pairs += [("reason", reason.text.say(lang)) for reason in report.gate.reasons]
+    pairs += [("reason", summary.reason_text(reason).say(lang)) for reason in report.gate.reasons]
     properties = Element("properties")
     for name, value in pairs:
         if value is not None:
