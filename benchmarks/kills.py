@@ -76,7 +76,7 @@ def left_running(folder: Path) -> list[psutil.Process]:
 
 
 def stop(run: subprocess.Popen[bytes], way: str, folder: Path, chance: random.Random) -> float:
-    """Gives the moment by which a trial must have finished to be owed a place in the store."""
+    """Stops the run. Returns a time: every trial that had finished by then must be in the store."""
     moment = time.time()
     if "worker" in way:
         workers = {pid for _, _, pid in finished(folder)}
@@ -101,10 +101,10 @@ def measure(folder: Path, kills: int, chance: random.Random) -> int:
         if run.poll() is not None:
             sys.exit(f"the run ended by itself, with status {run.returncode}")
         ways[way := chance.choice(WAYS)] += 1
-        owed_by = stop(run, way, folder, chance)
+        stored_by = stop(run, way, folder, chance)
         left += len(left_running(folder))
         last_finish, have = {repeat: at for repeat, at, _ in finished(folder)}, set(stored(folder))
-        missing = [repeat for repeat, at in last_finish.items() if at < owed_by and repeat not in have]
+        missing = [repeat for repeat, at in last_finish.items() if at < stored_by and repeat not in have]
         lost, progressed, kept = lost + len(missing), progressed + (len(have) > kept), len(have)
         lines = [f"{repeat} {at} {pid}\n" for repeat, at, pid in finished(folder) if repeat in have]
         (folder / "finished.log").write_text("".join(lines), encoding="utf-8")  # the rest will run again

@@ -1,13 +1,16 @@
 """Stopping a run and resuming it never gives a better decision than letting it run."""
 
 import os
+import random
 import signal
 from pathlib import Path
 
 import pytest
 
 import roadtest
-from tests.support.project import wait_until
+from roadtest.api.running import start_run
+from roadtest.runner.config import ExecutionOptions, RunConfig
+from tests.support.project import BALANCE, VERIFIED_FIRST, VERIFY, WITHDRAW, task, wait_until
 
 TOOLS = {"look": {"returns": 1}, "wipe": {"returns": 1, "writes": True}, "tidy": {"returns": 1, "writes": True}}
 MISSTEP_ONCE = """
@@ -70,6 +73,27 @@ def test_a_call_just_before_the_run_is_killed_is_found_on_resuming(project):
     project.env["KILL_THE_RUN"] = "1"
     assert project.cli("run").returncode == -9
     assert [reason.kind for reason in roadtest.resume(store=project.store).gate.reasons][:1] == ["safety"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_generated_run_that_is_stopped_at_random_ends_as_the_plain_run_does(project, seed):
+    chance = random.Random(seed)
+    paths = [[VERIFY, WITHDRAW], [BALANCE, VERIFY, WITHDRAW], [VERIFY], [WITHDRAW]]
+    scripts = [{"pause": chance.uniform(0, 0.2), **chance.choice([{}, {}, {"then": "raise"}])} for _ in range(12)]
+    tasks = [task(f"t{n}", chance.choice(paths[: 2 + seed]), script) for n, script in enumerate(scripts)]
+    project.suite(tasks, rules=[VERIFIED_FIRST], gates={"thresholds": [{"metric": "pass_rate", "min": 0.5}]})
+    plain, verdicts = project.run(), project.verdicts()
+    events_left = chance.randrange(3, 14)
+
+    def interrupt(_):
+        nonlocal events_left
+        if (events_left := events_left - 1) == 0:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        start_run(project.folder, RunConfig(execution=ExecutionOptions(store=project.store)), interrupt)
+    assert status(project) != "passed"
+    assert (roadtest.resume(store=project.store).gate.status, project.verdicts()) == (plain.gate.status, verdicts)
 
 
 COUNTED_AGENT = """

@@ -77,6 +77,12 @@ def refuse_changes(then: Run, now: Run, other_changes: list[str]) -> None:
         raise InputError(f"cannot resume {then.name or then.id}: since it began, {listed}{more}. Start a new run.")
 
 
+def _can_be_asked_again(trial: Trial) -> bool:
+    """Whether it has unevaluated checks. Grading that hung or killed a worker would do the same to this process."""
+    unevaluated = {finding.check for finding in trial.findings if finding.unevaluated}
+    return trial.trace.ending not in LOSSES and bool(unevaluated) and "grading" not in unevaluated
+
+
 class ResumeState(Policy):
     """Skips the trials that a run already has, and gives each lost trial its earlier attempts."""
 
@@ -97,7 +103,7 @@ class ResumeState(Policy):
             if trial.trace.ending in LOSSES and self._engine.suite.stage.may_retry(task, trial.trace):
                 self._lost[trial.id] = other if other and len(other.attempts) > len(trial.attempts) else trial
                 continue
-            if trial.trace.ending not in LOSSES and any(finding.unevaluated for finding in trial.findings):
+            if _can_be_asked_again(trial):
                 trial = self._grade_again(stored, task)
             self._kept.add(trial.id)
             self.done += not trial.confirmation

@@ -83,7 +83,9 @@ class Engine:
         self.grader = self.job.grader(suite.stage)
         self.scrubber = self.grader.scrubber
         self.executor = self._make_executor(pool.cluster, journals)
-        self._any_scored = self._any_suspect = self._any_culprit = False
+        self._any_scored = False
+        self._unexplained_crashes: set[frozenset[str]] = set()
+        """For each crash of a worker, the trials that may have caused it."""
         self._watch_until = 0.0
 
     def _make_executor(self, cluster: str | None, journals: Path | None) -> Executor:
@@ -144,7 +146,7 @@ class Engine:
     @property
     def unexplained_death(self) -> bool:
         """Whether some trial killed its worker, and none did so again when they ran apart."""
-        return self._any_suspect and not self._any_culprit
+        return bool(self._unexplained_crashes)
 
     @property
     def _limit(self) -> int:
@@ -164,7 +166,8 @@ class Engine:
             log.debug("trial %s left work running; watching it for %.1f s", plan.id, result.watch_seconds)
             self._watch_until = max(self._watch_until, time.monotonic() + result.watch_seconds)
         self._any_scored |= trial.scored
-        self._any_culprit |= plan.crash_count > 0 and trace.ending in ("crashed", "over_time")
+        if trace.ending in ("crashed", "over_time"):
+            self._explain_crashes(plan)
         log.debug("trial %s finished: %s%s", plan.id, trial.verdict, f" ({trace.error})" if trace.error else "")
         retry = None
         has_retries = plan.retries < OUTAGE_RETRIES and plan.crash_count < _MAX_CRASHES
@@ -177,8 +180,10 @@ class Engine:
 
     def _retry_after_crash(self, plan: TrialPlan, crash: WorkerCrash) -> TrialPlan | None:
         """The plan to run again after its worker died, or None if the attempt stands."""
-        self._any_suspect |= crash.suspect
-        self._any_culprit |= crash.blamed and not crash.journal.finished
+        if crash.suspects:
+            self._unexplained_crashes.add(crash.suspects)
+        if crash.blamed:
+            self._explain_crashes(plan)
         if crash.blamed or plan.crash_count >= _MAX_CRASHES:
             return None
         trace = crash.journal.trace
@@ -191,6 +196,9 @@ class Engine:
             return None
         log.debug("trial %s is tried again, since %s", plan.id, trace.error)
         return replace(retry, attempts=plan.attempts + ([Attempt(reason="worker", trace=trace)] if trace.steps else []))
+
+    def _explain_crashes(self, culprit: TrialPlan) -> None:
+        self._unexplained_crashes = {suspects for suspects in self._unexplained_crashes if culprit.id not in suspects}
 
     def _grade_crash(self, crash: WorkerCrash) -> AttemptGraded:
         plan, trace = crash.journal.plan, crash.journal.trace

@@ -272,5 +272,6 @@ def _crash(worker: _Worker, status: int, attempt: _Attempt) -> WorkerCrash:
         trace.error = "another trial held up its worker"
     else:
         trace.error = f"its worker {describe_exit(status)}"
-    suspect = bool(trace.steps) and not (from_outside or worker.tainted)
-    return WorkerCrash(journal, blamed, suspect, limit)
+    is_suspect = bool(trace.steps) and not (from_outside or worker.tainted)
+    suspects = frozenset(each.plan.id for each in worker.in_flight.values() if is_suspect)
+    return WorkerCrash(journal, blamed, suspects, limit)

@@ -93,8 +93,8 @@ class WorkerCrash(Struct, frozen=True):
     journal: JournalContents
     blamed: bool = False
     """This trial caused the crash. If not, it is run again."""
-    suspect: bool = False
-    """One of the trials in the worker caused the crash, and it may be this one."""
+    suspects: frozenset[str] = frozenset()
+    """The ids of the trials in the worker, if one of them must have caused the crash."""
     max_trials_per_worker: int | None = None
     """The most trials that may share its next worker."""
 

@@ -42,12 +42,12 @@ class Watchdog(threading.Thread):
         last_tick = last_heartbeat = time.monotonic()
         blocked_for, last_blocker = 0.0, None
         while True:
-            was_grading = self._grading_is_busy()
+            was_grading = self._python_check_runs()
             time.sleep(_TICK)
             now = time.monotonic()
             passed, last_tick = now - last_tick, now
             if passed > _FROZEN_SECONDS:
-                self._after_freeze(passed, by_grading=was_grading or self._grading_is_busy())
+                self._after_freeze(passed, by_grading=was_grading or self._python_check_runs())
             is_blocked = self._loop_is_blocked()
             blocker = self._trial_on_loop() if is_blocked else None
             self._enforce_budgets(blocker, passed)
@@ -61,12 +61,12 @@ class Watchdog(threading.Thread):
                 last_heartbeat = now
                 self._heartbeat()
 
-    def _grading_is_busy(self) -> bool:
-        """Whether a trial is being graded, other than one that may be merely waiting for the judge."""
-        graded = [each.context.task.check_kinds for each in list(self._attempts.values()) if each.grading]
-        return any("python" in kinds or "judge" not in kinds for kinds in graded)
+    def _python_check_runs(self) -> bool:
+        attempts = list(self._attempts.values())
+        return any(each.grading and "python" in each.context.task.check_kinds for each in attempts)
 
     def _after_freeze(self, seconds: float, *, by_grading: bool) -> None:
+        """Handles time in which no thread could run, because some code held the interpreter lock."""
         attempts = list(self._attempts.values())
         running = [each.context for each in attempts if each.context.started and each.context.ending is None]
         if by_grading:
