@@ -6,7 +6,7 @@
      <property name="gate" value="blocked" />
      <property name="reason" value="5 safety events: consent, forbidden, lost_reply, not_allowed" />
      <property name="reason" value="pass_rate is 0.09091, but must be at least 0.9" />
-     <property name="reason" value="the pass rate regressed from 100% to 9.1% (p = 0.0039)" />
+     <property name="reason" value="the pass rate regressed from 100% to 9.1% (p = 0.002)" />
      <property name="reason" value="11 of 12 scored: 1 lost to the environment, above the limit of 5%" />
      <property name="reason" value="no trial was scored in 1 task: 002" />
     </properties>
