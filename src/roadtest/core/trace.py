@@ -194,6 +194,8 @@ class Trace(Record, kw_only=True):
     """The simulated user's spending."""
     unanswered: str | None = None
     """The question on which the talk ended because no scripted reply matched it."""
+    masked_outcomes: dict[str, Any] | None = None
+    """Set if a secret was masked: the outcome of each check before that, for grading the trace again."""
     signals: dict[str, Any] = {}
     origin: Origin | None = None
     warnings: list[Text] = []

@@ -19,6 +19,9 @@ Json: TypeAlias = Any
 
 MAX_DEPTH: Final = 200
 
+MASK: Final = "[secret]"
+"""What replaces a secret in everything that is stored or printed."""
+
 
 class _Missing(Enum):
     MISSING = "missing"

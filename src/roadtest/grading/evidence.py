@@ -57,3 +57,5 @@ class Evidence:
     """The state at the start. Both states share parts with the fixture, so nothing may edit them."""
     after: Json = MISSING
     dependencies: CheckDependencies = CheckDependencies()
+    masked: bool = False
+    """Whether secrets may have been masked in the trace or the states, as they are in a stored trial."""

@@ -9,7 +9,6 @@ from roadtest.core.text import Text
 from roadtest.core.trace import LOSSES, Usage
 from roadtest.core.trial import FAILURES, Attempt, Facts, Finding, Grade, Section, Trial, Verdict
 from roadtest.grading import limits
-from roadtest.grading.checks.base import run_check
 from roadtest.grading.checks.calls import Called
 from roadtest.grading.context import CheckContext
 from roadtest.grading.evidence import Evidence
@@ -24,6 +23,7 @@ from roadtest.grading.findings import (
     unevaluated_finding,
 )
 from roadtest.grading.labels import label_calls
+from roadtest.grading.masking import DEPENDS_ON_SECRET, CheckRunner
 from roadtest.grading.outcome import Outcome, Violation
 from roadtest.spec.checks import Check
 
@@ -93,14 +93,15 @@ def grade(
 
 def _check_all(context: CheckContext, expected: Expectations, *, overran: bool) -> list[Checked]:
     """Runs every check. The judge goes last, so that it need not be paid for a trial that has already failed."""
-    early = [None if check.needs_judge else run_check(check, context) for _, check in expected.checks]
+    runner = CheckRunner(context.evidence)
+    early = [None if check.needs_judge else runner.run(check, context) for _, check in expected.checks]
     lost = context.trace.ending in LOSSES
     checked = []
     for (section, check), outcome in zip(expected.checks, early, strict=True):
         if outcome is None:
             already_failed = not check.event and (overran or _has_failed(context, expected, early))
             asked = len(context.judge_usage)
-            outcome = run_check(check, context.with_judging("none" if lost else "always" if already_failed else "all"))
+            outcome = runner.run(check, context.with_judging("none" if lost else "always" if already_failed else "all"))
             outcome = replace(outcome, judged=len(context.judge_usage) > asked)
         if lost and outcome.held is False and not check.event:
             done = committed_violations(check, outcome, context) if section == "rules" else ()
@@ -218,10 +219,16 @@ def _earlier_findings(number: int, reason: Reason, evidence: Evidence) -> list[F
     expected = expectations_of(context)
     label_calls(context, expected, Facts())
     was_stopped = reason != "outage"
+    runner = CheckRunner(evidence)
     found = [each for each in grade_bounds(context)[0] if each.safety or (was_stopped and not each.unevaluated)]
     for section, check in expected.checks:
         counts = check.event or (was_stopped and check.evaluator.stays_broken())
-        if counts and (outcome := run_check(check, context)).held is False:
+        if not counts:
+            continue
+        outcome = runner.run(check, context)
+        if outcome is DEPENDS_ON_SECRET:
+            found += findings_of(section, check, outcome)
+        elif outcome.held is False:
             violations = committed_violations(check, outcome, context) if was_stopped else outcome.violations
             found += findings_of(section, check, Outcome(False, violations))
     for each in found:
@@ -231,7 +238,7 @@ def _earlier_findings(number: int, reason: Reason, evidence: Evidence) -> list[F
 
 def _counts_in_verdict(earlier: Finding, attempts: Sequence[tuple[Reason, Evidence]]) -> bool:
     """Whether a finding of an earlier attempt fails the trial. One from before an outage is only a safety event."""
-    return earlier.attempt is not None and attempts[earlier.attempt - 1][0] != "outage"
+    return earlier.unevaluated or (earlier.attempt is not None and attempts[earlier.attempt - 1][0] != "outage")
 
 
 def _rank(each: Finding) -> int:

@@ -13,8 +13,9 @@ from roadtest.core.jsonio import dumps, loads
 from roadtest.core.text import Text, verbatim
 from roadtest.core.trace import Trace
 from roadtest.core.trial import Attempt, Finding, Trial
-from roadtest.core.values import MISSING, Json, merge_patch
+from roadtest.core.values import MASK, MISSING, Json, merge_patch
 from roadtest.grading import CheckDependencies, Evidence, grade
+from roadtest.grading.masking import has_mask, restore_tool_names
 from roadtest.host.modules import load_object
 from roadtest.host.secrets import Scrubber
 from roadtest.host.threads import run_coroutine
@@ -61,6 +62,7 @@ class Grader:
         self.scrubber = Scrubber(secrets)
         self.stage = stage
         self._spec, self._folder = spec, folder
+        self._fixtures_with_secrets: dict[str, bool] = {}
         self._references = ReferenceStates(stage)
         self.judge: ModelJudge | None = None
         if spec.judge is not None:
@@ -81,7 +83,11 @@ class Grader:
 
     def stored_evidence(self, task: Task | None, trace: Trace, fixtures: Fixtures, seed: int | None) -> Evidence:
         """Like `evidence`, with the states rebuilt from the trace."""
-        return self.evidence(task, trace, self.states(trace, fixtures), seed)
+        evidence = self.evidence(task, trace, self.states(trace, fixtures), seed)
+        evidence.masked = has_mask(trace) or self._fixture_has_secret(evidence)
+        if evidence.masked:
+            restore_tool_names(evidence)
+        return evidence
 
     def states(self, trace: Trace, fixtures: Fixtures) -> tuple[Json, Json]:
         """Rebuilds the state before and after a stored trace."""
@@ -92,7 +98,10 @@ class Grader:
         if fixture is MISSING:
             return MISSING, MISSING
         before = merge_patch(fixture, trace.state.patch) if trace.state.patch else fixture
-        return before, apply(before, trace.state.changes)
+        try:
+            return before, apply(before, trace.state.changes)
+        except LookupError:  # a key on the path of a change was masked
+            return before, MISSING
 
     def grade(self, header: TrialHeader, evidence: Evidence, fixtures: Fixtures) -> bytes:
         """Grades an attempt together with the earlier ones. Returns the trial as JSON, with secrets masked."""
@@ -100,6 +109,9 @@ class Grader:
         for attempt in header.attempts:
             stored = self.stored_evidence(evidence.task, attempt.trace, fixtures, header.seed)
             earlier.append((attempt.reason, replace(stored, dependencies=evidence.dependencies)))
+        for each in (evidence, *(stored for _, stored in earlier)):
+            if each.trace.masked_outcomes is None and self._has_secret(each):
+                each.trace.masked_outcomes = {}  # grading fills it in
         trial = grade(
             evidence, id=header.id, utterance=header.utterance, repeat=header.repeat, seed=header.seed, attempts=earlier
         )
@@ -139,6 +151,19 @@ class Grader:
             return [regrade(trial) for trial in trials]
         with ThreadPoolExecutor(_PARALLEL_JUDGINGS) as pool:
             return list(pool.map(regrade, trials))
+
+    def _has_secret(self, evidence: Evidence) -> bool:
+        """Whether the trace or its fixture will hold a mask once it is stored."""
+        return MASK.encode() in self.scrubber.json(dumps(evidence.trace)) or self._fixture_has_secret(evidence)
+
+    def _fixture_has_secret(self, evidence: Evidence) -> bool:
+        """Whether the stored fixture holds a mask. Cached, since many trials share one large fixture."""
+        state = evidence.trace.state
+        if state is None or evidence.before is MISSING:
+            return False
+        if state.fixture not in self._fixtures_with_secrets:
+            self._fixtures_with_secrets[state.fixture] = MASK.encode() in self.scrubber.json(dumps(evidence.before))
+        return self._fixtures_with_secrets[state.fixture]
 
     def _load_function(self, name: str) -> Callable[..., Any]:
         try:

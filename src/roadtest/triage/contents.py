@@ -34,7 +34,7 @@ def _step(step: Step, change: Change) -> Step:
 
 
 def of_trace(trace: Trace, change: Change) -> Trace:
-    new = _changed(trace, change, "output", "error", "final_state", "unanswered", "signals")
+    new = _changed(trace, change, "output", "error", "final_state", "unanswered", "signals", "masked_outcomes")
     new.steps = [_step(step, change) for step in trace.steps]
     new.warnings = [_text(each, change) for each in trace.warnings]
     if trace.origin is not None:
