@@ -166,7 +166,7 @@ def test_no_english_is_left_in_chinese():
     ]
     kept = {"roadtest", "token", "ms", "pass", *report.metrics, *report.verdicts}  # names, units and commands
     for view in views:
-        text = re.sub(r"roadtest (run|report) .*", "", view)
+        text = re.sub(r"roadtest (run|report|baseline) .*", "", view)
         assert {
             word for word in re.findall(r"[A-Za-z]\w*[a-z]\w*", text, re.ASCII) if word.lower() not in kept
         } == set()

@@ -86,7 +86,7 @@ def test_a_suspected_break_comes_with_the_command_that_settles_it():
     baseline = build_baseline(*run_of(steady, name="main"))
     run, trials = run_of(steady | {"task0": ["pass"] * 2 + ["wrong"] * 3})
     text = printed(comparison_page(build_report(run, trials, baseline=baseline).comparison))
-    assert "$ roadtest run --agent hasty --baseline main --task task0\n" in text
+    assert f"$ roadtest run --resume {run.id} --baseline main\n" in text
 
 
 def test_history_and_ranking_keep_ids_whole_in_80_columns():

@@ -192,5 +192,5 @@ def trial_page(run: Run, trial: Trial) -> Page:
         blocks.append(Section(attempt_title(trial, number), [Steps(timeline(trial, number))]))
     if can_rerun(run):
         blocks.append(Section(words.REPRODUCE, [Command(trial_command(run, trial.id), 2)]))
-    title = [strong(trial.id), "  ", strong(words.VERDICTS[trial.verdict]), muted(f" ({trial.verdict})")]
+    title: list[Inline] = [strong(trial.id), "  ", strong(words.VERDICTS[trial.verdict]), muted(f" ({trial.verdict})")]
     return Page(title=title, blocks=blocks)
