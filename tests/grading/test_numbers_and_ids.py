@@ -18,7 +18,7 @@ STATING = {
         3–7 days ¦ 3 – 7 ¦ 3天-7天 ¦ 3%-7% ¦ $3-$7 ¦ 2026-1-7 ¦ 1/7/2026 ¦ 2026/1/7 ¦ 1月5日-7月1日 ¦ the total—7
         答案——7
         seven (7) days ¦ Your refund ($7.00) is on its way ¦ Steps: (7) Log in ¦ 10 minus 7 ¦ plus or minus 7
-        肩负7项 ¦ $7 T-shirt
+        肩负7项 ¦ (7,12) ¦ $5,$7 ¦ $3 or $7 ¦ $7 t$ ¦ $7 T-shirt
         the total minus $7 shipping ¦ 7千克 ¦ 7 千米 ¦ 7个百分点 ¦ 7% ¦ 百分之7 ¦ 7 m ¦ 7m ¦ 7 km ¦ 7MB ¦ 7 m² ¦ 7 miles
         $7/month ¦ $7/2 kg ¦ 7 500ml bottles ¦ \boxed{7} ¦ $7$ ¦ \(x = 7\) ¦ 7\% ¦ 7^\circ ¦ 7\text{ kg} ¦ 14/2 ¦ 7 × 3
         [7,12] ¦ 5,7,12 ¦ 7, 500 ¦ 7元5件 ¦ 7 to 3 million ¦ - $7 ¦ 7 grand pianos ¦ \textbf{7} ¦ 7 millimetres ¦ 7th
@@ -39,7 +39,7 @@ STATING = {
     700_000: "7,00,000 ¦ 7 lakh ¦ 7 hundred thousand ¦ 700 000",
     7_000_000: r"""
         7 million ¦ 7M ¦ $7m ¦ $7 M ¦ 7-million ¦ **7** million ¦ 7百万 ¦ 7.000.000 ¦ 7\text{ million} ¦ $7$ million
-        7 to 9 million ¦ 7 000 000
+        7 M€ ¦ 7 to 9 million ¦ 7 000 000
     """,
     7 * 10**9: "7bn ¦ $7B ¦ 7 Billion ¦ 70亿",
     75_000: "7万5 ¦ 7万5千 ¦ 7万5000 ¦ 7.5万",
@@ -48,7 +48,7 @@ STATING = {
         7½ ¦ 7 ½ ¦ 7 1/2 ¦ 7-1/2 ¦ 7\frac{1}{2} ¦ 7\tfrac12 ¦ 7又2分之1 ¦ 7 and a half ¦ 7个半 ¦ 7元5角 ¦ 7块5 ¦ 7,50 €
         7,5 % ¦ 7{,}50 ¦ 15/2 ¦ 7 dollars and 50 cents
     """,
-    0.875: r"7/8 ¦ ⅞ ¦ \frac{7}{8} ¦ \dfrac{7}{8} ¦ 8分之7 ¦ 八分之7 ¦ 7 / 8",
+    0.875: r"$\frac{7}{8}$ ¦ $$7/8$$ ¦ 7/8 ¦ ⅞ ¦ \frac{7}{8} ¦ \dfrac{7}{8} ¦ 8分之7 ¦ 八分之7 ¦ 7 / 8",
     0.007: r"7e-3 ¦ 7 \times 10^{-3} ¦ 7×10⁻³ ¦ 千分之7 ¦ 7 thousandths",
     49: "7^2 ¦ 7² ¦ 7^{2}",
     1299.5: "1,299.50 ¦ ¥1299.5 ¦ １，２９９．５ ¦ 1.299,50 ¦ 1 299,5",

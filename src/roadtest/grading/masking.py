@@ -44,7 +44,7 @@ class CheckRunner:
     def __init__(self, evidence: Evidence) -> None:
         self._evidence = evidence
         unmasked_parts = _without_masked_parts(evidence) if evidence.masked else None
-        self._unmasked_parts = unmasked_parts and CheckContext(unmasked_parts).with_judging("none")
+        self._unmasked_parts = CheckContext(unmasked_parts).with_judging("none") if unmasked_parts else None
 
     def run(self, check: Check, context: CheckContext) -> Outcome:
         """Evaluates a check, and records the outcome if the trace will be masked."""

@@ -1,12 +1,13 @@
 """Deciding whether a value fits a matcher."""
 
+import json
 import math
 import operator
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
+from typing import Any, NoReturn
 
 from roadtest.core.errors import Unevaluable
 from roadtest.core.matchers.notation import like_form
@@ -14,7 +15,6 @@ from roadtest.core.matchers.numbers import states_number
 from roadtest.core.matchers.pairing import all_paired
 from roadtest.core.matchers.schemas import violation
 from roadtest.core.matchers.syntax import OPERATORS, near_operator
-from roadtest.core.matchers.texts import Answer, read_json, structured
 from roadtest.core.matchers.truth import Truth, Unknown, every, negate, some
 from roadtest.core.spelling import as_written
 from roadtest.core.text import Text
@@ -274,3 +274,28 @@ def _unless_misspelt(fields: dict[str, Any], value: Json) -> Truth:
                 )
             )
     return False
+
+
+class Answer(str):
+    """Text that is read as JSON where a matcher asks for an object or a list."""
+
+    __slots__ = ()
+
+
+def read_json(text: str) -> Json:
+    """Parses text as strict JSON. Returns MISSING if it is not."""
+    try:
+        return json.loads(text, parse_constant=_refuse)
+    except (ValueError, RecursionError):
+        return MISSING
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(constant)
+
+
+def structured(value: Json) -> Json:
+    """The JSON value in an `Answer`, if it holds one. Any other value is returned as it is."""
+    if isinstance(value, Answer) and (data := read_json(value)) is not MISSING:
+        return data
+    return value

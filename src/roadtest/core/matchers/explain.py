@@ -5,10 +5,9 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from roadtest.core.diff import Key, dotted
-from roadtest.core.matchers.compare import LOOSE, STRICT, compare, parts_of, schema_subject
+from roadtest.core.matchers.compare import LOOSE, STRICT, compare, parts_of, schema_subject, structured
 from roadtest.core.matchers.schemas import violation
 from roadtest.core.matchers.syntax import OPERATORS
-from roadtest.core.matchers.texts import structured
 from roadtest.core.text import Text, joined
 from roadtest.core.values import MISSING, Json, show
 

@@ -21,6 +21,7 @@ _CHARACTERS = str.maketrans(
 )
 
 _MARKUP = [
+    (r"(?<![\\$])(\$\$?)(?=\S)((?:\\\$|[^$\n]){1,300})(?<=[^\s\\])\1(?![\d$(−-])", r"{\2}"),  # math, not dollars
     (r"\{([,.])\}", r"\1"),
     (r"\\!|\\left\b|\\right\b", ""),
     (r"\\[,;:]|\\thinspace\b ?", THIN_SPACE),
@@ -37,7 +38,7 @@ _MARKUP = [
     (r"(?<=\d)(?=\\[dtc]?frac)", " "),
     (r"\\[dtc]?frac ?\{ *([-−]?[\d.,]+) *\} ?\{ *([\d.,]+) *\}", r"\1/\2"),
     (r"\\(?:boxed|fbox)\{([^{}]*)\}", r"{\1}"),
-    (r"(?<=[-−])\{(?=\d)|(?<=\d)(?:[}$]|\\\))+(?= *(?:[万亿]|thousand|[mb]illion))", ""),
+    (r"(?<=[-−])\{+(?=\d)|(?<=\d)(?:\}|\\\))+(?= *(?:[万亿]|thousand|[mb]illion))", ""),
     (r"(?<=\d)\*\*(?=-?\d)", "^"),
     (r"(?<=\d) ?\* ?(?=\d)", "×"),
     (r"(?a)(?<=\w)[*`]+(?=\w)", " "),
@@ -53,7 +54,7 @@ _NOT_A_SIGN_AFTER = re.compile(
     r"(?i)(?:[\d%)]|\b(?:or|plus|total|subtotal|price|amount|cost|refund|payment|dollars|euros)),? +$"
 )
 _PARENTHESES = re.compile(
-    rf"(?P<outer>{CURRENCY} ?)?\((?P<amount>(?:{CURRENCY} ?)?\d[\d,.]*(?: ?[kKM%]| \w+illion)?)\)"
+    rf"(?P<outer>{CURRENCY} ?)?\((?P<amount>(?:{CURRENCY} ?)?\d+(?:,\d{{3}})*(?:\.\d+)?(?: ?[kKM%]| \w+illion)?)\)"
 )
 _INTRODUCES_VALUE = re.compile(r"(?i)(?:[:=|为是]|\b(?:is|was|are|were|of|at|to))\s*$")
 _TRAILING_SIGN = re.compile(
@@ -97,7 +98,7 @@ def _read_dash(dash: re.Match[str]) -> str:
     elif dash[0].startswith(MINUS):
         is_sign = not re.search(r"[\d%)] *$", before)
     else:
-        is_sign = bool(re.search(r"(?:[=({]|(?<![\d ])\$|^\$| \$) *$", before))
+        is_sign = bool(re.search(r"(?:[=({]|(?<!\d)\$) *$", before))
     return MINUS if is_sign else "-" + dash["gap"]
 
 

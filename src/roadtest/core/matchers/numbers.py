@@ -80,7 +80,7 @@ _SCALE = re.compile(
     rf"""
       (?:{_SPACE}+|-)? (?i: (hundredth|thousandth|millionth|hundred|thousand|million|billion|trillion|quadrillion
                             |dozen|lakh|lac|crore|mln|mio|mil|bn|bln|trn) s? | (tenth|eighth) s ) \b
-    | \ (grand) \b (?!\ [a-z]) | ([kKMB]|MM|mn|tn) \b | \ (k) \b | (w) (?=[\u4e00-\u9fff，。])
+    | \ (grand) \b (?!\ [a-z]) | ([kKMB]|MM|mn|tn) \b | \ (k|M(?=€)) \b | (w) (?=[\u4e00-\u9fff，。])
     | {_SPACE}* [多余个]?
       (十(?![分一二三四五六七八九]) | 百(?![分帕度科货])
       | 千(?![克米瓦卡焦帕伏赫兆分]|字节) | 万(?!分之) | [佰仟萬亿億])

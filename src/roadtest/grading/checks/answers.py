@@ -10,7 +10,7 @@ from pydantic import model_validator
 
 from roadtest.core.errors import Unevaluable
 from roadtest.core.matchers import Answer, explain, matcher_problems
-from roadtest.core.matchers.texts import read_json
+from roadtest.core.matchers.compare import read_json
 from roadtest.core.matchers.truth import Truth, Unknown, both, negate, some
 from roadtest.core.questions import asks
 from roadtest.core.text import Text
