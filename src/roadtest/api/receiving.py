@@ -1,24 +1,21 @@
-"""Taking spans and signals from production into the run `live`.
+"""x"""
 
-Spans and the trial that they make are stored in one transaction, so whatever was acknowledged can be exported at once.
-Nothing is held in memory between calls, so several servers may share a store.
-"""
-
+import re
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Final
 
+from roadtest.analysis.signals import STANDARD
 from roadtest.api.live.counting import Tally
 from roadtest.api.live.grading import PENDING, Draft, LiveGrader, keep_breaches
-from roadtest.api.live.joining import regroup
-from roadtest.api.live.signals import Signals
-from roadtest.api.live.spans import Packer, Receipt
+from roadtest.api.live.spans import Packer, Receipt, regroup
 from roadtest.api.records import describe_suite, task_attachments, task_info
 from roadtest.core.jsonio import dumps, loads
 from roadtest.core.run import Run
 from roadtest.core.trial import Trial
+from roadtest.core.values import Json, is_number, show
 from roadtest.host.secrets import Scrubber
 from roadtest.ingest.spans import Span
 from roadtest.store import Store, StoredTrial
@@ -28,6 +25,12 @@ from roadtest.triage.redaction import Redactor
 
 _BATCH: Final = 100
 _IDLE_SERIES_SECONDS: Final = 30 * 86400
+Signals = dict[str, dict[str, Json]]
+"""By trace id, then by name."""
+_SHAPE: Final = 'send {"trace_id": "...", "signals": {"resolved": true}}, or a list of those'
+_MOST_SIGNALS: Final = 50
+_LONGEST_NAME: Final = 100
+_LONGEST_TEXT: Final = 4000
 
 
 @dataclass(frozen=True, slots=True)
@@ -190,3 +193,43 @@ class Receiver:
 def _has_only_new_turns(talk: Conversation, grown: set[str]) -> bool:
     """It has been settled before, and none of the traces that it had then has changed."""
     return talk.id in talk.counted and grown.isdisjoint(talk.counted)
+
+
+def read_signals(body: Json) -> Signals:
+    """Raises ValueError, naming the entry."""
+    found: Signals = {}
+    for number, entry in enumerate(body if isinstance(body, list) else [body], 1):
+        try:
+            id, signals = _entry(entry)
+        except ValueError as error:
+            raise ValueError(f"entry {number}: {error}" if isinstance(body, list) else str(error)) from None
+        found.setdefault(id, {}).update(signals)
+    return found
+
+
+def _entry(entry: Json) -> tuple[str, dict[str, Json]]:
+    if not isinstance(entry, dict) or entry.keys() != {"trace_id", "signals"}:
+        raise ValueError(_SHAPE)
+    id, signals = entry["trace_id"], entry["signals"]
+    if not isinstance(id, str) or not re.fullmatch("[0-9a-f]{32}", id := id.replace("-", "").lower()):
+        raise ValueError(
+            f"trace_id should be an OpenTelemetry trace id, 32 hex digits, not {show(entry['trace_id'], 60)}"
+        )
+    if not isinstance(signals, dict) or not 0 < len(signals) <= _MOST_SIGNALS:
+        raise ValueError(f"signals should be an object with 1 to {_MOST_SIGNALS} names")
+    for name, value in signals.items():
+        _check(name, value)
+    return id, signals
+
+
+def _check(name: str, value: Json) -> None:
+    if not 0 < len(name) <= _LONGEST_NAME:
+        raise ValueError(f"a signal's name should have 1 to {_LONGEST_NAME} characters")
+    if isinstance(value, bool) or (is_number(value) and abs(value) < 1e18):
+        return
+    if name in STANDARD:
+        raise ValueError(f"{name} should be true or false, not {show(value, 40)}")
+    if not isinstance(value, str) or len(value) > _LONGEST_TEXT:
+        raise ValueError(
+            f"{show(name, 40)} should be true, false, a number or a text of up to {_LONGEST_TEXT} characters"
+        )

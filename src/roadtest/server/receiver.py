@@ -15,9 +15,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from roadtest.api.live.signals import read_signals
 from roadtest.api.live.spans import Receipt
-from roadtest.api.receiving import Receiver
+from roadtest.api.receiving import Receiver, read_signals
 from roadtest.core.jsonio import dumps
 from roadtest.host.bodies import ENCODINGS, TooLarge, unpacked
 from roadtest.ingest.fields import parse
