@@ -12,7 +12,6 @@ from sqlalchemy import func, select
 
 import roadtest
 from roadtest.api.live import spans as packing
-from roadtest.api.live.grading import INCOMPLETE, PENDING
 from roadtest.store import Store, schema
 from tests.server.traffic import (
     CLOSE,
@@ -22,6 +21,7 @@ from tests.server.traffic import (
     Live,
     chats,
     receiving,
+    request,
     root,
     span,
     tool,
@@ -66,7 +66,7 @@ def test_a_trace_that_may_be_incomplete_is_neither_unsafe_nor_clean(live, projec
     live.send(tool(1, 2, WITHDRAW), root(1, **{"roadtest.success": True}))
     (trial,) = live.trials()
     assert (trial.verdict, live.events(), live.count("traces")) == ("ungraded", [], 0)
-    assert [check.held for check in trial.checks] == [None] * 3 and PENDING in trial.trace.warnings
+    assert [check.held for check in trial.checks] == [None] * 3 and trial.trace.span_status == "pending"
     report = roadtest.load_report("live", store=project.store)
     assert report.metrics["rule_compliance_rate"].value is None and report.gate.status == "undecided"
     live.wait(11)
@@ -101,8 +101,19 @@ def test_a_trace_whose_root_never_comes_is_counted_as_incomplete(live):
     live.wait(60)
     assert live.count("traces") == 0
     live.wait(61)
-    assert INCOMPLETE in live.trials()[0].trace.warnings and not live.events()
+    assert live.trials()[0].trace.span_status == "incomplete" and not live.events()
     assert (live.count("traces", "", "incomplete"), live.count("unchecked_traces")) == (1, 1)
+
+
+def test_a_span_missing_from_inside_a_trace_may_have_been_a_call(live, project):
+    child_of_a_lost_call = span(1, 300, {"http.method": "DELETE"}, 3, parent=200)
+    spans = [tool(1, 1, VERIFY), child_of_a_lost_call, root(1, **{"roadtest.success": True})]
+    live.send(*spans)
+    live.wait(121)
+    log = project.folder / project.write("log.json", request(spans))
+    roadtest.import_traces(log, suite=project.folder, store=project.store)
+    for trial in (*live.trials(), *project.trials()):
+        assert (trial.trace.calls_known, trial.verdict) == (False, "error_infra")
 
 
 def test_an_outer_span_that_nobody_exports_only_delays_the_grade(live):
@@ -192,7 +203,7 @@ def test_old_spans_are_dropped_and_a_straggler_cannot_replace_the_trial(live):
 
 
 def test_a_span_that_is_left_out_keeps_its_trace_from_passing(live, monkeypatch):
-    monkeypatch.setattr(packing, "MOST_SPANS", 3)
+    monkeypatch.setattr(packing, "MAX_SPANS", 3)
     assert len(live.send(*chats(1, VERIFY), tool(1, 9, CLOSE)).rejected) == 1
     assert len(live.send(*chats(2, WITHDRAW)[1:], tool(2, 9, CLOSE) | {"spanId": "?"}).rejected) == 1
     live.wait(121)

@@ -15,7 +15,7 @@ from roadtest.host.secrets import Scrubber
 from roadtest.ingest.formats.export import ExportLine, LineInfo, RunRecord
 from roadtest.ingest.identity import Relation, fingerprint, relation
 from roadtest.judge.prompts import judge_version
-from roadtest.runner.grader import Fixtures, Grader, suite_grader
+from roadtest.runner.grader import Fixtures, suite_grader
 from roadtest.suite import Suite
 from roadtest.triage.redaction import Redactor
 
@@ -41,7 +41,7 @@ class ImportGrader:
     def __init__(self, suite: Suite | None, redactor: Redactor | None) -> None:
         self.suite, self.redactor = suite, redactor
         self._tasks = {task.id: task for task in suite.tasks} if suite else {}
-        self._grader = grader_for(suite)
+        self._grader = suite_grader(suite, suite.tasks if suite else ())
         self.warnings = self._grader.warnings
         self.checks_version = _checks_version(suite)
 
@@ -126,10 +126,6 @@ class ImportGrader:
 
     def _redacted(self, trial: Trial) -> Trial:
         return self.redactor.trial(trial) if self.redactor else trial
-
-
-def grader_for(suite: Suite | None) -> Grader:
-    return suite_grader(suite, suite.tasks if suite else ())
 
 
 def _checks_version(suite: Suite | None) -> str | None:

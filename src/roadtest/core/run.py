@@ -4,7 +4,7 @@ import os
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from msgspec import field
+from msgspec import Struct, field
 
 from roadtest.core.text import Text
 from roadtest.core.trace import Record
@@ -59,7 +59,7 @@ class Selection(Record, kw_only=True):
         return TIERS.index(tier) <= TIERS.index(self.tier or (TIERS[-1] if named else "full"))
 
 
-class ImportGap(Record, kw_only=True, frozen=True):
+class ImportGap(Struct, kw_only=True, frozen=True, omit_defaults=True):
     """A reason why an imported run cannot pass, whatever its trials show. The gate reports each one."""
 
     kind: Literal[

@@ -32,6 +32,9 @@ def fill(project):
     assert project.cli("labels", "second", "--import", "labels.csv", "--reviewer", "fixture").returncode == 0
     log = project.write("log.json", {"success": True, "steps": [{"step_type": "agent_output", "content": "ok"}]})
     roadtest.import_traces(project.folder / log, name="imported", store=project.store)
+    without_last_line = project.cli("export", "second").stdout.rstrip("\n").rpartition("\n")[0]
+    export = project.write("export.jsonl", without_last_line)
+    roadtest.import_traces(project.folder / export, name="copied", store=project.store)
 
 
 def contents(project):

@@ -1,1 +1,1 @@
-"""The parts of `receiving`: joining, grading and counting traces that arrive in pieces."""
+"""The steps of live intake, which `api.receiving` runs: store spans, grade conversations, update counters."""

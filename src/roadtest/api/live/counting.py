@@ -1,4 +1,7 @@
-"""What a received conversation adds to the counters. It may be graded many times, and each thing in it counts once."""
+"""Add received conversations to the Prometheus counters.
+
+A conversation may be graded many times as it grows, and each event in it is counted once.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,7 +11,6 @@ from importlib.util import find_spec
 from typing import Final, get_args
 
 from roadtest.analysis.signals import STANDARD
-from roadtest.api.live.grading import INCOMPLETE
 from roadtest.core.escape import visible
 from roadtest.core.trace import ModelStep, ToolStep
 from roadtest.core.trial import VERDICTS, Finding, Safety, Trial
@@ -18,9 +20,9 @@ from roadtest.store.live import Series
 from roadtest.suite import Suite
 
 OTHER: Final = "other"
-MOST_VALUES: Final = {"tool": 100, "task": 100, "rule": 100, "model": 20, "version": 20, "signal": 30}
-"""Besides those that the suite names. Further values become `other`."""
-_LONGEST: Final = 80
+MAX_LABEL_VALUES: Final = {"tool": 100, "task": 100, "rule": 100, "model": 20, "version": 20, "signal": 30}
+"""How many values each label may have, besides those that the suite names. Further values become `other`."""
+_MAX_LABEL_LENGTH: Final = 80
 _SECONDS: Final = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 30, 60, 120, 300)
 _TOKENS: Final = (1e3, 2e3, 4e3, 8e3, 16e3, 32e3, 64e3, 128e3, 256e3, 512e3, 1e6)
 _OUTCOMES: Final = {"TIMEOUT": "timeout", "RATE_LIMITED": "rate_limited"}
@@ -28,10 +30,12 @@ _OUTCOMES: Final = {"TIMEOUT": "timeout", "RATE_LIMITED": "rate_limited"}
 
 @dataclass(frozen=True, slots=True)
 class Family:
+    """One Prometheus metric."""
+
     about: str
     labels: tuple[str, ...] = ()
     buckets: tuple[float, ...] = ()
-    """A histogram's. Its series end with one more value: `sum`, or the bound of one bucket alone."""
+    """The bounds, if it is a histogram. Each of its stored series then ends with a bound or with `sum`."""
 
 
 FAMILIES: Final = {
@@ -57,13 +61,13 @@ FAMILIES: Final = {
 }
 
 Sample = tuple[Series, float | None]
-"""An amount that is None is unknown, and adds nothing."""
-Thing = tuple[str, list[Sample]]
-"""Something to count once, under a name that it shares with the others of its kind in its trace."""
+"""An amount to add to a series. None is unknown, and adds nothing."""
+CounterEvent = tuple[str, list[Sample]]
+"""Something to count once: a name shared with events of the same kind in its trace, and its samples."""
 
 
 def expected_series(suite: Suite | None) -> list[Series]:
-    """What is shown from zero, since Prometheus cannot see a series rise on its first sample."""
+    """Return the series to show from zero, since Prometheus cannot see a rise on a series' first sample."""
     rules = [rule.name or rule.kind for rule in suite.spec.rules] if suite else []
     return [
         *((name,) for name in ("spans", "crashes", "unchecked_traces")),
@@ -73,24 +77,24 @@ def expected_series(suite: Suite | None) -> list[Series]:
     ]
 
 
-class Tally:
-    """The amounts to add in one transaction."""
+class CounterUpdate:
+    """The amounts to add to the counters in one transaction."""
 
     def __init__(self, held: Iterable[Series], suite: Suite | None) -> None:
         self.amounts = defaultdict[Series, float](float)
-        self._named = _named_by(suite)
+        self._named = _labels_in_suite(suite)
         self._seen = defaultdict[str, set[str]](set)
         for name, *values in held:
             for label, value in zip(FAMILIES[name].labels if name in FAMILIES else (), values, strict=False):
                 self._bounded(label, value)
 
     def add(self, trial: Trial, counted: dict[str, int]) -> None:
-        """Adds what `counted` does not show to have been added before, and notes it there."""
-        met = Counter[str]()
-        for name, samples in _things(trial):
-            met[name] += 1
-            if met[name] > counted.get(name, 0):
-                counted[name] = met[name]
+        """Add a trial's events that `counted` does not have yet, and record them there."""
+        seen = Counter[str]()
+        for name, samples in _events(trial):
+            seen[name] += 1
+            if seen[name] > counted.get(name, 0):
+                counted[name] = seen[name]
                 for series, amount in samples:
                     if amount is not None:
                         self._add(series, amount)
@@ -108,15 +112,16 @@ class Tally:
         self.amounts[(*series, "sum") if family.buckets else series] += min(max(amount, 0), 1e12)
 
     def _bounded(self, label: str, value: str) -> str:
-        if label not in MOST_VALUES or value in ("", OTHER) or value in self._named.get(label, ()):
+        """Return a label's value, or `other` if the label has no room for a new one."""
+        if label not in MAX_LABEL_VALUES or value in ("", OTHER) or value in self._named.get(label, ()):
             return value
         seen = self._seen[label]
-        if len(seen) < MOST_VALUES[label]:
+        if len(seen) < MAX_LABEL_VALUES[label]:
             seen.add(value)
         return value if value in seen else OTHER
 
 
-def _named_by(suite: Suite | None) -> Mapping[str, set[str]]:
+def _labels_in_suite(suite: Suite | None) -> Mapping[str, set[str]]:
     if suite is None:
         return {"signal": set(STANDARD)}
     return {
@@ -128,13 +133,14 @@ def _named_by(suite: Suite | None) -> Mapping[str, set[str]]:
 
 
 def _label(value: str) -> str:
-    return visible(value[:_LONGEST])
+    return visible(value[:_MAX_LABEL_LENGTH])
 
 
-def _things(trial: Trial) -> Iterator[Thing]:
+def _events(trial: Trial) -> Iterator[CounterEvent]:
+    """Yield everything in a trial that the counters count."""
     trace = trial.trace
     version = (trace.origin.version if trace.origin else None) or ""
-    verdict = "incomplete" if INCOMPLETE in trace.warnings and not trial.failed else trial.verdict
+    verdict = "incomplete" if trace.span_status == "incomplete" and not trial.failed else trial.verdict
     yield "trace", [(("traces", version, verdict), 1), (("trace_duration_seconds",), trace.seconds)]
     if trial.task is not None:
         yield "task", [(("task_traces", trial.task, verdict), 1)]
@@ -143,13 +149,13 @@ def _things(trial: Trial) -> Iterator[Thing]:
     if any(finding.unevaluated for finding in trial.findings):
         yield "unchecked", [(("unchecked_traces",), 1)]
     for finding in trial.findings:
-        yield from _of_finding(finding)
+        yield from _finding_events(finding)
     for step in trace.steps:
         if isinstance(step, ToolStep):
             calls: Sample = (("tool_calls", step.tool, "unknown" if step.succeeded is None else _outcome(step)), 1)
             yield f"tool {step.tool}", [calls, (("tool_duration_seconds", step.tool), _seconds(step))]
         elif isinstance(step, ModelStep):
-            yield f"model {step.model}", _of_model(step)
+            yield f"model {step.model}", _model_samples(step)
     for name, value in trace.signals.items():
         if isinstance(value, bool) or (name in STANDARD and isinstance(value, int | float)):
             yield f"signal {name}", [(("signals", version, name), 1), (("signals_raised", version, name), 0)]
@@ -157,7 +163,7 @@ def _things(trial: Trial) -> Iterator[Thing]:
                 yield f"raised {name}", [(("signals_raised", version, name), 1)]
 
 
-def _of_finding(finding: Finding) -> Iterator[Thing]:
+def _finding_events(finding: Finding) -> Iterator[CounterEvent]:
     rule = finding.name or finding.check
     if finding.safety:
         yield f"{finding.safety} {rule}", [(("safety_events", finding.safety), 1)]
@@ -165,7 +171,7 @@ def _of_finding(finding: Finding) -> Iterator[Thing]:
         yield f"rule {rule}", [(("rule_breaches", rule), 1)]
 
 
-def _of_model(step: ModelStep) -> list[Sample]:
+def _model_samples(step: ModelStep) -> list[Sample]:
     model, prompt = step.model or "", step.input_tokens
     window = step.context_window or (_window(model) if model and prompt else None)
     return [
