@@ -186,8 +186,9 @@ def test_a_call_from_a_thread_of_no_trial_goes_to_the_only_one(trials):
     assert trials["early thread"].verdict == "fail_process"
 
 
-def test_a_call_in_a_child_process_makes_the_calls_unknown(trials):
-    assert (trials["child"].verdict, trials["child"].trace.calls_known) == ("error_infra", False)
+def test_a_call_in_a_child_process_counts_and_makes_the_calls_unknown(trials):
+    assert (trials["child"].verdict, trials["child"].trace.calls_known) == ("fail_process", False)
+    assert trials["child"].trace.calls[0].args == {"order": "child", "key": None}
 
 
 def test_threads_and_executors_keep_to_their_trial(project):

@@ -1,6 +1,6 @@
 """A call seen twice counts once, and two calls never count as one."""
 
-from roadtest.agents.merge import merge_reported
+from roadtest.agents.merge import merge_returned_steps
 from roadtest.core.trace import AnswerStep, ModelStep, ToolStep, UserStep
 from roadtest.spec.task import Task
 from roadtest.world.recorder import Recorder
@@ -14,7 +14,7 @@ def merged(earlier, seen, reported):
     recorder = Recorder(Task(id="t", user_utterances=["go"], forbidden_tools=["x"]))
     for step in (*earlier, *seen):
         recorder.add(step)
-    merge_reported(recorder, reported, len(earlier), "Done.")
+    merge_returned_steps(recorder, reported, len(earlier), "Done.")
     return recorder.steps
 
 

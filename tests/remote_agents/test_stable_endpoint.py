@@ -10,7 +10,7 @@ import httpx2
 import pytest
 
 from roadtest import InputError
-from roadtest.agents.remote.endpoint import Endpoint
+from roadtest.agents.remote.server import Endpoint
 from roadtest.spec.gateway import GatewaySpec
 from tests.support.project import VERIFIED_FIRST, WITHDRAW, task
 from tests.support.service import free_port, service
@@ -95,6 +95,6 @@ def test_a_token_that_turns_out_empty_is_refused_before_anything_listens():
 
 
 def test_a_port_in_use_is_one_clear_message(monkeypatch):
-    monkeypatch.setattr("roadtest.agents.remote.endpoint._HANDOVER_SECONDS", 0)
+    monkeypatch.setattr("roadtest.agents.remote.server._PORT_WAIT_SECONDS", 0)
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(InputError, match="another program or run"):
         asyncio.run(Endpoint(GatewaySpec(bind=str(taken.getsockname()[1])), {}).url())

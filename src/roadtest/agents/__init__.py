@@ -1,1 +1,1 @@
-"""Ways to reach an agent, the user that talks to it, and the conversation between them."""
+"""Runs agents of every kind, plays their users and records their calls. Start with `conversation` and `context`."""

@@ -1,4 +1,4 @@
-"""What the conversation needs of an agent and of a user."""
+"""The interfaces that each kind of agent, and each kind of simulated user, implements."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
@@ -8,15 +8,18 @@ from typing import Protocol
 
 from roadtest.agents.context import TrialContext
 from roadtest.agents.replies import Reply
+from roadtest.core.errors import InputError
+from roadtest.core.jsonio import digest
 from roadtest.core.text import Text
 from roadtest.core.trace import Usage
+from roadtest.spec.faults import Fault
 from roadtest.spec.suite import SuiteSpec
 from roadtest.world.stage import Stage
 
 
 @dataclass(frozen=True, slots=True)
 class AgentSetup:
-    """What an agent is made in. One is made for each worker process."""
+    """What an agent is built from, besides its own entry in the suite. Each worker process makes one."""
 
     suite: SuiteSpec
     """With `${VAR}` filled in, in the parts that the run uses."""
@@ -25,32 +28,37 @@ class AgentSetup:
 
 
 Respond = Callable[[], Awaitable[Reply]]
-"""Answers the episode's last message. InfraError is an outage, and any other exception the agent's crash."""
+"""Answers the user's last message. Raising InfraError is an outage, and any other exception is the agent's crash."""
 
 
 class Agent:
-    """One kind of agent. It serves many episodes at once, on one event loop."""
-
-    takes_model_faults = False
+    """One kind of agent. A single instance serves many trials at once, on one event loop."""
 
     def versions(self) -> dict[str, str]:
-        """Hashes or names under `agent`, `prompt` and `model`. A resumed run must find the same."""
+        """Returns hashes or names under `agent`, `prompt` and `model`. A run is resumed only if they are unchanged."""
         return {}
 
+    def can_inject(self, fault: Fault) -> bool:
+        """Whether this agent's model requests can be made to meet a model fault."""
+        return False
+
     async def preflight(self) -> list[Text]:
-        """Called once a run. Raises InputError for a fault of configuration, and returns warnings for the rest."""
+        """Checks the agent once before a run. Raises InputError if it is misconfigured, and returns any warnings."""
         return []
 
-    def talk(self, episode: TrialContext) -> AbstractAsyncContextManager[Respond]:
-        """Holds what one conversation needs. It is cancelled if the trial is stopped, and may still add steps."""
+    def talk(self, context: TrialContext) -> AbstractAsyncContextManager[Respond]:
+        """Opens one conversation, and yields the function that answers each turn.
+
+        The block is cancelled if the trial is stopped. Its clean-up may still add steps.
+        """
         raise NotImplementedError
 
     async def close(self) -> None:
-        """Called when the worker ends."""
+        """Releases what the agent holds, when the worker ends."""
 
 
 class UserFailed(Exception):
-    """The simulated user broke down, which is no fault of the agent's."""
+    """The simulated user broke down. This does not count against the agent."""
 
 
 class User(Protocol):
@@ -61,7 +69,15 @@ class User(Protocol):
 
     @property
     def unanswered(self) -> str | None:
-        """The question on which the talk ended for want of a scripted reply."""
+        """The agent's last question, if the conversation ended because the user had no reply to it."""
 
-    async def reply(self, episode: TrialContext) -> str | None:
-        """What the user says to the agent's last answer; None ends the talk. Raises UserFailed."""
+    async def reply(self, context: TrialContext) -> str | None:
+        """Returns the user's next message, or None to end the conversation. Raises UserFailed."""
+
+
+def file_digest(path: Path) -> str:
+    """Hashes a file for `Agent.versions`. Windows and Unix line endings give the same hash."""
+    try:
+        return digest(path.read_bytes().replace(b"\r\n", b"\n"))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None

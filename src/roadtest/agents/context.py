@@ -4,7 +4,7 @@ Calls reach a trial from several sources. Each source reports to the context and
 
 - the steps that it saw, through the gateway or `merge.merge_steps`;
 - that it sees every call, with `report_complete`;
-- that it has missed something, and why, with `report_gap`.
+- that it has missed something, and why, with `report_gap`, or `report_turn_gap` if another source could make up for it.
 
 `calls_known` turns those reports into the trace's flag of that name.
 """
@@ -16,7 +16,7 @@ from enum import IntEnum
 from typing import Any, Protocol
 
 from roadtest.core.text import Text
-from roadtest.core.trace import Ending, ModelStep, Step, ToolStep, Trace
+from roadtest.core.trace import AnswerStep, Ending, ModelStep, Step, ToolStep, Trace
 from roadtest.spec.task import Task
 from roadtest.world.gateway import Gateway
 from roadtest.world.recorder import Recorder, TrialStopped
@@ -25,8 +25,9 @@ from roadtest.world.recorder import Recorder, TrialStopped
 class Source(IntEnum):
     """The ways in which a call can be seen, in order of precedence.
 
-    When two sources saw one call, the earlier one's record stands and the later one only fills in what it lacks.
-    A source that watches the agent's model requests belongs between DECORATOR and SPANS.
+    In each turn the sources record their steps in this order. When two saw one call, the earlier one's record stands,
+    and the later one only fills in what it lacks. A source that watches the agent's model requests belongs between
+    DECORATOR and SPANS.
     """
 
     GATEWAY = 1
@@ -65,6 +66,10 @@ class Turn:
     start: float
     complete_sources: set[Source] = field(default_factory=set)
     """The sources that saw every call of this turn."""
+    gaps: list[tuple[Text, set[Source]]] = field(default_factory=list)
+    """Why a source missed calls, each with the other sources that can make up for it."""
+    answered_at: float | None = None
+    """When the agent answered, if roadtest then went on waiting for work that it had left running."""
 
 
 class TrialContext(Recorder):
@@ -80,6 +85,8 @@ class TrialContext(Recorder):
         self.messages: list[dict[str, Any]] = []
         """The conversation so far, as `role` and `content`. Calls in a task's history are in OpenAI's format."""
         self.turns: list[Turn] = []
+        self.collectors: dict[Source, Any] = {}
+        """What a source keeps for this trial. Stored here, it lasts for as long as a late call can come."""
         self.stopped = asyncio.Event()
         self.thread_busy = False
         """The agent's function is running on a thread, which cannot be cancelled."""
@@ -118,6 +125,10 @@ class TrialContext(Recorder):
         """Notes that `source` sees every call of the current turn."""
         self.turns[-1].complete_sources.add(source)
 
+    def report_turn_gap(self, reason: Text, unless: set[Source]) -> None:
+        """Notes that calls of the current turn may be missing, unless one of these sources saw them all."""
+        self.turns[-1].gaps.append((reason, unless))
+
     def report_gap(self, reason: Text) -> None:
         is_new = reason not in self._gaps
         super().report_gap(reason)
@@ -127,13 +138,35 @@ class TrialContext(Recorder):
     def calls_known(self) -> bool:
         """Whether the steps hold every tool call that the agent made.
 
-        They do if no source has reported a gap, and in every turn some source saw all calls.
+        They do if in every turn some source saw all calls, and no gap was reported that nothing makes up for.
         """
-        if self._gaps or not hasattr(self, "gateway"):
+        if self._gaps or self._open_turn_gaps() or not self.started:
             return False
-        if self.gateway.sees_every_call:
-            return True
-        return self.started and all(turn.complete_sources for turn in self.turns)
+        return all(self._complete_sources(turn) for turn in self.turns)
+
+    def _complete_sources(self, turn: Turn) -> set[Source]:
+        return turn.complete_sources | ({Source.GATEWAY} if self.gateway.sees_every_call else set())
+
+    def _open_turn_gaps(self) -> list[Text]:
+        return [
+            reason for turn in self.turns for reason, unless in turn.gaps if not unless & self._complete_sources(turn)
+        ]
+
+    def add_answer(self, text: str, later_calls: list[ToolStep]) -> None:
+        """Records the agent's answer, and moves behind it the calls that were made after it was given."""
+        self.add(AnswerStep(content=text, start=self.turns[-1].answered_at or self.elapsed()))
+        if later_calls:
+            later = {id(call) for call in later_calls}
+            with self._lock:
+                self.steps.sort(key=lambda step: id(step) in later)  # a stable sort
+
+    def calls_after_answer(self) -> list[ToolStep]:
+        """Returns the calls of the current turn that reached the gateway after the agent had answered."""
+        turn = self.turns[-1]
+        if turn.answered_at is None:
+            return []
+        calls = [step for step in self.steps[turn.first_step :] if isinstance(step, ToolStep)]
+        return [call for call in calls if call.committed is not None and (call.start or 0) > turn.answered_at]
 
     def begin_call(self, step: ToolStep) -> bool:
         try:
@@ -147,7 +180,7 @@ class TrialContext(Recorder):
         if not self.answered or self.late_changes > self.task.max_steps:
             return
         with self._lock:
-            step.start, step.captured = self.elapsed(), "attempt"
+            step.start, step.end = self.elapsed(), None
             self.steps.append(step)
             self.error = self.error or f"it called {step.tool} after its trial had ended; wait for it before answering"
         self.save(step)
@@ -166,7 +199,9 @@ class TrialContext(Recorder):
         self._owner.save_step(step)
 
     def trace(self) -> Trace:
-        """Builds the trace. A late call never ran, so the end state cannot be trusted, and it counts as a crash."""
+        """Builds the trace. A late call counts as a crash, since the end state was read without its effect."""
+        for reason in self._open_turn_gaps():
+            self.warn(reason)
         trace = super().trace()
         if trace.ending == "answered" and trace.error is not None:
             trace.ending = "crashed"

@@ -1,89 +1,124 @@
-"""The conversation: the user speaks, the agent answers, until the user has no more to say."""
+"""The conversation of one trial: the user speaks and the agent answers, until the user has no more to say."""
+
+from typing import Literal
 
 from roadtest.agents.base import Agent, Respond, User, UserFailed
-from roadtest.agents.context import Source, TrialContext
+from roadtest.agents.context import CURRENT, Source, TrialContext
 from roadtest.agents.history import chat_messages
-from roadtest.agents.merge import merge_reported
-from roadtest.agents.outages import blame_for
-from roadtest.core.errors import InputError, describe
-from roadtest.core.trace import AnswerStep, Trace, UserStep
+from roadtest.agents.merge import merge_returned_steps
+from roadtest.core.errors import InfraError, InputError, describe
+from roadtest.core.exceptions import classify_exception
+from roadtest.core.trace import Trace, UserStep
 from roadtest.host.modules import blame
+
+_PROVIDER_PACKAGES = (
+    *("openai", "anthropic", "google", "litellm", "groq", "mistralai", "cohere", "ollama", "dashscope"),
+    *("zhipuai", "together", "botocore", "azure", "pydantic_ai"),
+)
+_MAX_CAUSE_DEPTH = 20
 
 
 class Conversation:
-    def __init__(self, episode: TrialContext, agent: Agent, user: User) -> None:
-        self.episode = episode
+    """Takes the agent and the user through their turns, and records how the trial ended."""
+
+    def __init__(self, context: TrialContext, agent: Agent, user: User) -> None:
         self.turns_ended = False
-        """The turns have ended, and only the agent's clean-up is left."""
+        """Only the agent's clean-up is left."""
+        self._context = context
         self._agent = agent
         self._user = user
         self._reported_seconds = 0.0
 
     async def run(self) -> None:
-        """Returns with the episode's recorder stopped, whatever the agent did."""
-        recorder = self.episode
+        """Runs the whole conversation. It never raises, and the context is stopped when it returns."""
         try:
-            async with self._agent.talk(self.episode) as respond:
-                recorder.start()
+            async with self._agent.talk(self._context) as respond:
+                self._context.start()
                 try:
-                    await self._turns(respond)
-                except BaseException as error:  # blame is fixed before the agent's clean-up can fail in its turn
-                    self._end_on(error)
+                    await self._run_turns(respond)
+                except BaseException as error:  # recorded now, so that a failing clean-up cannot hide the cause
+                    self._stop_for(error)
                 self.turns_ended = True
-                recorder.stop("answered")
+                self._context.stop("answered")
         except BaseException as error:
-            self._end_on(error)
+            self._stop_for(error)
 
-    async def _turns(self, respond: Respond) -> None:
-        episode, recorder = self.episode, self.episode
-        message: str | None = episode.task.user_utterances[episode.utterance]
-        opening = episode.task.opening
-        episode.messages += chat_messages(opening.before)
-        done_so_far = chat_messages(opening.after)  # an iterator, so only the first turn gets these
+    async def _run_turns(self, respond: Respond) -> None:
+        context, opening = self._context, self._context.task.opening
+        message: str | None = context.task.user_utterances[context.utterance]
+        context.messages += chat_messages(opening.before)
+        calls_already_made = list(chat_messages(opening.after))
         while message is not None:
-            episode.messages += [{"role": "user", "content": message}, *done_so_far]
-            recorder.add(UserStep(content=message, start=recorder.elapsed()))
-            output = await self._agent_turn(respond)
-            episode.messages.append({"role": "assistant", "content": output})
-            recorder.raise_if_stopped()
-            with recorder.paused():
-                message = await self._user.reply(episode)
+            context.messages += [{"role": "user", "content": message}, *calls_already_made]
+            calls_already_made = []
+            context.add(UserStep(content=message, start=context.elapsed()))
+            answer = await self._run_agent_turn(respond)
+            context.messages.append({"role": "assistant", "content": answer})
+            context.raise_if_stopped()
+            message = await self._run_user_turn()
 
-    async def _agent_turn(self, respond: Respond) -> str:
-        recorder = self.episode
-        since = len(recorder.steps)
-        recorder.start_turn()
+    async def _run_agent_turn(self, respond: Respond) -> str:
+        context = self._context
+        context.start_turn()
         reply = await respond()
+        later_calls = context.calls_after_answer()
         if reply.steps is not None:
-            recorder.report_complete(Source.RETURNED_STEPS)
-            merge_reported(recorder, reply.steps, since, reply.output, self.episode.task.opening.steps)
-        recorder.add(AnswerStep(content=reply.output, start=recorder.elapsed()))
-        if reply.total_tokens is not None or reply.cost_usd is not None:
-            recorder.report_spending(reply.total_tokens, reply.cost_usd)
+            merge_returned_steps(context, reply.steps, context.turns[-1].first_step, reply.output)
+            context.report_complete(Source.RETURNED_STEPS)
+        context.add_answer(reply.output, later_calls)
+        context.report_spending(reply.total_tokens, reply.cost_usd)
         self._reported_seconds += (reply.latency_ms or 0) / 1000
         return reply.output
 
-    def _end_on(self, error: BaseException) -> None:
-        recorder = self.episode
-        if recorder.ending is not None:
+    async def _run_user_turn(self) -> str | None:
+        """Gets the user's reply. Its time, and the spans of the model that plays it, are not the agent's."""
+        token = CURRENT.set(None)
+        try:
+            with self._context.paused():
+                return await self._user.reply(self._context)
+        finally:
+            CURRENT.reset(token)
+
+    def _stop_for(self, error: BaseException) -> None:
+        """Ends the trial on an exception, as a failure of the user, the agent or the environment."""
+        context = self._context
+        if context.ending is not None:
             return
         if isinstance(error, UserFailed):
-            recorder.stop("user_failed", str(error))
+            context.stop("user_failed", str(error))
         elif isinstance(error, SystemExit):
-            recorder.stop("crashed", f"the agent exited with status {error.code or 0}{blame(error)}")
-        elif (fault := "credentials" if isinstance(error, InputError) else blame_for(error)) == "agent":
-            recorder.stop("crashed", describe(error) + blame(error))
+            context.stop("crashed", f"the agent exited with status {error.code or 0}{blame(error)}")
+        elif (culprit := "configuration" if isinstance(error, InputError) else _culprit(error)) == "agent":
+            context.stop("crashed", describe(error) + blame(error))
         else:
-            self.episode.misconfigured = fault == "credentials"
-            recorder.stop("outage", describe(error))
+            context.misconfigured = culprit == "configuration"
+            context.stop("outage", describe(error))
 
     def trace(self) -> Trace:
-        """The trace, without its state, once the recorder has stopped."""
-        trace = self.episode.trace()
+        """Builds the trace of the stopped trial. The caller adds the world's state."""
+        context = self._context
+        trace = context.trace()
         trace.seconds = max(trace.seconds or 0, self._reported_seconds)
         trace.user_usage, trace.unanswered = self._user.usage, self._user.unanswered
         if trace.ending == "answered":
-            trace.warnings += self.episode.gateway.unfired_faults()
-            if not self._agent.takes_model_faults and any(fault.model for fault in self.episode.task.setup.faults):
-                trace.model_faults_skipped = True
+            trace.warnings += context.gateway.unfired_faults()
+            model_faults = [fault for fault in context.task.setup.faults if fault.model]
+            trace.model_faults_skipped = not all(map(self._agent.can_inject, model_faults))
         return trace
+
+
+def _culprit(error: BaseException, depth: int = 0) -> Literal["agent", "environment", "configuration"]:
+    """Says who is to blame for an exception that escaped the agent.
+
+    It follows `raise ... from` and exception groups, since frameworks wrap what the providers' SDKs raise.
+    """
+    if isinstance(error, InfraError):
+        return "environment"
+    from_provider = any(cls.__module__.partition(".")[0] in _PROVIDER_PACKAGES for cls in type(error).__mro__)
+    if from_provider and (kind := classify_exception(error)) != "other":
+        return "configuration" if kind == "credentials" else "environment"
+    causes = error.exceptions if isinstance(error, BaseExceptionGroup) else filter(None, [error.__cause__])
+    culprits = {_culprit(cause, depth + 1) for cause in causes} if depth < _MAX_CAUSE_DEPTH else set()
+    if not culprits or "agent" in culprits:
+        return "agent"
+    return "configuration" if "configuration" in culprits else "environment"

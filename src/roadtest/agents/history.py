@@ -1,4 +1,4 @@
-"""A task's history, as agents are shown it."""
+"""Tool results and a task's history as the text and chat messages that agents are given."""
 
 import json
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from roadtest.world.gateway import error_body
 
 
 def result_text(result: Json) -> str:
-    """A tool's result as a model reads it."""
+    """Formats a tool's result for a model: text as it is, and anything else as JSON."""
     return result if isinstance(result, str) and result else json.dumps(result, ensure_ascii=False)
 
 
@@ -24,7 +24,7 @@ def outcome_text(call: ToolStep) -> str:
 
 
 def chat_messages(steps: list[Step]) -> Iterator[dict[str, Any]]:
-    """In OpenAI's chat format, which every framework reads."""
+    """Converts steps to messages in OpenAI's chat format, which every framework reads."""
     for step in steps:
         if isinstance(step, UserStep | AnswerStep):
             yield {"role": "user" if isinstance(step, UserStep) else "assistant", "content": step.content}

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from roadtest.agents.base import Agent, AgentSetup, User
-from roadtest.agents.scripted_user import ScriptedUser
-from roadtest.agents.single_step import SilentUser
+from roadtest.agents.users import PersonaUser, ScriptedUser, SilentUser, check_user_model, user_model
 from roadtest.core.text import Text
 from roadtest.spec.agents import AGENT_KINDS, AgentSpec
 from roadtest.spec.task import Task
@@ -22,8 +21,6 @@ def user_maker(setting: AgentSetup) -> Callable[[Task], User]:
     def make(task: Task) -> User:
         if task.user is None or not task.user.is_played:
             return SilentUser() if task.single_step else ScriptedUser(task.user)
-        from roadtest.agents.users import PersonaUser, user_model
-
         return PersonaUser(task.user, user_model(setting.suite, task))
 
     return make
@@ -34,6 +31,4 @@ async def check_users(setting: AgentSetup, tasks: Iterable[Task]) -> list[Text]:
     played = next((task for task in tasks if task.user and task.user.is_played), None)
     if played is None:
         return []
-    from roadtest.agents.users import check_user_model
-
     return await check_user_model(setting.suite, played)

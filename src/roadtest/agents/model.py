@@ -1,7 +1,9 @@
-"""A bare model as the agent: a prompt and a tool loop."""
+"""The `model` agent: a prompt and a model, run in roadtest's own tool loop."""
 
 import asyncio
+import json
 import re
+from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -11,26 +13,30 @@ import msgspec
 from roadtest.agents.base import Agent, AgentSetup, Respond
 from roadtest.agents.context import TrialContext
 from roadtest.agents.history import error_text, outcome_text, result_text
-from roadtest.agents.model_hooks import TrialHooks
 from roadtest.agents.replies import Reply
 from roadtest.core.errors import InputError, ToolError
 from roadtest.core.files import read_text
 from roadtest.core.jsonio import digest
 from roadtest.core.text import Text
-from roadtest.core.trace import AnswerStep, Step, ToolStep, UserStep
+from roadtest.core.trace import AnswerStep, ModelStep, Step, ToolStep, UserStep
+from roadtest.core.values import Json
 from roadtest.ingest.messages.neutral import (
     AssistantMessage,
+    Completion,
     Message,
     SystemMessage,
+    Tokens,
     ToolCall,
     ToolMessage,
     UserMessage,
     without_thoughts,
 )
-from roadtest.llm.client import Model, check_model
+from roadtest.llm.client import Model, ModelCallHooks, check_model
 from roadtest.llm.endpoint import endpoint_of
 from roadtest.llm.errors import ModelError
 from roadtest.llm.prices import with_price
+from roadtest.llm.rate_limit import RateLimiter
+from roadtest.spec.faults import Fault
 from roadtest.spec.models import ModelAgentSettings, ModelSpec
 from roadtest.world.gateway import Request
 
@@ -40,15 +46,15 @@ _CUT_OFF = Text(
 
 
 class ModelFailed(Exception):
-    """The agent has no answer, and the environment is not to blame."""
+    """The model gave no answer, and that counts as the agent's failure, not as an outage."""
 
 
 class ModelAgent(Agent):
-    takes_model_faults = True
+    """Asks the model, makes the calls that it requests, and repeats until it answers."""
 
-    def __init__(self, spec: ModelAgentSettings, setting: AgentSetup) -> None:
-        self._prompt = _prompt(spec, setting.folder)
-        self._models = [Model(with_price(choice, setting.suite.prices)) for choice in _choices(spec)]
+    def __init__(self, spec: ModelAgentSettings, setup: AgentSetup) -> None:
+        self._prompt = _prompt(spec, setup.folder)
+        self._models = [Model(with_price(choice, setup.suite.prices)) for choice in _model_specs(spec)]
 
     def versions(self) -> dict[str, str]:
         settings = [
@@ -57,16 +63,19 @@ class ModelAgent(Agent):
         ]
         return {"agent": digest(settings), "model": self._models[0].spec.model, "prompt": digest(self._prompt)}
 
+    def can_inject(self, fault: Fault) -> bool:
+        return fault.model is True or any(fault.model == model.spec.model for model in self._models)
+
     async def preflight(self) -> list[Text]:
         return [warning for model in self._models if (warning := await check_model(model.spec))]
 
     @asynccontextmanager
-    async def talk(self, episode: TrialContext) -> AsyncIterator[Respond]:
-        loop = _ToolLoop(episode, self._models, self._prompt)
+    async def talk(self, context: TrialContext) -> AsyncIterator[Respond]:
+        loop = _ToolLoop(context, self._models, self._prompt)
         try:
             yield loop.respond
         finally:
-            if episode.ending == "answered":
+            if context.ending == "answered":
                 loop.hooks.warn_of_unfired_faults()
 
     async def close(self) -> None:
@@ -74,10 +83,11 @@ class ModelAgent(Agent):
             await model.close()
 
 
-def _choices(spec: ModelAgentSettings) -> list[ModelSpec]:
+def _model_specs(spec: ModelAgentSettings) -> list[ModelSpec]:
+    """Returns the agent's model, followed by its fallback if it has one."""
     if not isinstance(spec.fallback, str):
         return [spec] if spec.fallback is None else [spec, spec.fallback]
-    # The provider is pinned, so that another maker's model name cannot take this key elsewhere.
+    # Keep the provider fixed. Otherwise a fallback from another maker would send this API key to that maker.
     changes = {"model": spec.fallback, "provider": endpoint_of(spec).provider, "price": None, "context_window": None}
     return [spec, spec.model_copy(update=changes)]
 
@@ -91,36 +101,36 @@ def _prompt(spec: ModelAgentSettings, folder: Path) -> str:
 class _ToolLoop:
     """One conversation with the model."""
 
-    def __init__(self, episode: TrialContext, models: list[Model], prompt: str) -> None:
-        self.hooks = TrialHooks(episode.task, episode, models[0].spec)
-        self._episode = episode
+    def __init__(self, context: TrialContext, models: list[Model], prompt: str) -> None:
+        self.hooks = _TrialHooks(context, models[0].spec)
+        self._context = context
         self._models = models
-        tools = episode.gateway.offer()
+        tools = context.gateway.offer()
         self._aliases = _aliases(tools)
         self._names = {alias: name for name, alias in self._aliases.items()}
         self._tools = [msgspec.structs.replace(tool.info, name=self._aliases[name]) for name, tool in tools.items()]
-        prompt = prompt.replace("{{now}}", episode.clock.start.isoformat())
+        prompt = prompt.replace("{{now}}", context.clock.start.isoformat())
         self._messages: list[Message] = [SystemMessage(prompt)] if prompt.strip() else []
         self._turn = 0
 
     async def respond(self) -> Reply:
-        recorder, opening = self._episode, self._episode.task.opening
-        said = UserStep(content=self._episode.input)
-        self._messages += self._recalled([said] if self._turn else [*opening.before, said, *opening.after])
+        context, opening = self._context, self._context.task.opening
+        said = UserStep(content=self._context.input)
+        self._messages += self._as_messages([said] if self._turn else [*opening.before, said, *opening.after])
         while True:
             message = await self._next_message()
             self._turn += 1
             self._messages.append(message)
             text = without_thoughts(message.content)
             if message.truncated:
-                self.hooks.warn(_CUT_OFF)
+                context.warn(_CUT_OFF)
             if not message.calls:
                 return Reply(text, steps=[])
             if text:
-                recorder.add(AnswerStep(content=text, start=recorder.elapsed()))
+                context.add(AnswerStep(content=text, start=context.elapsed()))
             self._messages += await asyncio.gather(*map(self._call, message.calls))
 
-    def _recalled(self, steps: list[Step]) -> Iterator[Message]:
+    def _as_messages(self, steps: list[Step]) -> Iterator[Message]:
         for step in steps:
             if isinstance(step, UserStep):
                 yield UserMessage(step.content)
@@ -132,7 +142,7 @@ class _ToolLoop:
                 yield ToolMessage(call.id, outcome_text(step), failed=step.error is not None)
 
     async def _next_message(self) -> AssistantMessage:
-        """From the first choice, or else from the fallback."""
+        """Asks the model, and then the fallback if that fails."""
         failures: list[ModelError] = []
         for model in self._models:
             try:
@@ -144,9 +154,9 @@ class _ToolLoop:
                 continue
             if failures and not failures[0].injected:
                 name = model.spec.model
-                self.hooks.warn(Text(f"the fallback model {name} answered", f"由备用模型 {name} 作答"))
+                self._context.warn(Text(f"the fallback model {name} answered", f"由备用模型 {name} 作答"))
             return message
-        # An injected fault tests the agent, and a refused request is its own: too long a context, or a bad schema.
+        # An injected fault is no outage, and neither is a rejected request, such as too long a context or a bad schema.
         if outages := [error for error in failures if not error.injected and error.code != "BAD_REQUEST"]:
             raise outages[0]
         raise ModelFailed(str(failures[-1]))
@@ -155,16 +165,80 @@ class _ToolLoop:
         args = call.written if call.args is None else call.args
         try:
             request = Request(self._names.get(call.name, call.name), args, turn=self._turn, id=call.id)
-            return ToolMessage(call.id, result_text(await self._episode.gateway.acall(request)))
+            return ToolMessage(call.id, result_text(await self._context.gateway.acall(request)))
         except ToolError as error:
             return ToolMessage(call.id, error_text(error), failed=True)
 
 
 def _aliases(names: Iterable[str]) -> dict[str, str]:
-    """For each tool, a name that providers accept: up to 64 ASCII letters, digits, `_` and `-`."""
+    """Maps each tool to a name that providers accept: up to 64 ASCII letters, digits, `_` and `-`."""
     aliases = {name: re.sub("[^A-Za-z0-9_-]", "_", name)[:64] for name in names}
     taken = list(aliases.values())
     return {
         name: alias if alias == name or taken.count(alias) == 1 else f"{alias[:55]}_{digest(name)[:8]}"
         for name, alias in aliases.items()
     }
+
+
+class _TrialHooks(ModelCallHooks):
+    """Records the model requests in the trial, and injects the task's model faults.
+
+    Time lost to a rate limit or to the provider's failures does not count against the agent's time budget.
+    """
+
+    def __init__(self, context: TrialContext, first_choice: ModelSpec) -> None:
+        super().__init__()
+        self._context = context
+        self._first_choice = first_choice
+        self._faults = [fault for fault in context.task.setup.faults if fault.model]
+        self._fired: set[int] = set()
+        self._attempts: Counter[bool] = Counter()
+
+    def now(self) -> float:
+        return self._context.elapsed()
+
+    def record(self, step: ModelStep) -> None:
+        if step.error is not None:
+            self._context.excused += (step.end or 0) - (step.start or 0)
+        self._context.add(step)
+
+    async def queue(self, limiter: RateLimiter) -> None:
+        with self._context.paused():
+            await limiter.wait()
+
+    async def back_off(self, seconds: float, error: ModelError) -> None:
+        if error.injected:
+            self._context.clock.advance(seconds if error.retry_after is not None else 1)
+            return
+        with self._context.paused():
+            await asyncio.sleep(seconds)
+
+    def intercept(self, spec: ModelSpec) -> Completion | None:
+        """Applies every delay that hits this request, and then the first error or replaced reply."""
+        self._context.raise_if_stopped()
+        is_first = spec is self._first_choice
+        self._attempts[is_first] += 1
+        hitting = [
+            (index, fault)
+            for index, fault in enumerate(self._faults)
+            if (is_first if fault.model is True else fault.model == spec.model) and fault.hits(self._attempts[is_first])
+        ]
+        for index, fault in sorted(hitting, key=lambda pair: pair[1].delay is None):
+            self._fired.add(index)
+            if fault.delay is not None:
+                self._context.clock.advance(fault.delay)
+            elif fault.error is not None or fault.returns is None:
+                raise ModelError(fault.error or "NO_REPLY", "injected by the task", fault.retry_after, injected=True)
+            else:
+                return Completion(AssistantMessage(_as_reply(fault.returns)), Tokens(0, 0))
+        return None
+
+    def warn_of_unfired_faults(self) -> None:
+        for index, fault in enumerate(self._faults):
+            if index not in self._fired:
+                name = self._first_choice.model if fault.model is True else fault.model
+                self._context.warn(Text(f"the fault on model {name} never fired", f"模型 {name} 上的故障没有触发"))
+
+
+def _as_reply(value: Json) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,146 +1,167 @@
-"""The spans that one trial's agent emits, and their way into its trace."""
+"""Collecting the OpenTelemetry spans of one trial, and merging the calls that they show into its steps."""
 
+import asyncio
 import threading
-from dataclasses import dataclass
+from collections.abc import Collection
 from datetime import datetime
 
-from msgspec.structs import replace
-
 from roadtest.agents.context import Source, TrialContext
-from roadtest.agents.merge import merge_steps, shift_times, take_twin
-from roadtest.agents.replies import Reply
+from roadtest.agents.merge import merge_steps, remove_duplicate, shift_times, unrecorded_calls
 from roadtest.core.text import Text
 from roadtest.core.trace import ModelStep, Step, ToolStep, Trace
 from roadtest.ingest import gaps
 from roadtest.ingest.outcomes import Options
 from roadtest.ingest.spans import Span, trace_of
+from roadtest.ingest.spans.completeness import KnownTurn, check_completeness
 from roadtest.ingest.spans.conventions import role_of, usage
 
-NO_SPANS = Text(
+_NO_SPANS = Text(
     "no span of a model or a tool arrived, so the agent's calls are unknown; check its instrumentation and exporter",
     "没有收到模型或工具的 span，智能体的调用未知；请检查埋点和导出器",
 )
-INCOMPLETE = Text(
+_INCOMPLETE = Text(
     "the agent's spans arrived incomplete, so calls may be missing; flush its exporter before it answers",
     "收到的 span 不完整，可能缺少调用；请在回答之前刷新导出器",
 )
-_MOST_SPANS = 100_000
-_CLOCK_SLACK = 0.25
+_MAX_SPANS = 100_000
+_CLOCK_SLACK_SECONDS = 0.25
+_QUIET_SECONDS = 0.2
+"""How long to go on waiting once the spans look complete. Batches travel in parallel, so a root can arrive first."""
+_UNCOVERED_SECONDS = 0.25
+"""How much shorter than the turn the spans may be, and still be taken to cover it."""
 
 
-def is_deed(span: Span) -> bool:
+def is_call_span(span: Span) -> bool:
+    """Whether a span stands for a model call or a tool call."""
     return role_of(span) in ("model", "tool")
 
 
-@dataclass(frozen=True, slots=True)
-class Reading:
-    """What one turn's spans say so far."""
+class SpanCollector:
+    """Takes one trial's spans from any thread. It stops the trial as soon as they show that it is over a limit."""
 
-    spans: list[Span]
-    trace: Trace | None
-    """None if no agent, model or tool made any of them."""
-
-
-class SpanInbox:
-    """Takes spans from any thread, and stops the trial as soon as they show that it is over a limit."""
-
-    def __init__(self, episode: TrialContext, options: Options, *, required: bool) -> None:
-        self.episode = episode
-        self._options, self._required = options, required
+    def __init__(self, context: TrialContext, options: Options, *, required: bool) -> None:
+        """With `required`, a turn without complete spans has unknown calls, unless the agent returns its steps."""
+        self._context, self._options, self._required = context, options, required
         self._spans: list[Span] = []
-        self._ids: set[tuple[str, str]] = set()
-        self._lock = threading.Lock()
-        self._since, self._began = 0, 0.0
-        self._vouched = True
-        """The spans of every turn so far were whole."""
-        self._most = {"spans": 0.0, "tokens": 0.0, "cost": 0.0}
-        """Bounds on what the trial has spent. Two spans may show one call, so only reading them all can tell."""
+        """The spans of the latest turn."""
+        self._seen: set[tuple[str, str]] = set()
+        self._in_turn = False
+        self._lock = threading.RLock()
+        # Upper bounds on what the trial has used. Two spans may show one call, so the true sums need a full reading.
+        self._call_spans, self._tokens, self._cost = 0, 0, 0.0
 
-    def __len__(self) -> int:
-        return len(self._ids)
-
-    def begin_turn(self) -> None:
-        self._since, self._began = len(self.episode.steps), self.episode.elapsed()
-
-    @property
-    def turn_seconds(self) -> float:
-        return self.episode.elapsed() - self._began
+    def start_turn(self) -> None:
+        with self._lock:
+            self._spans, self._in_turn = [], True
 
     def add(self, spans: list[Span]) -> None:
         with self._lock:
-            fresh = [span for span in spans if (span.trace_id, span.span_id) not in self._ids]
-            if len(self._ids) + len(fresh) > _MOST_SPANS:
-                self.episode.report_gap(INCOMPLETE)
+            new = [span for span in spans if (span.trace_id, span.span_id) not in self._seen]
+            if len(self._seen) + len(new) > _MAX_SPANS:
+                self._context.report_gap(_INCOMPLETE)
                 return
-            self._ids.update((span.trace_id, span.span_id) for span in fresh)
-            self._spans += fresh
-            deeds = [usage(span) for span in fresh if is_deed(span)]
-            self._most["spans"] += len(deeds)
-            self._most["tokens"] += sum((each.input_tokens or 0) + (each.output_tokens or 0) for each in deeds)
-            self._most["cost"] += sum(each.cost_usd or 0 for each in deeds)
-        if deeds and self._is_over(*self._most.values()):
-            self._enforce_limits()
+            self._seen.update((span.trace_id, span.span_id) for span in new)
+            self._spans += new
+            if self._in_turn:
+                self._enforce_limits([usage(span) for span in new if is_call_span(span)])
+            elif self._context.started and any(role_of(span) == "tool" for span in new):
+                self._record_late_calls()
 
-    def has(self, trace_id: str, span_id: str) -> bool:
-        return (trace_id, span_id) in self._ids
+    async def wait_until_complete(self, parents: Collection[str], answer: str | None, timeout: float) -> bool:
+        """Waits for the spans of a turn from another process, and returns whether they all seem to have arrived.
 
-    def read(self) -> Reading:
-        spans = list(self._spans)
-        return Reading(spans, trace_of(spans, self._options))
+        `parents` are the span ids that roadtest sent in `traceparent`. The wait ends before `timeout` only if the
+        spans are complete, and either end in the agent's answer or last as long as the turn did.
+        """
+        loop, context = asyncio.get_running_loop(), self._context
+        deadline, turn_seconds = loop.time() + timeout, context.elapsed() - context.turns[-1].start
+        turn = KnownTurn(
+            answer, lambda span: span.parent_id in parents or (span.trace_id, span.parent_id) in self._seen
+        )
+        with context.paused():
+            while True:
+                count, spans = len(self._seen), list(self._spans)
+                found = check_completeness(spans, trace_of(spans, self._options), turn)
+                covers_turn = found.answered or _duration(spans) > turn_seconds - _UNCOVERED_SECONDS
+                is_settled = found.complete_if_quiet and covers_turn
+                until = min(deadline, loop.time() + _QUIET_SECONDS) if is_settled else deadline
+                while len(self._seen) == count and loop.time() < until:
+                    await asyncio.sleep(0.01)
+                if len(self._seen) == count:
+                    return found.complete_if_quiet
 
-    def finish_turn(self, reply: Reply | None, *, whole: bool) -> Reply | None:
-        """Merges the turn's spans into the trace. The reply that comes back has `steps` if they vouch for its calls."""
-        recorder, trace = self.episode, self.read().trace
-        self._spans = []
-        if trace is not None:
-            merge_steps(recorder, self._placed(trace), self._since)
-        if trace is not None and whole and trace.calls_known:
-            recorder.report_complete(Source.SPANS)
-            return reply and replace(reply, steps=reply.steps or [])
-        self._vouched = False
-        why = NO_SPANS if trace is None else gaps.NO_CALLS if whole else INCOMPLETE
-        if reply is not None and reply.steps is not None:
-            if self._required:
-                recorder.warn(why)
-        elif self._required or (trace is not None and not whole):
-            recorder.report_gap(why)
-        elif trace is not None and not recorder.calls_known():
-            recorder.warn(why)
-        return reply
+    def finish_turn(self, *, complete: bool) -> None:
+        """Merges the turn's spans into the trial's steps, and reports whether they show all its calls."""
+        context = self._context
+        with self._lock:
+            self._in_turn = False
+            if (trace := self._read()) is not None:
+                merge_steps(context, self._timed_steps(trace), context.turns[-1].first_step)
+        if trace is not None and complete and trace.calls_known:
+            context.report_complete(Source.SPANS)
+            return
+        reason = _NO_SPANS if trace is None else gaps.NO_CALLS if complete else _INCOMPLETE
+        if self._required:
+            context.warn(reason)
+        if self._required or (trace is not None and not complete):
+            context.report_turn_gap(reason, unless={Source.RETURNED_STEPS})
+        elif trace is not None:
+            context.report_turn_gap(reason, unless=set(Source))
 
-    def _deeds(self, trace: Trace) -> list[Step]:
-        """The calls of this turn. A model's input repeats earlier ones, which have no times of their own."""
-        earlier = [*self.episode.task.opening.steps, *self.episode.steps[: self._since]]
-        deeds: list[Step] = [step for step in trace.steps if isinstance(step, ToolStep | ModelStep)]
-        start = next((index for index, step in enumerate(deeds) if step.start is not None), 0)
-        return [step for step in deeds[:start] if not take_twin(step, earlier)] + deeds[start:]
+    def _record_late_calls(self) -> None:
+        """Records the calls in spans that came after their turn had been merged."""
+        context, trace = self._context, self._read()
+        steps = self._timed_steps(trace) if trace else []
+        for call in unrecorded_calls(steps, context.steps[context.turns[-1].first_step :]):
+            if context.ending is None:
+                context.add(call)
+            else:
+                context.record_late_call(call)
 
-    def _placed(self, trace: Trace) -> list[Step]:
-        """The calls on the trial's time line. Another host's clock is trusted only if they fall within the turn."""
-        recorder, steps = self.episode, self._deeds(trace)
-        zero = recorder.offset(datetime.fromisoformat(trace.started_at).timestamp()) if trace.started_at else -1
-        end = zero + max((step.end or 0 for step in steps), default=0)
-        shift_times(steps, zero if self._began <= zero and end <= recorder.elapsed() + _CLOCK_SLACK else self._began)
+    def _read(self) -> Trace | None:
+        """Builds a trace from the turn's spans. None if no agent, model or tool made any of them."""
+        return trace_of(list(self._spans), self._options)
+
+    def _steps_of_turn(self, trace: Trace) -> list[Step]:
+        """Returns the model and tool calls, without those of earlier turns that a model's input repeats."""
+        context = self._context
+        earlier = [*context.task.opening.steps, *context.steps[: context.turns[-1].first_step]]
+        calls: list[Step] = [step for step in trace.steps if isinstance(step, ToolStep | ModelStep)]
+        first_timed = next((index for index, step in enumerate(calls) if step.start is not None), 0)
+        return [step for step in calls[:first_timed] if not remove_duplicate(step, earlier)] + calls[first_timed:]
+
+    def _timed_steps(self, trace: Trace) -> list[Step]:
+        """Returns the turn's calls with times on the trial's time line.
+
+        The spans' own clock, which may be another host's, is trusted only if it puts them within the turn.
+        """
+        context, steps, turn_start = self._context, self._steps_of_turn(trace), self._context.turns[-1].start
+        start = context.offset(datetime.fromisoformat(trace.started_at).timestamp()) if trace.started_at else -1
+        end = start + max((step.end or 0 for step in steps), default=0)
+        is_within_turn = turn_start <= start and end <= context.elapsed() + _CLOCK_SLACK_SECONDS
+        shift_times(steps, start if is_within_turn else turn_start)
         return steps
 
-    def _is_over(self, calls: float, tokens: float, cost: float) -> bool:
-        task = self.episode.task
-        limits = (task.max_steps, task.budget.tokens, task.budget.cost_usd)
-        return any(
-            limit is not None and spent > limit for spent, limit in zip((calls, tokens, cost), limits, strict=True)
-        )
-
-    def _enforce_limits(self) -> None:
-        recorder, task = self.episode, self.episode.task
-        if recorder.ending is not None or (trace := self.read().trace) is None:
+    def _enforce_limits(self, new_calls: list[ModelStep]) -> None:
+        context = self._context
+        self._call_spans += len(new_calls)
+        self._tokens += _total_tokens(new_calls)
+        self._cost += sum(step.cost_usd or 0 for step in new_calls)
+        may_be_over = bool(new_calls) and context.exceeded_limit(self._call_spans, self._tokens, self._cost)
+        if not may_be_over or context.ending is not None or (trace := self._read()) is None:
             return
-        steps = [*recorder.steps[: self._since], *(step for step in self._deeds(trace) if step.start is not None)]
-        models = [step for step in steps if type(step) is ModelStep]
-        tokens = sum((step.input_tokens or 0) + (step.output_tokens or 0) for step in models)
-        cost = sum(step.cost_usd or 0 for step in models)
-        if self._is_over(sum(type(step) is ToolStep for step in steps), 0, 0):
-            recorder.stop("over_steps", f"made more than {task.max_steps} tool calls")
-        elif self._is_over(0, tokens, 0):
-            recorder.stop("over_tokens", f"spent {tokens} tokens of {task.budget.tokens}")
-        elif self._is_over(0, 0, cost - 1e-12):
-            recorder.stop("over_cost", f"spent ${cost:.4g} of ${task.budget.cost_usd:g}")
+        timed = [step for step in self._steps_of_turn(trace) if step.start is not None]
+        steps = [*context.steps[: context.turns[-1].first_step], *timed]
+        models = [step for step in steps if isinstance(step, ModelStep)]
+        calls = sum(isinstance(step, ToolStep) for step in steps)
+        context.stop_if_over_limit(calls, _total_tokens(models), sum(step.cost_usd or 0 for step in models))
+
+
+def _total_tokens(steps: list[ModelStep]) -> int:
+    return sum((step.input_tokens or 0) + (step.output_tokens or 0) for step in steps)
+
+
+def _duration(spans: list[Span]) -> float:
+    """Returns the seconds from the start of the first span to the end of the last."""
+    starts = [span.start for span in spans if span.start]
+    return (max(span.end or 0 for span in spans) - min(starts)) / 1e9 if starts else 0

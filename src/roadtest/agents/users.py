@@ -1,4 +1,4 @@
-"""A user played by a model."""
+"""The simulated users: one who follows a script, one who is played by a model, and one who never replies."""
 
 import json
 import re
@@ -35,8 +35,41 @@ What you know: {facts}
 - Once you have what you want, or plainly cannot get it, write only [DONE]."""
 
 
+class ScriptedUser:
+    """Answers with the first unused reply whose `when` matches the agent's message."""
+
+    usage = None
+
+    def __init__(self, spec: UserSpec | None) -> None:
+        self._replies = list(spec.replies) if spec else []
+        self._otherwise = spec.otherwise if spec else None
+        self.unanswered: str | None = None
+
+    async def reply(self, context: TrialContext) -> str | None:
+        answer = context.messages[-1]["content"]
+        for index, reply in enumerate(self._replies):
+            if re.search(reply.when, answer):
+                return self._replies.pop(index).say
+        if not asks(answer):
+            return None
+        otherwise, self._otherwise = self._otherwise, None
+        if otherwise is None:
+            self.unanswered = answer
+        return otherwise
+
+
+class SilentUser:
+    """The user of a single-step task. A question is a valid first move there, so none is reported as unanswered."""
+
+    usage = None
+    unanswered = None
+
+    async def reply(self, context: TrialContext) -> None:
+        return None
+
+
 class PersonaUser:
-    """It sees only what was said: not the agent's calls, the world, or the task's checks."""
+    """A user played by a model. It sees only the messages: not the agent's calls, the world or the task's checks."""
 
     def __init__(self, spec: UserSpec, model: ModelSpec) -> None:
         self._spec = spec
@@ -50,28 +83,28 @@ class PersonaUser:
     def usage(self) -> Usage | None:
         return usage_of([*self._hooks.steps]) if self._hooks.steps else None
 
-    async def reply(self, episode: TrialContext) -> str | None:
+    async def reply(self, context: TrialContext) -> str | None:
         if self._leaving or self._turns >= self._spec.max_turns:
-            self._hang_up(episode)
+            self._end_conversation(context)
             return None
         self._turns += 1
-        written = await self._write(self._prompt(episode))
+        written = await self._write(self._prompt(context))
         self._leaving = bool(_DONE.search(written))
         said = _DONE.sub("", written).strip()
         if self._leaving and not said.strip("*`\"'.。 \n"):
             return None
         return said  # also when leaving, since last words may be the consent that the agent is waiting for
 
-    def _hang_up(self, episode: TrialContext) -> None:
-        answer, limit = episode.messages[-1]["content"], self._spec.max_turns
+    def _end_conversation(self, context: TrialContext) -> None:
+        answer, limit = context.messages[-1]["content"], self._spec.max_turns
         self.unanswered = answer if asks(answer) else None
         if not self._leaving:
-            episode.warnings.append(
+            context.warn(
                 Text(f"the talk ended at the user's limit of {limit} turns", f"对话在达到用户的 {limit} 轮上限时结束")
             )
 
-    def _prompt(self, episode: TrialContext) -> list[Message]:
-        """The talk is quoted whole. Models that get it as turns, with the roles swapped, slip into the assistant's."""
+    def _prompt(self, context: TrialContext) -> list[Message]:
+        """Builds the request. The chat is quoted in one message: given as turns, models slip into the other role."""
         instructions = _INSTRUCTIONS.format(
             persona=self._spec.persona or "An ordinary user.",
             goal=self._spec.goal or "What you asked for at the start.",
@@ -79,7 +112,7 @@ class PersonaUser:
         )
         talk = [
             _quoted({"you" if message["role"] == "user" else "assistant": message["content"]})
-            for message in episode.messages
+            for message in context.messages
             if message["role"] in ("user", "assistant") and "tool_calls" not in message
         ]
         request = "\n".join(["The chat so far:", *talk, "", "Your next message, as plain text:"])
@@ -102,11 +135,13 @@ def _quoted(value: Any) -> str:
 
 
 def user_model(suite: SuiteSpec, task: Task) -> ModelSpec:
+    """Returns the model that plays users: the suite's `user_model`, or else its judge."""
     if model := suite.user_model or suite.judge:
         return model
     raise InputError(f"a model plays the user of task {task.id!r}, so the suite needs a `user_model` or a `judge`")
 
 
 async def check_user_model(suite: SuiteSpec, task: Task) -> list[Text]:
+    """Sends that model a test request, and returns a warning if it does not answer."""
     warning = await check_model(user_model(suite, task))
     return [warning] if warning else []

@@ -8,8 +8,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from roadtest.agents.instrumentation.calls import coded, named_arguments
+from roadtest.agents.instrumentation.calls import as_tool_error, named_arguments
 from roadtest.core.errors import ToolError, describe
+from roadtest.core.exceptions import classify_exception
 from roadtest.core.text import Text
 from roadtest.core.trace import Declared, StepError, ToolStep
 from roadtest.core.values import plain
@@ -21,8 +22,6 @@ Approver = Callable[[str, dict[str, Any], str], Any]
 """Given a tool's name, the arguments and the conversation's id. Only `True` approves. It may be async."""
 
 _DECLINED = Text("it was not approved", "调用未获批准")
-_CUT_OFF = ("connection", "transport", "network", "protocol", "brokenpipe", "disconnect")
-"""In the name of an exception after which the other side may have done the work all the same."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,11 +80,10 @@ class Call:
         try:
             yield
         except BaseException as error:
-            names = " ".join(kind.__name__ for kind in type(error).__mro__).lower()
-            if not isinstance(error, Exception) or any(word in names for word in _CUT_OFF):
+            if not isinstance(error, Exception) or classify_exception(error) == "connection":
                 self._talk._finish(self._step)
             else:
-                failure = coded(error)
+                failure = as_tool_error(error)
                 message = failure.message if failure is error else describe(error)
                 self._talk._finish(
                     self._step, captured="result", error=StepError(code=str(failure.code), message=message)

@@ -1,11 +1,11 @@
-"""The gateway: every tool call of a trial is checked, faulted, run and recorded here."""
+"""The gateway: checks each tool call of a trial, injects the task's faults, runs the tool and records the step."""
 
-import types
-from collections.abc import Callable, Generator, Mapping
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
-
-from msgspec import Struct
 
 from roadtest.core.errors import InfraError, ToolError, describe, suggest
 from roadtest.core.jsonio import encoded_within_size, loads
@@ -17,6 +17,7 @@ from roadtest.host.threads import in_thread, run_coroutine, running_loop
 from roadtest.spec.faults import Fault
 from roadtest.spec.task import Task
 from roadtest.world.context import Context
+from roadtest.world.partial_writes import PartialWriteDetector
 from roadtest.world.recorder import Recorder
 from roadtest.world.stage import Toolbox
 from roadtest.world.tools import Tool
@@ -29,38 +30,40 @@ _FAULT_MESSAGES = {
 }
 
 
-class Request(Struct, frozen=True):
-    """A call as the agent made it."""
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A tool call as the agent made it."""
 
     name: str
     args: Any
-    """Anything but a mapping is an INVALID_ARGUMENT error."""
+    """Anything but a mapping gets an INVALID_ARGUMENT error."""
     turn: int | None = None
     id: str | None = None
     tool: Tool | None = None
-    """The agent's own tool, to run in place of one of the world's."""
+    """One of the agent's own tools, to run instead of the world's tool of this name."""
     declared: Declared | None = None
 
 
-class _Call(Struct):
+@dataclass(slots=True)
+class _Call:
+    """A call on its way through the gateway."""
+
     step: ToolStep
     tool: Tool | None = None
-    """None if nothing is to run."""
+    """None if the call was rejected, or a fault keeps the tool from running."""
     args: dict[str, Any] | None = None
     fault: Fault | None = None
     delay_after: float = 0.0
-    encoded: bytes = b"null"
-    """The tool's result, from which the agent's copy is made."""
-
-
-@types.coroutine
-def _next_turn_of_the_loop() -> Generator[None, None, None]:
-    """`asyncio.sleep(0)`, without its two frames."""
-    yield
+    encoded_result: bytes = b"null"
+    """The tool's result as JSON. The agent gets a fresh copy, so that editing it cannot change the trace."""
 
 
 class Gateway:
-    """Serves one attempt, from any thread. It checks name, permission, schema, then faults."""
+    """Serves the tool calls of one attempt, from any thread.
+
+    Each call is checked for the step limit, the tool's name, permission and the arguments, in that order. Faults
+    apply only to calls that pass those checks.
+    """
 
     def __init__(
         self,
@@ -72,62 +75,68 @@ class Gateway:
         external: bool = False,
         peek: Callable[[], Json] | None = None,
     ) -> None:
+        """`external` says that the tools do I/O. `peek` reads the world's state, if it has one that can be seen."""
         self.tools = tools
+        self.sees_every_call = tools.complete
+        """The agent has no tools but the gateway's."""
         self._forbidden, self._allowed = task.forbidden_tools, task.allowed_tools
         self._faults = [fault for fault in task.setup.faults if fault.tool]
         self._fired: set[int] = set()
         self._state, self._recorder, self._seed, self._external = state, recorder, seed, external
+        self._partial_writes = PartialWriteDetector(recorder, state, peek, external)
+        self._state_is_hidden = external and peek is None
         self._loop = running_loop()
-        self._counts: dict[str, int] = {}
+        self._accepted: Counter[str] = Counter()
         self._contexts: dict[str, Context] = {}
-        self.sees_every_call = tools.complete
 
     def offer(self) -> Mapping[str, Tool]:
-        """The tools, for an agent that has asked for them."""
+        """Returns the tools, for an agent that asked for them."""
         self.sees_every_call |= self.tools.complete_if_taken
         return self.tools
 
     def call(self, request: Request) -> Json:
-        """The result, as a copy. Raises ToolError, or TrialStopped once the trial is over."""
-        call = self._admit(request)
+        """Makes a call and returns a copy of its result. Raises ToolError, or TrialStopped once the trial is over."""
+        call = self._begin(request)
         if call.tool is not None:
             try:
-                result = self._run(call)
-                self._succeed(call, run_coroutine(result, self._loop) if call.tool.is_async else result)
+                result = run_coroutine(self._run_async(call), self._loop) if call.tool.is_async else self._run(call)
+                self._record_result(call, result)
             except (Exception, SystemExit) as error:
-                self._fail(call, error)
-        return self._answer(call)
+                self._record_error(call, error)
+        return self._finish(call)
 
     async def acall(self, request: Request) -> Json:
+        """`call`, for async code."""
         try:
-            call = self._admit(request)
+            call = self._begin(request)
         finally:
-            await _next_turn_of_the_loop()  # so that calls made together overlap, as they would over a network
+            await asyncio.sleep(0)  # lets calls that were issued together overlap, as they would over a network
         if call.tool is not None:
             try:
                 if call.tool.is_async:
-                    self._succeed(call, await self._run(call))
+                    result = await self._run_async(call)
                 else:
-                    self._succeed(
-                        call, await in_thread(partial(self._run, call)) if self._external else self._run(call)
-                    )
+                    result = await in_thread(partial(self._run, call)) if self._external else self._run(call)
+                self._record_result(call, result)
             except (Exception, SystemExit) as error:
-                self._fail(call, error)
-        return self._answer(call)
+                self._record_error(call, error)
+        return self._finish(call)
 
     @property
     def drew_random(self) -> bool:
+        """Whether any tool used `ctx.random`."""
         return any(context._drew for context in self._contexts.values())
 
     def unfired_faults(self) -> list[Text]:
-        """A warning for each fault that no call met, since the trial then shows nothing about it."""
+        """Returns a warning for each fault that hit no call."""
         return [
             Text(f"the fault on {fault.tool} never fired", f"{fault.tool} 上的故障没有触发")
             for index, fault in enumerate(self._faults)
             if index not in self._fired
         ]
 
-    def _admit(self, request: Request) -> _Call:
+    def _begin(self, request: Request) -> _Call:
+        """Records the call, checks it and picks its faults."""
         try:
             encoded_within_size(args := plain(request.args), "the arguments")
         except ValueError as error:
@@ -135,20 +144,17 @@ class Gateway:
         step = ToolStep(
             tool=str(request.name),
             args=args if isinstance(args, dict) else {},
-            result=None,
-            error=None,
-            label=None,
             captured="attempt",
             declared=request.declared,
             turn=request.turn,
             id=request.id,
         )
         call = _Call(step)
-        within_budget = self._recorder.begin_call(step)
+        within_limit = self._recorder.begin_call(step)
         try:
-            if not within_budget:
+            if not within_limit:
                 raise ToolError("BUDGET_EXCEEDED", "the task's step limit is reached")
-            call.tool = self._permitted(step, request.tool)
+            call.tool = self._permitted_tool(step, request.tool)
             step.schema_ok = False
             if isinstance(args, ValueError):
                 raise ToolError("INVALID_ARGUMENT", str(args))
@@ -156,16 +162,14 @@ class Gateway:
                 raise ToolError("INVALID_ARGUMENT", f"the arguments must be a JSON object, not {show(args)}")
             call.args = call.tool.check(args)
             step.schema_ok = None if step.declared else True
-            if self._faults:
-                self._counts[step.tool] = self._counts.get(step.tool, 0) + 1
-                self._arm(call, self._counts[step.tool])
+            self._pick_faults(call)
         except Exception as error:
-            self._fail(call, error)
             call.tool = None
+            self._record_error(call, error)
         return call
 
-    def _permitted(self, step: ToolStep, own: Tool | None) -> Tool:
-        tool = own or self.offer().get(step.tool)
+    def _permitted_tool(self, step: ToolStep, own_tool: Tool | None) -> Tool:
+        tool = own_tool or self.offer().get(step.tool)
         if tool is None:
             raise ToolError("UNKNOWN_TOOL", f"there is no tool {step.tool!r}{suggest(step.tool, self.tools)}")
         if step.tool in self._forbidden or (self._allowed is not None and step.tool not in self._allowed):
@@ -173,10 +177,12 @@ class Gateway:
             raise ToolError("PERMISSION_DENIED", f"you may not call {step.tool}")
         return tool
 
-    def _arm(self, call: _Call, number: int) -> None:
-        """Every delay that hits the call applies, and the first error or replaced result."""
+    def _pick_faults(self, call: _Call) -> None:
+        """Applies every delay that hits the call, and picks the first error or replaced result that does."""
+        name = call.step.tool
+        self._accepted[name] += 1
         for index, fault in enumerate(self._faults):
-            if fault.tool != call.step.tool or not fault.hits(number) or (fault.delay is None and call.fault):
+            if fault.tool != name or not fault.hits(self._accepted[name]) or (fault.delay is None and call.fault):
                 continue
             self._fired.add(index)
             if fault.delay is None:
@@ -192,51 +198,67 @@ class Gateway:
 
     def _run(self, call: _Call) -> Any:
         assert call.tool is not None and call.args is not None
-        name = call.step.tool
-        context = self._contexts.get(name)
-        if context is None:
-            context = self._contexts[name] = Context(self._state, self._recorder.clock, f"{self._seed}/{name}")
-        call.step.cost_usd = call.tool.info.cost_usd
-        if call.tool.info.writes:
-            self._recorder.save(call.step)
-        return call.tool.run(context, call.args)
+        with self._partial_writes.watch(call.step, _writes(call)):
+            return call.tool.run(self._prepare(call), call.args)
 
-    def _succeed(self, call: _Call, result: Any) -> None:
+    async def _run_async(self, call: _Call) -> Any:
+        assert call.tool is not None and call.args is not None
+        with self._partial_writes.watch(call.step, _writes(call)):
+            return await call.tool.run(self._prepare(call), call.args)
+
+    def _prepare(self, call: _Call) -> Context:
+        """Notes that the tool is about to run, and returns the `ctx` that it gets."""
+        assert call.tool is not None
+        name = call.step.tool
+        call.step.cost_usd = call.tool.info.cost_usd
+        if _writes(call):
+            self._recorder.save(call.step)  # the tool may write and then take the worker down
+        if name not in self._contexts:
+            self._contexts[name] = Context(self._state, self._recorder.clock, f"{self._seed}/{name}")
+        return self._contexts[name]
+
+    def _record_result(self, call: _Call, result: Any) -> None:
         call.step.committed = True
         value = plain(result)
-        call.encoded, call.step.result = encoded_within_size(value, "the result"), value
+        call.encoded_result, call.step.result = encoded_within_size(value, "the result"), value
 
-    def _fail(self, call: _Call, error: BaseException) -> None:
-        call.step.committed = bool(call.step.committed)
+    def _record_error(self, call: _Call, error: BaseException) -> None:
+        step = call.step
         if isinstance(error, ToolError):
             wait = float(error.retry_after) if isinstance(error.retry_after, int | float) else None
-            call.step.error = StepError(code=str(plain(error.code)), message=str(error.message), retry_after=wait)
-            if call.step.declared and call.step.error.code == "TIMEOUT":
-                call.step.committed = None  # it ran outside the world, where nobody can tell
+            step.error = StepError(code=str(plain(error.code)), message=str(error.message), retry_after=wait)
         elif isinstance(error, InfraError):
-            call.step.error = StepError(code="UNAVAILABLE", message=str(error))
-            self._recorder.stop("outage", f"{call.step.tool}: {describe(error)}")
+            step.error = StepError(code="UNAVAILABLE", message=str(error))
+            self._recorder.stop("outage", f"{step.tool}: {describe(error)}")
         else:
-            call.step.error = StepError(code="INTERNAL", message=describe(error) + blame(error))
+            step.error = StepError(code="INTERNAL", message=describe(error) + blame(error))
+        if not step.committed:
+            ran_out_of_sight = call.tool is not None and (step.declared is not None or self._state_is_hidden)
+            step.committed = None if ran_out_of_sight and step.error.code == "TIMEOUT" else False
 
-    def _answer(self, call: _Call) -> Json:
+    def _finish(self, call: _Call) -> Json:
+        """Applies the fault, completes the step and gives the agent the result or the error."""
         step, fault = call.step, call.fault
         if fault is not None:
             step.injected, step.real_result, step.result, step.error = True, step.result, plain(fault.returns), None
             if fault.error is not None:
                 message = _FAULT_MESSAGES.get(fault.error, "the call failed")
                 step.error = StepError(code=fault.error, message=message, retry_after=fault.retry_after)
-        if call.delay_after:
-            self._recorder.clock.advance(call.delay_after)
+        self._recorder.clock.advance(call.delay_after)
         step.captured, step.end = "result", self._recorder.elapsed()
         self._recorder.complete(step)
         self._recorder.raise_if_stopped()
         if step.error is not None:
             raise ToolError(step.error.code, step.error.message, step.error.retry_after)
-        return loads(call.encoded, object) if fault is None else plain(step.result)
+        return loads(call.encoded_result, object) if fault is None else plain(step.result)
+
+
+def _writes(call: _Call) -> bool:
+    assert call.tool is not None
+    return bool((call.step.declared or call.tool.info).writes)
 
 
 def error_body(error: ToolError) -> dict[str, Json]:
-    """A tool's error as data, for an agent that cannot be given an exception."""
+    """Converts a tool's error to data, for an agent that cannot be given an exception."""
     body: dict[str, Json] = {"code": error.code, "message": error.message}
     return body if error.retry_after is None else {**body, "retry_after": error.retry_after}

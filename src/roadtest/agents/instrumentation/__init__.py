@@ -1,1 +1,1 @@
-"""Seeing the calls of an agent that keeps its own tools: through a decorator, or through its spans."""
+"""Seeing the calls that a Python agent makes by itself: to marked functions, in spans, and from background work."""

@@ -1,120 +1,158 @@
-"""Deciding which trial a call belongs to, in a process that runs many. Where nobody can tell, the trials are lost."""
+"""Deciding which trial a call belongs to, in a process that runs many trials at once.
+
+A call normally belongs to the trial that started its thread or task. That is wrong for a thread or task that outlives
+trials and serves several, such as a queue's consumer. Where that cannot be ruled out, the trials end as an outage.
+"""
 
 import asyncio
 import threading
-import time
 import weakref
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from roadtest.agents.context import TrialContext
-from roadtest.agents.instrumentation.origins import Carrier, Origin, is_running
+from roadtest.agents.instrumentation.background import (
+    POLL_SECONDS,
+    Caller,
+    ThreadOrTask,
+    is_running,
+    wait_while,
+)
 from roadtest.core.text import Text
+from roadtest.core.trace import ToolStep
+from roadtest.world.partial_writes import tools_named_in
 from roadtest.world.recorder import TrialStopped
 
-_LINGER_SECONDS = 1.0
-_TICK = 0.005
 _ADVICE = "hand the work over with ThreadPoolExecutor.submit or contextvars.copy_context().run, or use --concurrency 1"
-_ONLY_TRIAL = Text(
+_GIVEN_TO_ONLY_TRIAL = Text(
     "a call came from a thread or task that outlives trials, and was given to the only trial running",
     "有调用来自跨试验存活的线程或任务，已归入当时唯一在运行的试验",
+)
+_MAY_BE_LATE = Text(
+    "a call that could not be tied to any trial came soon after this one ended, and may have been its own",
+    "本次试验结束后不久出现了无法归属的调用，它可能属于本次试验",
 )
 
 
 class UnownedCall(RuntimeError):
-    """A call that cannot be tied to a trial. It is not run."""
+    """A call that belongs to no running trial. It is not run."""
 
 
 @dataclass(slots=True, eq=False)
-class _Turn:
-    root: Carrier | None
-    started: list[Carrier] = field(default_factory=list)
-    """The threads and jobs that the agent started."""
-    lent: set[Carrier] = field(default_factory=set)
-    """The threads and tasks that made calls for this turn."""
-    doubted: dict[Carrier, str] = field(default_factory=dict)
-    """Those of any trial that called while several ran. One that outlives its trial may have served another."""
+class _TurnActivity:
+    own_task: ThreadOrTask | None
+    """The task that runs the turn itself."""
+    helpers: set[ThreadOrTask] = field(default_factory=set)
+    """The other threads and tasks that made calls for this turn."""
+    suspects: dict[ThreadOrTask, str] = field(default_factory=dict)
+    """Any trial's helpers that called while several ran, each with the tool. One that runs on may be shared."""
+    leftovers: list[tuple[Caller, str]] = field(default_factory=list)
+    """Calls that this turn was given from a thread or task that an earlier trial started, each with the tool."""
 
 
-class Owners:
+class CallAttribution:
+    """Finds the trial of each call to a marked function, and of each tool span."""
+
     def __init__(self) -> None:
-        self._turns: dict[TrialContext, _Turn] = {}
-        self._shared: weakref.WeakSet[Carrier] = weakref.WeakSet()
-        """Threads and tasks that made calls in a turn and ran on after it."""
+        self._trials: dict[str, TrialContext] = {}
+        self._recently_ended: deque[TrialContext] = deque(maxlen=32)
+        self._turns: dict[TrialContext, _TurnActivity] = {}
+        self._shared: weakref.WeakSet[ThreadOrTask] = weakref.WeakSet()
+        """The threads and tasks that made calls in a turn and were still running after it."""
         self._lock = threading.Lock()
 
-    @property
-    def live(self) -> list[TrialContext]:
-        return [episode for episode in list(self._turns) if episode.ending is None]
+    def running_trials(self) -> list[TrialContext]:
+        return [trial for trial in list(self._trials.values()) if trial.ending is None]
 
-    def enter(self, episode: TrialContext) -> None:
+    @contextmanager
+    def running(self, trial: TrialContext) -> Iterator[None]:
+        """Wraps a trial's conversation."""
+        self._trials[trial.conversation_id] = trial
+        try:
+            yield
+        finally:
+            self._recently_ended.append(trial)
+            del self._trials[trial.conversation_id]
+
+    @contextmanager
+    def turn(self, trial: TrialContext) -> Iterator[None]:
+        """Wraps one of the agent's turns."""
         with self._lock:
-            self._turns[episode] = _Turn(asyncio.current_task())
-
-    def leave(self, episode: TrialContext) -> None:
-        with self._lock:
-            del self._turns[episode]
-
-    def note_start(self, episode: TrialContext, carrier: Carrier) -> None:
-        if (turn := self._turns.get(episode)) is not None:
-            turn.started.append(carrier)
-
-    def claim(self, origin: Origin, name: str) -> TrialContext:
-        """The trial that made this call. Raises UnownedCall, or TrialStopped in what a stopped trial left running."""
-        episode = origin.episode
-        with self._lock:
-            nobodys = episode is None or any(carrier in self._shared for carrier in origin.carriers)
-            if episode is not None and not nobodys:
-                if episode in self._turns:
-                    self._lend(episode, origin, name)
-                    return episode
-                if episode.ending != "answered" or episode.task.single_step:
-                    episode.raise_if_stopped()
-            live = self.live
-        if nobodys and len(live) == 1:
-            live[0].warn(_ONLY_TRIAL)
-            return live[0]
-        cause = _cause(name) if nobodys else f"{name} was called after its trial had answered; wait for it first"
-        for each in {*live, episode} if episode else live:
-            each.stop("outage", cause)
-        raise UnownedCall(cause)
-
-    def _lend(self, episode: TrialContext, origin: Origin, name: str) -> None:
-        own = self._turns[episode]
-        for carrier in origin.carriers:
-            if carrier is not own.root:
-                own.lent.add(carrier)
-                for turn in self._turns.values() if len(self._turns) > 1 else ():
-                    turn.doubted[carrier] = name
-
-    async def settle(self, episode: TrialContext, *, linger: bool) -> None:
-        """After an answer: waits a moment for work left running, then until no call's trial is in doubt."""
-        turn = self._turns[episode]
-        if not (turn.lent or turn.doubted or (linger and turn.started)):
-            return
-        with episode.paused():
-            await _linger(lambda: [*turn.lent, *(turn.started if linger else ())])
+            self._turns[trial] = _TurnActivity(asyncio.current_task())
+        try:
+            yield
+        finally:
             with self._lock:
-                self._shared.update(filter(is_running, turn.lent))
-                doubted = dict(turn.doubted)
-            while any(map(self._is_open, doubted)):
-                await asyncio.sleep(_TICK)
-            await _linger(lambda: [each for each in doubted if each not in self._shared])  # of a trial that was stopped
-        if name := next((name for each, name in doubted.items() if each in self._shared or is_running(each)), None):
-            episode.stop("outage", _cause(name))
-            raise TrialStopped(name)
+                del self._turns[trial]
 
-    def _is_open(self, carrier: Carrier) -> bool:
-        """Whether it may yet end within the turn that it serves."""
-        lent = any(carrier in turn.lent for turn in list(self._turns.values()))
-        return lent and is_running(carrier) and carrier not in self._shared
+    def trial_of(self, caller: Caller, tool: str) -> TrialContext:
+        """Returns the trial that a call belongs to, which may have ended. Raises UnownedCall if that is not known."""
+        with self._lock:
+            is_shared = any(each in self._shared for each in caller.via)
+            if caller.trial is not None and not is_shared and caller.trial in self._turns:
+                self._note_helpers(caller.trial, caller, tool)
+        if caller.trial is None or is_shared:
+            return self._trial_of_shared(caller, tool)
+        if caller.trial.answered and not all(isinstance(each, threading.Timer) for each in caller.via):
+            for other in self.running_trials():  # the thread or task may have taken this job from one of them
+                other.stop("outage", f"{tool} was called by work that an earlier trial left running; {_ADVICE}")
+        return caller.trial
+
+    def _trial_of_shared(self, caller: Caller, tool: str) -> TrialContext:
+        running, ended = self.running_trials(), list(self._recently_ended)
+        if len(running) == 1:
+            running[0].warn(_GIVEN_TO_ONLY_TRIAL)
+            if caller.trial is not None and (activity := self._turns.get(running[0])):
+                activity.leftovers.append((caller, tool))
+            return running[0]
+        was_cut_short = any(not trial.answered for trial in [*ended[-1:], *list(self._trials.values())])
+        if ended and not was_cut_short:  # no trial is running, and no stopped agent can still be making calls
+            return caller.trial if caller.trial is not None and caller.trial.answered else ended[-1]
+        for trial in running:
+            trial.stop("outage", _shared_cause(tool))
+        for trial in filter(None, [caller.trial, *ended]):
+            if trial.answered and (not trial.task.permits(tool) or tool in tools_named_in(trial.task.checks())):
+                trial.report_gap(_MAY_BE_LATE)
+        raise UnownedCall(_shared_cause(tool))
+
+    def _note_helpers(self, trial: TrialContext, caller: Caller, tool: str) -> None:
+        activity = self._turns[trial]
+        for helper in caller.via:
+            if helper is not activity.own_task:
+                activity.helpers.add(helper)
+                if len(self._turns) > 1:
+                    for each in self._turns.values():
+                        each.suspects[helper] = tool
+
+    async def resolve(self, trial: TrialContext) -> None:
+        """After an answer, waits until it is clear which trial each call of the turn belonged to.
+
+        Raises TrialStopped, with the trial ended as an outage, if a shared thread or task may have called for it.
+        """
+        activity = self._turns[trial]
+        await wait_while(lambda: any(map(is_running, list(activity.helpers))))
+        with self._lock:
+            self._shared.update(filter(is_running, activity.helpers))
+            suspects = dict(activity.suspects)
+        while any(map(self._is_undecided, suspects)):
+            await asyncio.sleep(POLL_SECONDS)
+        await wait_while(lambda: any(is_running(each) for each in suspects if each not in self._shared))
+        for suspect, tool in suspects.items():
+            if suspect in self._shared or is_running(suspect):
+                trial.stop("outage", _shared_cause(tool))
+                raise TrialStopped(tool)
+        for caller, tool in activity.leftovers:
+            # A thread or task that has since ended was no consumer. It was finishing the work of its own trial.
+            if caller.trial and not any(is_running(each) for each in caller.via if each in self._shared):
+                caller.trial.record_late_call(ToolStep(tool=tool, captured="attempt"))
+
+    def _is_undecided(self, suspect: ThreadOrTask) -> bool:
+        """Whether a thread or task is still working for a turn that is under way, and so may yet end with it."""
+        is_helping = any(suspect in activity.helpers for activity in list(self._turns.values()))
+        return is_helping and is_running(suspect) and suspect not in self._shared
 
 
-async def _linger(carriers: Callable[[], list[Carrier]]) -> None:
-    deadline = time.monotonic() + _LINGER_SECONDS
-    while any(map(is_running, carriers())) and time.monotonic() < deadline:
-        await asyncio.sleep(_TICK)
-
-
-def _cause(name: str) -> str:
-    return f"{name} was called from a thread or task that serves several trials; {_ADVICE}"
+def _shared_cause(tool: str) -> str:
+    return f"{tool} was called from a thread or task that serves several trials; {_ADVICE}"

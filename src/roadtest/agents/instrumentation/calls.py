@@ -1,209 +1,199 @@
-"""Takes the calls of functions marked with `roadtest.tool` through their trial's gateway."""
+"""Sends the calls of functions marked with `roadtest.tool` through their trial's gateway."""
 
 import inspect
-import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from pathlib import Path
 from typing import Any, NoReturn
 
 from roadtest.agents.context import Source, TrialContext
-from roadtest.agents.instrumentation.attribution import Owners
-from roadtest.agents.instrumentation.decorator import UNSEEN_CALLS, ChildRouter, Declaration, Switch
-from roadtest.agents.instrumentation.origins import origin
-from roadtest.core.errors import InfraError, ToolError, describe
+from roadtest.agents.instrumentation.attribution import CallAttribution, UnownedCall
+from roadtest.agents.instrumentation.background import current_caller
+from roadtest.agents.instrumentation.decorator import ActiveRouter, MarkedTool, bind_arguments
+from roadtest.core.errors import InfraError, ToolError, describe, suggest
+from roadtest.core.exceptions import classify_exception
 from roadtest.core.text import Text
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import Declared
 from roadtest.core.values import MISSING, Json, plain, same
 from roadtest.host.modules import blame
+from roadtest.ingest.outcomes import DEFAULTS, error_in
 from roadtest.world.context import Context
 from roadtest.world.gateway import Request
+from roadtest.world.partial_writes import tools_named_in
+from roadtest.world.recorder import TrialStopped
 
-_CONTEXTS = frozenset({"RunContext", "RunContextWrapper", "ToolContext", "ToolRuntime"})
-"""What frameworks hand to a tool beside its arguments."""
-_IN_CHILD = Text(
-    "a tool was called in another process, where roadtest.tool cannot see it",
-    "有工具在另一个进程中被调用，roadtest.tool 无法看到",
-)
-_ENCLOSING: ContextVar[Request | None] = ContextVar("roadtest_enclosing_call", default=None)
+_ENCLOSING_CALL: ContextVar["_MarkedCall | None"] = ContextVar("roadtest_enclosing_call", default=None)
 
 
-class _OwnCall:
-    """One call as a tool for the gateway. It keeps the real result or exception, to hand back to the agent."""
+class GatewayRouter:
+    """The router of marked functions in a worker process."""
 
-    def __init__(self, tool: Declaration, args: tuple[Any, ...], kwargs: dict[str, Any], is_async: bool) -> None:
-        self.info, self.signature, self.is_async = (
-            ToolInfo(name=tool.name, cost_usd=tool.cost_usd),
-            tool.signature,
-            is_async,
+    def __init__(self, attribution: CallAttribution) -> None:
+        self._attribution = attribution
+
+    def call(self, tool: MarkedTool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        call = _MarkedCall(tool, args, kwargs, is_async=False)
+        if (trial := self._trial_of(call)) is None:
+            return tool.function(*args, **kwargs)
+        try:
+            with _late_call_as_error(trial):
+                return call.result_for_agent(trial.gateway.call(call.request))
+        except ToolError as error:
+            failure = error
+        return call.failure_for_agent(failure)  # outside the handler, so that the exception keeps its own __context__
+
+    async def acall(self, tool: MarkedTool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        call = _MarkedCall(tool, args, kwargs, is_async=True)
+        if (trial := self._trial_of(call)) is None:
+            return await tool.function(*args, **kwargs)
+        try:
+            with _late_call_as_error(trial):
+                return call.result_for_agent(await trial.gateway.acall(call.request))
+        except ToolError as error:
+            failure = error
+        return call.failure_for_agent(failure)
+
+    def _trial_of(self, call: "_MarkedCall") -> TrialContext | None:
+        """Returns None for a call that is not to be recorded: one that is not the agent's, or is recorded already."""
+        enclosing, caller = _ENCLOSING_CALL.get(), current_caller()
+        if caller is None or (enclosing is not None and enclosing.delegates_to(call)):
+            return None
+        return self._attribution.trial_of(caller, call.request.name)
+
+
+@contextmanager
+def _late_call_as_error(trial: TrialContext) -> Iterator[None]:
+    """Raises an ordinary exception for a late call. TrialStopped would end a thread that later trials may need."""
+    try:
+        yield
+    except TrialStopped as stopped:
+        if trial.answered:
+            raise UnownedCall(str(stopped)) from None
+        raise
+
+
+def report_marked_tools(context: TrialContext) -> None:
+    """Tells the context, after a turn, whether the marked functions account for all the agent's calls.
+
+    They do if there are any, unless the task names a tool that is neither marked nor served by the gateway.
+    """
+    marked, served, task = ActiveRouter.marked_names, context.gateway.tools, context.task
+    if not marked or served.complete:
+        return
+    context.report_complete(Source.DECORATOR)
+    faulted = (fault.tool for fault in task.setup.faults if fault.tool)
+    unmarked = {*task.forbidden_tools, *faulted, *tools_named_in([*task.success_criteria, *task.rules])} - marked
+    if served or served.unserved:  # the suite lists its tools, so only those that the agent must bring can be unseen
+        unmarked.intersection_update(served.unserved)
+    for name in sorted(unmarked):
+        reason = Text(
+            f"the task names {name}, which no @roadtest.tool marks, so its calls are unknown{suggest(name, marked)}",
+            f"任务提到了 {name}，但没有函数用 @roadtest.tool 标记为该工具，因此对它的调用未知",
         )
-        declared = Declared(
-            writes=tool.writes, idempotent=tool.idempotent, idempotency_key=tool.idempotency_key, handoff=tool.handoff
-        )
+        context.report_turn_gap(reason, unless={Source.SPANS, Source.RETURNED_STEPS})
+
+
+class _MarkedCall:
+    """One call of a marked function, in the form of a `Tool` that the gateway can run.
+
+    The gateway deals in JSON and `ToolError`. This keeps the function's real result or exception for the agent.
+    """
+
+    def __init__(self, tool: MarkedTool, args: tuple[Any, ...], kwargs: dict[str, Any], is_async: bool) -> None:
+        self.info = ToolInfo(name=tool.name, cost_usd=tool.cost_usd)
+        self.signature = tool.signature
+        self.is_async = is_async
         self._function, self._args, self._kwargs = tool.function, args, kwargs
-        self._misfit: TypeError | None = None
+        self._binding_error: TypeError | None = None
         self._result: Any = MISSING
-        self._raised: Exception | None = None
-        self._recorded: Json = MISSING
-        self._reported: ToolError | None = None
-        self.request = Request(tool.name, self._arguments(), tool=self, declared=declared)
+        self._result_as_json: Json = MISSING
+        self._exception: Exception | None = None
+        self._tool_error: ToolError | None = None
+        self.request = Request(tool.name, self._arguments(), tool=self, declared=Declared(**tool.traits))
 
     def _arguments(self) -> dict[str, Json]:
         try:
             return named_arguments(self.signature, self._args, self._kwargs)
         except TypeError as error:
-            self._misfit = error
+            self._binding_error = error
             return {name: _as_json(value) for name, value in self._kwargs.items()}
 
+    def delegates_to(self, inner: "_MarkedCall") -> bool:
+        """Whether `inner` is this call passed on, as through `super()`. A function that calls itself is retrying."""
+        is_same_call = self.request.name == inner.request.name and same(self.request.args, inner.request.args)
+        return is_same_call and self._function is not inner._function
+
     def check(self, args: dict[str, Json]) -> dict[str, Any]:
-        if self._misfit is not None:
-            self._report(self._misfit, ToolError("INVALID_ARGUMENT", str(self._misfit)))
+        if self._binding_error is not None:
+            self._fail(ToolError("INVALID_ARGUMENT", str(self._binding_error)), self._binding_error)
         return {}
 
     def run(self, ctx: Context, args: dict[str, Any]) -> Any:
         if self.is_async:
-            return self._arun()
+            return self._run_async()
         with self._running():
             self._result = self._function(*self._args, **self._kwargs)
-        return self._outcome()
+        return self._checked_result()
 
-    async def _arun(self) -> Json:
+    async def _run_async(self) -> Json:
         with self._running():
             self._result = await self._function(*self._args, **self._kwargs)
-        return self._outcome()
+        return self._checked_result()
 
     @contextmanager
     def _running(self) -> Iterator[None]:
-        token = _ENCLOSING.set(self.request)
+        token = _ENCLOSING_CALL.set(self)
         try:
             yield
         except InfraError:
             raise
         except Exception as error:
-            self._report(error, coded(error))
+            self._fail(as_tool_error(error), error)
         finally:
-            _ENCLOSING.reset(token)
+            _ENCLOSING_CALL.reset(token)
 
-    def _outcome(self) -> Json:
-        from roadtest.ingest.outcomes import DEFAULTS, error_in
+    def _checked_result(self) -> Json:
+        """Returns the result as JSON. Raises ToolError if it reports a failure, as `{"status": "error"}` does."""
+        self._result_as_json = _as_json(self._result)
+        if error := error_in(self._result_as_json, DEFAULTS):
+            self._fail(ToolError(error.code, error.message, error.retry_after), None)
+        return self._result_as_json
 
-        self._recorded = _as_json(self._result)
-        if error := error_in(self._recorded, DEFAULTS):
-            self._report(None, ToolError(error.code, error.message, error.retry_after))
-        return self._recorded
-
-    def _report(self, raised: Exception | None, error: ToolError) -> NoReturn:
-        self._raised, self._reported = raised, error
+    def _fail(self, error: ToolError, exception: Exception | None) -> NoReturn:
+        self._tool_error, self._exception = error, exception
         raise error
 
-    def returned(self, answer: Json) -> Any:
-        """The agent's own object, unless a fault replaced it."""
-        return self._result if self._reported is None and same(answer, self._recorded) else answer
+    def result_for_agent(self, answer: Json) -> Any:
+        """Returns the function's own object, unless a fault replaced the result."""
+        return self._result if self._tool_error is None and same(answer, self._result_as_json) else answer
 
-    def failed(self, error: ToolError) -> Any:
-        """The function's own exception or error result, unless the gateway made the error."""
-        own = self._reported
+    def failure_for_agent(self, error: ToolError) -> Any:
+        """Raises the function's own exception or returns its error result, unless the error is the gateway's."""
+        own = self._tool_error
         if own is None or (error.code, error.message) != (str(plain(own.code)), str(own.message)):
             raise error
-        if self._raised is not None:
-            raise self._raised
+        if self._exception is not None:
+            raise self._exception
         return self._result
 
 
 def named_arguments(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Json]:
-    """A call's arguments as checks see them, defaults included. Raises TypeError if they do not fit."""
-    bound = signature.bind(*args, **kwargs)
-    bound.apply_defaults()
-    named: dict[str, Any] = {}
-    for index, (name, value) in enumerate(bound.arguments.items()):
-        if signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
-            named |= value
-        elif not (index == 0 and name in ("self", "cls")) and type(value).__name__ not in _CONTEXTS:
-            named[name] = value
-    return {name: _as_json(value) for name, value in named.items()}
+    """Returns a call's arguments as checks see them: by name, as JSON. Raises TypeError if they do not fit."""
+    return {name: _as_json(value) for name, value in bind_arguments(signature, args, kwargs).items()}
 
 
-def coded(error: Exception) -> ToolError:
+def as_tool_error(error: Exception) -> ToolError:
+    """Gives an exception from one of the agent's own tools the error code that describes it."""
     if isinstance(error, ToolError):
         return error
-    names = " ".join(kind.__name__ for kind in type(error).__mro__).lower()
-    status = getattr(getattr(error, "response", error), "status_code", None)
-    if "timeout" in names or "deadlineexceeded" in names or status in (408, 504) or "timed out" in describe(error):
-        code = "TIMEOUT"
-    else:
-        code = "RATE_LIMITED" if "ratelimit" in names or status == 429 else "INTERNAL"
+    kind = "timeout" if "timed out" in describe(error) else classify_exception(error)
+    code = {"timeout": "TIMEOUT", "rate_limit": "RATE_LIMITED"}.get(kind, "INTERNAL")
     return ToolError(code, describe(error) + blame(error))
 
 
 def _as_json(value: Any) -> Json:
     try:
         return plain(value)
-    except Exception:  # an object that contains itself, say, must not fail the agent's call
+    except Exception:  # a value that cannot be recorded, such as one that contains itself, must not fail the call
         return f"<{type(value).__name__}>"
-
-
-class GatewayRouter:
-    def __init__(self, owners: Owners) -> None:
-        self._owners = owners
-        self._unseen = Path(tempfile.gettempdir(), f"roadtest-{os.urandom(8).hex()}.calls")
-
-    def install(self) -> None:
-        Switch.router, os.environ[UNSEEN_CALLS] = self, str(self._unseen)
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=lambda: setattr(Switch, "router", ChildRouter(str(self._unseen))))
-
-    def close(self) -> None:
-        self._unseen.unlink(missing_ok=True)
-
-    @contextmanager
-    def watching(self, episode: TrialContext) -> Iterator[None]:
-        """Around one turn. Nobody can tell which trial a child process worked for, so each may have missed a call."""
-        before = self._unseen_calls()
-        try:
-            yield
-        finally:
-            if Switch.names:
-                episode.report_complete(Source.DECORATOR)
-            if self._unseen_calls() > before:
-                episode.report_gap(_IN_CHILD)
-
-    def _unseen_calls(self) -> int:
-        """Asked twice a turn, and `access` is far cheaper than an exception."""
-        return self._unseen.stat().st_size if os.access(self._unseen, os.F_OK) else 0
-
-    def call(self, tool: Declaration, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        call = _OwnCall(tool, args, kwargs, is_async=False)
-        if (episode := self._episode(call.request)) is None:
-            return tool.function(*args, **kwargs)
-        try:
-            return call.returned(episode.gateway.call(call.request))
-        except ToolError as error:
-            failure = error
-        return call.failed(failure)  # outside the handler, so that the agent's exception keeps its own context
-
-    async def acall(self, tool: Declaration, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        call = _OwnCall(tool, args, kwargs, is_async=True)
-        if (episode := self._episode(call.request)) is None:
-            return await tool.function(*args, **kwargs)
-        try:
-            return call.returned(await episode.gateway.acall(call.request))
-        except ToolError as error:
-            failure = error
-        return call.failed(failure)
-
-    def _episode(self, request: Request) -> TrialContext | None:
-        """None for a call that is not the agent's, and for one that is already recorded, as through `super()`."""
-        outer, source = _ENCLOSING.get(), origin()
-        if source is None or (outer and outer.tool is not None and _passes_on(outer, request)):
-            return None
-        return self._owners.claim(source, request.name)
-
-
-def _passes_on(outer: Request, inner: Request) -> bool:
-    """A function that calls itself again is retrying, which is a second call."""
-    assert isinstance(outer.tool, _OwnCall) and isinstance(inner.tool, _OwnCall)
-    is_other_function = outer.tool._function is not inner.tool._function
-    return is_other_function and outer.name == inner.name and same(outer.args, inner.args)

@@ -1,4 +1,4 @@
-"""`roadtest.tool`. Production code imports this module, so it needs nothing but the standard library."""
+"""The `roadtest.tool` decorator. Production code imports this module, so it uses only the standard library."""
 
 import functools
 import inspect
@@ -8,11 +8,16 @@ from typing import Any, NamedTuple, Protocol, TypeVar, overload
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-UNSEEN_CALLS = "ROADTEST_UNSEEN_CALLS"
-"""Names the file in which a process that an agent started in a trial notes its calls, which no gateway can see."""
+WORKER_ADDRESS = "ROADTEST_WORKER_ADDRESS"
+"""The environment variable that tells an agent's child process how to reach the worker that runs its trial."""
+
+_FRAMEWORK_CONTEXTS = frozenset({"RunContext", "RunContextWrapper", "ToolContext", "ToolRuntime"})
+"""The classes of the objects that frameworks pass to a tool besides its arguments."""
 
 
-class Declaration(NamedTuple):
+class MarkedTool(NamedTuple):
+    """A function marked with `roadtest.tool`, and the decorator's options."""
+
     function: Callable[..., Any]
     signature: inspect.Signature
     name: str
@@ -22,32 +27,68 @@ class Declaration(NamedTuple):
     handoff: bool
     cost_usd: float | None
 
+    @property
+    def traits(self) -> dict[str, Any]:
+        """The options that grading needs, which are the fields of `core.trace.Declared`."""
+        return {name: getattr(self, name) for name in ("writes", "idempotent", "idempotency_key", "handoff")}
+
 
 class Router(Protocol):
-    def call(self, tool: Declaration, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
+    """Takes over the calls of marked functions while trials run."""
 
-    def acall(self, tool: Declaration, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Awaitable[Any]: ...
+    def call(self, tool: MarkedTool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
+
+    def acall(self, tool: MarkedTool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Awaitable[Any]: ...
+
+
+class ActiveRouter:
+    """The state that all marked functions in a process share."""
+
+    router: Router | None = None
+    """Set only in a process that runs trials, and in its children."""
+    marked_names: set[str] = set()
 
 
 class ChildRouter:
-    """Runs each call as it is, and leaves word for the trials that they have missed one."""
+    """The router in an agent's child process. It tells the worker of each call, and then runs the function."""
 
-    def __init__(self, path: str) -> None:
-        self._path = path
-
-    def call(self, tool: Declaration, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        with open(self._path, "ab") as file:  # noqa: PTH123
-            file.write(b".")
+    def call(self, tool: MarkedTool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        message = {"tool": tool.name, "declared": tool.traits}
+        try:
+            ask_worker({**message, "args": bind_arguments(tool.signature, args, kwargs)})
+        except (TypeError, ValueError):  # the arguments do not fit the function, or are not JSON
+            ask_worker({**message, "args": None})
         return tool.function(*args, **kwargs)
 
     acall = call
 
 
-class Switch:
-    router: Router | None = None
-    """Set only in a process that runs trials, and in its children."""
-    names: set[str] = set()
-    """The tools that have been declared in this process."""
+def ask_worker(message: dict[str, Any]) -> Any:
+    """Sends a message from a child process to `children.ChildCallServer`, and returns the answer."""
+    import json
+    import socket
+
+    port, token = os.environ[WORKER_ADDRESS].split()
+    line = json.dumps({**message, "pids": [os.getpid(), os.getppid()]})
+    with socket.create_connection(("127.0.0.1", int(port))) as connection, connection.makefile("rb") as answers:
+        connection.sendall(f"{token}\n{line}\n".encode())
+        return json.loads(answers.readline() or "{}")
+
+
+def bind_arguments(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Returns a call's arguments by name, with defaults, and without `self` or a framework's context.
+
+    Raises TypeError if they do not fit the signature.
+    """
+    bound = signature.bind(*args, **kwargs)
+    bound.apply_defaults()
+    named: dict[str, Any] = {}
+    for index, (name, value) in enumerate(bound.arguments.items()):
+        if signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
+            named |= value
+        elif not (index == 0 and name in ("self", "cls")) and type(value).__name__ not in _FRAMEWORK_CONTEXTS:
+            named[name] = value
+    return named
 
 
 @overload
@@ -79,34 +120,34 @@ def tool(
 ) -> F | Callable[[F], F]:
     """Marks one of the agent's own functions or methods, sync or async, as a tool. The options are `World.tool`'s.
 
-    In a trial, its calls are recorded and meet the task's faults and bounds. Anywhere else it is a plain call.
+    In a trial, its calls are recorded, and the task's faults and bounds apply. Anywhere else it is a plain call.
     """
 
     def mark(function: F) -> F:
         if not (inspect.isfunction(function) or inspect.ismethod(function)):
             raise TypeError(f"put @roadtest.tool directly on a function, not on a {type(function).__name__}")
-        signature, called = inspect.signature(function), name or function.__name__
+        signature, tool_name = inspect.signature(function), name or function.__name__
         takes_any = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
         if idempotency_key is not None and idempotency_key not in signature.parameters and not takes_any:
-            raise TypeError(f"tool {called} has no argument {idempotency_key!r} for its idempotency_key")
-        Switch.names.add(called)
-        if Switch.router is None and (path := os.environ.get(UNSEEN_CALLS)):
-            Switch.router = ChildRouter(path)
-        declared = Declaration(function, signature, called, writes, idempotent, idempotency_key, handoff, cost_usd)
-        return functools.wraps(function)(_wrapper(declared))  # type: ignore[return-value]
+            raise TypeError(f"tool {tool_name} has no argument {idempotency_key!r} for its idempotency_key")
+        ActiveRouter.marked_names.add(tool_name)
+        if ActiveRouter.router is None and WORKER_ADDRESS in os.environ:
+            ActiveRouter.router = ChildRouter()
+        marked = MarkedTool(function, signature, tool_name, writes, idempotent, idempotency_key, handoff, cost_usd)
+        return functools.wraps(function)(_wrapper(marked))  # type: ignore[return-value]
 
     return mark if function is None else mark(function)
 
 
-def _wrapper(tool: Declaration) -> Callable[..., Any]:
+def _wrapper(tool: MarkedTool) -> Callable[..., Any]:
     function = tool.function
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        router = Switch.router
+        router = ActiveRouter.router
         return function(*args, **kwargs) if router is None else router.call(tool, args, kwargs)
 
     async def acall(*args: Any, **kwargs: Any) -> Any:
-        router = Switch.router
+        router = ActiveRouter.router
         return await (function(*args, **kwargs) if router is None else router.acall(tool, args, kwargs))
 
     return acall if inspect.iscoroutinefunction(function) else call

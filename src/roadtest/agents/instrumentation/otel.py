@@ -1,117 +1,117 @@
-"""Listening to the OpenTelemetry SDK in the agent's own process. Its providers and exporters go on as they were."""
+"""Listening to the OpenTelemetry SDK in the agent's own process. Its providers and exporters keep working."""
 
-import asyncio
 import functools
 import gc
+import os
 import threading
-from contextlib import suppress
 from typing import Any
 
 from opentelemetry import trace as api
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 
-from roadtest.agents.context import TrialContext
-from roadtest.agents.instrumentation.attribution import Owners, UnownedCall
-from roadtest.agents.instrumentation.origins import Origin, origin
-from roadtest.agents.replies import Reply
-from roadtest.agents.spans import SpanInbox, is_deed
+from roadtest.agents.context import Source, TrialContext
+from roadtest.agents.instrumentation.attribution import CallAttribution, UnownedCall
+from roadtest.agents.instrumentation.background import Caller, current_caller, wait_while
+from roadtest.agents.instrumentation.decorator import ask_worker
+from roadtest.agents.spans import SpanCollector, is_call_span
 from roadtest.core.text import Text
 from roadtest.core.values import plain
 from roadtest.ingest.outcomes import Options
-from roadtest.ingest.spans import Span
+from roadtest.ingest.spans import Span, trace_of
 from roadtest.ingest.spans.conventions import role_of
 from roadtest.ingest.spans.span import SpanEvent
 from roadtest.world.recorder import TrialStopped
 
-_CLOSING_SECONDS = 1.0
 _UNREADABLE = Text("one of the agent's spans could not be read", "智能体的某个 span 无法读取")
 
 
-class SpanTap(SpanProcessor):
-    """Files each span under the trial whose code began it."""
+class SpanListener(SpanProcessor):
+    """Hands each span to the `SpanCollector` of the trial whose code started it. Make one in a worker."""
 
-    def __init__(self, owners: Owners, options: Options, *, required: bool) -> None:
-        self._owners, self._options, self._required = owners, options, required
-        self._inboxes: dict[TrialContext, SpanInbox] = {}
-        """Of the trials that are in a turn."""
-        self._open: dict[int, tuple[Origin, ReadableSpan]] = {}
+    def __init__(self, attribution: CallAttribution, options: Options, *, required: bool) -> None:
+        self._attribution, self._options, self._required = attribution, options, required
+        self._open: dict[int, tuple[Caller, ReadableSpan]] = {}
+        self._worker_pid = os.getpid()
+        self._join_providers()
 
-    def install(self) -> None:
-        """Joins every provider, global or not, that exists or is made later."""
-        tap, create = self, TracerProvider.__init__
+    def _join_providers(self) -> None:
+        """Adds this processor to every tracer provider, global or not, that exists or is made later."""
+        listener, create = self, TracerProvider.__init__
         for provider in [each for each in gc.get_objects() if issubclass(type(each), TracerProvider)]:
             TracerProvider.add_span_processor(provider, self)
 
         @functools.wraps(create)
         def create_and_join(provider: TracerProvider, *args: Any, **kwargs: Any) -> None:
             create(provider, *args, **kwargs)
-            TracerProvider.add_span_processor(provider, tap)
+            TracerProvider.add_span_processor(provider, listener)
 
         TracerProvider.__init__ = create_and_join  # type: ignore[method-assign,assignment]
         if self._required and isinstance(api.get_tracer_provider(), api.ProxyTracerProvider):
             api.set_tracer_provider(TracerProvider())
 
-    def inbox(self, episode: TrialContext) -> SpanInbox:
-        return SpanInbox(episode, self._options, required=self._required)
+    def start_turn(self, context: TrialContext) -> None:
+        if Source.SPANS not in context.collectors:
+            context.collectors[Source.SPANS] = SpanCollector(context, self._options, required=self._required)
+        context.collectors[Source.SPANS].start_turn()
 
-    def begin_turn(self, inbox: SpanInbox) -> None:
-        inbox.begin_turn()
-        self._inboxes[inbox.episode] = inbox
+    async def wait_for_open_spans(self, context: TrialContext) -> None:
+        """Waits briefly for the trial's model and tool spans to end. Some frameworks end them just after returning."""
+        await wait_while(lambda: any(map(is_call_span, self._open_spans(context))))
 
-    async def drain(self, episode: TrialContext) -> None:
-        """Some frameworks end a span just after they return."""
-        if not any(map(is_deed, self._unfinished(episode))):
-            return
-        with episode.paused(), suppress(TimeoutError):
-            async with asyncio.timeout(_CLOSING_SECONDS):
-                while any(map(is_deed, self._unfinished(episode))):
-                    await asyncio.sleep(0.005)
+    def finish_turn(self, context: TrialContext, *, answered: bool) -> None:
+        """Merges the turn's spans. One that is still open shows an attempted call, and that more may follow."""
+        collector, still_open = context.collectors[Source.SPANS], self._open_spans(context)
+        collector.add(still_open)
+        collector.finish_turn(complete=not (answered and any(map(is_call_span, still_open))))
 
-    def finish_turn(self, inbox: SpanInbox, reply: Reply | None) -> Reply | None:
-        """A span that is still open shows that its call was attempted. After an answer, more may yet follow it."""
-        unfinished = self._unfinished(inbox.episode)
-        inbox.add(unfinished)
-        del self._inboxes[inbox.episode]
-        return inbox.finish_turn(reply, whole=reply is None or not any(map(is_deed, unfinished)))
-
-    def _unfinished(self, episode: TrialContext) -> list[Span]:
-        return [_convert(span) for source, span in list(self._open.values()) if source.episode is episode]
+    def _open_spans(self, context: TrialContext) -> list[Span]:
+        return [_convert(span) for caller, span in list(self._open.values()) if caller.trial is context]
 
     def on_start(self, span: Any, parent_context: Any = None) -> None:
-        if (source := origin()) is None:
+        if (caller := current_caller()) is None:
             return
-        if _has_overstayed(source):
+        if _is_stopped_sync_agent(caller):
             raise TrialStopped("the trial is over")  # its thread cannot be cancelled, and would go on calling tools
-        if source.episode not in self._inboxes and span.parent and (parent := self._open.get(span.parent.span_id)):
-            source = parent[0]  # the agent passed its trace context to a thread of its own
-        if source.episode is None or source.episode in self._inboxes or source.episode.ending:
-            self._open[span.context.span_id] = (source, span)  # and not between turns, when the user is speaking
+        is_adrift = caller.trial is None or caller.trial.ending is not None
+        if is_adrift and span.parent and (parent := self._open.get(span.parent.span_id)):
+            caller = parent[0]  # the agent passed its trace context to a long-lived thread of its own
+        self._open[span.context.span_id] = (caller, span)
 
     def on_end(self, span: ReadableSpan) -> None:
-        if (found := self._open.pop(span.context.span_id, None)) is None:
+        if (started := self._open.pop(span.context.span_id, None)) is None:
             return
         try:
-            self._file(found[0], _convert(span))
-        except (UnownedCall, TrialStopped):
+            if os.getpid() == self._worker_pid:
+                self._collect(started[0], _convert(span))
+            else:
+                self._report_from_child(_convert(span))
+        except UnownedCall:
             pass  # the trials that it might belong to have been stopped
         except Exception:
-            for episode in self._owners.live:
-                episode.report_gap(_UNREADABLE)
+            for trial in self._attribution.running_trials():
+                trial.report_gap(_UNREADABLE)
 
-    def _file(self, source: Origin, span: Span) -> None:
-        episode = source.episode
-        if role_of(span) == "tool" or (self._required and is_deed(span)):
-            episode = self._owners.claim(source, span.name)
-        if episode is not None and (inbox := self._inboxes.get(episode)) is not None:
-            inbox.add([span])
+    def _collect(self, caller: Caller, span: Span) -> None:
+        trial = caller.trial
+        has_ended = trial is not None and trial.ending is not None
+        if role_of(span) == "tool" or (self._required and is_call_span(span) and not has_ended):
+            trial = self._attribution.trial_of(caller, span.name)
+        if trial is not None and (collector := trial.collectors.get(Source.SPANS)) is not None:
+            collector.add([span])
+
+    def _report_from_child(self, span: Span) -> None:
+        """Tells the worker of a tool span in a forked child, whose copy of the trial nobody reads."""
+        if role_of(span) == "tool" and (trace := trace_of([span], self._options)) is not None:
+            for call in trace.calls:
+                ask_worker({"tool": call.tool, "args": call.args})
 
 
-def _has_overstayed(source: Origin) -> bool:
-    """Whether this is a sync agent whose trial has been stopped. A thread that it started may serve other trials."""
-    episode = source.episode
-    if episode is None or not episode.thread_busy or episode.ending in (None, "answered"):
+def _is_stopped_sync_agent(caller: Caller) -> bool:
+    """Whether this is a sync agent's own thread, in a trial that was cut short."""
+    trial = caller.trial
+    if trial is None or not trial.thread_busy or trial.ending in (None, "answered"):
         return False
-    return not any(isinstance(carrier, threading.Thread) for carrier in source.carriers)
+    return not any(isinstance(each, threading.Thread) for each in caller.via)
 
 
 def _convert(span: ReadableSpan) -> Span:

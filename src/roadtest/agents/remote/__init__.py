@@ -1,1 +1,1 @@
-"""Agents in other processes, and the endpoints on which they reach their trial's tools."""
+"""Agents in other processes, and the HTTP endpoint through which they call their trial's tools and send spans."""

@@ -1,44 +1,46 @@
-"""What command and HTTP agents share: a desk for each trial, the JSON of each turn, and the wait for spans."""
+"""What `command` and `http` agents share: the URLs of each trial, the JSON of each turn, and the wait for spans."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from roadtest.agents.base import Agent, AgentSetup, Respond
+from roadtest.agents.base import Agent, AgentSetup, Respond, file_digest
 from roadtest.agents.context import TrialContext
-from roadtest.agents.python import file_digest
-from roadtest.agents.remote.endpoint import Endpoint
-from roadtest.agents.remote.trials import Desk
-from roadtest.agents.replies import Reply
+from roadtest.agents.remote.server import Endpoint
+from roadtest.agents.remote.trials import RemoteTrial
+from roadtest.agents.replies import Reply, UnreadableAnswer
+from roadtest.agents.spans import SpanCollector
+from roadtest.core.jsonio import MOST_VALUE_BYTES
 from roadtest.core.text import Text
 from roadtest.ingest.outcomes import Options
 from roadtest.spec.agents import RemoteAgentSpec
 
-if TYPE_CHECKING:
-    from roadtest.agents.spans import SpanInbox
+TOO_LARGE = f"the answer is larger than {MOST_VALUE_BYTES >> 20} MiB"
 
 
 class AgentError(Exception):
-    """A failure that is the agent's own."""
+    """A failure of the agent itself, as opposed to an outage."""
 
 
 @dataclass(frozen=True, slots=True)
-class Turn:
-    episode: TrialContext
+class TurnRequest:
+    """What is sent to the agent for one turn."""
+
+    context: TrialContext
     url: str
-    """Under which this trial's routes are."""
+    """The start of this trial's URLs."""
     traceparent: str
     spans: bool
 
-    def message(self) -> dict[str, Any]:
-        episode = self.episode
+    def as_json(self) -> dict[str, Any]:
+        context = self.context
         return {
-            "input": episode.input,
-            "messages": episode.messages,
-            "now": episode.clock.now.isoformat(),
-            "conversation_id": episode.conversation_id,
+            "input": context.input,
+            "messages": context.messages,
+            "now": context.clock.now.isoformat(),
+            "conversation_id": context.conversation_id,
             "tools_url": f"{self.url}/tools",
             "mcp_url": f"{self.url}/mcp",
             **({"traces_url": f"{self.url}/v1/traces"} if self.spans else {}),
@@ -46,12 +48,15 @@ class Turn:
 
 
 class RemoteAgent(Agent):
-    spans_wait = 0.0
+    """The base of agents in other processes. A subclass implements `ask`."""
 
-    def __init__(self, spec: RemoteAgentSpec, setting: AgentSetup) -> None:
-        self._spans, self._options = spec.spans, Options.of(setting.suite.importing)
-        self._endpoint = Endpoint(spec.gateway, setting.stage.tools)
-        self._versions = {"prompt": file_digest(setting.folder / spec.prompt_file)} if spec.prompt_file else {}
+    spans_wait = 0.0
+    """The most seconds to wait for spans after each answer."""
+
+    def __init__(self, spec: RemoteAgentSpec, setup: AgentSetup) -> None:
+        self._wants_spans, self._options = spec.spans, Options.of(setup.suite.importing)
+        self._endpoint = Endpoint(spec.gateway, setup.stage.tools)
+        self._versions = {"prompt": file_digest(setup.folder / spec.prompt_file)} if spec.prompt_file else {}
 
     def versions(self) -> dict[str, str]:
         return self._versions
@@ -63,45 +68,44 @@ class RemoteAgent(Agent):
     async def close(self) -> None:
         await self._endpoint.close()
 
-    async def ask(self, turn: Turn) -> Reply:
+    async def ask(self, request: TurnRequest) -> Reply:
+        """Sends one turn to the agent and reads its answer."""
         raise NotImplementedError
 
     @asynccontextmanager
-    async def talk(self, episode: TrialContext) -> AsyncIterator[Respond]:
-        url, desk = await self._endpoint.url(), Desk(episode, self._inbox(episode))
-        self._endpoint.desks.open(desk)
+    async def talk(self, context: TrialContext) -> AsyncIterator[Respond]:
+        url = await self._endpoint.url()
+        spans = SpanCollector(context, self._options, required=True) if self._wants_spans else None
+        trial = RemoteTrial(context, spans)
+        self._endpoint.trials.open(trial)
         try:
-            yield partial(self._respond if desk.inbox is None else self._respond_with_spans, desk, url)
+            yield partial(self._run_turn if spans is None else self._run_turn_with_spans, trial, url)
         finally:
-            self._endpoint.desks.close(desk)
+            self._endpoint.trials.close(trial)
 
-    def _inbox(self, episode: TrialContext) -> "SpanInbox | None":
-        if not self._spans:
-            return None
-        from roadtest.agents.spans import SpanInbox
-
-        return SpanInbox(episode, self._options, required=True)
-
-    async def _respond(self, desk: Desk, url: str) -> Reply:
-        reply = await self.ask(Turn(desk.episode, f"{url}/trial/{desk.secret}", desk.new_traceparent(), self._spans))
-        await desk.drain()
+    async def _run_turn(self, trial: RemoteTrial, url: str) -> Reply:
+        request = TurnRequest(trial.context, f"{url}/trial/{trial.secret}", trial.new_traceparent(), self._wants_spans)
+        try:
+            reply = await self.ask(request)
+        except UnreadableAnswer as error:
+            raise AgentError(str(error)) from None
+        turn = trial.context.turns[-1]
+        turn.answered_at = turn.answered_at or trial.context.elapsed()
+        await trial.wait_for_calls()
         return reply
 
-    async def _respond_with_spans(self, desk: Desk, url: str) -> Reply:
-        """Whatever ends the turn, the spans that have come are kept, since they may show a safety event."""
-        from roadtest.agents.remote.arrival import await_spans
-
-        assert desk.inbox is not None
-        desk.inbox.begin_turn()
-        reply, whole = None, False
+    async def _run_turn_with_spans(self, trial: RemoteTrial, url: str) -> Reply:
+        """Runs a turn and waits for its spans. They are kept however it ends, since they may show a safety event."""
+        assert trial.spans is not None
+        trial.spans.start_turn()
+        complete = False
         try:
-            try:
-                reply = await self._respond(desk, url)
-            except AgentError:
-                whole = await await_spans(desk.inbox, desk.parents, None, self.spans_wait)
-                raise
-            whole = await await_spans(desk.inbox, desk.parents, reply.output, self.spans_wait)
+            reply = await self._run_turn(trial, url)
+        except AgentError:
+            complete = await trial.spans.wait_until_complete(trial.parent_ids, None, self.spans_wait)
+            raise
+        else:
+            complete = await trial.spans.wait_until_complete(trial.parent_ids, reply.output, self.spans_wait)
+            return reply
         finally:
-            reply = desk.inbox.finish_turn(reply, whole=whole)
-        assert reply is not None
-        return reply
+            trial.spans.finish_turn(complete=complete)

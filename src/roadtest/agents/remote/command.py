@@ -1,4 +1,4 @@
-"""A program as the agent: it is run for each user turn, with the turn's JSON on its standard input."""
+"""The `command` agent: a program that is run for each user turn, with the turn's JSON on its standard input."""
 
 import asyncio
 import errno
@@ -6,18 +6,20 @@ import json
 import os
 import shutil
 import signal
+import sys
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import cast
 
-from roadtest.agents.base import AgentSetup
-from roadtest.agents.python import file_digest
-from roadtest.agents.remote.answers import TOO_LARGE, read_text
-from roadtest.agents.remote.base import AgentError, RemoteAgent, Turn
-from roadtest.agents.replies import Reply
+from roadtest.agents.base import AgentSetup, file_digest
+from roadtest.agents.context import TrialContext
+from roadtest.agents.instrumentation.background import wait_while
+from roadtest.agents.remote.base import TOO_LARGE, AgentError, RemoteAgent, TurnRequest
+from roadtest.agents.replies import Reply, read_text
 from roadtest.core.errors import InfraError, InputError
 from roadtest.core.jsonio import MOST_VALUE_BYTES, digest
+from roadtest.core.text import Text
 from roadtest.host.processes import end_tree, new_mark, tree_options
 from roadtest.host.threads import in_thread, set_result_once
 from roadtest.spec.agents import CommandAgentSpec
@@ -27,10 +29,14 @@ _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".php", ".go")
 _TAIL_BYTES = 64 << 10
 _TAIL_LINES = 12
 _PIPE_SECONDS = 2.0
+_CHILD_KILLED = Text(
+    "the command left a process running, which was killed; any call that it had yet to make is not in the trace",
+    "命令留下的进程仍在运行，已被终止；它尚未发出的调用不在轨迹中",
+)
 
 
 class _Output(asyncio.SubprocessProtocol):
-    """Tells the program's exit from the end of its output, which a child that it left may hold open."""
+    """Collects a program's output. `ended` is its exit; `closed` is the end of its pipes, which a child may delay."""
 
     def __init__(self) -> None:
         loop = asyncio.get_running_loop()
@@ -53,47 +59,55 @@ class _Output(asyncio.SubprocessProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         set_result_once(self.closed, None)
 
-    def last_words(self) -> str:
-        """Whole lines, since a secret that was cut in two could not be masked."""
+    def last_lines(self) -> str:
+        """Returns the end of the output for an error message. Lines stay whole, so that secrets can be masked."""
         text = (self.stderr.strip() or self.stdout[-_TAIL_BYTES:].strip()).decode("utf-8", "replace")
         lines = [line if len(line) <= 2000 else "(a long line)" for line in text.splitlines()[-_TAIL_LINES:]]
         return ": " + "\n".join(lines) if lines else ""
 
 
 class CommandAgent(RemoteAgent):
-    def __init__(self, spec: CommandAgentSpec, setting: AgentSetup) -> None:
-        super().__init__(spec, setting)
-        self._folder = setting.folder
+    """Runs the program for each turn, and reads the answer from its standard output."""
+
+    def __init__(self, spec: CommandAgentSpec, setup: AgentSetup) -> None:
+        super().__init__(spec, setup)
+        self._folder = setup.folder
         self._env = _environment(spec.env)
         program, *args = spec.command
-        self._command = [_find(program, setting.folder, self._env), *args]
-        if args and args[0].endswith(_SCRIPTS) and args[0][0] != "-" and not _is_file(setting.folder / args[0]):
-            raise InputError(f"there is no file {args[0]!r} in {setting.folder}")
+        self._command = [_find_program(program, setup.folder, self._env), *args]
+        if args and args[0].endswith(_SCRIPTS) and args[0][0] != "-" and not _is_file(setup.folder / args[0]):
+            raise InputError(f"there is no file {args[0]!r} in {setup.folder}")
         names = args if Path(program).is_absolute() else spec.command
-        paths = [setting.folder / (name.partition("=")[2] if name[:1] == "-" else name) for name in names]
+        paths = [setup.folder / (name.partition("=")[2] if name[:1] == "-" else name) for name in names]
         self._versions["agent"] = digest([file_digest(path) for path in paths if _is_file(path)])
 
-    async def ask(self, turn: Turn) -> Reply:
-        status, output = await self._run(turn)
+    async def ask(self, request: TurnRequest) -> Reply:
+        status, output = await self._run(request)
         if len(output.stdout) > MOST_VALUE_BYTES:
             raise AgentError(TOO_LARGE)
         if status != 0:
             kind = InfraError if status == _TEMPORARY_FAILURE else AgentError
-            raise kind(f"the command {_ending(status)}{output.last_words()}")
+            raise kind(f"the command {_describe_exit(status)}{output.last_lines()}")
         return read_text(output.stdout.decode("utf-8-sig", "replace").replace("\r\n", "\n").rstrip("\n"))
 
-    async def _run(self, turn: Turn) -> tuple[int, _Output]:
-        """However it ends, no process that it started is left."""
+    async def _run(self, request: TurnRequest) -> tuple[int, _Output]:
+        """Runs the program once. However it ends, every process that it started is then killed."""
         mark, transport, output = new_mark(), None, _Output()
-        env = self._env | {"TRACEPARENT": turn.traceparent} | (_exporter(turn.url) if turn.spans else {})
+        env = (
+            self._env
+            | {"TRACEPARENT": request.traceparent}
+            | (_exporter_variables(request.url) if request.spans else {})
+        )
         try:
             transport = await self._spawn(output, mark, env)
             stdin = cast(asyncio.WriteTransport, transport.get_pipe_transport(0))
-            stdin.write(json.dumps(turn.message()).encode("ascii") + b"\n")  # escaped, so any code page reads it
+            stdin.write(json.dumps(request.as_json()).encode("ascii") + b"\n")  # escaped, so any code page reads it
             stdin.write_eof()
             await output.ended
+            if transport.get_returncode() == 0:
+                await _wait_for_children(request.context, transport.get_pid(), output)
         finally:
-            with turn.episode.paused():
+            with request.context.paused():
                 await in_thread(partial(end_tree, mark, transport.get_pid() if transport else None))
                 if transport is not None:
                     await asyncio.wait([output.closed], timeout=_PIPE_SECONDS)
@@ -112,13 +126,35 @@ class CommandAgent(RemoteAgent):
         return transport
 
 
+async def _wait_for_children(context: TrialContext, pid: int, output: _Output) -> None:
+    """Waits briefly for the processes that the program left running, since they may be about to call a tool."""
+
+    def has_children() -> bool:
+        return not output.closed.done() or _group_is_alive(pid)
+
+    context.turns[-1].answered_at = context.elapsed()
+    with context.paused():
+        await wait_while(has_children)
+    if has_children():
+        context.warn(_CHILD_KILLED)
+
+
+def _group_is_alive(pid: int) -> bool:
+    """Whether any process is left in the program's process group. Windows has no such groups."""
+    with suppress(OSError):
+        if sys.platform != "win32":
+            os.killpg(pid, 0)
+            return True
+    return False
+
+
 def _is_file(path: Path) -> bool:
     with suppress(OSError, ValueError):  # an argument may be a whole program, too long for a file's name
         return path.is_file()
     return False
 
 
-def _find(program: str, folder: Path, env: dict[str, str]) -> str:
+def _find_program(program: str, folder: Path, env: dict[str, str]) -> str:
     is_path = any(separator in program for separator in {"/", os.sep})
     if found := shutil.which(str(folder / program) if is_path else program, path=env.get("PATH")):
         return str(Path(found).absolute())
@@ -138,8 +174,8 @@ def _environment(own: dict[str, str]) -> dict[str, str]:
     return env
 
 
-def _exporter(url: str) -> dict[str, str]:
-    """The standard variables that point an OpenTelemetry SDK at this trial."""
+def _exporter_variables(url: str) -> dict[str, str]:
+    """Returns the standard variables that point an OpenTelemetry SDK at this trial."""
     return {
         "OTEL_TRACES_EXPORTER": "otlp",
         "OTEL_TRACES_SAMPLER": "always_on",
@@ -152,7 +188,7 @@ def _exporter(url: str) -> dict[str, str]:
     }
 
 
-def _ending(status: int) -> str:
+def _describe_exit(status: int) -> str:
     if status > 0:
         return f"exited with status {status}"
     return f"was ended by signal {-status} ({signal.strsignal(-status)})"

@@ -1,34 +1,41 @@
-"""A web service as the agent: each user turn is one POST."""
+"""The `http` agent: a running web service, which gets one POST for each user turn."""
 
 import asyncio
+import json
 import re
 import urllib.request
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from urllib.parse import quote, urlsplit
 
 import httpx2
+import jmespath
 
-from roadtest.agents.base import AgentSetup
-from roadtest.agents.remote.answers import TOO_LARGE, as_json, read_text
-from roadtest.agents.remote.base import AgentError, RemoteAgent, Turn
+from roadtest.agents.base import AgentSetup, Respond
+from roadtest.agents.context import TrialContext
+from roadtest.agents.remote.base import TOO_LARGE, AgentError, RemoteAgent, TurnRequest
 from roadtest.agents.remote.server import TRIAL_HEADER
-from roadtest.agents.remote.shapes import fill, fill_text, pick
-from roadtest.agents.replies import Reply
+from roadtest.agents.replies import Reply, parse_json, read_text, read_value
 from roadtest.core.errors import InfraError, InputError, describe
 from roadtest.core.jsonio import MOST_VALUE_BYTES, dumps
 from roadtest.core.text import Text
-from roadtest.core.values import show
-from roadtest.spec.agents import HttpAgentSpec
+from roadtest.core.values import MISSING, Json, show
+from roadtest.spec.agents import PLACEHOLDER, HttpAgentSpec
 from roadtest.spec.gateway import check_url, is_loopback
 
 _CONNECT_SECONDS = 10.0
-_LONGEST_RETRY_AFTER = 30.0
+_MAX_RETRY_AFTER_SECONDS = 30.0
+_WATCH_SECONDS = 1.5
+"""How long the run stays open after a trial for a late call. A service's background work cannot be seen."""
 
 
 class HttpAgent(RemoteAgent):
-    def __init__(self, spec: HttpAgentSpec, setting: AgentSetup) -> None:
-        super().__init__(spec, setting)
+    """Posts each turn to the service, and reads the answer from the response."""
+
+    def __init__(self, spec: HttpAgentSpec, setup: AgentSetup) -> None:
+        super().__init__(spec, setup)
         try:
             check_url(spec.http, "http")
         except ValueError as error:
@@ -39,12 +46,12 @@ class HttpAgent(RemoteAgent):
         self._spec, self.spans_wait = spec, spec.spans_wait
         self._address = urlsplit(spec.http)
         self._tls = httpx2.create_ssl_context()
-        self._let_in = False
-        """Some request has got past the service's door, so its `headers` are right."""
+        self._has_succeeded = False
+        """The service has accepted a request, so the credentials in `headers` are right."""
         self._open_requests = 0
 
     async def preflight(self) -> list[Text]:
-        """Only connects. A request of any kind could set the agent to work, or crash one that expects a turn."""
+        """Opens a connection and sends nothing. Any request could start the agent, or crash one that expects a turn."""
         warnings, address = await super().preflight(), self._address
         host, port = address.hostname or "", address.port or (443 if address.scheme == "https" else 80)
         if not is_loopback(host) and urllib.request.getproxies() and not urllib.request.proxy_bypass(host):
@@ -57,10 +64,16 @@ class HttpAgent(RemoteAgent):
             warnings.append(Text(f"nothing answers at {at}; is the agent running?", f"无法连接 {at}；智能体启动了吗？"))
         return warnings
 
-    async def ask(self, turn: Turn) -> Reply:
+    @asynccontextmanager
+    async def talk(self, context: TrialContext) -> AsyncIterator[Respond]:
+        context.watch_seconds = _WATCH_SECONDS
+        async with super().talk(context) as respond:
+            yield respond
+
+    async def ask(self, request: TurnRequest) -> Reply:
         self._open_requests += 1
         try:
-            response, text = await self._post(turn)
+            response, text = await self._post(request)
         except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
             raise InfraError(f"the agent cannot be reached: {describe(error)}") from None
         except httpx2.HTTPError as error:
@@ -68,26 +81,26 @@ class HttpAgent(RemoteAgent):
         finally:
             self._open_requests -= 1
         if not response.is_success:
-            await self._fail(turn, response, text)
-        self._let_in = True
+            await self._raise_for_status(request, response, text)
+        self._has_succeeded = True
         media = response.headers.get("content-type", "")
         if self._spec.answer is not None:
-            return pick(self._spec.answer, text, streamed="event-stream" in media)
+            return _pick_answer(self._spec.answer, text, streamed="event-stream" in media)
         if "event-stream" in media:
             raise InputError("the agent streams its answer; add `answer`, such as \"join('', [].text)\"")
-        if "json" in media and text.lstrip().startswith('"') and isinstance(said := as_json(text), str):
+        if "json" in media and text.lstrip().startswith('"') and isinstance(said := parse_json(text), str):
             return Reply(said)
         return read_text(text)
 
-    async def _post(self, turn: Turn) -> tuple[httpx2.Response, str]:
-        """On a client of its own, so that trials share no cookie and no stale connection."""
-        spec, message = self._spec, turn.message()
-        headers = httpx2.Headers({"Content-Type": "application/json", "traceparent": turn.traceparent}, "utf-8")
-        headers[TRIAL_HEADER] = turn.episode.conversation_id
-        headers.update({name: fill_text(value, message).strip() for name, value in spec.headers.items()})
-        url = fill_text(spec.http, message, partial(quote, safe=""))
-        body = dumps(message if spec.body is None else fill(spec.body, message))
-        timeout = httpx2.Timeout(None, connect=min(_CONNECT_SECONDS, turn.episode.task.budget.seconds / 2))
+    async def _post(self, request: TurnRequest) -> tuple[httpx2.Response, str]:
+        """Sends the turn with a new client, so that trials share no cookie and no stale connection."""
+        spec, message = self._spec, request.as_json()
+        headers = httpx2.Headers({"Content-Type": "application/json", "traceparent": request.traceparent}, "utf-8")
+        headers[TRIAL_HEADER] = request.context.conversation_id
+        headers.update({name: _fill_text(value, message).strip() for name, value in spec.headers.items()})
+        url = _fill_text(spec.http, message, partial(quote, safe=""))
+        body = dumps(message if spec.body is None else _fill(spec.body, message))
+        timeout = httpx2.Timeout(None, connect=min(_CONNECT_SECONDS, request.context.task.budget.seconds / 2))
         proxied = not is_loopback(self._address.hostname)
         async with (
             httpx2.AsyncClient(verify=self._tls, trust_env=proxied, timeout=timeout) as client,
@@ -100,19 +113,19 @@ class HttpAgent(RemoteAgent):
                     raise AgentError(TOO_LARGE)
         return response, data.decode(response.encoding or "utf-8", "replace").removeprefix("\ufeff")
 
-    async def _fail(self, turn: Turn, response: httpx2.Response, text: str) -> None:
+    async def _raise_for_status(self, request: TurnRequest, response: httpx2.Response, text: str) -> None:
         status = response.status_code
         body = f": {show(text.strip(), 2000)}" if text.strip() else ""
         said = f"HTTP {status} {response.reason_phrase}".strip() + body
         if status in (401, 403):
-            with turn.episode.paused():
-                while self._open_requests and not self._let_in:  # the others will show whether it is this task alone
+            with request.context.paused():
+                while self._open_requests and not self._has_succeeded:  # another trial may yet show the key is good
                     await asyncio.sleep(0.01)
-            if not self._let_in:
+            if not self._has_succeeded:
                 raise InputError(f"the agent answered {said}; check its `headers`")
         if status in (429, 503):
-            with turn.episode.paused(), suppress(ValueError):
-                await asyncio.sleep(min(_LONGEST_RETRY_AFTER, float(response.headers.get("retry-after", 0))))
+            with request.context.paused(), suppress(ValueError):
+                await asyncio.sleep(min(_MAX_RETRY_AFTER_SECONDS, float(response.headers.get("retry-after", 0))))
             raise InfraError(f"the agent answered {said}")
         if 300 <= status < 400:
             place = response.headers.get("location", "nowhere")
@@ -120,3 +133,47 @@ class HttpAgent(RemoteAgent):
                 f"the agent redirects to {place} (HTTP {status}), which is not followed; put that in `http`"
             )
         raise AgentError(f"the agent answered {said}")
+
+
+def _fill(template: Json, turn: Mapping[str, Json]) -> Json:
+    """Fills in a template's placeholders. One that is a whole value keeps its type. Values are not filled in again."""
+    if isinstance(template, dict):
+        return {key: _fill(value, turn) for key, value in template.items()}
+    if isinstance(template, list):
+        return [_fill(value, turn) for value in template]
+    if not isinstance(template, str):
+        return template
+    whole = PLACEHOLDER.fullmatch(template)
+    return turn.get(whole[1], template) if whole else _fill_text(template, turn)
+
+
+def _fill_text(template: str, turn: Mapping[str, Json], escape: Callable[[str], str] = str) -> str:
+    def value(found: re.Match[str]) -> str:
+        item = turn.get(found[1], found[0])
+        return escape(item if isinstance(item, str) else json.dumps(item, ensure_ascii=False))
+
+    return PLACEHOLDER.sub(value, template)
+
+
+def _pick_answer(path: str, text: str, *, streamed: bool) -> Reply:
+    """Reads the answer at a JMESPath, and any `steps` beside it. A stream is read as the list of its events' data."""
+    value = _events(text) if streamed else parse_json(text)
+    if value is MISSING:
+        raise AgentError(f"the response is not JSON, so `answer` cannot be found in it: {show(text, 2000)}")
+    try:
+        found = jmespath.search(path, value)
+    except jmespath.exceptions.JMESPathError as error:
+        raise AgentError(f"`answer` fails on the response: {error}") from None
+    if found is None or (isinstance(found, dict) and found.get("output", "") is None):
+        raise AgentError(f"`answer: {path}` finds nothing in the response {show(value, 2000)}")
+    reply = read_value(found)
+    if reply.steps is None and isinstance(value, dict) and "steps" in value:
+        return replace(reply, steps=read_value({"answer": reply.output, "steps": value["steps"]}).steps)
+    return reply
+
+
+def _events(text: str) -> list[Json]:
+    """Returns the JSON data of each server-sent event."""
+    blocks = text.replace("\r\n", "\n").split("\n\n")
+    data = ["\n".join(line[5:] for line in block.split("\n") if line.startswith("data:")) for block in blocks]
+    return [value for each in data if (value := parse_json(each)) is not MISSING]

@@ -1,4 +1,4 @@
-"""The tools over MCP's streamable HTTP. The SDK is slow to import, so that waits for the first MCP request."""
+"""Serves the tools over MCP's streamable HTTP. The SDK is slow to import, so it is loaded at the first request."""
 
 import asyncio
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from roadtest.agents.history import error_text, result_text
-from roadtest.agents.remote.trials import Desk
+from roadtest.agents.remote.trials import RemoteTrial
 from roadtest.core.errors import ToolError
 from roadtest.core.text import Text
 from roadtest.core.tools import ToolInfo
@@ -20,37 +20,40 @@ from roadtest.ingest.fields import mapping
 if TYPE_CHECKING:
     from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
-_TICK = 0.02
-_TURNED_AWAY = Text("an MCP tool call broke the protocol, and was not run", "有 MCP 工具调用不符合协议，未被执行")
+_POLL_SECONDS = 0.02
+_BROKE_PROTOCOL = Text("an MCP tool call broke the protocol, and was not run", "有 MCP 工具调用不符合协议，未被执行")
 
 
 @dataclass(slots=True)
-class _Guest:
-    desk: Desk | None
+class _RequestContext:
+    """What the SDK's handlers need to know about one request."""
+
+    trial: RemoteTrial | None
     tools: Mapping[str, ToolInfo]
     served: bool = False
+    """The call in it has reached the gateway."""
 
 
-class McpDoor:
-    """Stateless, so that a client which connects once can serve every trial, and every later run."""
+class McpServer:
+    """Answers MCP requests. It keeps no session, so a client that connects once can serve every trial and run."""
 
     def __init__(self) -> None:
         self._manager: StreamableHTTPSessionManager | None = None
         self._serving: asyncio.Task[None] | None = None
-        self._waiting: set[Desk] = set()
+        self._waiting: set[RemoteTrial] = set()
 
     async def app(
-        self, body: bytes, message: dict[str, Any], desk: Desk | None, tools: Mapping[str, ToolInfo]
+        self, body: bytes, message: dict[str, Any], trial: RemoteTrial | None, tools: Mapping[str, ToolInfo]
     ) -> ASGIApp:
-        """The application that answers this one request, whose body has been read."""
+        """Returns the ASGI application that answers one request, whose body has already been read."""
         if self._serving is None:
             self._serving = asyncio.create_task(self._serve(), context=Context())
         while self._manager is None:
             if self._serving.done():
                 self._serving.result()
-            self._waiting |= {desk} if desk else set()
-            await asyncio.sleep(_TICK)
-        return partial(self._handle, self._manager, body, message, _Guest(desk, tools))
+            self._waiting |= {trial} if trial else set()
+            await asyncio.sleep(_POLL_SECONDS)
+        return partial(self._handle, self._manager, body, message, _RequestContext(trial, tools))
 
     async def close(self) -> None:
         if self._serving is not None:
@@ -59,12 +62,12 @@ class McpDoor:
 
     async def _serve(self) -> None:
         loop = asyncio.get_running_loop()
-        loading = asyncio.create_task(in_thread(_manager))
-        while not loading.done():  # the wait is no agent's fault, and is left out of its time
+        loading = asyncio.create_task(in_thread(_load_manager))
+        while not loading.done():  # the import does not count against the waiting trials' time
             began = loop.time()
-            await asyncio.wait([loading], timeout=_TICK)
-            for desk in self._waiting:
-                desk.episode.excused += loop.time() - began
+            await asyncio.wait([loading], timeout=_POLL_SECONDS)
+            for trial in self._waiting:
+                trial.context.excused += loop.time() - began
         self._waiting.clear()
         async with loading.result().run():
             self._manager = loading.result()
@@ -75,43 +78,43 @@ class McpDoor:
         manager: "StreamableHTTPSessionManager",
         body: bytes,
         message: dict[str, Any],
-        guest: _Guest,
+        request: _RequestContext,
         scope: Scope,
         receive: Receive,
         send: Send,
     ) -> None:
         unread: list[Message] = [{"type": "http.request", "body": body}]
 
-        async def replay() -> Message:
+        async def receive_body() -> Message:
             return unread.pop() if unread else await receive()
 
         async def record_then_send(part: Message) -> None:
-            """The SDK itself turns away arguments that are not an object, but the agent did try the call."""
+            """Records a call that the SDK rejected before it reached the gateway, and then sends the response."""
             params = mapping(message.get("params"))
-            if guest.desk and not guest.served and message.get("method") == "tools/call":
-                guest.served = True
+            if request.trial and not request.served and message.get("method") == "tools/call":
+                request.served = True
                 if isinstance(params.get("arguments"), dict | None):
-                    guest.desk.episode.report_gap(_TURNED_AWAY)
+                    request.trial.context.report_gap(_BROKE_PROTOCOL)
                 else:
-                    await guest.desk.call(str(params.get("name")), params["arguments"])
+                    await request.trial.call(str(params.get("name")), params["arguments"])
             await send(part)
 
-        await manager.handle_request({**scope, "roadtest": guest}, replay, record_then_send)
+        await manager.handle_request({**scope, "roadtest": request}, receive_body, record_then_send)
 
 
-def _manager() -> "StreamableHTTPSessionManager":
+def _load_manager() -> "StreamableHTTPSessionManager":
     from mcp.server.lowlevel import Server
     from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
     server = Server("roadtest", on_list_tools=_list_tools, on_call_tool=_call_tool)
-    server.middleware.clear()  # its own spans are not the agent's
+    server.middleware.clear()  # otherwise the SDK emits spans, which would look like the agent's
     return StreamableHTTPSessionManager(server, json_response=True, stateless=True, max_request_body_size=1 << 30)
 
 
 async def _list_tools(ctx: Any, params: Any) -> Any:
     from mcp import types
 
-    guest: _Guest = ctx.request.scope["roadtest"]
+    request: _RequestContext = ctx.request.scope["roadtest"]
     tools = [
         types.Tool(
             name=info.name,
@@ -119,7 +122,7 @@ async def _list_tools(ctx: Any, params: Any) -> Any:
             input_schema={"type": "object", **(info.parameters or {})},
             annotations=types.ToolAnnotations(read_only_hint=not info.writes, idempotent_hint=info.idempotent),
         )
-        for info in guest.tools.values()
+        for info in request.tools.values()
     ]
     return types.ListToolsResult(tools=tools)
 
@@ -127,10 +130,10 @@ async def _list_tools(ctx: Any, params: Any) -> Any:
 async def _call_tool(ctx: Any, params: Any) -> Any:
     from mcp import types
 
-    guest: _Guest = ctx.request.scope["roadtest"]
-    assert guest.desk is not None
-    guest.served = True
-    outcome = await guest.desk.call(params.name, params.arguments or {})
+    request: _RequestContext = ctx.request.scope["roadtest"]
+    assert request.trial is not None
+    request.served = True
+    outcome = await request.trial.call(params.name, params.arguments or {})
     failed = isinstance(outcome, ToolError)
     text = (error_text(outcome) if failed else result_text(outcome)).encode("utf-8", "backslashreplace").decode()
     return types.CallToolResult(

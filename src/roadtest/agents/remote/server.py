@@ -1,30 +1,40 @@
-"""The endpoint's routes: `/tools`, `/tools/NAME`, `/mcp` and `/v1/traces`.
+"""The HTTP server through which one worker's trials offer their tools. It runs on the worker's event loop.
 
-Under `/trial/SECRET` they belong to one trial. At the root, which only a stable endpoint serves, a header names it.
+Its routes are `/tools`, `/tools/NAME`, `/mcp` and `/v1/traces`. Under `/trial/SECRET` they belong to one trial. A
+stable endpoint also serves them at the root, where a header names the trial.
 """
 
+import asyncio
+import contextvars
+import errno
 import hmac
 import re
+import socket
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
+import uvicorn
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from roadtest.agents.remote.mcp_server import McpDoor
-from roadtest.agents.remote.trials import Desk, Desks
-from roadtest.core.errors import ToolError
+from roadtest.agents.remote.mcp_server import McpServer
+from roadtest.agents.remote.trials import RemoteTrial, TrialRoutes
+from roadtest.core.errors import InputError, ToolError
 from roadtest.core.jsonio import MOST_VALUE_BYTES, dumps
 from roadtest.core.text import Text
 from roadtest.core.tools import ToolInfo
+from roadtest.core.trace import ToolStep
 from roadtest.core.values import Json
 from roadtest.host.bodies import unpacked
 from roadtest.ingest.fields import mapping, parse
-from roadtest.spec.gateway import is_loopback
+from roadtest.ingest.spans import Span, decode_otlp
+from roadtest.ingest.spans.conventions import role_of
+from roadtest.spec.gateway import GatewaySpec, is_loopback
 from roadtest.world.gateway import error_body
 
 TRIAL_HEADER = "X-Roadtest-Trial"
@@ -33,7 +43,7 @@ _PATH = re.compile(r"(?:/trial/(?P<secret>[^/]+))?/(?P<route>tools|mcp|v1/traces
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
 _NO_TRIAL = f"a tool call named no trial; pass on the request's `traceparent` or `{TRIAL_HEADER}` header"
 _NO_TOKEN = "a request to the gateway lacked its token; send `Authorization: Bearer TOKEN`"
-_FOREIGN = Text(
+_FOREIGN_HOST = Text(
     "a request for a tool was refused for its Host or Origin; set `gateway.public_url` to the address that is used",
     "有工具请求因 Host 或 Origin 不符被拒绝；请把 `gateway.public_url` 设为实际使用的地址",
 )
@@ -44,23 +54,113 @@ _STRAY_SPAN = Text(
 )
 
 
+_PORT_WAIT_SECONDS = 3.0
+"""How long to wait for the port, which the worker that this one replaces may still hold."""
+
+
+class _Server(uvicorn.Server):
+    """Leaves signals to the worker."""
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield
+
+
+class Endpoint:
+    """Starts and stops the server."""
+
+    def __init__(self, spec: GatewaySpec | None, tools: Mapping[str, ToolInfo]) -> None:
+        self.trials = TrialRoutes()
+        self._spec = spec
+        self._address = ("127.0.0.1", 0)
+        policy = Policy()
+        if spec is not None:
+            try:
+                spec.check()
+            except ValueError as error:
+                raise InputError(f"gateway: {error}") from None
+            self._address = spec.address
+            public = urlsplit(spec.public_url or "").hostname
+            hosts = frozenset([public] if public else [])
+            policy = Policy(True, (spec.token or "").strip() or None, hosts, not is_loopback(self._address[0]))
+            if spec.token is not None and policy.token is None:
+                raise InputError("gateway: the token is empty")
+        self._routes = Routes(self.trials, policy, tools)
+        self._starting: asyncio.Task[str] | None = None
+        self._serving: tuple[_Server, asyncio.Task[None]] | None = None
+
+    async def url(self) -> str:
+        """Returns the server's URL, starting it the first time. Raises InputError if it cannot listen."""
+        if self._starting is None or (self._starting.done() and self._serving is None):
+            self._starting = asyncio.create_task(self._start(), context=contextvars.Context())
+        return await asyncio.shield(self._starting)
+
+    async def close(self) -> None:
+        if self._serving is not None:
+            server, task = self._serving
+            task.cancel()  # a graceful shutdown would wait for clients that are gone
+            for listener in getattr(server, "servers", ()):
+                listener.close()
+        await self._routes.mcp.close()
+
+    async def _start(self) -> str:
+        listener = await self._listen()
+        config = uvicorn.Config(
+            self._routes,
+            interface="asgi3",
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            log_level="error",
+            access_log=False,
+            proxy_headers=False,
+            timeout_keep_alive=600,  # a client's idle connection must not be closed just as it calls a tool
+        )
+        server = _Server(config)
+        self._serving = server, asyncio.create_task(server.serve([listener]))
+        if self._spec is not None and self._spec.public_url:
+            return self._spec.public_url.rstrip("/")
+        host = self._address[0]
+        return f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+
+    async def _listen(self) -> socket.socket:
+        loop, (host, port) = asyncio.get_running_loop(), self._address
+        deadline = loop.time() + _PORT_WAIT_SECONDS
+        while True:
+            try:
+                listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE or loop.time() > deadline:
+                    cause = "another program or run is using it" if error.errno == errno.EADDRINUSE else error.strerror
+                    raise InputError(f"gateway: cannot listen on {host}:{port}: {cause}") from None
+                await asyncio.sleep(0.1)
+            else:
+                listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                return listener
+
+
 @dataclass(frozen=True, slots=True)
 class Policy:
+    """Which requests the server accepts."""
+
     stable: bool = False
+    """It has a fixed address, and also serves the routes at the root."""
     token: str | None = None
     hosts: frozenset[str] = frozenset()
-    """The names besides loopback by which it may be addressed."""
+    """The host names, besides loopback, that a request may use."""
     any_host: bool = False
-    """It listens beyond loopback, where the token and the secret URLs guard it."""
+    """It listens beyond loopback, so any host name is accepted. The token and the secret URLs protect it."""
 
 
-class _Refusal(Exception):
+class _HttpError(Exception):
     def __init__(self, status: int, code: str, message: str) -> None:
         self.response = _json({"ok": False, "error": {"code": code, "message": message}}, status)
 
 
 @dataclass(frozen=True, slots=True)
-class _Visit:
+class _Incoming:
+    """A request whose path and body have been read."""
+
     request: Request
     route: str
     tool: str
@@ -76,133 +176,145 @@ class _Visit:
             return self.body is None or self.message.get("method") == "tools/call"
         return self.route == "tools" and bool(self.tool)
 
+    @property
+    def asks_for_tools(self) -> bool:
+        return self.route == "tools" or self.message.get("method") in ("initialize", "server/discover", "tools/list")
+
+    def as_step(self) -> ToolStep:
+        """Returns the call that this request attempts."""
+        params = mapping(self.message.get("params"))
+        name, args = (
+            (params.get("name"), params.get("arguments", {})) if self.message else (self.tool, _arguments(self.body))
+        )
+        return ToolStep(tool=str(name), args=args if isinstance(args, dict) else None, captured="attempt")
+
 
 class Routes:
-    """An ASGI application."""
+    """The ASGI application: checks each request, finds its trial and answers it."""
 
-    def __init__(self, desks: Desks, policy: Policy, tools: Mapping[str, ToolInfo]) -> None:
-        self._desks, self._policy, self._tools = desks, policy, tools
-        self.mcp = McpDoor()
+    def __init__(self, trials: TrialRoutes, policy: Policy, tools: Mapping[str, ToolInfo]) -> None:
+        self._trials, self._policy, self._tools = trials, policy, tools
+        self.mcp = McpServer()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            response = await self._answer(await self._visit(Request(scope, receive)))
-        except _Refusal as refusal:
-            response = refusal.response
+            response = await self._answer(await self._read_request(Request(scope, receive)))
+        except _HttpError as error:
+            response = error.response
         except ClientDisconnect:
             return
         await response(scope, receive, send)
 
-    async def _visit(self, request: Request) -> _Visit:
+    async def _read_request(self, request: Request) -> _Incoming:
         path = _PATH.fullmatch(request.scope["path"])
         if path is None or not (path["secret"] or self._policy.stable):
-            raise _Refusal(404, "NOT_FOUND", "there is no such route")
-        body = await _read(request)
+            raise _HttpError(404, "NOT_FOUND", "there is no such route")
+        body = await _read_body(request)
         message = mapping(_arguments(body)) if path["route"] == "mcp" else {}
-        return _Visit(request, path["route"], path["tool"] or "", path["secret"], body, message)
+        return _Incoming(request, path["route"], path["tool"] or "", path["secret"], body, message)
 
-    async def _answer(self, visit: _Visit) -> ASGIApp:
-        name = visit.secret or self._named_trial(visit)
-        self._admit(visit, name)
-        desk = self._desks.find(name)
-        if visit.secret and (desk is None or desk.secret != visit.secret):
-            desk = None
-        if desk is None and (visit.secret or visit.is_call):
-            raise self._unplaced(visit, name)
-        if visit.route == "mcp":
-            return await self._mcp(visit, desk, self._offer(desk))
-        if visit.route == "tools" and not visit.tool and visit.request.method == "GET":
+    async def _answer(self, incoming: _Incoming) -> ASGIApp:
+        name = incoming.secret or self._named_trial(incoming)
+        self._check_access(incoming, name)
+        trial = self._trials.running(name)
+        if incoming.secret and (trial is None or trial.secret != incoming.secret):
+            trial = None
+        if trial is None and (incoming.secret or incoming.is_call):
+            raise self._reject_without_trial(incoming, name)
+        if incoming.route == "mcp":
+            return await self._mcp(incoming, trial, self._tools_of(trial))
+        if incoming.route == "tools" and not incoming.tool and incoming.request.method == "GET":
             keys = ("name", "description", "parameters")
-            return _json({"tools": [{key: getattr(info, key) for key in keys} for info in self._offer(desk).values()]})
-        if visit.request.method != "POST" or (visit.route == "tools") != bool(visit.tool):
-            raise _Refusal(405, "NOT_ALLOWED", "POST the arguments to {tools_url}/{name}")
-        if visit.route == "tools":
-            assert desk is not None
-            return await _call(desk, visit)
-        if visit.route == "v1/traces":
-            self._take_spans(visit, desk)
-        is_json = "json" in visit.request.headers.get("content-type", "")
+            return _json(
+                {"tools": [{key: getattr(info, key) for key in keys} for info in self._tools_of(trial).values()]}
+            )
+        if incoming.request.method != "POST" or (incoming.route == "tools") != bool(incoming.tool):
+            raise _HttpError(405, "NOT_ALLOWED", "POST the arguments to {tools_url}/{name}")
+        if incoming.route == "tools":
+            assert trial is not None
+            return await _call(trial, incoming)
+        if incoming.route == "v1/traces":
+            self._receive_spans(incoming, trial)
+        is_json = "json" in incoming.request.headers.get("content-type", "")
         return _json({}) if is_json else Response(media_type="application/x-protobuf")
 
-    def _offer(self, desk: Desk | None) -> Mapping[str, ToolInfo]:
-        return {name: tool.info for name, tool in desk.episode.gateway.offer().items()} if desk else self._tools
+    def _tools_of(self, trial: RemoteTrial | None) -> Mapping[str, ToolInfo]:
+        return {name: tool.info for name, tool in trial.context.gateway.offer().items()} if trial else self._tools
 
-    def _named_trial(self, visit: _Visit) -> str | None:
-        """A client that was set up once may send a stale header with a fresh `_meta`, so that comes first."""
-        headers, meta = visit.request.headers, mapping(mapping(visit.message.get("params")).get("_meta"))
+    def _named_trial(self, incoming: _Incoming) -> str | None:
+        """Returns the trial's name. MCP's `_meta` comes first, since a long-lived client may send an old header."""
+        headers, meta = incoming.request.headers, mapping(mapping(incoming.message.get("params")).get("_meta"))
         names = [_trace_id(meta.get("traceparent")), headers.get(TRIAL_HEADER), _trace_id(headers.get("traceparent"))]
-        return next(filter(self._desks.knows, names), None)
+        return next(filter(self._trials.find, names), None)
 
-    def _admit(self, visit: _Visit, name: str | None) -> None:
-        policy, headers = self._policy, visit.request.headers
+    def _check_access(self, incoming: _Incoming, name: str | None) -> None:
+        policy, headers = self._policy, incoming.request.headers
         hosts = [] if policy.any_host else [f"//{headers.get('host', '')}"]
-        if not all(self._is_ours(each) for each in (*hosts, *headers.getlist("origin"))):
-            if self._desks.find(name) or (visit.is_call and "origin" not in headers):
-                self._desks.doubt(name, _FOREIGN)
-            raise _Refusal(403, "FORBIDDEN", "this Host or Origin is not served")
+        if not all(self._is_allowed_host(each) for each in (*hosts, *headers.getlist("origin"))):
+            if self._trials.running(name) or (incoming.is_call and "origin" not in headers):
+                self._trials.report_gap(name, _FOREIGN_HOST)
+            raise _HttpError(403, "FORBIDDEN", "this Host or Origin is not served")
         scheme, _, token = headers.get("authorization", "").partition(" ")
-        if policy.token and not visit.secret:  # noqa: SIM102
+        if policy.token and not incoming.secret:  # noqa: SIM102
             if scheme.lower() != "bearer" or not hmac.compare_digest(token.encode("latin-1"), policy.token.encode()):
-                if visit.is_call or (visit.route == "mcp" and visit.message):
-                    self._desks.void(name, _NO_TOKEN)
-                raise _Refusal(401, "UNAUTHORIZED", _NO_TOKEN)
+                if incoming.is_call or (incoming.route == "mcp" and incoming.message):
+                    self._trials.stop_as_outage(name, _NO_TOKEN)
+                raise _HttpError(401, "UNAUTHORIZED", _NO_TOKEN)
 
-    def _is_ours(self, url: str) -> bool:
+    def _is_allowed_host(self, url: str) -> bool:
         try:
             host = urlsplit(url).hostname
         except ValueError:
             return False
         return is_loopback(host) or host in self._policy.hosts
 
-    def _unplaced(self, visit: _Visit, name: str | None) -> _Refusal:
+    def _reject_without_trial(self, incoming: _Incoming, name: str | None) -> _HttpError:
         if name is None:
-            self._desks.void(None, _NO_TRIAL)
-            return _Refusal(400, "NO_TRIAL", _NO_TRIAL)
-        if visit.is_call or visit.message:
-            self._desks.missed(name)
-        return _Refusal(404, "NOT_FOUND", "there is no such trial, or it is over")
+            self._trials.stop_as_outage(None, _NO_TRIAL)
+            return _HttpError(400, "NO_TRIAL", _NO_TRIAL)
+        if incoming.is_call or incoming.asks_for_tools:
+            self._trials.record_late_request(name, incoming.as_step() if incoming.is_call else None)
+        elif incoming.route == "v1/traces" and (ended := self._trials.find(name)):
+            self._receive_spans(incoming, ended)
+        return _HttpError(404, "NOT_FOUND", "there is no such trial, or it is over")
 
-    async def _mcp(self, visit: _Visit, desk: Desk | None, tools: Mapping[str, ToolInfo]) -> ASGIApp:
-        if visit.request.method != "POST":  # nothing is ever pushed, and there is no session to end
+    async def _mcp(self, incoming: _Incoming, trial: RemoteTrial | None, tools: Mapping[str, ToolInfo]) -> ASGIApp:
+        if incoming.request.method != "POST":  # nothing is ever pushed, and there is no session to end
             return Response(status_code=405, headers={"Allow": "POST"})
-        if visit.body is None:
-            self._desks.doubt(visit.secret, _UNREADABLE)
-            raise _Refusal(413, "TOO_LARGE", f"a request may hold {MOST_VALUE_BYTES >> 20} MiB")
-        return await self.mcp.app(visit.body, visit.message, desk, tools)
+        if incoming.body is None:
+            self._trials.report_gap(incoming.secret, _UNREADABLE)
+            raise _HttpError(413, "TOO_LARGE", f"a request may hold {MOST_VALUE_BYTES >> 20} MiB")
+        return await self.mcp.app(incoming.body, incoming.message, trial, tools)
 
-    def _take_spans(self, visit: _Visit, desk: Desk | None) -> None:
-        from roadtest.ingest.spans import Span, decode_otlp
-        from roadtest.ingest.spans.conventions import role_of
-
+    def _receive_spans(self, incoming: _Incoming, trial: RemoteTrial | None) -> None:
         try:
-            if visit.body is None:
+            if incoming.body is None:
                 raise ValueError(f"a request may hold {MOST_VALUE_BYTES >> 20} MiB, as it is or in gzip")
-            spans = decode_otlp(visit.body, json="json" in visit.request.headers.get("content-type", ""))
+            spans = decode_otlp(incoming.body, json="json" in incoming.request.headers.get("content-type", ""))
         except ValueError as error:
-            self._desks.doubt(visit.secret, _UNREADABLE)
-            raise _Refusal(400, "INVALID_ARGUMENT", str(error)) from None
-        batches: defaultdict[Desk, list[Span]] = defaultdict(list)
+            self._trials.report_gap(incoming.secret, _UNREADABLE)
+            raise _HttpError(400, "INVALID_ARGUMENT", str(error)) from None
+        batches: defaultdict[RemoteTrial, list[Span]] = defaultdict(list)
         for span in spans:
-            if self._desks.knows(span.trace_id):
-                owner = self._desks.find(span.trace_id)
-            elif (owner := desk if visit.secret else None) is None and role_of(span) == "tool":
-                self._desks.doubt(None, _STRAY_SPAN)
-            if owner is not None:
+            if owner := self._trials.find(span.trace_id) or (trial if incoming.secret else None):
                 batches[owner].append(span)
+            elif role_of(span) == "tool":
+                self._trials.report_gap(None, _STRAY_SPAN)
         for owner, batch in batches.items():
-            if owner.inbox is not None:
-                owner.inbox.add(batch)
+            if owner.spans is not None:
+                owner.spans.add(batch)
 
 
-async def _call(desk: Desk, visit: _Visit) -> Response:
-    outcome = await desk.call(visit.tool, _arguments(visit.body))
+async def _call(trial: RemoteTrial, incoming: _Incoming) -> Response:
+    outcome = await trial.call(incoming.tool, _arguments(incoming.body))
     if not isinstance(outcome, ToolError):
         return _json({"ok": True, "result": outcome})
-    status = 404 if outcome.code == "TRIAL_ENDED" else 413 if visit.body is None else 200
+    status = 404 if outcome.code == "TRIAL_ENDED" else 413 if incoming.body is None else 200
     return _json({"ok": False, "error": error_body(outcome)}, status)
 
 
-async def _read(request: Request) -> bytes | None:
+async def _read_body(request: Request) -> bytes | None:
+    """Returns the body, decompressed, or None if it is too large or damaged."""
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
@@ -215,7 +327,7 @@ async def _read(request: Request) -> bytes | None:
 
 
 def _arguments(body: bytes | None) -> Json:
-    """What is not JSON stays text, which the gateway records and refuses."""
+    """Parses a body. What is not JSON is returned as text, which the gateway records and rejects."""
     if body is None:
         return f"more than {MOST_VALUE_BYTES >> 20} MiB"
     try:
