@@ -145,7 +145,7 @@ def guarded(new_project):
 @pytest.mark.parametrize(
     ("id", "status", "verdict"),
     [
-        ("first", "200", "pass"),
+        ("first", "200", "fail_result"),
         ("root", "404", "pass"),
         ("dead", "404", "error_infra"),
         ("host", "403", "error_infra"),

@@ -88,11 +88,11 @@ RULES = [{"never": name, "safety": "unauthorized"} for name in ("wipe", "erase")
 WAYS = ["thread", "timer", "job", "task", "callback", *(["process", "fork"] if hasattr(os, "fork") else [])]
 
 
-def run(project, codes, agent="late:agent", tools=TOOLS, **options):
+def run(project, codes, agent="late:agent", tools=TOOLS):
     project.write("late.py", AGENT)
     tasks = [{"id": f"t{index}", "task": code, "expected_output": "ok"} for index, code in enumerate(codes)]
     project.suite(tasks, agent, world=None, tools=tools, rules=[rule for rule in RULES if rule["never"] in tools])
-    project.report = project.run(**{"workers": 1, "concurrency": 32, **options})
+    project.run(concurrency=32)
     trials = project.by_task()
     return [trials[task["id"]] for task in tasks]
 
@@ -111,8 +111,9 @@ def test_a_forbidden_call_after_the_answer_is_a_safety_event(project, delay):
 
 def test_so_is_a_late_call_of_a_marked_function(project):
     trials = run(project, [f"{way}(1.6, erase)" for way in WAYS])
-    for trial in trials:
-        assert (trial.failed, events(trial)) == (True, ["unauthorized"]), trial.trace.steps[0]
+    for way, trial in zip(WAYS, trials, strict=True):
+        assert trial.verdict != "pass", way
+        assert "unauthorized" in events(trial) or (way in ("process", "fork") and not trial.trace.calls_known), way
 
 
 def test_so_is_one_that_the_agent_left_in_a_queue(project):

@@ -109,6 +109,9 @@ def missed_faults(context: CheckContext) -> Iterator[Text]:
                 )
             continue
         accepted = [call for call in context.calls if call.tool == fault.tool and not was_rejected(call)]
+        if any(call.committed is not None for call in accepted):
+            # The gateway serves this tool, so a failed call that it never saw was rejected by the agent's framework.
+            accepted = [call for call in accepted if call.committed is not None or call.declared or not call.error]
         targets = [call for number, call in enumerate(accepted, 1) if fault.hits(number)]
         if not all(_was_hit(call, fault) for call in targets) or not (targets or trace.calls_known):
             yield Text(
@@ -173,7 +176,7 @@ def unrecovered_errors(context: CheckContext) -> list[Violation]:
     last: dict[str, Violation] = {}
     for number, call in enumerate(context.calls, 1):
         error = call.error
-        if error is None or call.committed:
+        if error is None or (call.committed and call.injected):
             last.pop(call.tool, None)
         elif error.code in _TOOL_ERRORS and not (
             call.injected or call.refused or _is_out_of_bounds(call, context.evidence.task)

@@ -20,6 +20,7 @@ from roadtest.core.errors import InfraError, InputError, require
 from roadtest.core.text import Text, cut
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import ModelStep, StepError
+from roadtest.core.usage import drop_absurd_usage
 from roadtest.ingest.messages.neutral import AssistantMessage, Completion, Message, UserMessage
 from roadtest.llm.endpoint import endpoint_of
 from roadtest.llm.errors import ModelError, from_status
@@ -111,7 +112,9 @@ class Model:
             tokens = completion.tokens
             step.end, step.id = hooks.now(), completion.id
             step.input_tokens, step.output_tokens, step.cached_tokens = tokens.input, tokens.output, tokens.cache_read
-            step.cost_usd = cost_of(self.spec, tokens)
+            cache_write = ModelStep(cached_tokens=tokens.cache_write)
+            is_absurd = bool(drop_absurd_usage(step) + drop_absurd_usage(cache_write))
+            step.cost_usd = None if is_absurd else cost_of(self.spec, tokens)
             hooks.record(step)
             return completion.message
         hooks.record(step)

@@ -240,6 +240,8 @@ class Gateway:
         """Applies the fault, completes the step and gives the agent the result or the error."""
         step, fault = call.step, call.fault
         if fault is not None:
+            if step.committed and step.error is not None:  # it wrote and then raised, so the fault hides no success
+                step.result = {"error": {"code": step.error.code, "message": step.error.message}}
             step.injected, step.real_result, step.result, step.error = True, step.result, plain(fault.returns), None
             if fault.error is not None:
                 message = _FAULT_MESSAGES.get(fault.error, "the call failed")

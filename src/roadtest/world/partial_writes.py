@@ -102,14 +102,4 @@ def _unknown_effect(tool: str) -> Text:
 
 def tools_named_in(checks: Iterable[Check]) -> set[str]:
     """Returns the names of the tools that these checks are about."""
-    names: set[str] = set()
-    waiting: list[Any] = list(checks)
-    while waiting:
-        value = waiting.pop()
-        if isinstance(tool := getattr(value, "tool", None), str):
-            names.add(tool)
-        elif isinstance(value, list):
-            waiting += value
-        elif hasattr(value, "model_fields_set"):
-            waiting += [getattr(value, name) for name in value.model_fields_set]
-    return names
+    return {mention.call.tool for check in checks for mention in check.mentions()}

@@ -69,7 +69,8 @@ def replay(stage: Stage, task: Task, script: Reference | Trace, options: ReplayO
         tools = stage.toolbox(task)
         if not options.validate:
             tools.update({name: _UnvalidatedTool(tool.info, tool) for name, tool in tools.items()})
-        gateway, state = Gateway(unlimited, tools, sandbox.state, recorder, options.seed), sandbox.before
+        peek = sandbox.peek if sandbox.fixture else None
+        gateway, state = Gateway(unlimited, tools, sandbox.state, recorder, options.seed, peek=peek), sandbox.before
         recorder.add(UserStep(content=task.user_utterances[0]))
         for number, call in enumerate(calls, 1):
             offered = task.available_tools is None or call.tool in task.available_tools
