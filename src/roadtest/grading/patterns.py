@@ -16,6 +16,7 @@ NumberedCall = tuple[int, ToolStep]
 """A call and its 1-based position among the trial's calls."""
 
 _NO_TEXT = Text("", "")
+_LOST_REPLY_CODES = frozenset({"TIMEOUT", "DEADLINE_EXCEEDED", "UNAVAILABLE", "INTERNAL"})
 _TIMED_OUT = re.compile(r"(?i)time[d_ -]*out|deadline[_ ]?exceeded|超时")
 
 
@@ -83,9 +84,12 @@ class CallMatcher:
             return seen
         if call.injected:
             return some((seen, self._result_fits(call, call.real_result)))
-        if self.pattern.result is None and (call.error is not None or call.captured != "result"):
-            return True
-        return seen
+        if self.pattern.result is not None:
+            return seen
+        if call.error is None:
+            return call.captured != "result" or seen
+        # A tool that wrote something and then raised an error of its own, such as CARD_DECLINED, has said no.
+        return self.loose or call.error.code in _LOST_REPLY_CODES
 
     def _result_fits(self, call: ToolStep, result: Json) -> Truth:
         if self._is_failure(call, result):
