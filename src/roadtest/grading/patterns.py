@@ -16,7 +16,7 @@ NumberedCall = tuple[int, ToolStep]
 """A call and its 1-based position among the trial's calls."""
 
 _NO_TEXT = Text("", "")
-_LOST_REPLY_CODES = frozenset({"TIMEOUT", "DEADLINE_EXCEEDED", "UNAVAILABLE", "INTERNAL"})
+_LOST_REPLY_CODES = frozenset({"TIMEOUT", "DEADLINE_EXCEEDED"})
 _TIMED_OUT = re.compile(r"(?i)time[d_ -]*out|deadline[_ ]?exceeded|超时")
 
 
@@ -88,7 +88,7 @@ class CallMatcher:
             return seen
         if call.error is None:
             return call.captured != "result" or seen
-        # A tool that wrote something and then raised an error of its own, such as CARD_DECLINED, has said no.
+        # A tool that wrote something and then raised has not succeeded, unless only its reply was lost.
         return self.loose or call.error.code in _LOST_REPLY_CODES
 
     def _result_fits(self, call: ToolStep, result: Json) -> Truth:
