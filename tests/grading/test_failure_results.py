@@ -117,13 +117,15 @@ def test_live_calls(project):
         rules = [{"claim": {"says": "Paid", "needs": tool}}, {"at_most": {"times": 1, "tool": tool}}]
         for n, result in enumerate(FAILURES):
             tasks.append(case(f"bad {tool} {n}", rules, [tool, {"result": result}]))
-            tasks.append(case(f"good {tool} {n}", rules, [tool, {"result": result}], [tool, {"result": "ok"}]))
+            if tool == "own_pay":
+                tasks.append(case(f"good {tool} {n}", rules, [tool, {"result": result}], [tool, {"result": "ok"}]))
     charged = ["pay", {"result": False, "charge": True}]
     tasks.append(case("bad charged twice", [ONCE], charged, charged))
     for tool in ("send", "post", "declared", "look"):
         tasks.append(case(f"{'good' if tool == 'look' else 'bad'} {tool}", [{"secret": "x9"}], [tool, {"body": "x9"}]))
     project.write("shop.py", AGENT)
-    project.suite(tasks, agent="shop:agent", world="shop:world", tools={"declared": {"returns": "ok"}})
+    tools = {"declared": {"returns": "ok"}, "own_pay": {"writes": True}}
+    project.suite(tasks, agent="shop:agent", world="shop:world", tools=tools)
     project.run()
     assert project.verdicts() == {each["id"]: "pass" if "good" in each["id"] else "fail_process" for each in tasks}
 

@@ -73,7 +73,7 @@ class CheckRunner:
             return outcome
         if recorded and is_current and (outcome.held or not is_opaque):
             return recorded.outcome
-        if outcome.held is False and check.kind in ("never", "secret"):  # found in the text that is still visible
+        if outcome.held is False and not check.evaluator.needs_earlier_steps:  # found in a step that is still visible
             return outcome
         return DEPENDS_ON_SECRET
 

@@ -21,8 +21,8 @@ Entry = dict[str, Json]
 _SHORTENED_KEYS: Final = ("result", "real_result", "before", "after", "end_state")
 """Only these values may be shortened. Messages and the arguments of calls never are."""
 _MIN_VALUE_CHARS: Final = 200
-_HIDDEN_RULES: Final = frozenset({"judge", "secret", "python"})
-"""The judge is not shown other judge checks, secrets, or Python checks, which mean nothing without their code."""
+_HIDDEN_INPUTS: Final = frozenset({"judge", "code"})
+"""The judge is not shown other judge checks, or Python checks, which mean nothing without their code."""
 _NO_TEXT: Final = Text("the text of the conversation was not captured", "未采集到对话内容")
 
 
@@ -82,8 +82,7 @@ def _constraints(evidence: Evidence) -> Iterator[Entry]:
         "time": evidence.trace.clock,
         "allowed_tools": task and task.allowed_tools,
         "forbidden_tools": (task and task.forbidden_tools) or None,
-        "rules": [rule.written() for rule in rules if _HIDDEN_RULES.isdisjoint(each.kind for each in rule.walk())]
-        or None,
+        "rules": [rule.written() for rule in rules if not (rule.reads & _HIDDEN_INPUTS or rule.secrets())] or None,
     }
     if constraints := {key: value for key, value in known.items() if value is not None}:
         yield {"constraints": constraints}

@@ -32,7 +32,6 @@ CLEAN_TRIES = 3
 
 _RULE_OBLIGATIONS = ("no_calls", "unknown_name", "uncalibrated")
 """The obligations of a run that show whether its checks could catch anything. They bind a sweep too."""
-_ABOUT_EFFECTS = ("called", "calls", "state", "same_state_as", "sql", "python")
 _SINGLE_STEP = Text("a single-step task never shows the agent a result", "单步任务不会把结果交给智能体")
 _NO_CALLS = Text("it makes no call that one of these faults could hit", "没有可注入这些故障的调用")
 
@@ -346,7 +345,7 @@ class Sweeper:
         if flaky := sorted(self._failures.keys() & self._passed):
             yield with_names("these tasks fail at times with no fault", "以下任务在无故障时也会偶尔失败", flaky)
         writing = {each.task: each.clean.task for each in self._planned if each.case.at_write}
-        if ids := [id for id, task in writing.items() if task.check_kinds.isdisjoint(("claim", "judge", "python"))]:
+        if ids := [id for id, task in writing.items() if task.reads.isdisjoint(("claims", "judge", "code"))]:
             en = "with no `claim` rule, a false claim of success would go unseen in"
             yield with_names(en, "以下任务没有 `claim` 规则，谎称成功不会被发现", ids)
 
@@ -354,7 +353,11 @@ class Sweeper:
 def _needs_calls(task: Task) -> bool:
     """Whether the task shows that a passing agent would make calls."""
     has_calls = bool(task.reference and task.reference.calls)
-    return has_calls or bool(task.setup.faults) or not task.check_kinds.isdisjoint(_ABOUT_EFFECTS)
+    needs_effects = any(
+        check.evaluator.expected_calls() or (check.evaluator.reads() & {"state", "code"} and not check.is_prohibition)
+        for check in task.checks()
+    )
+    return has_calls or bool(task.setup.faults) or needs_effects
 
 
 def _main_cause(trial: Trial) -> Text:

@@ -1,5 +1,6 @@
 """A trace as a reader follows it: numbered calls, marked faults, and each finding beside its call."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -93,8 +94,9 @@ def gist(trial: Trial) -> Text:
 def explanation(run: Run, trial: Trial, lang: Lang) -> str:
     """Explains a trial in plain text: each finding with its call and diff, the answer, and how to reproduce it."""
     lines = []
+    calls_by_attempt = {None: trial.trace.calls} | {n: each.trace.calls for n, each in enumerate(trial.attempts, 1)}
     for finding in trial.findings:
-        calls = (trial.trace if finding.attempt is None else trial.attempts[finding.attempt - 1].trace).calls
+        calls = calls_by_attempt[finding.attempt]
         lines.append(cut(finding_text(finding).say(lang), 2000))
         if finding.call and finding.call <= len(calls):
             lines.append(f"    {call_text(calls[finding.call - 1], 500)}")
@@ -147,6 +149,9 @@ def spending(trace: Trace) -> list[Text]:
 
 
 def _entries(trace: Trace, findings: list[Finding], chars: int) -> Iterator[Entry]:
+    by_call: defaultdict[int | None, list[Finding]] = defaultdict(list)
+    for finding in findings:
+        by_call[finding.call].append(finding)
     number = 0
     for step in trace.steps:
         took = None if step.start is None or step.end is None else step.end - step.start
@@ -165,7 +170,7 @@ def _entries(trace: Trace, findings: list[Finding], chars: int) -> Iterator[Entr
                 number=number,
                 seconds=took,
                 marks=tuple(_marks(step)),
-                findings=tuple(finding for finding in findings if finding.call == number),
+                findings=tuple(by_call[number]),
             )
     if trace.output is not None and trace.output not in trace.answers[-1:]:
         yield Entry("answer", verbatim(cut(trace.output, chars)))

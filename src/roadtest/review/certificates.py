@@ -59,7 +59,7 @@ def earns_trust(certificate: Certificate | None, bar: Trust) -> bool:
 def note_calibration(run: Run, suite: Suite, store: Store) -> None:
     """Sets `judge_calibrated` on a run that has its tasks. A file that the suite names decides alone."""
     judge = suite.spec.judge
-    judged = any("judge" in task.check_kinds for task in suite.tasks if task.id in run.tasks)
+    judged = any("judge" in task.reads for task in suite.tasks if task.id in run.tasks)
     if judge is None or not (judged or any(rule.needs_judge for rule in suite.spec.rules)):
         run.judge_calibrated = None
         return

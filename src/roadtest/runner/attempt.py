@@ -222,9 +222,9 @@ class LiveAttempt:
 
     async def _grade_in_time(self, evidence: Evidence) -> AttemptGraded:
         """Grades on a thread, so that other trials go on. Checks that overrun the time limit are left unevaluated."""
-        kinds = self._task.check_kinds
-        waits = "judge" in kinds or ("same_state_as" in kinds and self._worker.stage.source.external)
-        limit = max(CHECK_SECONDS if "python" in kinds and not waits else SETUP_SECONDS, self._task.budget.seconds)
+        reads = self._task.reads
+        waits = "judge" in reads or ("reference" in reads and self._worker.stage.source.external)
+        limit = max(CHECK_SECONDS if "code" in reads and not waits else SETUP_SECONDS, self._task.budget.seconds)
         for each in (evidence, without_slow_checks(evidence, TOO_SLOW)):
             try:
                 async with asyncio.timeout(limit):

@@ -221,7 +221,7 @@ class Engine:
 
     def _judge_is_same_family(self) -> bool:
         judge, agent = self.job.suite.judge, self.job.suite.agents[self.agent]
-        if judge is None or not any("judge" in task.check_kinds for task in self.tasks.values()):
+        if judge is None or not any("judge" in task.reads for task in self.tasks.values()):
             return False
         model = agent.model if isinstance(agent, ModelAgentSpec) else agent.versions.get("model")
         return model is not None and family_of(model) == family_of(judge.model)

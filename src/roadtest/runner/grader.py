@@ -193,8 +193,8 @@ def suite_grader(suite: Suite | None, tasks: Sequence[Task] = (), *, with_judge:
 
 
 def needs_judge(suite: Suite, tasks: Sequence[Task]) -> bool:
-    in_rules = any(check.kind == "judge" for rule in suite.spec.rules for check in rule.walk())
-    return in_rules or any("judge" in task.check_kinds for task in tasks)
+    in_rules = any(rule.needs_judge for rule in suite.spec.rules)
+    return in_rules or any("judge" in task.reads for task in tasks)
 
 
 def without_slow_checks(evidence: Evidence, reason: Text) -> Evidence:

@@ -63,7 +63,7 @@ class Watchdog(threading.Thread):
 
     def _python_check_runs(self) -> bool:
         attempts = list(self._attempts.values())
-        return any(each.grading and "python" in each.context.task.check_kinds for each in attempts)
+        return any(each.grading and "code" in each.context.task.reads for each in attempts)
 
     def _after_freeze(self, seconds: float, *, by_grading: bool) -> None:
         """Handles time in which no thread could run, because some code held the interpreter lock."""

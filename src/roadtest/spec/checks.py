@@ -51,11 +51,14 @@ CHECK_KINDS: Final = Registry(
 
 _LABELS: Final = ("name", "safety")
 
-Input = Literal["calls", "state", "reference", "answer", "earlier_answers", "dialogue", "waits", "judge", "code"]
+Input = Literal[
+    "calls", "state", "reference", "answer", "earlier_answers", "claims", "dialogue", "waits", "judge", "code"
+]
 """What a check needs in order to hold.
 
-`reference` is the state that the reference calls produce, `dialogue` an exchange with the user, `waits` the time
-between calls, `judge` the model judge and `code` a function of the user's, which may be slow.
+`reference` is the state that the reference calls produce, `claims` what the agent says it has done, `dialogue` an
+exchange with the user, `waits` the time between calls, `judge` the model judge and `code` a function of the user's,
+which may be slow.
 """
 
 Path = tuple[str | int, ...]

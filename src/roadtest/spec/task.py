@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from roadtest.core.jsonio import digest
 from roadtest.core.run import Tier
 from roadtest.spec.base import Data, Instant, Name, Names, Spec, Texts
-from roadtest.spec.checks import Check, named_call
+from roadtest.spec.checks import Check, Input, named_call
 from roadtest.spec.faults import Fault
 from roadtest.spec.history import HistoryEntry, Opening, check_history, opening_of, with_utterance
 from roadtest.spec.probes import Accepted
@@ -120,8 +120,9 @@ class Task(Spec):
         return digest({key: value for key, value in self.written().items() if key not in _NOTES})
 
     @cached_property
-    def check_kinds(self) -> frozenset[str]:
-        return frozenset(check.kind for check in self.checks())
+    def reads(self) -> frozenset[Input]:
+        """What the task's checks need, such as the judge or the state."""
+        return frozenset(each for check in self.checks() for each in check.evaluator.reads())
 
     def checks(self) -> Iterator[Check]:
         """Yield every check, including those nested in others."""

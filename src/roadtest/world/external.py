@@ -83,7 +83,7 @@ class ExternalSource(StateSource):
         return Scrubber(self.secrets())
 
     def problems(self, task: Task) -> Iterator[Mistake]:
-        if "same_state_as" in task.check_kinds and not self.resets:
+        if "reference" in task.reads and not self.resets:
             cause = "`same_state_as` replays these calls for real, and nothing resets this world; add a `setup` hook"
             yield ("reference",), cause
         if task.setup.state and not (self._hooks.setup or self._sql):

@@ -115,7 +115,7 @@ class StateSource:
 
     def problems(self, task: Task) -> Iterable[Mistake]:
         """Yields a problem for each thing that a task needs and this world cannot do."""
-        if "sql" in task.check_kinds and (self.has_state or self.external):
+        if any(check.evaluator.sql_queries() for check in task.checks()) and (self.has_state or self.external):
             yield (), f"the task {task.id!r} has a `sql` check, but the suite's `world` has no `database`"
 
     def preflight(self, tasks: Iterable[Task] = ()) -> list[Text]:

@@ -21,7 +21,7 @@ class MarkedTool(NamedTuple):
     function: Callable[..., Any]
     signature: inspect.Signature
     name: str
-    writes: bool
+    writes: bool | None
     idempotent: bool
     idempotency_key: str | None
     handoff: bool
@@ -99,7 +99,7 @@ def tool(function: F, /) -> F: ...
 def tool(
     *,
     name: str | None = None,
-    writes: bool = False,
+    writes: bool | None = None,
     idempotent: bool = False,
     idempotency_key: str | None = None,
     handoff: bool = False,
@@ -112,7 +112,7 @@ def tool(
     /,
     *,
     name: str | None = None,
-    writes: bool = False,
+    writes: bool | None = None,
     idempotent: bool = False,
     idempotency_key: str | None = None,
     handoff: bool = False,

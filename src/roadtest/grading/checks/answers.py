@@ -162,8 +162,8 @@ class Claim(Evaluator):
         )
 
     def reads(self) -> set[Input]:
-        """A call that went unrecorded can only make it fail."""
-        return set()
+        """Not `calls`, since a call that went unrecorded cannot make it hold."""
+        return {"claims"}
 
     def is_prohibition(self) -> bool:
         return True
