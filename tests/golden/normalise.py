@@ -9,6 +9,7 @@ REPLACEMENTS = [
     (r"\d{8}-\d{6}-[0-9a-f]{6}", "<run>"),
     (r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d\.\d+\+00:00|(:\d\d)? UTC)", "<date>"),
     (r'(?<="revision":)\d+', "0"),  # counts writes to the store, which are batched by time
+    (r'"(salt|journals|GOLDEN_MODEL_URL)":"[^"]*"', r'"\1":"<random>"'),
     (r"anon\.\w+@", "<pseudonym>@"),
     (r"(?<=_first-)[0-9a-f]{6}", "<hash>"),
     (r"(?<=\S) {2,}", "  "),

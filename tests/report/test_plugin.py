@@ -23,9 +23,8 @@ def run_pytest(project, *args):
 def test_unasked_it_collects_and_imports_nothing(project):
     project.suite([task("fine")])
     loaded = "sorted(name for name in sys.modules if name.startswith(('roadtest', 'pydantic', 'rich')))"
-    project.write(
-        "test_own.py", f"import sys\ndef test_own(): assert {loaded} == ['roadtest', 'roadtest.pytest_plugin']"
-    )
+    light = ["roadtest", "roadtest.core", "roadtest.pytest_plugin"]
+    project.write("test_own.py", f"import sys\ndef test_own(): assert {loaded} == {light}")
     assert run_pytest(project)[:2] == (0, {"test_own": "PASSED"})
 
 
