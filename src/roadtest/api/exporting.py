@@ -64,7 +64,8 @@ def export_lines(store: Store, run: Run) -> Iterator[bytes]:
 
 def _record_of(store: Store, run: Run, names: Iterable[str]) -> RunRecord:
     attachments = {name: _attached(store, run, name) for name in names if not name.startswith(_NOT_EXPORTED)}
-    return RunRecord(run=run, decision=report_of(store, run).gate.status, attachments=attachments)
+    decision = None if run.kind == "live" else report_of(store, run).gate.status
+    return RunRecord(run=run, decision=decision, attachments=attachments)
 
 
 def _attached(store: Store, run: Run, name: str) -> Any:
@@ -207,6 +208,6 @@ def _missing_shards(runs: Sequence[Run]) -> Iterator[ImportGap]:
 
 def _earlier_decisions(records: Sequence[RunRecord]) -> Iterator[ImportGap]:
     for record in records:
-        if record.decision != "passed" and record.run.kind != "live":
+        if record.decision not in ("passed", None):
             name = record.run.name or record.run.id
             yield ImportGap(kind="source_blocked" if record.decision == "blocked" else "source_undecided", name=name)

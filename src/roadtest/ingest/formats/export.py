@@ -21,8 +21,8 @@ class RunRecord(Record, kw_only=True):
     """Everything that the gate needs to know about an exported run, besides its trials."""
 
     run: Run
-    decision: str
-    """The gate's status when the run was exported."""
+    decision: str | None
+    """The gate's status when the run was exported. None for the run `live`, which never ends."""
     attachments: dict[str, Any] = {}
     """The run's tasks, tools and baseline."""
 
