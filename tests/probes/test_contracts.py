@@ -66,7 +66,7 @@ def test_examples_are_held_to_what_they_say(project):
     ("example", "hint"),
     [
         ({"tool": "balanse"}, "roadtest.yaml:1: unknown tool 'balanse'.*did you mean 'balance'"),
-        ({"tool": "balance", "error": "X", "result": 1}, "has no `result`"),
+        ({"tool": "balance", "error": "X", "result": 1}, "cannot have a `result`"),
         ({"tool": "balance", "result": None}, "would match any result"),
     ],
 )
