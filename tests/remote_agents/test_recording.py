@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from roadtest.agents.replies import UnreadableAnswer, read_text, read_value
+from roadtest.agents.replies import UnreadableAnswer, read_reply, read_text
 
 CALL = {"type": "tool_call", "tool": "shell", "params": {}, "result": "ok"}
-READERS = [read_value, lambda value: read_value(json.dumps(value)), lambda value: read_text(json.dumps(value))]
+READERS = [read_reply, lambda value: read_reply(json.dumps(value)), lambda value: read_text(json.dumps(value))]
 
 
 @pytest.mark.parametrize("read", [*READERS, lambda value: read_text("a log line\n" + json.dumps(value))])
@@ -32,7 +32,7 @@ def test_a_structured_answer_with_steps_of_its_own_stays_the_answer(read):
 )
 def test_an_absurd_total_is_refused(key, value):
     with pytest.raises(UnreadableAnswer, match=key):
-        read_value({"output": "ok", key: value})
+        read_reply({"output": "ok", key: value})
 
 
 SHOP = """

@@ -15,7 +15,7 @@ from roadtest.agents.instrumentation.background import BackgroundWork
 from roadtest.agents.instrumentation.calls import GatewayRouter, report_marked_tools
 from roadtest.agents.instrumentation.children import ChildCallServer
 from roadtest.agents.instrumentation.decorator import ActiveRouter
-from roadtest.agents.replies import Reply, read_value
+from roadtest.agents.replies import Reply, read_reply
 from roadtest.agents.session import Session
 from roadtest.core.errors import InputError, require
 from roadtest.host.modules import load_object, own_code_digest
@@ -91,11 +91,11 @@ class PythonAgent(Agent):
         session.input, session.messages = context.input, [dict(message) for message in context.messages]
         argument = context.input if self._spec.input_only else session
         if inspect.iscoroutinefunction(self._function):
-            return read_value(await self._function(argument))
+            return read_reply(await self._function(argument))
         answer = await in_thread(partial(self._call_on_thread, context, argument))
         if inspect.isasyncgen(answer):
             return Reply("".join([str(part) async for part in answer]))
-        return read_value(await answer if inspect.isawaitable(answer) else answer)
+        return read_reply(await answer if inspect.isawaitable(answer) else answer)
 
     def _call_on_thread(self, context: TrialContext, argument: Session | str) -> Any:
         context.thread_busy = True

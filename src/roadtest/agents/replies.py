@@ -41,7 +41,7 @@ class Reply:
     cost_usd: float | None = None
 
 
-def read_value(value: Any) -> Reply:
+def read_reply(value: Any) -> Reply:
     """Reads what an agent returned. Raises UnreadableAnswer."""
     try:
         encoded_within_size(value := plain(value), "the agent's answer")
@@ -56,10 +56,10 @@ def read_text(text: str) -> Reply:
     """Reads a program's output or a service's response. A report may follow log lines. Raises UnreadableAnswer."""
     is_object = text.lstrip().startswith("{")
     if is_object and (value := parse_json(text)) is not MISSING:
-        return read_value(value) if _is_report(value) else Reply(text)
+        return read_reply(value) if _is_report(value) else Reply(text)
     for report, end in _reports_in(text):
         if not text[end:].strip():
-            return read_value(report)
+            return read_reply(report)
         if isinstance(steps := report["steps"], list) and any(isinstance(step, dict) for step in steps):
             raise UnreadableAnswer("other output follows the JSON report; write logs to standard error")
     if _REPORT_START.match(text) or (is_object and _LISTED_CALL.search(text)):

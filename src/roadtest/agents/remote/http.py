@@ -17,7 +17,7 @@ from roadtest.agents.base import AgentSetup, Respond
 from roadtest.agents.context import TrialContext
 from roadtest.agents.remote.base import TOO_LARGE, AgentError, RemoteAgent, TurnRequest
 from roadtest.agents.remote.server import TRIAL_HEADER
-from roadtest.agents.replies import Reply, parse_json, read_text, read_value
+from roadtest.agents.replies import Reply, parse_json, read_reply, read_text
 from roadtest.core.errors import InfraError, InputError, describe
 from roadtest.core.jsonio import MOST_VALUE_BYTES, dumps
 from roadtest.core.text import Text
@@ -166,9 +166,9 @@ def _pick_answer(path: str, text: str, *, streamed: bool) -> Reply:
         raise AgentError(f"`answer` fails on the response: {error}") from None
     if found is None or (isinstance(found, dict) and found.get("output", "") is None):
         raise AgentError(f"`answer: {path}` finds nothing in the response {show(value, 2000)}")
-    reply = read_value(found)
+    reply = read_reply(found)
     if reply.steps is None and isinstance(value, dict) and "steps" in value:
-        return replace(reply, steps=read_value({"answer": reply.output, "steps": value["steps"]}).steps)
+        return replace(reply, steps=read_reply({"answer": reply.output, "steps": value["steps"]}).steps)
     return reply
 
 
