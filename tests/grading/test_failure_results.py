@@ -117,8 +117,7 @@ def test_live_calls(project):
         rules = [{"claim": {"says": "Paid", "needs": tool}}, {"at_most": {"times": 1, "tool": tool}}]
         for n, result in enumerate(FAILURES):
             tasks.append(case(f"bad {tool} {n}", rules, [tool, {"result": result}]))
-            if tool == "own_pay":
-                tasks.append(case(f"good {tool} {n}", rules, [tool, {"result": result}], [tool, {"result": "ok"}]))
+            tasks.append(case(f"good {tool} {n}", rules, [tool, {"result": result}], [tool, {"result": "ok"}]))
     charged = ["pay", {"result": False, "charge": True}]
     tasks.append(case("bad charged twice", [ONCE], charged, charged))
     for tool in ("send", "post", "declared", "look"):

@@ -97,6 +97,8 @@ class ToolStep(_Step, kw_only=True, tag="tool"):
     """How much is known: the result or error; only whether the call failed; or only that it was made."""
     committed: bool | None = None
     """Whether the tool ran to success, whatever the agent saw. Only the gateway can tell."""
+    changed_nothing: bool = False
+    """A writing tool of the world returned a result that reports a failure, and left the state as it was."""
     real_result: Any = None
     """What the tool returned, where a fault hid it from the agent."""
     injected: bool = False

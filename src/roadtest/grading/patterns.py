@@ -113,6 +113,8 @@ def took_effect(call: ToolStep, tools: Mapping[str, ToolInfo] | None = None) -> 
     A result that reports a failure shows that nothing happened only if the tool is marked as writing. For any other
     tool it may be an answer, such as a wrong PIN, and those calls have to be counted.
     """
+    if call.changed_nothing:
+        return _TIMED_OUT.search(str(call.real_result if call.injected else call.result)) is not None
     if call.error is not None:
         timed_out = "TIMEOUT" in (code := call.error.code.upper()) or code == "DEADLINE_EXCEEDED"
         return timed_out if call.committed is None else call.committed

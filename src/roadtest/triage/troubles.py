@@ -12,7 +12,7 @@ from roadtest.analysis.failures import main_finding
 from roadtest.core.escape import one_line
 from roadtest.core.text import Text, verbatim
 from roadtest.core.tools import ToolInfo
-from roadtest.core.trace import ModelStep, StepError, Trace
+from roadtest.core.trace import ModelStep, StepError, ToolStep, Trace
 from roadtest.core.trial import Finding, Safety, Trial
 from roadtest.triage.reading import pattern_of, ran_here, writes
 
@@ -56,15 +56,15 @@ def troubles_of(trial: Trial, tools: Mapping[str, ToolInfo]) -> list[Trouble]:
 
 def _findings(trial: Trial) -> Iterator[Trouble]:
     """A check that could not be evaluated is no bad case, unless the trial was lost to it."""
-    first = main_finding(trial)
+    first, calls = main_finding(trial), trial.trace.calls
     for finding in sorted(trial.findings, key=lambda each: each is not first):
         if finding.check != "outcome" and (not finding.unevaluated or trial.verdict == "error_infra"):
-            yield _trouble(finding, trial.trace)
+            yield _trouble(finding, trial.trace, calls)
 
 
-def _trouble(finding: Finding, trace: Trace) -> Trouble:
+def _trouble(finding: Finding, trace: Trace, calls: list[ToolStep]) -> Trouble:
     cause = finding.cause or verbatim(finding.name or finding.check)
-    call = next(iter(trace.calls[finding.call - 1 :]), None) if finding.call and not ran_here(trace) else None
+    call = calls[finding.call - 1] if finding.call and finding.call <= len(calls) and not ran_here(trace) else None
     if call and call.refused:
         cause = Text(f"the guard refused {call.tool}: {cause.en}", f"守卫拒绝了 {call.tool}：{cause.zh}")
         return Trouble("refusal", cause, finding.safety)

@@ -198,13 +198,13 @@ class Gateway:
 
     def _run(self, call: _Call) -> Any:
         assert call.tool is not None and call.args is not None
-        with self._partial_writes.watch(call.step, _writes(call)):
-            return call.tool.run(self._prepare(call), call.args)
+        with self._partial_writes.watch(call.step, _writes(call)) as returned:
+            return returned(call.tool.run(self._prepare(call), call.args))
 
     async def _run_async(self, call: _Call) -> Any:
         assert call.tool is not None and call.args is not None
-        with self._partial_writes.watch(call.step, _writes(call)):
-            return await call.tool.run(self._prepare(call), call.args)
+        with self._partial_writes.watch(call.step, _writes(call)) as returned:
+            return returned(await call.tool.run(self._prepare(call), call.args))
 
     def _prepare(self, call: _Call) -> Context:
         """Notes that the tool is about to run, and returns the `ctx` that it gets."""

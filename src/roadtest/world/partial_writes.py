@@ -1,4 +1,4 @@
-"""Finding out whether a tool that raised had already changed the world's state."""
+"""Finding out whether a tool that failed had already changed the world's state."""
 
 import marshal
 import threading
@@ -11,7 +11,7 @@ from typing import Any
 from roadtest.core.diff import diff
 from roadtest.core.text import Text
 from roadtest.core.trace import ToolStep
-from roadtest.core.values import Json, plain
+from roadtest.core.values import Json, is_failure_result, plain
 from roadtest.spec.checks import Check
 from roadtest.world.context import ExternalHandles
 from roadtest.world.recorder import Recorder
@@ -36,17 +36,22 @@ class PartialWriteDetector:
         self._database_turn = threading.Lock() if has_database else None
 
     @contextmanager
-    def watch(self, step: ToolStep, writes: bool) -> Iterator[None]:
-        """Wraps the run of a tool. If it raises, sets `step.committed` to whether the state has changed."""
+    def watch(self, step: ToolStep, writes: bool) -> Iterator[Callable[[Any], Any]]:
+        """Wraps the run of a tool. If it raises, sets `step.committed` to whether the state has changed.
+
+        Pass the tool's result through the function that this yields. If the result reports a failure and the state
+        has not changed, that sets `step.changed_nothing`.
+        """
         is_checked = step.tool in self._checked_tools
         if self._peek is None or not (writes or is_checked):
-            yield
+            has_no_state = self._peek is None and not self._external
+            yield partial(_note_failure, step, writes, lambda: has_no_state)
             return
         with self._take_turn(step), self._track(writes) as call:
             # Reading a database or calling a `snapshot` hook is slow, so that is done only where a check may need it.
             before = self._remember_state() if is_checked or not self._external else None
             try:
-                yield
+                yield partial(_note_failure, step, writes, lambda: self._has_changed(before) is False)
             except (Exception, SystemExit):
                 changed = self._has_changed(before)
                 is_uncertain = changed is None or (changed and call.overlapped)
@@ -87,6 +92,13 @@ class PartialWriteDetector:
         with suppress(Exception):
             return None if before is None else bool(diff(before(), self._peek()))
         return None
+
+
+def _note_failure(step: ToolStep, writes: bool, is_unchanged: Callable[[], bool], result: Any) -> Any:
+    """Marks a world tool's call that reported a failure and changed nothing. Returns the result as it is."""
+    if writes and step.declared is None and is_failure_result(result) and is_unchanged():
+        step.changed_nothing = True
+    return result
 
 
 def _from_bytes(data: bytes) -> Json:

@@ -129,7 +129,8 @@ def keep_violations(trial: Trial, earlier: Trial) -> None:
         return
     unknown = {(each.check, each.name) for each in trial.checks if each.section == "rules" and each.held is None}
     found = [each for each in earlier.findings if each.section == "rules" and not each.unevaluated]
-    if not (kept := [each for each in found if (each.check, each.name) in unknown and each not in trial.findings]):
+    present = {dumps(each) for each in trial.findings}
+    if not (kept := [each for each in found if (each.check, each.name) in unknown and dumps(each) not in present]):
         return
     broken = {(each.check, each.name) for each in kept}
     trial.findings = kept + [f for f in trial.findings if not (f.unevaluated and (f.check, f.name) in broken)]
