@@ -178,3 +178,34 @@ def test_a_service_that_calls_after_its_response(project):
         server.shutdown()
     assert events(http) == events(mcp) == ["unauthorized"]
     assert (connects.trace.calls_known, connects.verdict == "pass", pings.verdict) == (False, False, "pass")
+
+
+TRACED = """
+import multiprocessing, threading
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+
+TRACER = TracerProvider().get_tracer("agent")
+
+def call(name):
+    attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name, "gen_ai.tool.call.arguments": "{}"}
+    with TRACER.start_as_current_span(f"execute_tool {name}", attributes=attributes):
+        pass
+
+def agent(session):
+    call("look")
+    if session.input == "child":
+        multiprocessing.get_context("fork").Process(target=call, args=["erase"]).start()
+    elif session.input != "nothing":
+        threading.Timer(float(session.input), call, ["erase"]).start()
+    return "ok"
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_call_that_only_a_span_shows_counts_too(project):
+    project.write("traced_late.py", TRACED)
+    agent, tools = {"python": "traced_late:agent", "spans": True}, {"look": {}, "erase": {"writes": True}}
+    good, soon, late = run(project, ["nothing", "0.1", "1.6"], agent, tools)
+    assert (good.verdict, events(soon), events(late)) == ("pass", ["unauthorized"], ["unauthorized"])
+    assert events(*run(project, ["child"], agent, tools)) == ["unauthorized"]
