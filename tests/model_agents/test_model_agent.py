@@ -29,6 +29,9 @@ def only_backup(*replies):
 
 
 def add_loop_scenes(s):
+    said = [{"output": "ok"}]
+    s.add("absurd_usage", Say("ok", tokens=(10**400, -1)), criteria=said, budget={"tokens": 1000})
+    s.add("other_model", "ok", criteria=said, setup={"faults": [{"model": "not-used", "error": "TIMEOUT"}]})
     s.add("plain", Say(calls=[VERIFY]), *PAYS, rules=[VERIFY_FIRST], setup={"clock": "2026-03-01T09:00:00+08:00"})
     s.add("together", Say(calls=[VERIFY, PAY]), "Paid.", rules=[VERIFY_FIRST])
     s.add("broken_json", Say(calls=[("pay", '{"item": ')]), *PAYS)
@@ -150,6 +153,17 @@ def test_a_budget_stops_the_trial_before_more_is_spent_or_done(scenes, id, endin
     trial = scenes.trials[id]
     assert (trial.verdict, trial.trace.ending, len(scenes.requests[id])) == ("fail_budget", ending, requests)
     assert "pay" not in [call.tool for call in trial.trace.calls]
+
+
+def test_a_providers_absurd_token_count_meets_no_budget(scenes):
+    trial = scenes.trials["absurd_usage"]
+    assert (trial.trace.ending, trial.trace.usage.total_tokens, trial.trace.usage.cost_usd) == ("answered", None, None)
+    assert trial.verdict != "pass"
+
+
+def test_a_fault_on_a_model_that_the_agent_does_not_use_is_no_pass(scenes):
+    assert scenes.trials["other_model"].trace.model_faults_skipped
+    assert scenes.trials["other_model"].verdict != "pass"
 
 
 def test_one_reply_without_usage_makes_the_totals_unknown(scenes):

@@ -7,7 +7,7 @@ import pytest
 from roadtest.core.errors import InputError
 from roadtest.spec.task import Task
 from roadtest.suite import load_suite
-from tests.model_agents.scenes import NO_CALLS, PAID, VERIFY_FIRST, Scenes, play, warnings, write_suite
+from tests.model_agents.scenes import NO_CALLS, PAID, VERIFY_FIRST, Scenes, play, write_suite
 
 AGENT = """
 import asyncio, json
@@ -89,8 +89,9 @@ def test_the_agent_is_shown_the_history_around_the_utterance(trials):
     assert result == {"role": "tool", "tool_call_id": call["tool_calls"][0]["id"], "content": '{"verified": true}'}
 
 
-def test_a_model_fault_on_another_kind_of_agent_draws_a_warning(trials):
-    assert "never fired" in warnings(trials["model_fault"])
+def test_a_model_fault_on_another_kind_of_agent_is_not_evaluated(trials):
+    assert trials["model_fault"].trace.model_faults_skipped
+    assert trials["model_fault"].verdict != "pass"
 
 
 def test_a_task_with_a_history_is_written_and_read_back_equal():
