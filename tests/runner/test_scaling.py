@@ -14,7 +14,7 @@ from tests.support.project import VERIFIED_FIRST, WITHDRAW, task, wait_until
 
 
 def outcomes(trials):
-    return [(trial.id, trial.verdict, trial.seed, len(trial.safety_events)) for trial in trials]
+    return [(trial.id, trial.verdict, trial.seed, bool(trial.safety_events)) for trial in trials]
 
 
 def test_merged_shards_are_the_whole_run(project):

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from roadtest.analysis import Analysis, Baseline, Options, Report, too_small
 from roadtest.api.history import baseline_of, other_runs, remember, report_of
@@ -62,7 +63,7 @@ def start(store: Store, suite: Suite, config: RunConfig, listener: Listener) -> 
     repeats = suite.spec.repeats if config.repeats is None else config.repeats
     trials = TrialSelection.resolve(suite, config.selection, repeats, config.seed or 0)
     baseline = None if config.baseline is None else load_baseline(store, config.baseline)
-    with _open_engine(suite, config.agent, trials, config.execution.pool) as (engine, journals):
+    with _open_engine(store, suite, config.agent, trials, config.execution.pool) as (engine, journals):
         run = _describe_run(engine, trials, config.selection)
         run.name, run.baseline = config.name, config.baseline
         run.versions, run.named_versions = run.versions | dict(config.versions), list(config.versions)
@@ -79,7 +80,7 @@ def resume(store: Store, suite: Suite, run: Run, config: RunConfig, listener: Li
     trials = TrialSelection.resolve(suite, run.selection, run.repeats or 1, run.seed or 0)
     refuse_unsafe_world(suite, run, trials.tasks)
     pool = replace(config.execution.pool, concurrency=config.execution.pool.concurrency or run.concurrency)
-    with _open_engine(suite, run.agent, trials, pool) as (engine, journals):
+    with _open_engine(store, suite, run.agent, trials, pool) as (engine, journals):
         now, fingerprint = _describe_run(engine, trials, run.selection), Fingerprint(store, run, engine)
         refuse_changes(run, now, fingerprint.changes())
         store.claim(run)
@@ -95,8 +96,11 @@ def resume(store: Store, suite: Suite, run: Run, config: RunConfig, listener: Li
 
 @contextmanager
 def _open_engine(
-    suite: Suite, agent: str | None, trials: TrialSelection, pool: PoolConfig
+    store: Store, suite: Suite, agent: str | None, trials: TrialSelection, pool: PoolConfig
 ) -> Iterator[tuple[Engine, JournalFolder]]:
+    url = store.database.url
+    if url.get_backend_name() == "sqlite" and url.database:
+        pool = replace(pool, store_file=Path(url.database).resolve())
     if pool.workers is None and pool.cluster is None:
         pool = replace(pool, workers=min(default_workers(), sum(trials.planned.values())))
     journals = JournalFolder()

@@ -20,6 +20,8 @@ from roadtest.suite import Suite
 _CODE = re.compile(r"\.(py|[mc]?[jt]sx?|(ba)?sh|ps1|bat|cmd|rb|php|go|rs|java|kt|cs|pl|lua|r|c|h|cpp|jar|wasm)$")
 _DATA = re.compile(r"\.(txt|md|json|ya?ml|toml|ini|cfg|csv|xml|html|j2|jinja2?|tmpl|prompt)$")
 _CONFIGURATION = frozenset({".json", ".yaml", ".yml", ".toml", ".ini", ".cfg"})
+_NEEDS_NO_IMPORT = frozenset({".go", ".java", ".kt", ".cs"})
+"""Languages in which a file uses its neighbours without naming them."""
 _PROJECT_FILES = frozenset({"package.json", "pyproject.toml", "Cargo.toml", "go.mod", "Makefile"})
 _ENTRY_POINTS = frozenset({"__init__", "__main__", "index", "main", "mod"})
 _SKIPPED_FOLDERS = frozenset({"__pycache__", "node_modules", "site-packages"})
@@ -27,6 +29,8 @@ _CREDENTIAL_FILE = re.compile(
     r"(^|[_.-])(secrets?|credentials?|passwords?|token|(api_?)?keys?)([_.-]|$)", re.IGNORECASE
 )
 _PATH = re.compile(r"[\w./-]+")
+_WORD = re.compile(r"[\w-]+")
+_IMPORT = re.compile(r"\b(?:import|from|require\w*|use|using|mod|include)\b(?:[^\n(]*\([^)]*\)|.*)")
 _QUOTED_PATH = re.compile(r"""["'`]([\w./-]+)""")
 _MAX_FILES = 20_000
 _MAX_SEARCHED_BYTES = 256 << 10
@@ -60,7 +64,8 @@ class AgentFiles:
             words.pop(0)  # an installed interpreter
         named = [self._folder / word for word in words]
         named += self._mentioned_in(" ".join(f'"{word}"' for word in command), self._folder)
-        if all(_is_data(path) for path in named if _may_be_part(path)):
+        code = [path for path in named if _may_be_part(path) and not _is_data(path)]
+        if not code or any(path.suffix in _NEEDS_NO_IMPORT for path in code):
             named += [path for path in self._project if _is_code(path) or path.name in _PROJECT_FILES]
         self.add(named)
 
@@ -94,14 +99,15 @@ class AgentFiles:
         return Path(os.path.relpath(path, self._folder) if path.anchor == self._folder.anchor else path).as_posix()
 
     def _mentioned_in(self, text: str, folder: Path) -> Iterator[Path]:
-        """The files that a text names: by path, by file name, as a module, or by their folder in quotes."""
-        paths = set(_PATH.findall(text))
-        for path in paths:
+        """The files that a text names: by path or file name, as a module that it imports, or in quotes."""
+        for path in set(_PATH.findall(text)):
+            yield from self._by_name.get(path.rpartition("/")[2], ())
             if (_CODE.search(path) or _DATA.search(path)) and not path.startswith("/"):
                 yield from (folder / path, self._folder / path)
-        for word in {part for path in paths for part in (*path.split("/"), *re.split(r"[./]", path))}:
-            yield from self._by_word.get(word, ())
-        for word in {part for path in _QUOTED_PATH.findall(text) for part in re.split(r"[./]", path)}:
+        quoted = set(_WORD.findall(" ".join(_QUOTED_PATH.findall(text))))
+        for word in quoted | set(_WORD.findall(" ".join(_IMPORT.findall(text)))):
+            yield from self._by_module.get(word, ())
+        for word in quoted:
             yield from self._by_folder.get(word, ())
 
     @cached_property
@@ -109,13 +115,18 @@ class AgentFiles:
         return list(islice(project_files(self._folder), _MAX_FILES))
 
     @cached_property
-    def _by_word(self) -> dict[str, list[Path]]:
+    def _by_name(self) -> dict[str, list[Path]]:
         index = defaultdict(list)
         for path in self._project:
-            if _is_code(path):
-                index[path.parent.name if path.stem in _ENTRY_POINTS else path.stem].append(path)
             if _is_code_or_data(path) or (not path.suffix and os.name == "posix" and os.access(path, os.X_OK)):
                 index[path.name].append(path)
+        return index
+
+    @cached_property
+    def _by_module(self) -> dict[str, list[Path]]:
+        index = defaultdict(list)
+        for path in filter(_is_code, self._project):
+            index[path.parent.name if path.stem in _ENTRY_POINTS else path.stem].append(path)
         return index
 
     @cached_property

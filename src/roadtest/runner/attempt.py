@@ -36,6 +36,7 @@ SETUP_SECONDS = 600.0
 """The time limit on work that is not the agent's: setting up or tearing down a world, and asking the judge."""
 CHECK_SECONDS = 60.0
 """The time limit on a trial's Python checks, unless the trial's budget is longer."""
+_MAX_STEPS_GRADED_INLINE = 200
 _CLEAN_UP_SECONDS = 5.0
 _THREAD_SECONDS = 0.3
 
@@ -221,9 +222,11 @@ class LiveAttempt:
                 return graded
 
     async def _grade_in_time(self, evidence: Evidence) -> AttemptGraded:
-        """Grades on a thread, so that other trials go on. Checks that overrun the time limit are left unevaluated."""
+        """Grades on a thread if that may take long. Checks that overrun the time limit are left unevaluated."""
         reads = self._task.reads
         waits = "judge" in reads or ("reference" in reads and self._worker.stage.source.external)
+        if not waits and "code" not in reads and len(evidence.trace.steps) <= _MAX_STEPS_GRADED_INLINE:
+            return self._grade(evidence)  # a thread would cost more than the grading
         limit = max(CHECK_SECONDS if "code" in reads and not waits else SETUP_SECONDS, self._task.budget.seconds)
         for each in (evidence, without_slow_checks(evidence, TOO_SLOW)):
             try:

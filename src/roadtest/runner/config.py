@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Self
 
 from msgspec.structs import replace
@@ -29,6 +30,8 @@ class PoolConfig:
     """Worker processes on each machine."""
     cluster: str | None = None
     """The address of a Dask scheduler."""
+    store_file: Path | None = None
+    """The run's SQLite store, which is not sent to a cluster."""
 
     def __post_init__(self) -> None:
         _require_positive("concurrency", self.concurrency)

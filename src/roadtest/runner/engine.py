@@ -82,18 +82,18 @@ class Engine:
         self.job = make_job(suite, self.agent, list(self.tasks.values()), 1 if spec.needs_one_worker else workers)
         self.grader = self.job.grader(suite.stage)
         self.scrubber = self.grader.scrubber
-        self.executor = self._make_executor(pool.cluster, journals)
+        self.executor = self._make_executor(pool, journals)
         self._any_scored = False
         self._unexplained_crashes: set[frozenset[str]] = set()
         """For each crash of a worker, the trials that may have caused it."""
         self._watch_until = 0.0
 
-    def _make_executor(self, cluster: str | None, journals: Path | None) -> Executor:
-        if cluster is None:
+    def _make_executor(self, pool: PoolConfig, journals: Path | None) -> Executor:
+        if pool.cluster is None:
             return LocalPool(self.job, self.suite.stage, journals)
         from roadtest.runner.cluster.executor import DaskExecutor
 
-        return DaskExecutor(cluster, self.job, self.suite.stage, journals)
+        return DaskExecutor(pool.cluster, self.job, self.suite.stage, journals, pool.store_file)
 
     def __enter__(self) -> Self:
         try:

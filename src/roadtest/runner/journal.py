@@ -16,6 +16,8 @@ from roadtest.core.values import Json
 from roadtest.runner.plans import TrialPlan
 
 SUFFIX = ".journal"
+_APPEND = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
+"""Without O_CREAT, so that a journal which the parent has removed stays removed."""
 
 
 def journal_path(folder: Path, name: str) -> Path:
@@ -33,7 +35,7 @@ def start_journal(path: Path, plan: TrialPlan) -> None:
 class Journal:
     """Appends to a journal, from any thread or forked child. Nothing is buffered, so a kill loses nothing."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: str) -> None:
         self._path = path
 
     def add_step(self, step: Step, calls_known: bool) -> None:
@@ -51,10 +53,12 @@ class Journal:
         self._append(b"finished", dumps(trace))
 
     def _append(self, word: bytes, value: bytes) -> None:
-        # Without O_CREAT, so that a journal which the parent has removed stays removed.
-        flags = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
-        with suppress(OSError), os.fdopen(os.open(self._path, flags), "wb", buffering=0) as file:
-            file.write(b"%s %s\n" % (word, value))  # a full disk must not fail the agent's call
+        with suppress(OSError):  # a full disk must not fail the agent's call
+            descriptor = os.open(self._path, _APPEND)
+            try:
+                os.write(descriptor, b"%s %s\n" % (word, value))
+            finally:
+                os.close(descriptor)
 
 
 @dataclass(slots=True)

@@ -79,7 +79,7 @@ class _Worker:
         is_new = self.tasks_sent.get(task.id) is not task
         self.tasks_sent[task.id] = task
         self.in_flight[attempt.key] = attempt
-        self.process.send(Assignment(attempt.key, attempt.plan, task if is_new else None, attempt.journal))
+        self.process.send(Assignment(attempt.key, attempt.plan, task if is_new else None, str(attempt.journal)))
 
 
 class LocalPool:

@@ -1,7 +1,6 @@
 """What passes between the engine, an executor and the workers. All of it can be pickled."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Protocol
 
 from msgspec import Struct
@@ -30,7 +29,8 @@ class Assignment(Struct, frozen=True):
     plan: TrialPlan
     task: Task | None
     """None if this worker has been sent the task before."""
-    journal: Path
+    journal: str
+    """The path of its journal."""
 
 
 class AgentLoaded(Struct, frozen=True):

@@ -24,9 +24,13 @@ class JobBundle:
     roadtest_version: str
 
 
-def pack(job: Job, external_world: bool) -> JobBundle:
-    """Packs the suite's folder without its hidden files, since those include `.env`, `.git` and the store."""
-    files = list(project_files(job.folder))
+def pack(job: Job, external_world: bool, store_file: Path | None) -> JobBundle:
+    """Packs the suite's folder without hidden files, such as `.env`, and without the store.
+
+    Merely opening and closing the store's files would release this process's SQLite locks, and lose later writes.
+    """
+    store_files = {Path(f"{store_file}{suffix}") for suffix in ("", "-wal", "-shm")}
+    files = [file for file in project_files(job.folder) if file.resolve() not in store_files]
     if (size := sum(file.stat().st_size for file in files)) > MAX_BYTES:
         largest = max(files, key=lambda file: file.stat().st_size)
         raise InputError(

@@ -47,14 +47,14 @@ class _RemoteAttempt:
 class DaskExecutor:
     """Runs trials on a Dask cluster, and copies their journals here so that they outlive a machine."""
 
-    def __init__(self, address: str, job: Job, stage: Stage, journals: Path | None = None) -> None:
+    def __init__(self, address: str, job: Job, stage: Stage, journals: Path | None, store_file: Path | None) -> None:
         self._distributed = require("distributed", extra="cluster")
         if not stage.source.resets:
             raise InputError("a cluster reruns the trials of a machine that dies, and nothing resets this world")
         if getattr(job.suite.agents[job.agent], "gateway", None):
             raise InputError("an agent with `gateway` has one endpoint, so its trials cannot be spread over a cluster")
         self._address, self._journals = address, journals
-        self._bundle = pack(job, stage.source.external)
+        self._bundle = pack(job, stage.source.external, store_file)
         self._client: Any = None
         self._ended: SimpleQueue[_RemoteAttempt] = SimpleQueue()
         self._in_flight: dict[str, _RemoteAttempt] = {}
