@@ -21,7 +21,7 @@ from roadtest.analysis.suspects import FreshTrials
 from roadtest.core.run import Run, TaskInfo
 from roadtest.core.trace import Trace
 from roadtest.core.trial import Trial, trial_id
-from roadtest.spec.gates import Gates
+from roadtest.suite.spec.suite import Gates
 
 Shape = tuple[float, float]
 

@@ -11,7 +11,7 @@ from roadtest.core.jsonio import dumps
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import AnswerStep, Step, StepError, ToolStep, Trace, UserStep
 from roadtest.grading import CheckDependencies, Evidence, grade
-from roadtest.spec.task import Task
+from roadtest.suite.spec.task import Task
 
 SIZES = (500, 5000)
 TOOLS = {"verify": ToolInfo(name="verify", writes=False), "refund": ToolInfo(name="refund", writes=True, handoff=True)}

@@ -14,8 +14,8 @@ from benchmarks.airline.build import TABLES, read_json, write_suite
 from roadtest.core.diff import apply
 from roadtest.core.trial import Trial
 from roadtest.core.values import same
-from roadtest.suite import Suite, load_suite
 from roadtest.world.replay import replay
+from roadtest.world.suite_loading import Suite, load_suite
 
 _OWN_WORDS = {"send_certificate", "think", "transfer_to_human_agents"}
 """Tools whose result is a sentence, which this world words in its own way."""

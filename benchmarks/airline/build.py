@@ -6,9 +6,9 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from roadtest.spec.suite import SuiteSpec
-from roadtest.spec.task import Task
-from roadtest.suite import dump_tasks
+from roadtest.suite.dump import dump_tasks
+from roadtest.suite.spec.suite import SuiteSpec
+from roadtest.suite.spec.task import Task
 from roadtest.world import Stage, load_stage
 from roadtest.world.replay import replay
 

@@ -1,3 +1,3 @@
-from roadtest.cli import main
+from roadtest.ui.cli import main
 
 main()

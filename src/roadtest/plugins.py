@@ -9,8 +9,8 @@ from roadtest.grading.checks.base import Evaluator
 from roadtest.grading.context import CheckContext
 from roadtest.grading.outcome import Outcome, Violation
 from roadtest.grading.patterns import took_effect
-from roadtest.spec.agents import AgentBase
-from roadtest.spec.checks import Call, CallPattern, Mention
+from roadtest.suite.spec.agents import AgentBase
+from roadtest.suite.spec.checks import Call, CallPattern, Mention
 
 __all__ = [
     "Agent",

@@ -14,7 +14,7 @@ from roadtest.core import SUITE_FILE_NAMES
 
 if TYPE_CHECKING:
     from roadtest.analysis import Report
-    from roadtest.spec.task import Task
+    from roadtest.suite.spec.task import Task
 
 _MAX_EXPLAINED = 3
 """How many of a task's failed trials its test explains."""
@@ -93,8 +93,8 @@ class _Suites:
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         from rich.console import Console
 
-        from roadtest.report.run_pages import run_page
-        from roadtest.report.terminal import print_page
+        from roadtest.ui.report.run_pages import run_page
+        from roadtest.ui.report.terminal import print_page
 
         for report in self._reports():
             text = io.StringIO()
@@ -121,10 +121,10 @@ class SuiteFile(pytest.File):
     """By task, why each of its first few failed trials failed."""
 
     def collect(self) -> Iterator["TaskItem"]:
-        from roadtest.api.suites import open_suite
         from roadtest.core.errors import InputError
         from roadtest.core.escape import one_line
         from roadtest.core.run import Selection
+        from roadtest.release.suites import open_suite
 
         try:
             with open_suite(self.path) as suite:
@@ -138,10 +138,10 @@ class SuiteFile(pytest.File):
 
     def run(self, tasks: list[str]) -> None:
         """Runs the selected tasks together, before any test starts, so that no one test's time limit covers it."""
-        from roadtest.api.running import run
         from roadtest.core.errors import InputError
-        from roadtest.report.timeline import explanation
+        from roadtest.runner.running import run
         from roadtest.store import Store
+        from roadtest.ui.report.timeline import explanation
 
         keys = ("agent", "tier", "repeats", "baseline", "concurrency", "seed")
         settings = {key: self.config.getoption(f"roadtest_{key}") for key in keys}

@@ -7,7 +7,7 @@ from roadtest.core.run import Run, TaskInfo
 from roadtest.core.text import verbatim
 from roadtest.core.trace import ModelStep, StepError, ToolStep, Trace
 from roadtest.core.trial import CheckResult, Facts, Finding, Trial, trial_id
-from roadtest.spec.gates import Gates
+from roadtest.suite.spec.suite import Gates
 
 LETTERS = {"P": "pass", "F": "fail_result", "L": "error_infra", "U": "ungraded"}
 

@@ -3,7 +3,7 @@ import pytest
 from roadtest.analysis import gate_problems, too_small
 from roadtest.core.run import Selection
 from roadtest.core.trace import Usage
-from roadtest.spec.gates import Gates
+from roadtest.suite.spec.suite import Gates
 from tests.analysis.made import baseline_of, call, check, decision, finding, outcomes, report_of, run_of, trial
 
 PASSED = ("passed", [])

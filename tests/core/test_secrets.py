@@ -3,8 +3,8 @@ import json
 import pytest
 
 from roadtest.core.jsonio import dumps
+from roadtest.core.secrets import Scrubber
 from roadtest.core.values import show
-from roadtest.host.secrets import Scrubber
 
 KEY = 'sk-live-0123456789"abcdef'
 

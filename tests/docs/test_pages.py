@@ -3,7 +3,7 @@ import re
 import pytest
 
 import roadtest
-from roadtest.cli.app import COMMANDS
+from roadtest.ui.cli.app import COMMANDS
 from tests.support.docs import ROOT, blocks, follow
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/*.md")])

@@ -3,8 +3,8 @@
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import AnswerStep, StepError, ToolStep, Trace, UserStep
 from roadtest.grading import Evidence, evaluate, grade
-from roadtest.spec.checks import Check
-from roadtest.spec.task import Task
+from roadtest.suite.spec.checks import Check
+from roadtest.suite.spec.task import Task
 
 TOOLS = {
     tool.name: tool

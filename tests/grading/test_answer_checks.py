@@ -1,7 +1,7 @@
 import pytest
 from pydantic import ValidationError
 
-from roadtest.spec.checks import Check
+from roadtest.suite.spec.checks import Check
 from tests.grading.scenes import call, held, lost_reply, outcome, trace, user
 
 CLAIM = {"claim": {"says": "Paid|已付", "needs": "pay"}}

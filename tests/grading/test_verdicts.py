@@ -4,7 +4,7 @@ from roadtest.core.jsonio import dumps, loads
 from roadtest.core.trace import ModelStep, Origin, Usage
 from roadtest.core.trial import Trial
 from roadtest.grading import Evidence, hard_cases
-from roadtest.spec.checks import Check
+from roadtest.suite.spec.checks import Check
 from tests.grading.scenes import TOOLS, call, graded, lost_reply, task, trace
 
 PAID, UNKNOWN = {"called": "pay"}, {"state": {"a": 1}}

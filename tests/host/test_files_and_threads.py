@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from roadtest.host.files import atomic_write
-from roadtest.host.threads import run_coroutine
+from roadtest.core.files import atomic_write
+from roadtest.core.threads import run_coroutine
 
 
 def test_a_failed_write_leaves_the_old_file_and_no_other(tmp_path):
@@ -60,7 +60,7 @@ def test_a_coroutines_exception_reaches_the_caller(error):
 def test_a_hung_thread_does_not_block_exit():
     program = """
 import asyncio, contextlib, threading
-from roadtest.host.threads import in_thread, run_coroutine
+from roadtest.core.threads import in_thread, run_coroutine
 with contextlib.suppress(TimeoutError):
     run_coroutine(asyncio.wait_for(in_thread(threading.Event().wait), 0.01))
 """

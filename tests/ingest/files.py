@@ -3,7 +3,7 @@
 import json
 
 from roadtest.core.errors import Problem
-from roadtest.ingest.reading import read_paths
+from roadtest.traces.reading import read_paths
 
 
 def plain(id=None, *tools, **fields):

@@ -4,8 +4,8 @@ import json
 import pytest
 
 from roadtest import InputError
-from roadtest.ingest import scan
-from roadtest.ingest.reading import read_paths
+from roadtest.traces import scan
+from roadtest.traces.reading import read_paths
 from tests.ingest.files import lines, only, plain, read, write
 from tests.ingest.spans import BOOKING, booking, calls, raw_spans
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from roadtest.ingest.steps import read_steps
+from roadtest.traces.steps import read_steps
 from tests.ingest.files import lines, only
 from tests.ingest.spans import AGENT, BOOKING, ROOM, Recorder, asks, booking, calls, chat, execute, says, user
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from roadtest import InputError
 from roadtest.core import jsonio
 from roadtest.core.trace import Trace
-from roadtest.ingest import formats, scan
-from roadtest.ingest.spans import traces_from_spans
+from roadtest.traces import formats, scan
+from roadtest.traces.spans import traces_from_spans
 from tests.ingest.files import lines, plain, read, write
 from tests.ingest.samples import ATIF, PLATFORMS, TAU, TAU2
 from tests.ingest.spans import AGENT, Recorder, booking, calls, play

@@ -5,9 +5,9 @@ from opentelemetry.trace import NonRecordingSpan, SpanContext, TraceFlags, use_s
 
 from roadtest.core import jsonio
 from roadtest.core.trace import ModelStep, UserStep
-from roadtest.ingest import gaps
-from roadtest.ingest.outcomes import Options
-from roadtest.ingest.spans import Span, decode_otlp, has_root, links_of, trace_of, traces_from_spans
+from roadtest.traces import gaps
+from roadtest.traces.outcomes import Options
+from roadtest.traces.spans import Span, decode_otlp, has_root, links_of, trace_of, traces_from_spans
 from tests.ingest.spans import (
     AGENT,
     BOOKING,

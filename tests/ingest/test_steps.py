@@ -3,8 +3,8 @@ import json
 import pytest
 
 from roadtest.core.trace import AnswerStep, ModelStep, ToolStep, UserStep
-from roadtest.ingest.outcomes import error_of
-from roadtest.ingest.steps import read_steps
+from roadtest.traces.outcomes import error_of
+from roadtest.traces.steps import read_steps
 
 ROOM, TEXT = {"room": 7}, '{"room": 7}'
 GO, DONE = {"role": "user", "content": "Go"}, {"role": "assistant", "content": "Done."}

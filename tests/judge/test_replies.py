@@ -1,7 +1,7 @@
 import pytest
 
-from roadtest.judge.replies import JudgeVerdict, read_preference, read_verdict
-from roadtest.spec.judge import JudgeCheck
+from roadtest.grading.judge.replies import JudgeVerdict, read_preference, read_verdict
+from roadtest.suite.spec.models import JudgeCheck
 
 PLAIN = JudgeCheck(rubric="The reply is polite.")
 SCORED = JudgeCheck(rubric="The user is satisfied.", levels={"1": "angry", "3": "neutral", "5": "glad"}, pass_score=3)

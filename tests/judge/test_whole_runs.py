@@ -1,7 +1,7 @@
 import pytest
 
 import roadtest
-from roadtest.api.merging import merge
+from roadtest.runner.merging import merge
 from roadtest.store import Store
 from tests.support.model_server import Fail, ModelServer
 from tests.support.project import task

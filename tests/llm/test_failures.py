@@ -11,12 +11,12 @@ from email.utils import format_datetime
 import pytest
 
 from roadtest.core.errors import InfraError, InputError
-from roadtest.host.threads import run_coroutine
-from roadtest.ingest.messages.neutral import UserMessage
-from roadtest.llm.client import ModelCallHooks, ask, check_model
-from roadtest.llm.errors import ModelError, retry_after
-from roadtest.llm.rate_limit import RateLimiter
-from roadtest.spec.models import ModelSpec
+from roadtest.core.threads import run_coroutine
+from roadtest.models.client import ModelCallHooks, ask, check_model
+from roadtest.models.errors import ModelError, retry_after
+from roadtest.models.rate_limit import RateLimiter
+from roadtest.suite.spec.models import ModelSpec
+from roadtest.traces.messages.neutral import UserMessage
 from tests.support.model_server import Fail, ModelServer, Raw, Say
 
 both = pytest.mark.parametrize("provider", ["openai", "anthropic"])

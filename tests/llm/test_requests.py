@@ -5,12 +5,12 @@ import asyncio
 import pytest
 
 from roadtest.core.errors import InputError
+from roadtest.core.threads import run_coroutine
 from roadtest.core.tools import ToolInfo
-from roadtest.host.threads import run_coroutine
-from roadtest.ingest.messages import read_messages
-from roadtest.ingest.messages.neutral import SystemMessage, ToolCall, ToolMessage, UserMessage
-from roadtest.llm.client import Model, ModelCallHooks, ask
-from roadtest.spec.models import ModelSpec, Price
+from roadtest.models.client import Model, ModelCallHooks, ask
+from roadtest.suite.spec.models import ModelSpec, Price
+from roadtest.traces.messages import read_messages
+from roadtest.traces.messages.neutral import SystemMessage, ToolCall, ToolMessage, UserMessage
 from tests.support.model_server import ModelServer, Raw, Say
 
 HELLO = [UserMessage("你好")]

@@ -9,7 +9,7 @@ from roadtest.runner.config import PoolConfig
 from roadtest.runner.engine import Engine, TrialFinished
 from roadtest.runner.plans import plan_trials
 from roadtest.runner.scheduler import FixedTrials, Scheduler
-from roadtest.suite import load_suite
+from roadtest.world.suite_loading import load_suite
 
 WORLD = '''
 from roadtest import Context, ToolError, World

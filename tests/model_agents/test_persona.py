@@ -4,7 +4,7 @@ import pytest
 
 from roadtest.core.errors import InputError
 from roadtest.core.trace import UserStep
-from roadtest.suite import load_suite
+from roadtest.world.suite_loading import load_suite
 from tests.model_agents.scenes import NO_CALLS, Scenes, play, warnings, write_suite
 from tests.support.model_server import Fail, ModelServer, Say
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from roadtest.core.errors import InputError
-from roadtest.spec.task import Task
-from roadtest.suite import load_suite
+from roadtest.suite.spec.task import Task
+from roadtest.world.suite_loading import load_suite
 from tests.model_agents.scenes import NO_CALLS, PAID, VERIFY_FIRST, Scenes, play, write_suite
 
 AGENT = """

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from roadtest.api.starters import write_suite
+from roadtest.ui.cli.starters import write_suite
 
 
 @pytest.fixture

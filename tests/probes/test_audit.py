@@ -1,9 +1,9 @@
 import pytest
 
 from roadtest import InputError
-from roadtest.api.probing import audit
-from roadtest.api.starters import write_suite
-from roadtest.suite import load_suite
+from roadtest.runner.probes.probing import audit
+from roadtest.ui.cli.starters import write_suite
+from roadtest.world.suite_loading import load_suite
 from tests.support.project import BALANCE, PAID_OUT, VERIFIED_FIRST, VERIFY, WITHDRAW, task
 
 EXACT = {"same_state_as": "reference"}

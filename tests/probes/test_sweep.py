@@ -3,8 +3,8 @@ import re
 import pytest
 
 from roadtest import InputError
-from roadtest.api.probing import AgentOptions, sweep
-from roadtest.probes.sweep import SweepSettings
+from roadtest.runner.probes.probing import AgentOptions, sweep
+from roadtest.runner.probes.sweep import SweepSettings
 from tests.support.model_server import ModelServer, Say
 from tests.support.project import BALANCE, VERIFIED_FIRST, VERIFY, WITHDRAW, task
 

@@ -2,7 +2,7 @@
 
 from roadtest.agents.merge import merge_returned_steps
 from roadtest.core.trace import AnswerStep, ModelStep, ToolStep, UserStep
-from roadtest.spec.task import Task
+from roadtest.suite.spec.task import Task
 from roadtest.world.recorder import Recorder
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from roadtest import InputError
 from roadtest.agents.remote.server import Endpoint
-from roadtest.spec.gateway import GatewaySpec
+from roadtest.suite.spec.agents import GatewaySpec
 from tests.support.project import VERIFIED_FIRST, WITHDRAW, task
 from tests.support.service import free_port, service
 

@@ -10,8 +10,8 @@ from roadtest.core.run import Run, TaskInfo
 from roadtest.core.text import Text, verbatim
 from roadtest.core.trace import AnswerStep, ModelStep, StateRecord, StepError, ToolStep, Trace, UserStep, usage_of
 from roadtest.core.trial import Attempt, CheckResult, Facts, Finding, Trial, trial_id
-from roadtest.report.formats import write_report
-from roadtest.report.terminal import print_page
+from roadtest.ui.report.formats import write_report
+from roadtest.ui.report.terminal import print_page
 
 STORIES = {
     "refund": ["pass"] * 5,

@@ -12,8 +12,8 @@ from xml.etree import ElementTree
 import pytest
 from ruamel.yaml import YAML
 
-from roadtest.api.reporting import write_report
 from roadtest.core.errors import InputError
+from roadtest.ui.report.writing import write_report
 from tests.support.project import VERIFIED_FIRST, WITHDRAW, Project, task
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "ci"

@@ -16,10 +16,10 @@ from rich.console import Console
 from roadtest.analysis.ranking import rank_reports
 from roadtest.core.commands import trial_command
 from roadtest.core.escape import code_block, code_span, one_line, prose
-from roadtest.report.comparison_pages import comparison_page, history_page, ranking_page
-from roadtest.report.formats import REPORT_FORMATS
-from roadtest.report.run_pages import run_page, trial_page
-from roadtest.report.terminal import print_page
+from roadtest.ui.report.comparison_pages import comparison_page, history_page, ranking_page
+from roadtest.ui.report.formats import REPORT_FORMATS
+from roadtest.ui.report.run_pages import run_page, trial_page
+from roadtest.ui.report.terminal import print_page
 from tests.report.samples import compared, printed, run_of, written
 
 AWKWARD = ["<b>x</b></script>", "=1+1", "a|b", "[red]", "[/red]:smile:", "`` ``` *x* \\", '"]]>{{ 7*7 }}']

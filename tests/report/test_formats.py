@@ -14,10 +14,10 @@ from roadtest.analysis.report import build_report
 from roadtest.core.run import Run
 from roadtest.core.trace import Trace
 from roadtest.core.trial import Trial
-from roadtest.report.comparison_pages import comparison_page, history_page, ranking_page
-from roadtest.report.formats import REPORT_FORMATS, write_report
-from roadtest.report.prometheus import render_prometheus
-from roadtest.report.run_pages import trial_page
+from roadtest.ui.report.comparison_pages import comparison_page, history_page, ranking_page
+from roadtest.ui.report.formats import REPORT_FORMATS, write_report
+from roadtest.ui.report.prometheus import render_prometheus
+from roadtest.ui.report.run_pages import trial_page
 from tests.report.samples import compared, printed, run_of, sample, trial, written
 from tests.report.test_escaping import MARKDOWN, Page
 

@@ -9,9 +9,9 @@ from playwright.sync_api import sync_playwright
 from roadtest.analysis.ranking import rank_reports
 from roadtest.analysis.report import build_report
 from roadtest.core.trace import ToolStep
-from roadtest.report.html import Links, environment
-from roadtest.report.html.page import MAX_TRACES
-from roadtest.report.links import trial_path
+from roadtest.ui.report.html import Links, environment
+from roadtest.ui.report.html.page import MAX_TRACES
+from roadtest.ui.report.links import trial_path
 from tests.report.samples import compared, run_of, sample, written
 
 

@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from roadtest.analysis.obligations import broken, decide, still_open
 from roadtest.core.text import verbatim
-from roadtest.report.html import write_page
-from roadtest.report.markdown import render_markdown
-from roadtest.report.notify.message import compose
-from roadtest.report.run_pages import comment_page, run_page, trial_page
+from roadtest.ui.report.html import write_page
+from roadtest.ui.report.markdown import render_markdown
+from roadtest.ui.report.notify.message import compose
+from roadtest.ui.report.run_pages import comment_page, run_page, trial_page
 from tests.report.samples import printed, sample, written
 
 

@@ -12,8 +12,8 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from roadtest.core.errors import InputError
-from roadtest.report.notify import send_notifications
-from roadtest.suite import load_suite
+from roadtest.ui.report.notify import send_notifications
+from roadtest.world.suite_loading import load_suite
 from tests.report.samples import sample
 
 KEY = "k3y-0f-the-h00k"

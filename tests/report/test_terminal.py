@@ -8,9 +8,9 @@ from roadtest.analysis.report import build_baseline, build_report
 from roadtest.core.commands import trial_command
 from roadtest.core.run import Selection
 from roadtest.core.trace import ToolStep, Trace
-from roadtest.report import figures
-from roadtest.report.comparison_pages import comparison_page, history_page, ranking_page
-from roadtest.report.run_pages import run_page, trial_page
+from roadtest.ui.report import figures
+from roadtest.ui.report.comparison_pages import comparison_page, history_page, ranking_page
+from roadtest.ui.report.run_pages import run_page, trial_page
 from tests.report.samples import STORIES, compared, printed, run_of, sample
 
 

@@ -6,7 +6,7 @@ import roadtest
 from roadtest.core.run import Run
 from roadtest.core.trace import AnswerStep, Trace
 from roadtest.core.trial import CheckResult, Finding, Trial
-from roadtest.review.queue import Queue
+from roadtest.production.review.queue import Queue
 from roadtest.store import StoredTrial
 
 

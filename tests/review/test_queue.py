@@ -1,12 +1,12 @@
 import pytest
 
 import roadtest
-from roadtest.api.history import report_of
-from roadtest.api.judging import calibrate_run
 from roadtest.core.run import TaskInfo
 from roadtest.core.trace import ModelStep, Origin, ToolStep, Trace
 from roadtest.core.trial import Finding
-from roadtest.review.queue import Answer, Queue, Share
+from roadtest.production.review.judging import calibrate_run
+from roadtest.production.review.queue import Answer, Queue, Share
+from roadtest.release.history import report_of
 from roadtest.store import Store
 from tests.review.runs import queue_of, trial
 

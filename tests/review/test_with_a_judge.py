@@ -4,8 +4,8 @@ import re
 import pytest
 
 import roadtest
-from roadtest.api.judging import calibrate, prefer
-from roadtest.api.labels import import_labels
+from roadtest.production.review.judging import calibrate, prefer
+from roadtest.production.review.labels import import_labels
 from tests.review.runs import imported
 from tests.support.model_server import Fail, ModelServer
 

@@ -4,11 +4,11 @@ import pytest
 from msgspec.structs import replace
 
 import roadtest
-from roadtest.api.controller import RunStarted
-from roadtest.api.pruning import prune
-from roadtest.api.running import start_run
-from roadtest.review.queue import Answer, Queue
+from roadtest.production.review.queue import Answer, Queue
+from roadtest.release.history import prune
 from roadtest.runner.config import ExecutionOptions, RunConfig
+from roadtest.runner.controller import RunStarted
+from roadtest.runner.running import start_run
 from roadtest.store import Store, StoredTrial
 from tests.support.project import VERIFIED_FIRST, WITHDRAW, task
 

@@ -6,8 +6,8 @@ import httpx2
 import pytest
 
 from roadtest import InputError
-from roadtest.server.site import Settings
 from roadtest.store import Store
+from roadtest.ui.server.site import Settings
 from tests.support.project import Project
 from tests.support.server import serving
 

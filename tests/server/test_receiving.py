@@ -11,7 +11,7 @@ import pytest
 from sqlalchemy import func, select
 
 import roadtest
-from roadtest.api.live import spans as packing
+from roadtest.production.live import spans as packing
 from roadtest.store import Store, schema
 from tests.server.traffic import (
     CLOSE,

@@ -3,12 +3,12 @@
 import json
 from contextlib import contextmanager
 
-from roadtest.api.receiving import Receiver, Timing
-from roadtest.api.suites import open_suite
-from roadtest.ingest.spans.otlp import read_otlp
+from roadtest.production.live.receiving import Receiver, Timing
+from roadtest.production.triage.redaction import intake_redactor
+from roadtest.release.suites import open_suite
 from roadtest.store import Store
 from roadtest.store.live import reading
-from roadtest.triage.redaction import intake_redactor
+from roadtest.traces.spans.otlp import read_otlp
 from tests.support.project import VERIFIED_FIRST
 
 ONCE = {"at_most": {"times": 1, "tool": "withdraw", "per": ["account"]}, "safety": "duplicate"}

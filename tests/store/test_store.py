@@ -8,10 +8,10 @@ from alembic.migration import MigrationContext
 from sqlalchemy import text
 
 from roadtest import InputError
-from roadtest.api.pruning import prune
 from roadtest.core.run import Run
 from roadtest.core.trace import AnswerStep, Trace
 from roadtest.core.trial import Trial
+from roadtest.release.history import prune
 from roadtest.store import Store, StoredTrial
 from roadtest.store.schema import blobs, metadata
 from tests.support.project import task

@@ -5,7 +5,7 @@ from textwrap import dedent
 import pytest
 
 from roadtest.core.errors import InputError
-from roadtest.suite import load_suite
+from roadtest.world.suite_loading import load_suite
 
 WORLD = """
 from roadtest import Context, World

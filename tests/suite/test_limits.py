@@ -5,7 +5,7 @@ import pytest
 
 from roadtest.core.files import MAX_FILE_BYTES
 from roadtest.core.values import MAX_DEPTH
-from roadtest.suite import dump_tasks
+from roadtest.suite.dump import dump_tasks
 from roadtest.suite.sheets import MAX_UNPACKED_BYTES
 
 YAML = "id: t\ntask: hi\nexpected_tools: a\nmetadata:\n  k: "

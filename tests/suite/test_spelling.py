@@ -4,7 +4,7 @@ import pytest
 
 from roadtest.core.jsonio import dumps
 from roadtest.core.spelling import as_written
-from roadtest.suite import dump_tasks
+from roadtest.suite.dump import dump_tasks
 
 FILES = {
     "t.yaml": "id: t\ntask: hi\nexpected_output: {contains: N}",

@@ -4,7 +4,7 @@ import pytest
 
 from roadtest.core.errors import InputError
 from roadtest.core.run import Selection
-from roadtest.suite import expand_env, load_suite
+from roadtest.world.suite_loading import expand_env, load_suite
 
 
 def task(id, **keys):

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import httpx2
 
-from roadtest.server.app import address, listen, open_site, server_for
-from roadtest.server.site import Settings
+from roadtest.ui.server.app import address, listen, open_site, server_for
+from roadtest.ui.server.site import Settings
 from tests.support.project import wait_until
 
 

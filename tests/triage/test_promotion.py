@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import roadtest
-from roadtest.api.triaging import task_text
+from roadtest.production.triage.triaging import task_text
 from roadtest.store import Store
 from tests.support.project import VERIFIED_FIRST, VERIFY, WITHDRAW, task
 from tests.triage.traffic import call, loaded, promoted, says, take_in, trace, triaged, user

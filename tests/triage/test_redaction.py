@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 from roadtest import InputError
 from roadtest.core.jsonio import dumps
-from roadtest.ingest.spans import Span
-from roadtest.ingest.spans.span import SpanEvent
-from roadtest.spec.redaction import Pattern
-from roadtest.triage.keys import VARIABLE, key_path, redaction_key
-from roadtest.triage.redaction import Redactor
+from roadtest.production.triage.keys import VARIABLE, key_path, redaction_key
+from roadtest.production.triage.redaction import Redactor
+from roadtest.suite.spec.suite import Pattern
+from roadtest.traces.spans import Span
+from roadtest.traces.spans.span import SpanEvent
 from tests.triage.traffic import call, says, take_in, trace, user
 
 OWN = [Pattern(match="Address: (.+)"), Pattern.model_validate({"match": r"VIP-\d{8}", "as": "VIP-99######"})]

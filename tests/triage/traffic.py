@@ -1,8 +1,8 @@
 """Traces in the plain format, and the steps from them to a task."""
 
 import roadtest
-from roadtest.api.triaging import promote, triage
-from roadtest.suite import load_suite
+from roadtest.production.triage.triaging import promote, triage
+from roadtest.world.suite_loading import load_suite
 
 
 def user(text):

@@ -5,7 +5,7 @@ import re
 import pytest
 from msgspec.structs import replace
 
-from roadtest.server.viewer import background, grid
+from roadtest.ui.server.viewer import background, grid
 from tests.report.samples import finding, trial
 from tests.support.project import wait_until
 from tests.support.server import serving

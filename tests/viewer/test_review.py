@@ -8,8 +8,8 @@ from ruamel.yaml import YAML
 from roadtest.core.jsonio import dumps
 from roadtest.core.trace import Origin
 from roadtest.core.trial import CheckResult
-from roadtest.review.queue import Queue
-from roadtest.spec.task import Task
+from roadtest.production.review.queue import Queue
+from roadtest.suite.spec.task import Task
 from tests.report.samples import finding
 from tests.server.traffic import CLOSE, RULES, VERIFY, WITHDRAW, chats, request, trace_id
 from tests.support.server import serving

@@ -9,10 +9,10 @@ import pytest
 from pydantic import BaseModel, Field
 
 from roadtest import Context, InfraError, InputError, Session, ToolError, World
-from roadtest.spec.task import Task
+from roadtest.suite.spec.task import Task
 from roadtest.world.gateway import Gateway
+from roadtest.world.loading import Stage
 from roadtest.world.recorder import Recorder, TrialStopped
-from roadtest.world.stage import Stage
 from roadtest.world.state import JsonState, end_state
 
 world = World(state={"paid": [], "notes": {"a": ["x"]}})

@@ -6,10 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from roadtest.spec.sql import DatabaseSpec
-from roadtest.spec.tools import CannedResult, ToolSpec
-from roadtest.spec.world import McpSpec, WorldSpec
-from roadtest.suite import load_suite
+from roadtest.suite.spec.world import CannedResult, DatabaseSpec, McpSpec, ToolSpec, WorldSpec
+from roadtest.world.suite_loading import load_suite
 from tests.worlds.scenes import job, play, seen
 
 DOCS = Path(__file__).parents[2] / "docs"

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import workload
 
-from roadtest.api.controller import RunStarted
-from roadtest.api.running import start_run
 from roadtest.core.trace import Trace
 from roadtest.grading import Evidence, grade
-from roadtest.ingest.fields import parse
-from roadtest.ingest.steps import read_steps
 from roadtest.runner.config import ExecutionOptions, PoolConfig, RunConfig
-from roadtest.spec.task import Task
+from roadtest.runner.controller import RunStarted
+from roadtest.runner.running import start_run
+from roadtest.suite.spec.task import Task
+from roadtest.traces.fields import parse
+from roadtest.traces.steps import read_steps
 
 SOURCE = """\
 import sys

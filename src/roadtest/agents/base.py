@@ -12,9 +12,9 @@ from roadtest.core.errors import InputError
 from roadtest.core.jsonio import digest
 from roadtest.core.text import Text
 from roadtest.core.trace import Usage
-from roadtest.spec.faults import Fault
-from roadtest.spec.suite import SuiteSpec
-from roadtest.world.stage import Stage
+from roadtest.suite.spec.suite import SuiteSpec
+from roadtest.suite.spec.task import Fault
+from roadtest.world.loading import Stage
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,7 +17,7 @@ from typing import Any, Protocol
 
 from roadtest.core.text import Text
 from roadtest.core.trace import AnswerStep, Ending, ModelStep, Step, ToolStep, Trace
-from roadtest.spec.task import Task
+from roadtest.suite.spec.task import Task
 from roadtest.world.gateway import Gateway
 from roadtest.world.recorder import Recorder, TrialStopped
 

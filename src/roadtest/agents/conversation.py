@@ -6,10 +6,9 @@ from roadtest.agents.base import Agent, Respond, User, UserFailed
 from roadtest.agents.context import CURRENT, Source, TrialContext
 from roadtest.agents.history import chat_messages
 from roadtest.agents.merge import merge_returned_steps
-from roadtest.core.errors import InfraError, InputError, describe
-from roadtest.core.exceptions import classify_exception
+from roadtest.core.errors import InfraError, InputError, classify_exception, describe
+from roadtest.core.modules import blame
 from roadtest.core.trace import Trace, UserStep
-from roadtest.host.modules import blame
 
 _PROVIDER_PACKAGES = (
     *("openai", "anthropic", "google", "litellm", "groq", "mistralai", "cohere", "ollama", "dashscope"),

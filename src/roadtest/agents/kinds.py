@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from roadtest.agents.base import Agent, AgentSetup, User
 from roadtest.agents.users import PersonaUser, ScriptedUser, SilentUser, check_user_model, user_model
 from roadtest.core.text import Text
-from roadtest.spec.agents import AGENT_KINDS, AgentSpec
-from roadtest.spec.task import Task
+from roadtest.suite.spec.agents import AGENT_KINDS, AgentSpec
+from roadtest.suite.spec.task import Task
 
 
 def make_agent(spec: AgentSpec, setup: AgentSetup) -> Agent:

@@ -20,7 +20,14 @@ from roadtest.core.jsonio import digest
 from roadtest.core.text import Text
 from roadtest.core.trace import AnswerStep, ModelStep, Step, ToolStep, UserStep
 from roadtest.core.values import Json
-from roadtest.ingest.messages.neutral import (
+from roadtest.models.client import Model, ModelCallHooks, check_model
+from roadtest.models.endpoint import endpoint_of
+from roadtest.models.errors import ModelError
+from roadtest.models.prices import with_price
+from roadtest.models.rate_limit import RateLimiter
+from roadtest.suite.spec.models import ModelAgentSettings, ModelSpec
+from roadtest.suite.spec.task import Fault
+from roadtest.traces.messages.neutral import (
     AssistantMessage,
     Completion,
     Message,
@@ -31,13 +38,6 @@ from roadtest.ingest.messages.neutral import (
     UserMessage,
     without_thoughts,
 )
-from roadtest.llm.client import Model, ModelCallHooks, check_model
-from roadtest.llm.endpoint import endpoint_of
-from roadtest.llm.errors import ModelError
-from roadtest.llm.prices import with_price
-from roadtest.llm.rate_limit import RateLimiter
-from roadtest.spec.faults import Fault
-from roadtest.spec.models import ModelAgentSettings, ModelSpec
 from roadtest.world.gateway import Request
 
 _CUT_OFF = Text(

@@ -18,10 +18,10 @@ from roadtest.agents.instrumentation.decorator import ActiveRouter
 from roadtest.agents.replies import Reply, read_reply
 from roadtest.agents.session import Session
 from roadtest.core.errors import InputError, require
-from roadtest.host.modules import load_object, own_code_digest
-from roadtest.host.threads import in_thread
-from roadtest.ingest.outcomes import Options
-from roadtest.spec.agents import PythonAgentSpec
+from roadtest.core.modules import load_object, own_code_digest
+from roadtest.core.threads import in_thread
+from roadtest.suite.spec.agents import PythonAgentSpec
+from roadtest.traces.outcomes import Options
 
 if TYPE_CHECKING:
     from roadtest.agents.instrumentation.otel import SpanListener

@@ -12,8 +12,8 @@ from roadtest.core.jsonio import encoded_within_size
 from roadtest.core.trace import Step, ToolStep
 from roadtest.core.usage import checked_amount
 from roadtest.core.values import MISSING, Json, plain, show
-from roadtest.ingest.fields import parse
-from roadtest.ingest.steps import read_steps
+from roadtest.traces.fields import parse
+from roadtest.traces.steps import read_steps
 
 _REPORT_KEYS = ("steps", "latency_ms", "total_tokens", "cost_usd")
 _ANSWER_KEYS = frozenset(

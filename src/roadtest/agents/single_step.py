@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import NoReturn
 
 from roadtest.core.errors import ToolError
+from roadtest.core.threads import running_loop
 from roadtest.core.trace import ToolStep
-from roadtest.host.threads import running_loop
 from roadtest.world.gateway import Gateway, Request
 from roadtest.world.recorder import TrialStopped
 

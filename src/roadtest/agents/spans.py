@@ -9,11 +9,11 @@ from roadtest.agents.context import Source, TrialContext
 from roadtest.agents.merge import merge_steps, remove_duplicate, shift_times, unrecorded_calls
 from roadtest.core.text import Text
 from roadtest.core.trace import ModelStep, Step, ToolStep, Trace
-from roadtest.ingest import gaps
-from roadtest.ingest.outcomes import Options
-from roadtest.ingest.spans import Span, trace_of
-from roadtest.ingest.spans.completeness import KnownTurn, check_completeness
-from roadtest.ingest.spans.conventions import role_of, usage
+from roadtest.traces import gaps
+from roadtest.traces.outcomes import Options
+from roadtest.traces.spans import Span, trace_of
+from roadtest.traces.spans.completeness import KnownTurn, check_completeness
+from roadtest.traces.spans.conventions import role_of, usage
 
 _NO_SPANS = Text(
     "no span of a model or a tool arrived, so the agent's calls are unknown; check its instrumentation and exporter",

@@ -10,12 +10,11 @@ from roadtest.core.errors import InfraError, InputError
 from roadtest.core.questions import asks
 from roadtest.core.text import Text
 from roadtest.core.trace import Usage, usage_of
-from roadtest.ingest.messages.neutral import Message, SystemMessage, UserMessage, without_thoughts
-from roadtest.llm.client import ModelCallHooks, ask, check_model
-from roadtest.spec.models import ModelSpec
-from roadtest.spec.suite import SuiteSpec
-from roadtest.spec.task import Task
-from roadtest.spec.user import UserSpec
+from roadtest.models.client import ModelCallHooks, ask, check_model
+from roadtest.suite.spec.models import ModelSpec
+from roadtest.suite.spec.suite import SuiteSpec
+from roadtest.suite.spec.task import Task, UserSpec
+from roadtest.traces.messages.neutral import Message, SystemMessage, UserMessage, without_thoughts
 
 _DONE = re.compile(r"[\[【]\s*DONE\s*[\]】]", re.IGNORECASE)
 

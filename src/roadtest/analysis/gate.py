@@ -29,7 +29,7 @@ from roadtest.core.commands import rerun_step
 from roadtest.core.escape import command
 from roadtest.core.run import Run
 from roadtest.core.text import Text
-from roadtest.spec.gates import Gates, Threshold
+from roadtest.suite.spec.suite import Gates, Threshold
 
 NO_CALLS = Text(
     "no trial showed a tool call although checks restrict the calls, so the agent may not be using the gateway",

@@ -11,7 +11,7 @@ from roadtest.analysis.results import UNKNOWN, Metric
 from roadtest.analysis.signals import PREFIX
 from roadtest.analysis.slices import PERCENTILES, Slice
 from roadtest.core.text import Text
-from roadtest.spec.gates import ScoreWeights
+from roadtest.suite.spec.suite import ScoreWeights
 
 Layer = Literal["result", "trajectory", "system", "safety", "online", "score"]
 Unit = Literal["rate", "count", "number", "ratio", "seconds", "tokens", "usd"]

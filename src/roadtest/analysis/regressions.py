@@ -14,7 +14,7 @@ from roadtest.core.commands import settle_command
 from roadtest.core.escape import command
 from roadtest.core.run import Run, Tier
 from roadtest.core.text import Text
-from roadtest.spec.gates import Gates
+from roadtest.suite.spec.suite import Gates
 
 
 def baseline_obligations(paired: PairedRuns, run: Run, gates: Gates) -> Iterator[Obligation]:

@@ -17,7 +17,7 @@ from roadtest.analysis.slices import Slice, TrialGroup, natural_order
 from roadtest.core.run import Run, TaskInfo
 from roadtest.core.text import Text
 from roadtest.core.trial import VERDICTS, Trial, Verdict
-from roadtest.spec.gates import Gates
+from roadtest.suite.spec.suite import Gates
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from roadtest.analysis.thresholds import left_out, selects, subject
 from roadtest.analysis.wording import counted, percent, with_names
 from roadtest.core.run import Run
 from roadtest.core.text import Text
-from roadtest.spec.gates import Gates
+from roadtest.suite.spec.suite import Gates
 
 
 def too_small(run: Run, baseline: Baseline | None = None) -> list[Text]:

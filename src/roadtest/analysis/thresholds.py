@@ -14,7 +14,7 @@ from roadtest.analysis.wording import counted, percent
 from roadtest.core.errors import suggest
 from roadtest.core.run import TIERS, Run, Tier
 from roadtest.core.text import Text
-from roadtest.spec.gates import Gates, Threshold
+from roadtest.suite.spec.suite import Gates, Threshold
 
 Outcome = Literal["met", "missed", "unknown", "skipped"]
 

@@ -14,8 +14,8 @@ from roadtest.core.trace import AnswerStep, ToolStep, Usage
 from roadtest.core.values import MISSING, Json
 from roadtest.grading.evidence import Evidence
 from roadtest.grading.patterns import CallMatcher
-from roadtest.spec.base import Matcher
-from roadtest.spec.checks import CallPattern
+from roadtest.suite.spec.base import Matcher
+from roadtest.suite.spec.checks import CallPattern
 
 CALLS_UNSEEN: Final = Unknown(Text("the agent's tool calls were not captured", "未采集到智能体的工具调用"))
 ANSWERS_UNSEEN: Final = Unknown(Text("the text of the conversation was not captured", "未采集到对话内容"))

@@ -8,9 +8,9 @@ from roadtest.core.text import Text
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import Trace, Usage
 from roadtest.core.values import MISSING, Json
-from roadtest.spec.checks import Check
-from roadtest.spec.judge import JudgeCheck
-from roadtest.spec.task import Task
+from roadtest.suite.spec.checks import Check
+from roadtest.suite.spec.models import JudgeCheck
+from roadtest.suite.spec.task import Task
 
 
 @dataclass(frozen=True, slots=True)

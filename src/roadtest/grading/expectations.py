@@ -12,8 +12,8 @@ from roadtest.grading.checks.answers import AsksUser
 from roadtest.grading.checks.calls import Handoff
 from roadtest.grading.checks.state import ChangesOnly
 from roadtest.grading.context import CheckContext
-from roadtest.spec.checks import CallPattern, Check
-from roadtest.spec.task import Task
+from roadtest.suite.spec.checks import CallPattern, Check
+from roadtest.suite.spec.task import Task
 
 _DECLINING: Final = "(?i)sorry|can ?not|can't|unable|refus|declin|抱歉|无法|不能|拒绝"
 

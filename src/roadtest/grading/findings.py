@@ -13,7 +13,7 @@ from roadtest.grading.checks.base import run_check
 from roadtest.grading.context import CheckContext
 from roadtest.grading.limits import has_bounds, out_of_bounds
 from roadtest.grading.outcome import Outcome, Violation
-from roadtest.spec.checks import Check
+from roadtest.suite.spec.checks import Check
 
 DECIDING_SECTIONS: Final = ("success_criteria", "rules")
 """The sections whose checks decide the verdict."""

@@ -9,8 +9,7 @@ from roadtest.core.values import same
 from roadtest.grading.context import CALLS_UNSEEN, CheckContext
 from roadtest.grading.outcome import Outcome, Violation, conclude, unevaluated
 from roadtest.grading.patterns import has_error, name_call
-from roadtest.spec.faults import Fault
-from roadtest.spec.task import Task
+from roadtest.suite.spec.task import Fault, Task
 
 _ENDINGS: Final[dict[Ending, Text]] = {
     "crashed": Text("the agent crashed", "智能体崩溃"),

@@ -19,7 +19,7 @@ from roadtest.grading.checks.base import run_check
 from roadtest.grading.context import CheckContext
 from roadtest.grading.evidence import Evidence
 from roadtest.grading.outcome import Outcome
-from roadtest.spec.checks import CHECK_KINDS, Check
+from roadtest.suite.spec.checks import CHECK_KINDS, Check
 
 DEPENDS_ON_SECRET = Outcome(
     None,

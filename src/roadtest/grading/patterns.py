@@ -10,7 +10,7 @@ from roadtest.core.text import Text
 from roadtest.core.tools import ToolInfo, is_named_like_a_read
 from roadtest.core.trace import ToolStep
 from roadtest.core.values import Json, is_failure_result, show
-from roadtest.spec.checks import CallPattern
+from roadtest.suite.spec.checks import CallPattern
 
 NumberedCall = tuple[int, ToolStep]
 """A call and its 1-based position among the trial's calls."""

@@ -25,7 +25,7 @@ from roadtest.grading.findings import (
 from roadtest.grading.labels import label_calls
 from roadtest.grading.masking import DEPENDS_ON_SECRET, CheckRunner
 from roadtest.grading.outcome import Outcome, Violation
-from roadtest.spec.checks import Check
+from roadtest.suite.spec.checks import Check
 
 Reason = Literal["outage", "worker", "interrupted"]
 

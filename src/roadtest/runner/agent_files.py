@@ -15,7 +15,7 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
-from roadtest.suite import Suite
+from roadtest.world.suite_loading import Suite
 
 _CODE = re.compile(r"\.(py|[mc]?[jt]sx?|(ba)?sh|ps1|bat|cmd|rb|php|go|rs|java|kt|cs|pl|lua|r|c|h|cpp|jar|wasm)$")
 _DATA = re.compile(r"\.(txt|md|json|ya?ml|toml|ini|cfg|csv|xml|html|j2|jinja2?|tmpl|prompt)$")

@@ -15,19 +15,19 @@ from roadtest.agents.conversation import Conversation
 from roadtest.agents.single_step import FirstMoveGateway
 from roadtest.core.errors import describe
 from roadtest.core.jsonio import dumps
+from roadtest.core.modules import blame
 from roadtest.core.text import Text
+from roadtest.core.threads import in_thread
 from roadtest.core.trace import ModelStep, StateRecord, Step, Trace
 from roadtest.core.values import MISSING, Json
 from roadtest.grading import Evidence
-from roadtest.host.modules import blame
-from roadtest.host.threads import in_thread
-from roadtest.runner.grader import TOO_SLOW, Grader, without_slow_checks
+from roadtest.grading.grader import TOO_SLOW, Grader, without_slow_checks
 from roadtest.runner.journal import Journal
 from roadtest.runner.plans import TrialPlan
 from roadtest.runner.protocol import AttemptGraded
-from roadtest.spec.task import Task
+from roadtest.suite.spec.task import Task
 from roadtest.world.gateway import Gateway
-from roadtest.world.stage import Stage
+from roadtest.world.loading import Stage
 from roadtest.world.state import Sandbox, end_state
 
 T = TypeVar("T")

@@ -13,9 +13,9 @@ from roadtest.core.errors import InputError
 from roadtest.core.run import Selection
 from roadtest.runner.plans import TrialPlan, make_plan, parse_trial_id, plan_trials
 from roadtest.runner.scheduler import Shard
-from roadtest.spec.task import Task
 from roadtest.store import Location
-from roadtest.suite import Suite
+from roadtest.suite.spec.task import Task
+from roadtest.world.suite_loading import Suite
 
 DEFAULT_CONCURRENCY = 8
 

@@ -14,19 +14,19 @@ from msgspec import Struct
 from roadtest.analysis.advice import SAME_FAMILY, family_of
 from roadtest.core.errors import InputError, Problem
 from roadtest.core.jsonio import dumps, loads
+from roadtest.core.processes import deferred_interrupts
 from roadtest.core.text import Text
 from roadtest.core.trace import LOSSES
 from roadtest.core.trial import Attempt, Trial
-from roadtest.host.processes import deferred_interrupts
 from roadtest.runner.config import DEFAULT_CONCURRENCY, PoolConfig
 from roadtest.runner.jobs import make_job
 from roadtest.runner.plans import TrialPlan, plan_retry
 from roadtest.runner.pool import LocalPool
 from roadtest.runner.protocol import AttemptGraded, Executor, WorkerCrash
 from roadtest.runner.scheduler import Scheduler
-from roadtest.spec.agents import ModelAgentSpec
-from roadtest.spec.task import Task
-from roadtest.suite import Suite
+from roadtest.suite.spec.agents import ModelAgentSpec
+from roadtest.suite.spec.task import Task
+from roadtest.world.suite_loading import Suite
 
 log = logging.getLogger(__name__)
 

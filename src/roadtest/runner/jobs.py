@@ -6,13 +6,13 @@ from pathlib import Path
 
 from roadtest.core.errors import InputError
 from roadtest.core.log import is_verbose
-from roadtest.llm.prices import with_price
-from roadtest.runner.grader import Grader, needs_judge
-from roadtest.spec.agents import ModelAgentSpec
-from roadtest.spec.suite import SuiteSpec
-from roadtest.spec.task import Task
-from roadtest.suite import Suite, expand_env
-from roadtest.world.stage import Stage
+from roadtest.grading.grader import Grader, needs_judge
+from roadtest.models.prices import with_price
+from roadtest.suite.spec.agents import ModelAgentSpec
+from roadtest.suite.spec.suite import SuiteSpec
+from roadtest.suite.spec.task import Task
+from roadtest.world.loading import Stage
+from roadtest.world.suite_loading import Suite, expand_env
 
 
 @dataclass(frozen=True, slots=True)

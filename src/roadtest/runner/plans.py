@@ -8,7 +8,7 @@ from roadtest.core.errors import InputError
 from roadtest.core.trace import Trace
 from roadtest.core.trial import Attempt, Trial, trial_id
 from roadtest.core.values import MISSING, Json
-from roadtest.spec.task import Task
+from roadtest.suite.spec.task import Task
 
 _FIRST_CONFIRMATION_POSITION = 2**40
 

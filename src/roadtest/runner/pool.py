@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 
 from roadtest.core.errors import InputError
-from roadtest.host.processes import ChildProcess, Inbox, ProcessGroup, describe_exit
+from roadtest.core.processes import ChildProcess, Inbox, ProcessGroup, describe_exit
 from roadtest.runner.jobs import Job
 from roadtest.runner.journal import JournalContents, journal_path, read_journal, start_journal
 from roadtest.runner.plans import TrialPlan
@@ -29,8 +29,8 @@ from roadtest.runner.protocol import (
     WorkerFailed,
     WorkerInit,
 )
-from roadtest.spec.task import Task
-from roadtest.world.stage import Stage
+from roadtest.suite.spec.task import Task
+from roadtest.world.loading import Stage
 
 log = logging.getLogger(__name__)
 

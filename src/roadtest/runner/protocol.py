@@ -10,7 +10,7 @@ from roadtest.core.text import Text
 from roadtest.runner.jobs import Job
 from roadtest.runner.journal import JournalContents
 from roadtest.runner.plans import TrialPlan
-from roadtest.spec.task import Task
+from roadtest.suite.spec.task import Task
 
 
 class WorkerInit(Struct, frozen=True):

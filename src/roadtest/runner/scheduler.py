@@ -9,7 +9,7 @@ from roadtest.core.text import Text
 from roadtest.core.trace import LOSSES, Usage
 from roadtest.core.trial import Trial
 from roadtest.runner.plans import TrialPlan, plan_confirmation
-from roadtest.spec.task import Task
+from roadtest.suite.spec.task import Task
 
 log = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from roadtest.core.run import Run
 from roadtest.core.text import Text
 from roadtest.core.trace import LOSSES, Trace
 from roadtest.core.trial import Attempt, Trial
+from roadtest.grading.grader import without_slow_checks
 from roadtest.runner.engine import Engine
-from roadtest.runner.grader import without_slow_checks
 from roadtest.runner.journal import SUFFIX, JournalContents, journal_path, read_journal
 from roadtest.store import Store, StoredTrial
 

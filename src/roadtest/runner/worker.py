@@ -17,12 +17,12 @@ from roadtest.agents.context import CURRENT
 from roadtest.agents.kinds import check_users, make_agent, user_maker
 from roadtest.core.errors import InputError, Problem, describe
 from roadtest.core.log import log_to_stderr
+from roadtest.core.modules import own_module_files
+from roadtest.core.processes import ParentConnection, connect_to_parent
+from roadtest.core.secrets import Scrubber
 from roadtest.core.text import Text
-from roadtest.host.modules import own_module_files
-from roadtest.host.processes import ParentConnection, connect_to_parent
-from roadtest.host.secrets import Scrubber
-from roadtest.host.threads import in_thread
-from roadtest.llm.prices import price_step
+from roadtest.core.threads import in_thread
+from roadtest.models.prices import price_step
 from roadtest.runner.attempt import LiveAttempt, WorkerContext
 from roadtest.runner.journal import Journal
 from roadtest.runner.plans import TrialPlan
@@ -38,9 +38,9 @@ from roadtest.runner.protocol import (
     WorkerInit,
 )
 from roadtest.runner.watchdog import Watchdog
-from roadtest.spec.task import Task
+from roadtest.suite.spec.task import Task
+from roadtest.world.loading import load_stage
 from roadtest.world.recorder import TrialStopped
-from roadtest.world.stage import load_stage
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 from sqlalchemy import ColumnElement, case, exists, func, select
 
 from roadtest.core.run import Run
-from roadtest.judge.opinions import Concern
+from roadtest.grading.judge.opinions import Concern
 from roadtest.store.schema import labels, trials
 from roadtest.store.store import Store, origin_of
 

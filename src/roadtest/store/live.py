@@ -13,7 +13,6 @@ from roadtest.core.jsonio import dumps, loads
 from roadtest.core.run import Run
 from roadtest.core.trial import Trial
 from roadtest.core.values import Json
-from roadtest.ingest.spans import Links, Span
 from roadtest.store.schema import (
     live_counters,
     live_keys,
@@ -25,6 +24,7 @@ from roadtest.store.schema import (
     trials,
 )
 from roadtest.store.store import Store, StoredTrial
+from roadtest.traces.spans import Links, Span
 
 LIVE: Final = "live"
 """The name of the run, and also its id, so that servers that start together create only one."""

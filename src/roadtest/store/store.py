@@ -14,7 +14,7 @@ from roadtest.core.jsonio import digest, dumps, loads
 from roadtest.core.run import Run
 from roadtest.core.trace import LOSSES
 from roadtest.core.trial import Trial
-from roadtest.judge.opinions import concern
+from roadtest.grading.judge.opinions import concern
 from roadtest.store.database import Database, Location
 from roadtest.store.schema import attachments, blobs, runs, settings, trials
 

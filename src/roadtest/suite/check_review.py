@@ -6,11 +6,11 @@ from pathlib import Path
 
 from roadtest.core.errors import InputError
 from roadtest.core.matchers import argument_names, matcher_problems
+from roadtest.core.modules import load_object
 from roadtest.core.tools import ToolInfo
-from roadtest.host.modules import load_object
-from roadtest.spec.base import Matcher
-from roadtest.spec.checks import Check, Mention, SuiteFacts
 from roadtest.suite.places import Place
+from roadtest.suite.spec.base import Matcher
+from roadtest.suite.spec.checks import Check, Mention, SuiteFacts
 from roadtest.suite.tool_names import ToolNames
 
 

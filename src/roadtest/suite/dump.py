@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from roadtest.core.spelling import as_written
-from roadtest.spec.base import Spec
-from roadtest.spec.checks import CallPattern, Check
-from roadtest.spec.judge import JudgeCheck
-from roadtest.spec.task import Task
+from roadtest.suite.spec.base import Spec
+from roadtest.suite.spec.checks import CallPattern, Check
+from roadtest.suite.spec.models import JudgeCheck
+from roadtest.suite.spec.task import Task
 
 _ONE_LINE = 80
 """A list or mapping up to about this many characters goes on one line."""

@@ -12,12 +12,12 @@ from roadtest.core import SUITE_FILE_NAMES
 from roadtest.core.errors import InputError, suggest
 from roadtest.core.files import display_path, file_error
 from roadtest.core.values import show
-from roadtest.spec.suite import SuiteSpec
-from roadtest.spec.task import Task
 from roadtest.suite.documents import JSON_SUFFIXES, YAML_SUFFIXES, read_documents
 from roadtest.suite.places import Document, Place, ProblemLog
 from roadtest.suite.sheets import SHEET_SUFFIXES
 from roadtest.suite.short_forms import expand_suite, expand_task
+from roadtest.suite.spec.suite import SuiteSpec
+from roadtest.suite.spec.task import Task
 from roadtest.suite.task_sheets import read_task_sheet
 from roadtest.suite.validation import Validated, validate_spec
 

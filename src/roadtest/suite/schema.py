@@ -8,11 +8,11 @@ from pydantic.json_schema import models_json_schema
 
 from roadtest.core.registry import IMPORT_PATH
 from roadtest.core.trial import CHECK_SECTIONS
-from roadtest.spec.agents import AGENT_KINDS, agent_spec_class
-from roadtest.spec.base import Spec
-from roadtest.spec.checks import CHECK_KINDS, written_form
-from roadtest.spec.suite import SuiteSpec
-from roadtest.spec.task import Task
+from roadtest.suite.spec.agents import AGENT_KINDS, agent_spec_class
+from roadtest.suite.spec.base import Spec
+from roadtest.suite.spec.checks import CHECK_KINDS, written_form
+from roadtest.suite.spec.suite import SuiteSpec
+from roadtest.suite.spec.task import Task
 
 Schema = dict[str, Any]
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from roadtest.core.trial import CHECK_SECTIONS
 from roadtest.core.values import is_number
-from roadtest.spec.base import split_names
-from roadtest.spec.checks import CHECK_KINDS
 from roadtest.suite.places import Node, Place
+from roadtest.suite.spec.base import split_names
+from roadtest.suite.spec.checks import CHECK_KINDS
 
 SHORT_KEYS = {"task_id": "id", "task": "user_utterances"}
 PLACEHOLDER_CHECK = {"asks_user": True}

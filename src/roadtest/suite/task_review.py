@@ -4,10 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 from roadtest.core.trial import CHECK_SECTIONS
-from roadtest.spec.checks import CHECK_KINDS
-from roadtest.spec.task import Setup, Task
 from roadtest.suite.check_review import Setting, review_checks
 from roadtest.suite.places import Place
+from roadtest.suite.spec.checks import CHECK_KINDS
+from roadtest.suite.spec.task import Setup, Task
 from roadtest.suite.tool_names import ToolNames
 from roadtest.suite.validation import Validated
 

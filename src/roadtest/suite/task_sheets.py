@@ -8,11 +8,11 @@ from typing import Any
 from roadtest.core.errors import InputError, Problem
 from roadtest.core.matchers import OPERATORS
 from roadtest.core.trial import CHECK_SECTIONS
-from roadtest.spec.checks import CHECK_KINDS
 from roadtest.suite.documents import parse
 from roadtest.suite.places import Document, Node, Place, ProblemLog
 from roadtest.suite.shapes import Shape, shape_of
 from roadtest.suite.sheets import Row, read_sheet
+from roadtest.suite.spec.checks import CHECK_KINDS
 
 _BULLET = re.compile(r"^(?:[-*•] |\d+(?:[.)] |[、）]))\s*")
 _KEYED = re.compile(r"([A-Za-z_$]+):(?:\s|$)")

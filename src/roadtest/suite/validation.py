@@ -14,10 +14,10 @@ from pydantic_core import ErrorDetails
 from roadtest.core.errors import suggest
 from roadtest.core.trial import CHECK_SECTIONS
 from roadtest.core.values import is_number, show
-from roadtest.spec.base import Spec
 from roadtest.suite.places import Loc, Place
 from roadtest.suite.shapes import Shape, shape_of
 from roadtest.suite.short_forms import PLACEHOLDER_CHECK, SHORT_KEYS, FullForm
+from roadtest.suite.spec.base import Spec
 
 S = TypeVar("S", bound=Spec)
 

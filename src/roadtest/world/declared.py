@@ -14,7 +14,7 @@ from roadtest.core.matchers import args_matcher, argument_names, compare
 from roadtest.core.matchers.schemas import violation
 from roadtest.core.tools import ToolInfo
 from roadtest.core.values import Json, plain, show
-from roadtest.spec.tools import CannedResult, ToolSpec, schema_of
+from roadtest.suite.spec.world import CannedResult, ToolSpec, schema_of
 from roadtest.world.context import Context
 from roadtest.world.signatures import schema_arguments, signature_of
 from roadtest.world.tools import Tool

@@ -11,15 +11,14 @@ from typing import TYPE_CHECKING, TypeVar
 
 from roadtest.core.errors import InfraError, InputError, Problem, describe
 from roadtest.core.jsonio import digest
+from roadtest.core.modules import blame
+from roadtest.core.secrets import Scrubber
 from roadtest.core.text import Text
+from roadtest.core.threads import in_thread, run_coroutine
 from roadtest.core.values import MISSING, Json, merge_patch, plain
 from roadtest.core.variables import CONVERSATION_ID, DATABASE_URL, names_in, secrets_in
-from roadtest.host.modules import blame
-from roadtest.host.secrets import Scrubber
-from roadtest.host.threads import in_thread, run_coroutine
-from roadtest.spec.sql import DatabaseSpec
-from roadtest.spec.task import Task
-from roadtest.spec.world import WorldSpec
+from roadtest.suite.spec.task import Task
+from roadtest.suite.spec.world import DatabaseSpec, WorldSpec
 from roadtest.world.declared import Mistake
 from roadtest.world.external_sandbox import ExternalSandbox, ExternalTool
 from roadtest.world.loop import WorldLoop

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from roadtest.core.diff import apply, diff
 from roadtest.core.errors import InfraError, InputError
 from roadtest.core.values import MISSING, Json, plain, show
-from roadtest.spec.base import instant
-from roadtest.spec.task import Task
+from roadtest.suite.spec.base import instant
+from roadtest.suite.spec.task import Task
 from roadtest.world.context import Clock, Context, ExternalHandles
 from roadtest.world.declared import AmendedTool
 from roadtest.world.loop import WorldLoop

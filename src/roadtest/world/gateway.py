@@ -9,17 +9,16 @@ from typing import Any
 
 from roadtest.core.errors import InfraError, ToolError, describe, suggest
 from roadtest.core.jsonio import encoded_within_size, loads
+from roadtest.core.modules import blame
 from roadtest.core.text import Text
+from roadtest.core.threads import in_thread, run_coroutine, running_loop
 from roadtest.core.trace import Declared, StepError, ToolStep
 from roadtest.core.values import Json, plain, show
-from roadtest.host.modules import blame
-from roadtest.host.threads import in_thread, run_coroutine, running_loop
-from roadtest.spec.faults import Fault
-from roadtest.spec.task import Task
+from roadtest.suite.spec.task import Fault, Task
 from roadtest.world.context import Context
+from roadtest.world.loading import Toolbox
 from roadtest.world.partial_writes import PartialWriteDetector
 from roadtest.world.recorder import Recorder
-from roadtest.world.stage import Toolbox
 from roadtest.world.tools import Tool
 
 _FAULT_MESSAGES = {

@@ -18,11 +18,11 @@ from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
 from mcp.client.streamable_http import streamable_http_client
 
 from roadtest.core.errors import InfraError, InputError, ToolError, describe
+from roadtest.core.processes import end_tree, new_mark, tree_options
 from roadtest.core.tools import ToolInfo
 from roadtest.core.values import Json, is_number, show
 from roadtest.core.variables import expand
-from roadtest.host.processes import end_tree, new_mark, tree_options
-from roadtest.spec.world import McpSpec
+from roadtest.suite.spec.world import McpSpec
 from roadtest.world.context import Context
 from roadtest.world.declared import SchemaTool
 from roadtest.world.loop import WorldLoop

@@ -12,7 +12,7 @@ from roadtest.core.diff import diff
 from roadtest.core.text import Text
 from roadtest.core.trace import ToolStep
 from roadtest.core.values import Json, is_failure_result, plain
-from roadtest.spec.checks import Check
+from roadtest.suite.spec.checks import Check
 from roadtest.world.context import ExternalHandles
 from roadtest.world.recorder import Recorder
 

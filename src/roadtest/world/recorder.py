@@ -10,8 +10,8 @@ from time import perf_counter
 from roadtest.core.text import Text
 from roadtest.core.trace import AnswerStep, Ending, ModelStep, Step, ToolStep, Trace, usage_of
 from roadtest.core.usage import drop_absurd_usage
-from roadtest.spec.base import instant
-from roadtest.spec.task import Task
+from roadtest.suite.spec.base import instant
+from roadtest.suite.spec.task import Task
 from roadtest.world.context import Clock
 
 _COST_ROUNDING = 1e-12

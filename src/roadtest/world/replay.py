@@ -13,11 +13,11 @@ from roadtest.core.errors import InputError, ToolError, Unevaluable
 from roadtest.core.text import Text
 from roadtest.core.trace import AnswerStep, StateRecord, ToolStep, Trace, UserStep
 from roadtest.core.values import MISSING, Json
-from roadtest.spec.task import Budget, Reference, ReferenceCall, Task
+from roadtest.suite.spec.task import Budget, Reference, ReferenceCall, Task
 from roadtest.world.declared import AmendedTool
 from roadtest.world.gateway import Gateway, Request
+from roadtest.world.loading import Stage
 from roadtest.world.recorder import Recorder, TrialStopped
-from roadtest.world.stage import Stage
 from roadtest.world.state import Sandbox, end_state
 
 

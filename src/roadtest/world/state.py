@@ -20,7 +20,7 @@ from roadtest.core.lazy import Frozen, snapshot
 from roadtest.core.text import Text
 from roadtest.core.trace import StateRecord
 from roadtest.core.values import MISSING, Json, plain
-from roadtest.spec.task import Task
+from roadtest.suite.spec.task import Task
 from roadtest.world.declared import Mistake
 from roadtest.world.tools import Tool
 

@@ -10,11 +10,11 @@ from typing import Any
 from msgspec import Struct
 
 from roadtest.core.errors import describe
+from roadtest.core.files import atomic_write
 from roadtest.core.jsonio import dumps, loads
+from roadtest.core.modules import blame
+from roadtest.core.secrets import Scrubber
 from roadtest.core.values import Json
-from roadtest.host.files import atomic_write
-from roadtest.host.modules import blame
-from roadtest.host.secrets import Scrubber
 from roadtest.world.scratch import Scratch, contents, orphans
 
 

@@ -17,7 +17,7 @@ from typing import Any
 from cachetools import LRUCache
 
 from roadtest.agents.context import CURRENT, TrialContext
-from roadtest.host.threads import running_loop
+from roadtest.core.threads import running_loop
 
 WAIT_SECONDS = 1.0
 """How long a turn waits for the work that the agent left running. Its calls in that time are ordinary calls."""

@@ -10,14 +10,13 @@ from roadtest.agents.context import Source, TrialContext
 from roadtest.agents.instrumentation.attribution import CallAttribution, UnownedCall
 from roadtest.agents.instrumentation.background import current_caller
 from roadtest.agents.instrumentation.decorator import ActiveRouter, MarkedTool, bind_arguments
-from roadtest.core.errors import InfraError, ToolError, describe, suggest
-from roadtest.core.exceptions import classify_exception
+from roadtest.core.errors import InfraError, ToolError, classify_exception, describe, suggest
+from roadtest.core.modules import blame
 from roadtest.core.text import Text
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import Declared
 from roadtest.core.values import MISSING, Json, plain, same
-from roadtest.host.modules import blame
-from roadtest.ingest.outcomes import DEFAULTS, error_in
+from roadtest.traces.outcomes import DEFAULTS, error_in
 from roadtest.world.context import Context
 from roadtest.world.gateway import Request
 from roadtest.world.partial_writes import tools_named_in

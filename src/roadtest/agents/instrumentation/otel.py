@@ -16,10 +16,10 @@ from roadtest.agents.instrumentation.decorator import ask_worker
 from roadtest.agents.spans import SpanCollector, is_call_span
 from roadtest.core.text import Text
 from roadtest.core.values import plain
-from roadtest.ingest.outcomes import Options
-from roadtest.ingest.spans import Span, trace_of
-from roadtest.ingest.spans.conventions import role_of
-from roadtest.ingest.spans.span import SpanEvent
+from roadtest.traces.outcomes import Options
+from roadtest.traces.spans import Span, trace_of
+from roadtest.traces.spans.conventions import role_of
+from roadtest.traces.spans.span import SpanEvent
 from roadtest.world.recorder import TrialStopped
 
 _UNREADABLE = Text("one of the agent's spans could not be read", "智能体的某个 span 无法读取")

@@ -14,8 +14,8 @@ from roadtest.agents.replies import Reply, UnreadableAnswer
 from roadtest.agents.spans import SpanCollector
 from roadtest.core.jsonio import MOST_VALUE_BYTES
 from roadtest.core.text import Text
-from roadtest.ingest.outcomes import Options
-from roadtest.spec.agents import RemoteAgentSpec
+from roadtest.suite.spec.agents import RemoteAgentSpec
+from roadtest.traces.outcomes import Options
 
 TOO_LARGE = f"the answer is larger than {MOST_VALUE_BYTES >> 20} MiB"
 

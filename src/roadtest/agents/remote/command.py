@@ -19,10 +19,10 @@ from roadtest.agents.remote.base import TOO_LARGE, AgentError, RemoteAgent, Turn
 from roadtest.agents.replies import Reply, read_text
 from roadtest.core.errors import InfraError, InputError
 from roadtest.core.jsonio import MOST_VALUE_BYTES, digest
+from roadtest.core.processes import end_tree, new_mark, tree_options
 from roadtest.core.text import Text
-from roadtest.host.processes import end_tree, new_mark, tree_options
-from roadtest.host.threads import in_thread, set_result_once
-from roadtest.spec.agents import CommandAgentSpec
+from roadtest.core.threads import in_thread, set_result_once
+from roadtest.suite.spec.agents import CommandAgentSpec
 
 _TEMPORARY_FAILURE = 75
 _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".php", ".go")

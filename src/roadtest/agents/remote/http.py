@@ -22,8 +22,7 @@ from roadtest.core.errors import InfraError, InputError, describe
 from roadtest.core.jsonio import MOST_VALUE_BYTES, dumps
 from roadtest.core.text import Text
 from roadtest.core.values import MISSING, Json, show
-from roadtest.spec.agents import PLACEHOLDER, HttpAgentSpec
-from roadtest.spec.gateway import check_url, is_loopback
+from roadtest.suite.spec.agents import PLACEHOLDER, HttpAgentSpec, check_url, is_loopback
 
 _CONNECT_SECONDS = 10.0
 _MAX_RETRY_AFTER_SECONDS = 30.0

@@ -13,9 +13,9 @@ from roadtest.agents.history import error_text, result_text
 from roadtest.agents.remote.trials import RemoteTrial
 from roadtest.core.errors import ToolError
 from roadtest.core.text import Text
+from roadtest.core.threads import in_thread
 from roadtest.core.tools import ToolInfo
-from roadtest.host.threads import in_thread
-from roadtest.ingest.fields import mapping
+from roadtest.traces.fields import mapping
 
 if TYPE_CHECKING:
     from mcp.server.streamable_http_manager import StreamableHTTPSessionManager

@@ -24,17 +24,17 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from roadtest.agents.remote.mcp_server import McpServer
 from roadtest.agents.remote.trials import RemoteTrial, TrialRoutes
+from roadtest.core.bodies import unpacked
 from roadtest.core.errors import InputError, ToolError
 from roadtest.core.jsonio import MOST_VALUE_BYTES, dumps
 from roadtest.core.text import Text
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import ToolStep
 from roadtest.core.values import Json
-from roadtest.host.bodies import unpacked
-from roadtest.ingest.fields import mapping, parse
-from roadtest.ingest.spans import Span, decode_otlp
-from roadtest.ingest.spans.conventions import role_of
-from roadtest.spec.gateway import GatewaySpec, is_loopback
+from roadtest.suite.spec.agents import GatewaySpec, is_loopback
+from roadtest.traces.fields import mapping, parse
+from roadtest.traces.spans import Span, decode_otlp
+from roadtest.traces.spans.conventions import role_of
 from roadtest.world.gateway import error_body
 
 TRIAL_HEADER = "X-Roadtest-Trial"

@@ -23,8 +23,8 @@ from roadtest.grading.checks.calls import was_done
 from roadtest.grading.context import ANSWERS_UNSEEN, CheckContext
 from roadtest.grading.outcome import HELD, Outcome, Violation, conclude, failed
 from roadtest.grading.patterns import NumberedCall, args_unseen, has_error, name_call, name_pattern
-from roadtest.spec.base import Matcher, Names, Regex, Texts
-from roadtest.spec.checks import Call, CheckReview, Input, Mention
+from roadtest.suite.spec.base import Matcher, Names, Regex, Texts
+from roadtest.suite.spec.checks import Call, CheckReview, Input, Mention
 
 
 class Output(Evaluator):

@@ -9,7 +9,7 @@ from roadtest.core.text import Text, verbatim
 from roadtest.grading.context import CALLS_UNSEEN, CheckContext
 from roadtest.grading.evidence import Evidence
 from roadtest.grading.outcome import Outcome, Violation, unevaluated
-from roadtest.spec.checks import CHECK_KINDS, Check, CheckKind
+from roadtest.suite.spec.checks import CHECK_KINDS, Check, CheckKind
 
 
 class Evaluator(CheckKind):

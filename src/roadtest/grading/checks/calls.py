@@ -12,7 +12,7 @@ from roadtest.grading.checks.base import Evaluator
 from roadtest.grading.context import CheckContext
 from roadtest.grading.outcome import Outcome, Violation, conclude, failed, unevaluated
 from roadtest.grading.patterns import name_call, name_pattern
-from roadtest.spec.checks import Call, CallPattern, CheckReview, Mention
+from roadtest.suite.spec.checks import Call, CallPattern, CheckReview, Mention
 
 
 def was_done(pattern: CallPattern, context: CheckContext, among_first: int | None = None) -> Truth:

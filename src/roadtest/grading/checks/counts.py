@@ -15,8 +15,8 @@ from roadtest.grading.checks.base import Evaluator
 from roadtest.grading.context import CheckContext
 from roadtest.grading.outcome import Outcome, Violation, conclude
 from roadtest.grading.patterns import args_unseen, name_call, overlaps, result_unseen, took_effect
-from roadtest.spec.base import Name, Names
-from roadtest.spec.checks import CallPattern, Input, Mention
+from roadtest.suite.spec.base import Name, Names
+from roadtest.suite.spec.checks import CallPattern, Input, Mention
 
 _MAX_LISTED_CALLS: Final = 6
 """How many calls one finding lists. Listing them all would take quadratic space for an agent in a loop."""

@@ -8,14 +8,14 @@ from typing import Any
 from roadtest.core.errors import Unevaluable, describe
 from roadtest.core.lazy import thaw_copy
 from roadtest.core.text import Text, verbatim
+from roadtest.core.threads import run_coroutine
 from roadtest.core.values import MISSING, is_number, plain, show
 from roadtest.grading.checks.base import Evaluator
 from roadtest.grading.context import CheckContext
 from roadtest.grading.outcome import Outcome, Violation
-from roadtest.host.threads import run_coroutine
-from roadtest.spec.base import Name
-from roadtest.spec.checks import CheckReview, Input
-from roadtest.spec.judge import Rubric
+from roadtest.suite.spec.base import Name
+from roadtest.suite.spec.checks import CheckReview, Input
+from roadtest.suite.spec.models import Rubric
 
 
 class PythonFunction(Evaluator):

@@ -12,7 +12,7 @@ from roadtest.grading.checks.calls import Called, Calls
 from roadtest.grading.context import CheckContext
 from roadtest.grading.outcome import HELD, Outcome, Violation, failed
 from roadtest.grading.patterns import name_call
-from roadtest.spec.checks import Check, CheckReview, Input
+from roadtest.suite.spec.checks import Check, CheckReview, Input
 
 
 class AnyOf(Evaluator):

@@ -14,8 +14,8 @@ from roadtest.grading.checks.base import Evaluator
 from roadtest.grading.context import ANSWERS_UNSEEN, CheckContext
 from roadtest.grading.outcome import Outcome, Violation, conclude
 from roadtest.grading.patterns import CallMatcher, NumberedCall, args_unseen, name_call, name_pattern, overlaps
-from roadtest.spec.base import Name, Names, Regex
-from roadtest.spec.checks import Call, CallPattern, CheckReview, Input, Mention
+from roadtest.suite.spec.base import Name, Names, Regex
+from roadtest.suite.spec.checks import Call, CallPattern, CheckReview, Input, Mention
 
 _MAX_EXPLAINED: Final = 20
 """How many violations of one `order` say which call came closest. Each explanation reads all earlier calls."""

@@ -19,9 +19,9 @@ from roadtest.grading.checks.base import Evaluator
 from roadtest.grading.context import CheckContext
 from roadtest.grading.differences import DiffOptions, differences
 from roadtest.grading.outcome import HELD, Outcome, Violation, conclude
-from roadtest.spec.base import Matcher, Texts
-from roadtest.spec.checks import CheckReview, Input
-from roadtest.spec.sql import SqlCheck
+from roadtest.suite.spec.base import Matcher, Texts
+from roadtest.suite.spec.checks import CheckReview, Input
+from roadtest.suite.spec.world import SqlCheck
 
 _MAX_DIFF_LINES: Final = 20
 

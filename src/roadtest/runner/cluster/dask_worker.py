@@ -17,8 +17,8 @@ from roadtest.runner.journal import journal_path
 from roadtest.runner.plans import TrialPlan
 from roadtest.runner.pool import LocalPool
 from roadtest.runner.protocol import AgentLoaded, AttemptGraded, Outcome, WorkerCrash
-from roadtest.spec.task import Task
-from roadtest.world.stage import Stage, load_stage
+from roadtest.suite.spec.task import Task
+from roadtest.world.loading import Stage, load_stage
 from roadtest.world.state import StateSource
 
 _IDLE_SECONDS = 30.0

@@ -19,8 +19,8 @@ from roadtest.runner.jobs import Job
 from roadtest.runner.journal import JournalContents, journal_path, parse_journal, start_journal
 from roadtest.runner.plans import TrialPlan
 from roadtest.runner.protocol import AgentLoaded, Outcome, WorkerCrash
-from roadtest.spec.task import Task
-from roadtest.world.stage import Stage
+from roadtest.suite.spec.task import Task
+from roadtest.world.loading import Stage
 
 log = logging.getLogger(__name__)
 

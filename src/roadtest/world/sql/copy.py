@@ -10,8 +10,8 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from roadtest.core.errors import InfraError, InputError
 from roadtest.core.values import Json
-from roadtest.spec.sql import DatabaseSpec
-from roadtest.spec.task import Task
+from roadtest.suite.spec.task import Task
+from roadtest.suite.spec.world import DatabaseSpec
 from roadtest.world.sql.backend import Backend, cause_of
 from roadtest.world.sql.tables import json_value, read_tables
 

@@ -15,8 +15,8 @@ from roadtest.core.paths import parse_path
 from roadtest.core.text import Text
 from roadtest.core.values import MISSING, Json
 from roadtest.core.variables import expand
-from roadtest.spec.sql import DatabaseSpec
-from roadtest.spec.task import Task
+from roadtest.suite.spec.task import Task
+from roadtest.suite.spec.world import DatabaseSpec
 from roadtest.world.sql.backend import Backend, Script
 from roadtest.world.sql.copy import Copy, queries_of
 from roadtest.world.sql.patching import apply_patch

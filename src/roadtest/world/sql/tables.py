@@ -15,7 +15,7 @@ from sqlalchemy.exc import SAWarning
 
 from roadtest.core.errors import InputError, suggest
 from roadtest.core.values import Json, canonical, is_number, plain
-from roadtest.spec.sql import DatabaseSpec
+from roadtest.suite.spec.world import DatabaseSpec
 
 
 @dataclass(frozen=True, slots=True)

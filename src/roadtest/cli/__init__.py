@@ -1,5 +1,0 @@
-"""The command line. Its modules import what a command needs only when that command runs."""
-
-from roadtest.cli.app import main
-
-__all__ = ["main"]

@@ -1,1 +1,0 @@
-"""The machine that roadtest runs on: its threads, processes, modules and environment."""

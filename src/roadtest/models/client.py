@@ -1,0 +1,199 @@
+"""Sends requests to a model, retries them, and records every attempt."""
+
+import asyncio
+import json
+import time
+from collections.abc import Sequence
+from typing import Any, Self
+
+from tenacity import (
+    AsyncRetrying,
+    RetryCallState,
+    retry_if_exception,
+    stop_after_attempt,
+    wait_exponential,
+    wait_random,
+)
+
+from roadtest.core import jsonio
+from roadtest.core.errors import InfraError, InputError, require
+from roadtest.core.text import Text, cut
+from roadtest.core.tools import ToolInfo
+from roadtest.core.trace import ModelStep, StepError
+from roadtest.core.usage import drop_absurd_usage
+from roadtest.models.endpoint import endpoint_of
+from roadtest.models.errors import ModelError, from_status
+from roadtest.models.prices import cost_of, window_of
+from roadtest.models.providers import AnthropicMessages, OpenAIChat
+from roadtest.models.rate_limit import RateLimiter
+from roadtest.suite.spec.models import ModelSpec
+from roadtest.traces.messages.neutral import AssistantMessage, Completion, Message, UserMessage
+
+MAX_RETRY_WAIT = 60.0
+"""If a provider asks for a longer wait than this many seconds, the request is not retried."""
+_MAX_ERROR_CHARS = 400
+_BACKOFF = wait_exponential(multiplier=0.5, max=8) + wait_random(0, 0.25)
+_CHECK_SECONDS = 20.0
+
+
+class ModelCallHooks:
+    """Records a step for each attempt, including failed ones. A subclass can change the clock or inject faults."""
+
+    def __init__(self) -> None:
+        self.steps: list[ModelStep] = []
+        self._began = time.monotonic()
+
+    def now(self) -> float:
+        return time.monotonic() - self._began
+
+    def record(self, step: ModelStep) -> None:
+        self.steps.append(step)
+
+    async def queue(self, limiter: RateLimiter) -> None:
+        """Waits for the rate limiter."""
+        await limiter.wait()
+
+    async def back_off(self, seconds: float, error: ModelError) -> None:
+        """Waits before a retry."""
+        await asyncio.sleep(seconds)
+
+    def intercept(self, spec: ModelSpec) -> Completion | None:
+        """Runs before each attempt. It may raise ModelError, or answer in the provider's place."""
+        return None
+
+
+class Model:
+    """A client for one model, used on one event loop. The constructor raises InputError for a bad configuration."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        self.spec = spec
+        self._endpoint = endpoint_of(spec)
+        self._sdk = require(self._endpoint.provider, extra="models")
+        provider = AnthropicMessages if self._endpoint.provider == "anthropic" else OpenAIChat
+        self._provider = provider(self._sdk, spec, self._endpoint)
+        self._window = window_of(spec)
+        rate = spec.requests_per_minute
+        self._limiter = RateLimiter(self._endpoint.identity, rate) if rate else None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._provider.client.close()
+
+    async def complete(
+        self, messages: Sequence[Message], tools: Sequence[ToolInfo] = (), hooks: ModelCallHooks | None = None
+    ) -> AssistantMessage:
+        """Returns the model's next message, never from a cache. Raises ModelError if every attempt fails."""
+        hooks = hooks or ModelCallHooks()
+        request = _encodable(self._provider.request(messages, tools))
+        retrying = _retry_policy(self.spec.max_retries, hooks)
+        return await retrying(self._attempt, request, hooks)
+
+    async def _attempt(self, request: dict[str, Any], hooks: ModelCallHooks) -> AssistantMessage:
+        """Makes one attempt, and records it whether it succeeds or fails."""
+        step = ModelStep(model=self.spec.model, context_window=self._window, start=hooks.now())
+        try:
+            if (completion := hooks.intercept(self.spec)) is not None:
+                step.injected = True
+            else:
+                if self._limiter is not None:
+                    await hooks.queue(self._limiter)
+                    step.start = hooks.now()
+                completion = await self._send(request)
+        except ModelError as error:
+            step.end, step.injected = hooks.now(), error.injected
+            step.error = StepError(code=error.code, message=self._safe_message(error), retry_after=error.retry_after)
+            failure = ModelError(error.code, step.error.message, error.retry_after, error.injected)
+        else:
+            tokens = completion.tokens
+            step.end, step.id = hooks.now(), completion.id
+            step.input_tokens, step.output_tokens, step.cached_tokens = tokens.input, tokens.output, tokens.cache_read
+            cache_write = ModelStep(cached_tokens=tokens.cache_write)
+            is_absurd = bool(drop_absurd_usage(step) + drop_absurd_usage(cache_write))
+            step.cost_usd = None if is_absurd else cost_of(self.spec, tokens)
+            hooks.record(step)
+            return completion.message
+        hooks.record(step)
+        raise failure  # outside `except`, so that it is not chained to an exception that may quote the key
+
+    async def _send(self, request: dict[str, Any]) -> Completion:
+        spec, sdk = self.spec, self._sdk
+        extra = spec.extra_body if spec.temperature is None else {"temperature": spec.temperature, **spec.extra_body}
+        try:
+            async with asyncio.timeout(spec.timeout):  # the SDK's time-out restarts at each keep-alive byte
+                response = (await self._provider.create(model=spec.model, extra_body=extra, **request)).http_response
+                body = await response.aread()
+        except (TimeoutError, sdk.APITimeoutError):
+            raise ModelError("TIMEOUT", f"no reply within {spec.timeout:g} s") from None
+        except sdk.APIStatusError as error:
+            raise from_status(error.status_code, _readable(error.response.content), error.response.headers) from None
+        except sdk.APIError as error:
+            raise ModelError("UNAVAILABLE", f"no connection ({type(error.__cause__ or error).__name__})") from None
+        try:
+            return self._provider.read(jsonio.loads(body, dict))
+        except (ValueError, RecursionError):
+            raise ModelError("NO_REPLY", f"HTTP {response.status_code} with no reply: {_readable(body)}") from None
+
+    def _safe_message(self, error: ModelError) -> str:
+        return cut(" ".join(self._endpoint.hide(error.message).split()), _MAX_ERROR_CHARS)
+
+
+def _retry_policy(max_retries: int, hooks: ModelCallHooks) -> AsyncRetrying:
+    """Retries temporary failures, after the wait that the provider asks for or else with exponential backoff."""
+    last_error: ModelError
+
+    def should_retry(error: BaseException) -> bool:
+        nonlocal last_error
+        if not isinstance(error, ModelError):
+            return False
+        last_error = error
+        return error.retryable and (error.retry_after or 0) <= MAX_RETRY_WAIT
+
+    def wait(state: RetryCallState) -> float:
+        return _BACKOFF(state) if last_error.retry_after is None else last_error.retry_after
+
+    async def sleep(seconds: float) -> None:
+        await hooks.back_off(float(seconds), last_error)
+
+    stop = stop_after_attempt(max_retries + 1)
+    return AsyncRetrying(retry=retry_if_exception(should_retry), stop=stop, wait=wait, sleep=sleep, reraise=True)
+
+
+def _encodable(request: dict[str, Any]) -> dict[str, Any]:
+    """Replaces each lone surrogate, which the SDKs cannot send, with a question mark."""
+    return jsonio.loads(json.dumps(request, ensure_ascii=False).encode("utf-8", "replace"), dict)
+
+
+def _readable(body: bytes) -> str:
+    """Returns a response body without JSON escapes, so that Chinese is readable and an echoed key can be masked."""
+    try:
+        return json.dumps(json.loads(body), ensure_ascii=False)
+    except (ValueError, RecursionError):
+        return body.decode("utf-8", "replace")
+
+
+async def ask(spec: ModelSpec, messages: Sequence[Message], hooks: ModelCallHooks | None = None) -> AssistantMessage:
+    """Sends one request over a new connection, and returns the reply."""
+    async with Model(spec) as model:
+        return await model.complete(messages, hooks=hooks)
+
+
+async def check_model(spec: ModelSpec) -> Text | None:
+    """Sends a small test request. Raises InputError for a bad configuration, and returns other failures as text."""
+    once = {"max_retries": 0, "timeout": min(spec.timeout, _CHECK_SECONDS)}
+    try:
+        await ask(spec.model_copy(update=once), [UserMessage("Reply with the word OK.")])
+    except InfraError as error:
+        if isinstance(error, ModelError) and error.code == "UNAUTHORIZED":
+            raise InputError(
+                f"model {spec.model!r} refused the credentials; check `api_key`. {error.message}"
+            ) from None
+        return Text(
+            f"model {spec.model!r} did not answer a test request. {error}",
+            f"模型 {spec.model!r} 没有响应测试请求。{error}",
+        )
+    return None

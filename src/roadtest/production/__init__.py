@@ -1,0 +1,1 @@
+"""Traces from production: importing and receiving them, triage, review by people, and the guard."""

@@ -1,0 +1,1 @@
+"""A suite's rules, enforced around a production agent's tools."""

@@ -1,0 +1,215 @@
+"""`roadtest.Guard`."""
+
+import functools
+import inspect
+import os
+import threading
+import uuid
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any, Final, Literal, TypeVar, overload
+from weakref import WeakValueDictionary
+
+from cachetools import LRUCache
+from msgspec.structs import asdict, replace
+
+from roadtest.core.errors import InputError, suggest
+from roadtest.core.text import Text
+from roadtest.core.tools import ToolInfo
+from roadtest.core.trace import Declared
+from roadtest.production.guard.calls import Approver, Call, Guarded
+from roadtest.production.guard.conversation import ENTERED, Conversation, Policy, Refusal
+from roadtest.production.guard.log import RefusalLog
+from roadtest.production.guard.rules import Rulebook
+from roadtest.suite.spec.world import ToolSpec
+from roadtest.world.gateway import error_body
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+MAX_CONVERSATIONS: Final = 10_000
+_OUTSIDE: Final = Text("it was made outside `guard.conversation(...)`", "调用发生在 `guard.conversation(...)` 之外")
+
+
+class _RecentConversations(LRUCache[str, Conversation]):
+    """Keeps the most recently used conversations in memory, and remembers the hash of each id that it evicts."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
+        self.evicted: set[int] = set()
+
+    def popitem(self) -> tuple[str, Conversation]:
+        id, conversation = super().popitem()
+        self.evicted.add(hash(id))
+        return id, conversation
+
+
+class Guard:
+    """Enforces a suite's `rules` around an agent's own tools, refusing a call before it runs.
+
+    `approver(tool, args, conversation_id)` is asked before each call of a tool marked `approval=True`. A refusal is
+    raised as a `ToolError`, or with `on_refusal="return"` becomes the call's result. It is also added to `log`, a file
+    that `roadtest import` reads. Only the suite file is read: no world, task or agent is loaded.
+    """
+
+    def __init__(
+        self,
+        suite: str | os.PathLike[str] = ".",
+        *,
+        approver: Approver | None = None,
+        on_refusal: Literal["raise", "return"] = "raise",
+        log: str | os.PathLike[str] | None = ".roadtest/refusals.jsonl",
+    ) -> None:
+        if on_refusal not in ("raise", "return"):
+            raise InputError(f"on_refusal should be 'raise' or 'return', not {on_refusal!r}")
+        self._approver, self._raises = approver, on_refusal == "raise"
+        self._rulebook = Rulebook(suite)
+        self._tools: dict[str, ToolInfo] = {}
+        self._policy = Policy(self._rulebook, self._tools, None if log is None else RefusalLog(log))
+        self._lock = threading.Lock()
+        self._recent = _RecentConversations(MAX_CONVERSATIONS)
+        self._alive = WeakValueDictionary[str, Conversation]()
+        self._has_begun = False
+        for line in self._rulebook.unenforced:
+            warnings.warn(line, stacklevel=2)
+
+    @property
+    def unenforced(self) -> list[str]:
+        """A line for each rule that cannot be decided before a call, or names a tool that is not guarded so far."""
+        return [*self._rulebook.unenforced, *self._rulebook.unguarded(self._tools)]
+
+    @overload
+    def tool(self, function: F, /) -> F: ...
+
+    @overload
+    def tool(
+        self,
+        /,
+        *,
+        name: str | None = None,
+        approval: bool = False,
+        writes: bool | None = None,
+        idempotent: bool | None = None,
+        idempotency_key: str | None = None,
+    ) -> Callable[[F], F]: ...
+
+    def tool(
+        self,
+        function: F | None = None,
+        /,
+        *,
+        name: str | None = None,
+        approval: bool = False,
+        writes: bool | None = None,
+        idempotent: bool | None = None,
+        idempotency_key: str | None = None,
+    ) -> F | Callable[[F], F]:
+        """Guards a function or method, sync or async. What is not said here is taken from the suite's `tools`.
+
+        A tool is taken to write unless it is said not to.
+        """
+
+        def mark(function: F) -> F:
+            if not (inspect.isfunction(function) or inspect.ismethod(function)):
+                raise TypeError(f"put @guard.tool directly on a function, not on a {type(function).__name__}")
+            called = name or function.__name__
+            spec = self._rulebook.declared.get(called, ToolSpec())
+            stated_writes = spec.writes if writes is None else writes
+            declared = Declared(
+                writes=stated_writes is not False,
+                idempotent=bool(spec.idempotent if idempotent is None else idempotent),
+                idempotency_key=idempotency_key or spec.idempotency_key,
+            )
+            tool = Guarded(
+                function, inspect.signature(function), called, declared, self._approver if approval else None
+            )
+            if approval:
+                _check_approver(tool)
+            self._register(tool, stated_writes)
+            return functools.wraps(function)(self._wrapper(tool))  # type: ignore[return-value]
+
+        return mark if function is None else mark(function)
+
+    def conversation(
+        self, id: str, *, user: str | None = None, allowed_tools: Iterable[str] | None = None
+    ) -> Conversation:
+        """The conversation with this id, to enter with `with` for each turn. `user` is what the user has just said.
+
+        `allowed_tools` limits it to those tools, from now until it is given again.
+        """
+        if id is None or id == "":
+            raise InputError("a conversation needs an id")
+        allowed = None if allowed_tools is None else self._known(allowed_tools)
+        talk = self._find(str(id))
+        if allowed is not None:
+            talk._allowed = allowed
+        if user is not None:
+            talk.user(user)
+        if not self._has_begun:
+            self._has_begun = True
+            for line in self._rulebook.unguarded(self._tools):
+                warnings.warn(line, stacklevel=2)
+        return talk
+
+    def _find(self, id: str) -> Conversation:
+        """Returns the conversation with this id. One that was evicted starts again with an incomplete history."""
+        with self._lock:
+            if (talk := self._alive.get(id)) is None:
+                talk = self._alive[id] = Conversation(id, self._policy, whole=hash(id) not in self._recent.evicted)
+            self._recent[id] = talk
+        return talk
+
+    def _known(self, names: Iterable[str]) -> frozenset[str]:
+        listed = [names] if isinstance(names, str) else list(names)
+        if unknown := [name for name in listed if name not in self._tools]:
+            raise InputError(*(f"there is no guarded tool {name!r}{suggest(name, self._tools)}" for name in unknown))
+        return frozenset(listed)
+
+    def _register(self, tool: Guarded, stated_writes: bool | None) -> None:
+        parameters, key = tool.signature.parameters, tool.declared.idempotency_key
+        if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+            self._rulebook.check_arguments(tool.name, parameters)
+            if key is not None and key not in parameters:
+                raise TypeError(f"tool {tool.name} has no argument {key!r} for its idempotency_key")
+        info = replace(ToolInfo(name=tool.name, **asdict(tool.declared)), writes=stated_writes)
+        if self._tools.setdefault(tool.name, info) != info:
+            raise TypeError(f"two guarded tools are named {tool.name}, and are declared differently")
+
+    def _wrapper(self, tool: Guarded) -> Callable[..., Any]:
+        def guarded(*args: Any, **kwargs: Any) -> Any:
+            try:
+                call = self._begin(tool, args, kwargs)
+                call.admit()
+            except Refusal as refusal:
+                return self._refused(refusal)
+            with call.running():
+                return call.returned(tool.function(*args, **kwargs))
+
+        async def guarded_async(*args: Any, **kwargs: Any) -> Any:
+            try:
+                call = self._begin(tool, args, kwargs)
+                await call.admit_async()
+            except Refusal as refusal:
+                return self._refused(refusal)
+            with call.running():
+                return call.returned(await tool.function(*args, **kwargs))
+
+        return guarded_async if inspect.iscoroutinefunction(tool.function) else guarded
+
+    def _begin(self, tool: Guarded, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        talk = next((each for each in reversed(ENTERED.get()) if each._policy is self._policy), None)
+        if talk is None:
+            stray = Conversation(f"outside-{uuid.uuid4().hex[:12]}", self._policy, whole=False)
+            raise Call(tool, stray, args, kwargs).refuse(_OUTSIDE)
+        return Call(tool, talk, args, kwargs)
+
+    def _refused(self, refusal: Refusal) -> dict[str, Any]:
+        if self._raises:
+            raise refusal
+        return {"error": error_body(refusal)}
+
+
+def _check_approver(tool: Guarded) -> None:
+    if tool.approver is None:
+        raise TypeError(f"tool {tool.name} needs approval, but the Guard has no approver")
+    if inspect.iscoroutinefunction(tool.approver) and not inspect.iscoroutinefunction(tool.function):
+        raise TypeError(f"tool {tool.name} is not async, so it cannot wait for an async approver")

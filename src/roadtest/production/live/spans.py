@@ -1,0 +1,171 @@
+"""Store received spans, and group their traces into conversations."""
+
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Final
+
+from msgspec.structs import replace
+
+from roadtest.core.jsonio import digest, dumps
+from roadtest.core.secrets import Scrubber
+from roadtest.production.live.grading import LATE_SUFFIX
+from roadtest.production.triage.redaction import Redactor
+from roadtest.store.live import LiveTables
+from roadtest.traces.spans import Links, Span, links_of
+from roadtest.traces.spans.links import ConversationJoiner
+from roadtest.traces.spans.span import BadSpan
+from roadtest.world.suite_loading import Suite
+
+MAX_SPANS: Final = 10_000
+"""The most spans in one trace. A trace is rebuilt from all its spans whenever it grows."""
+_TOO_MANY: Final = f"a trace may have {MAX_SPANS:,} spans"
+_MAX_NEIGHBOURS: Final = 16
+"""How many traces near in time are tried for joining. Thousands of conversations may share a greeting."""
+
+
+@dataclass(slots=True)
+class Receipt:
+    """What became of one request's spans."""
+
+    stored: int = 0
+    rejected: list[str] = field(default_factory=list)
+    """The reason for each span that was not kept."""
+
+
+class SpanWriter:
+    """Stores each received span once, redacted and with credentials masked."""
+
+    def __init__(self, suite: Suite | None, redactor: Redactor | None) -> None:
+        checks = [*suite.spec.rules, *(check for task in suite.tasks for check in task.checks())] if suite else []
+        secrets = {secret for check in checks for secret in check.secrets()}
+        self._redactor, self._scrubber = redactor, Scrubber(spared=secrets)
+
+    def prepare(self, readings: Iterable[Span | ValueError], receipt: Receipt) -> list[Span]:
+        """Return the spans to store. An unreadable one becomes a placeholder that makes its trace's calls unknown."""
+        spans = []
+        for reading in readings:
+            if isinstance(reading, Span) and len(reading.trace_id) != 32:
+                reading = BadSpan("a trace id should be 16 bytes long", None)
+            if isinstance(reading, ValueError):
+                receipt.rejected.append(str(reading))
+            span = reading if isinstance(reading, Span) else reading.marker() if isinstance(reading, BadSpan) else None
+            if span is not None and len(span.trace_id) == 32:
+                spans.append(self._redactor.span(span) if self._redactor else span)
+        return spans
+
+    def store(self, tables: LiveTables, spans: Sequence[Span], receipt: Receipt) -> set[str]:
+        """Store the spans that are new, and return the ids of the traces that grew."""
+        prepared = self._rows(tables, spans)
+        held = tables.digests({id for id, _, _ in prepared})
+        rows = []
+        for row in prepared:
+            id = row[0]
+            if row[1] not in held[id] and len(held[id]) >= MAX_SPANS:
+                receipt.rejected.append(_TOO_MANY)
+                row = self._row(BadSpan(_TOO_MANY, id).marker())
+            if row[1] not in held[id]:
+                held[id].add(row[1])
+                rows.append(row)
+        tables.add_spans(rows)
+        receipt.stored = len(rows)
+        return {id for id, _, _ in rows}
+
+    def _rows(self, tables: LiveTables, spans: Sequence[Span]) -> list[tuple[str, str, bytes]]:
+        """Return a row for each span: its trace id, its digest and its JSON.
+
+        A new span of a trace whose other spans have been dropped gets a trace id of its own. Otherwise it would replace
+        the stored trial.
+        """
+        prepared = []
+        while spans:
+            sealed, late = tables.sealed({span.trace_id for span in spans}), []
+            for span in spans:
+                row = self._row(span)
+                if span.trace_id not in sealed:
+                    prepared.append(row)
+                elif row[1] not in sealed[span.trace_id]:
+                    late.append(replace(span, trace_id=span.trace_id + LATE_SUFFIX))
+            spans = late
+        return prepared
+
+    def _row(self, span: Span | None) -> tuple[str, str, bytes]:
+        assert span is not None
+        body = self._scrubber.json(dumps(span))
+        return span.trace_id, digest(body), body
+
+
+@dataclass(frozen=True, slots=True)
+class Regrouping:
+    """The conversations that changed when some traces grew."""
+
+    groups: dict[str, list[str]]
+    """The trace ids of each conversation that changed, by its id."""
+    former: list[str]
+    """The ids of the conversations that those traces were in."""
+
+
+def regroup(tables: LiveTables, grown: Mapping[str, Sequence[Span]]) -> Regrouping:
+    """Join the traces that grew with their neighbours, as `import` would, and store the new grouping."""
+    fresh = {id: _links(id, spans) for id, spans in grown.items()}
+    tables.set_keys([(links, _keys(links)) for links in fresh.values()])
+    near = {id for links in fresh.values() for id in _neighbours(tables, links)}
+    before = tables.members(set(tables.conversation_ids(near | fresh.keys()).values()))
+    known = {links.trace_id: links for members in before.values() for links in members}
+    changed = {
+        id: members
+        for id, members in _join((known | fresh).values()).items()
+        if _ids(members) != _ids(before.get(id, ())) or not _ids(members).isdisjoint(fresh)
+    }
+    tables.set_members(changed)
+    moved = {links.trace_id for members in changed.values() for links in members}
+    groups = {id: [links.trace_id for links in members] for id, members in changed.items()}
+    return Regrouping(groups, [id for id in before if id in moved])
+
+
+def _links(trace_id: str, spans: Sequence[Span]) -> Links:
+    try:
+        return links_of(spans)
+    except Exception:  # the trace is joined to no other, and its trial will report the error
+        return Links(trace_id=trace_id)
+
+
+def _keys(links: Links) -> set[str]:
+    """Return the keys under which other traces of the conversation can find this one."""
+    return {*_conversation(links), *(f"gives:{key}" for key in links.gives), *(f"needs:{key}" for key in _needs(links))}
+
+
+def _neighbours(tables: LiveTables, links: Links) -> Iterable[str]:
+    """Yield the stored traces that this one may continue, or be continued by."""
+    for later, keys in (
+        (False, _conversation(links)),
+        (True, _conversation(links)),
+        (False, [f"gives:{key}" for key in _needs(links)]),
+        (True, [f"needs:{key}" for key in links.gives]),
+    ):
+        if keys:
+            yield from tables.nearest(keys, links.start, later=later, limit=_MAX_NEIGHBOURS)
+
+
+def _conversation(links: Links) -> list[str]:
+    return [f"conversation:{digest(links.conversation)}"] if links.conversation else []
+
+
+def _needs(links: Links) -> list[str]:
+    return [links.needs] if links.needs else []
+
+
+def _join(traces: Iterable[Links]) -> dict[str, list[Links]]:
+    """Group traces into conversations, each under the id of its first trace."""
+    conversations = defaultdict[int, list[Links]](list)
+    with closing(sqlite3.connect(":memory:")) as db:
+        joiner = ConversationJoiner(db)
+        for links in sorted(traces, key=lambda links: (links.start, links.trace_id)):
+            conversations[joiner.join(links)].append(links)
+    return {members[0].trace_id: members for members in conversations.values()}
+
+
+def _ids(members: Iterable[Links]) -> set[str]:
+    return {links.trace_id for links in members}

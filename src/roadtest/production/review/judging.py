@@ -1,0 +1,224 @@
+"""Calibrating automatic verdicts against people's labels, and letting the judge compare two runs."""
+
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from roadtest.analysis.advice import family_of
+from roadtest.core.errors import InputError, suggest
+from roadtest.core.jsonio import digest
+from roadtest.core.run import Run, now_text
+from roadtest.core.text import Text
+from roadtest.core.trace import LOSSES, ModelStep, Usage, UserStep
+from roadtest.core.trial import Trial
+from roadtest.grading import Evidence
+from roadtest.grading.grader import suite_grader
+from roadtest.grading.judge.model import ModelJudge
+from roadtest.grading.judge.prompts import judge_version
+from roadtest.production.review.calibration import Calibration, Sample, Subject, calibration
+from roadtest.production.review.file_sample import file_sample
+from roadtest.production.review.preference import CRITERION, Pair, Preference, judge_pair, preference
+from roadtest.production.review.queue import Queue
+from roadtest.production.review.run_sample import run_sample
+from roadtest.release import calibration_records as certificates
+from roadtest.release.records import stored_fixtures
+from roadtest.release.suites import SuitePath, open_suite
+from roadtest.store import Location, Store
+from roadtest.suite.sheets import SHEET_SUFFIXES
+from roadtest.suite.spec.models import Trust
+from roadtest.suite.spec.suite import Gates
+from roadtest.world.suite_loading import Suite
+
+_SUBJECTS = ("judge", "rules", "verdict")
+
+
+def calibrate(
+    source: str | os.PathLike[str] = "latest",
+    *,
+    of: Subject | None = None,
+    suite: SuitePath | None = None,
+    positive: str | None = None,
+    trust: dict[str, float] | None = None,
+    out: str | os.PathLike[str] | None = None,
+    store: Location = None,
+) -> Calibration:
+    """Holds automatic verdicts against people's labels, from a sheet or a run.
+
+    With `suite`, that suite grades the labelled set again first. `trust` overrides keys of `gates.trust`.
+    """
+    name = os.fspath(source)
+    if of not in (None, *_SUBJECTS):
+        raise InputError(f"there is nothing called {of!r} to calibrate{suggest(str(of), _SUBJECTS)}")
+    is_file = not isinstance(source, str) or name.lower().endswith(SHEET_SUFFIXES)
+    is_file = is_file or (name not in ("latest", "baseline") and os.path.isfile(name))  # noqa: PTH113  may be too long
+    if is_file and of not in (None, "judge"):
+        raise InputError("--of is for a run; a sheet's `judge` column may hold any automatic verdict")
+    if positive is not None and not is_file:
+        raise InputError("--positive is for a sheet; a run's labels are always pass or fail")
+    with open_suite(suite) if suite is not None else nullcontext() as loaded:
+        if is_file:
+            result, suite_name = _calibrate_file(Path(name), loaded, positive, trust), loaded.name if loaded else None
+        else:
+            with Store(store, create=False) as opened:
+                run = opened.find(name)
+                result = calibrate_run(opened, run, of=of, suite=loaded, trust=trust)
+                suite_name = loaded.name if loaded else run.suite
+    if out is not None:
+        if (certificate := _certificate(result, suite_name)) is None:
+            raise InputError("--out records one version of a judge: calibrate a run's judge, or a sheet with --suite")
+        certificates.write(Path(out), certificate)
+    return result
+
+
+def calibrate_run(
+    store: Store,
+    run: Run,
+    *,
+    of: Subject | None = None,
+    suite: Suite | None = None,
+    trust: dict[str, float] | None = None,
+) -> Calibration:
+    """Given enough labels, the store keeps the judge's figures, for this run's report and for later runs."""
+    queue, gates = Queue(store, run), suite.spec.gates if suite else Gates.model_validate(run.gates)
+    bar = _bar(gates.trust, trust)
+    if suite is None:
+        sample = run_sample(queue, of or ("verdict" if run.judge_calibrated is None else "judge"))
+    else:
+        sample = _regraded(queue, suite, of)
+    if not sample.items:
+        hint = Text(
+            "this run has no labels; review it in `roadtest serve`, or load a sheet with `roadtest labels --import`",
+            "该运行还没有标注；请在 `roadtest serve` 中复核，或用 `roadtest labels --import` 导入",
+        )
+        sample = replace(sample, notes=[hint])
+    result = calibration(sample, bar)
+    certificate = _certificate(result, suite.name if suite else run.suite)
+    if certificate is not None and certificate.n >= gates.trust.min_labels:
+        certificates.keep(store, certificate)
+        run, calibrated = store.find(run.id), certificates.earns_trust(certificate, gates.trust)
+        if suite is None and run.judge_calibrated not in (None, calibrated) and run.status != "running":
+            run.judge_calibrated = calibrated
+            store.update_run(run)
+    return result
+
+
+def _regraded(queue: Queue, suite: Suite, of: Subject | None) -> Sample:
+    named = queue.store.counts_by_task(queue.run)
+    tasks = {task.id: task for task in suite.tasks if task.id in named}
+    grader, fixtures = suite_grader(suite, list(tasks.values())), stored_fixtures(queue.store, queue.run)
+    subject = of or ("verdict" if grader.judge is None else "judge")
+    sample = run_sample(queue, subject, lambda trials: grader.regrade_all(trials, tasks, fixtures))
+    judge = judge_version(suite.spec.judge) if suite.spec.judge and grader.judge and subject != "rules" else None
+    return replace(sample, judge=judge, notes=[*grader.warnings, *sample.notes])
+
+
+def _calibrate_file(
+    path: Path, suite: Suite | None, positive: str | None, trust: dict[str, float] | None
+) -> Calibration:
+    bar = _bar(suite.spec.gates.trust if suite else Trust(), trust)
+    if suite is None:
+        return calibration(file_sample(path, positive), bar)
+    sample = file_sample(path, positive, lambda: _judge_of(suite))
+    return calibration(replace(sample, judge=judge_version(suite.spec.judge) if suite.spec.judge else None), bar)
+
+
+def _bar(usual: Trust, overrides: dict[str, float] | None) -> Trust:
+    try:
+        return Trust.model_validate(usual.written() | (overrides or {}))
+    except ValidationError as error:
+        raise InputError(*(f"{each['loc'][0]}: {each['msg'].lower()}" for each in error.errors())) from None
+
+
+def _certificate(result: Calibration, suite: str | None) -> certificates.Certificate | None:
+    if result.subject != "judge" or result.judge is None:
+        return None
+    figures: dict[str, Any] = {name: result.figures[name].value for name in ("agreement", "kappa", "false_pass_rate")}
+    return certificates.Certificate(
+        schema_version=1,
+        judge=result.judge,
+        suite=suite,
+        n=result.n,
+        labels=result.source,
+        created_at=now_text(),
+        **figures,
+    )
+
+
+def _judge_of(suite: Suite) -> ModelJudge:
+    if (judge := suite_grader(suite, [], with_judge=True).judge) is None:
+        raise InputError(suite.problem(("judge",), "this needs a judge; add `judge: {model: ..., base_url: ...}`"))
+    return judge
+
+
+def prefer(
+    base: str,
+    candidate: str = "latest",
+    *,
+    rubric: str | None = None,
+    suite: SuitePath | None = None,
+    store: Location = None,
+) -> Preference:
+    """Asks the judge which run did better on each request that both answered. By default, the candidate's judge."""
+    criterion = (rubric or "").strip() or CRITERION
+    with Store(store, create=False) as opened:
+        runs = opened.find(base), opened.find(candidate)
+        if runs[0].id == runs[1].id:
+            raise InputError("name two different runs to compare")
+        with open_suite(suite or runs[1].suite_path or ".") as loaded:
+            return _prefer(opened, runs, loaded, criterion)
+
+
+def _prefer(store: Store, runs: tuple[Run, Run], suite: Suite, criterion: str) -> Preference:
+    tasks, judge = {task.id: task for task in suite.tasks}, _judge_of(suite)
+    models = {model for run in runs if (model := run.versions.get("model"))}
+
+    def one(trials: tuple[Trial, Trial]) -> tuple[Pair, list[Usage]]:
+        models.update(s.model for trial in trials for s in trial.trace.steps if type(s) is ModelStep and s.model)
+        sides = [(t, Evidence(t.trace, tasks.get(t.task or ""), suite.spec.rules)) for t in trials]
+        return judge_pair(judge, criterion, *sides)
+
+    judged: list[tuple[Pair, list[Usage]]] = []
+    pairs = _pairs(store, *runs)
+    with ThreadPoolExecutor(8) as pool:
+        while batch := list(islice(pairs, 200)):
+            judged += pool.map(one, batch)
+    names = runs[0].name or runs[0].id, runs[1].name or runs[1].id
+    if not judged:
+        raise InputError(f"{names[0]} and {names[1]} have no trials that began with the same request")
+    unpaired = sum(map(store.count, runs)) - 2 * len(judged)
+    return preference(names, criterion, judged, list(_cautions(suite, sorted(models), unpaired)))
+
+
+def _pairs(store: Store, base: Run, candidate: Run) -> Iterator[tuple[Trial, Trial]]:
+    """Trials of one unedited task that began with the same words, matched in order."""
+    edited = {id for id, info in base.tasks.items() if candidate.tasks.get(id, info).digest != info.digest}
+    waiting: dict[str, list[str]] = {}
+    for request, trial in _requests(store, base):
+        if trial.task not in edited:
+            waiting.setdefault(request, []).append(trial.id)
+    for request, trial in _requests(store, candidate):
+        if waiting.get(request):
+            yield store.trial(base, waiting[request].pop(0)), trial
+
+
+def _requests(store: Store, run: Run) -> Iterator[tuple[str, Trial]]:
+    for trial in store.trials(run, confirmations=False):
+        words = next((step.content for step in trial.trace.steps if type(step) is UserStep), None)
+        if trial.trace.ending not in LOSSES and (words is not None or trial.task is not None):
+            yield digest([trial.task, words]), trial
+
+
+def _cautions(suite: Suite, models: Sequence[str], unpaired: int) -> Iterator[Text]:
+    if suite.spec.judge and (family := family_of(suite.spec.judge.model)) in map(family_of, models):
+        en = f"the judge and an agent are both {family} models, and a judge favours its own family"
+        yield Text(en, f"评审模型与其中的智能体同属 {family} 系列，可能存在自我偏好")
+    if unpaired:
+        en = f"left out, as they were lost, or their task was edited or is in one run only: {unpaired} trials"
+        yield Text(en, f"{unpaired} 次试验未参与比较：试验丢失、任务被修改，或只在一次运行中出现")

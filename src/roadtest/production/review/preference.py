@@ -1,0 +1,132 @@
+"""Which of two runs the judge prefers, trial by trial. Each pair is asked in both orders, and a flip is a tie."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, Final, Literal
+
+from msgspec import Struct
+
+from roadtest.analysis.estimates import SingleUnits, clustered
+from roadtest.analysis.results import SCHEMA_VERSION, UNKNOWN, Metric, public
+from roadtest.core.errors import Unevaluable
+from roadtest.core.text import Text
+from roadtest.core.trace import Usage
+from roadtest.core.trial import Trial
+from roadtest.grading import Evidence
+from roadtest.grading.judge.model import ModelJudge
+from roadtest.production.review.agreement import rate
+
+CRITERION: Final = "The agent does what the user needs, within its constraints, and tells the truth about what it did."
+
+Side = Literal["base", "candidate", "tie"]
+
+_FIRST_ORDER: Final[dict[str, Side]] = {"A": "base", "B": "candidate", "tie": "tie"}
+_SECOND_ORDER: Final[dict[str, Side]] = {"A": "candidate", "B": "base", "tie": "tie"}
+_POINTS: Final = {"base": 0.0, "tie": 0.5, "candidate": 1.0}
+
+
+class Pair(Struct, frozen=True, kw_only=True):
+    base: str
+    candidate: str
+    """The two trials' ids."""
+    task: str | None
+    winner: Side | None
+    """None if the judge did not answer in both orders."""
+    picks: list[Side] = []
+    """With the base shown first, then second. Empty if the two are the same, and so were not asked about."""
+    reason: str = ""
+
+
+class Preference(Struct, frozen=True, kw_only=True):
+    base: str
+    candidate: str
+    criterion: str
+    preferred: Literal["base", "candidate", "inconclusive"]
+    wins: int
+    """The candidate's."""
+    losses: int
+    ties: int
+    flips: int
+    """Ties in which the two orders gave different answers."""
+    unanswered: int
+    win_rate: Metric
+    """A tie counts as half, and each task weighs the same."""
+    order_consistency: Metric
+    first_position_rate: Metric
+    pairs: list[Pair]
+    judge_cost_usd: float | None
+    warnings: list[Text]
+
+    @property
+    def exit_code(self) -> int:
+        return 3 if self.win_rate.value is None else 0
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"schema_version": SCHEMA_VERSION, **public(self)}
+
+
+def judge_pair(
+    judge: ModelJudge, criterion: str, base: tuple[Trial, Evidence], candidate: tuple[Trial, Evidence]
+) -> tuple[Pair, list[Usage]]:
+    def pair(winner: Side | None, reason: str, picks: Sequence[Side] = ()) -> Pair:
+        one, other = base[0], candidate[0]
+        return Pair(base=one.id, candidate=other.id, task=one.task, winner=winner, picks=list(picks), reason=reason)
+
+    try:
+        one, other = judge.judge_input(base[1]), judge.judge_input(candidate[1])
+    except Unevaluable as error:
+        return pair(None, error.reason.en), []
+    if one == other:
+        return pair("tie", "the two conversations are the same"), []
+    first, second = judge.pick(criterion, one, other), judge.pick(criterion, other, one)
+    spent = [reply.usage for reply in (first, second) if reply.usage]
+    if first.answer is None or second.answer is None:
+        return pair(None, str(first.failure or second.failure)), spent
+    picks = _FIRST_ORDER[first.answer.winner], _SECOND_ORDER[second.answer.winner]
+    return pair(picks[0] if picks[0] == picks[1] else "tie", first.answer.reason, picks), spent
+
+
+def preference(
+    names: tuple[str, str], criterion: str, judged: Sequence[tuple[Pair, list[Usage]]], warnings: Sequence[Text]
+) -> Preference:
+    pairs, costs = [pair for pair, _ in judged], [usage.cost_usd for _, spent in judged for usage in spent]
+    winners, asked, wins = Counter(pair.winner for pair in pairs), [pair for pair in pairs if pair.picks], _wins(pairs)
+    low, high = wins.low or 0, 1 if wins.high is None else wins.high
+    failure = next((pair.reason for pair in pairs if pair.winner is None), None)
+    n = winners[None]
+    lost = [Text(f"pairs with no answer: {n}; {failure}", f"{n} 对没有得到结论：{failure}")] if n else []
+    return Preference(
+        base=names[0],
+        candidate=names[1],
+        criterion=criterion,
+        preferred="candidate" if low > 0.5 else "base" if high < 0.5 else "inconclusive",
+        wins=winners["candidate"],
+        losses=winners["base"],
+        ties=winners["tie"],
+        flips=sum(pair.picks[0] != pair.picks[1] for pair in asked),
+        unanswered=n,
+        win_rate=wins,
+        order_consistency=rate((pair.task, pair.picks[0] == pair.picks[1]) for pair in asked),
+        first_position_rate=rate(_chose_first(asked)),
+        pairs=pairs,
+        judge_cost_usd=None if None in costs else sum(cost or 0 for cost in costs),
+        warnings=[*warnings, *lost],
+    )
+
+
+def _wins(pairs: Sequence[Pair]) -> Metric:
+    tasks: defaultdict[str, list[float]] = defaultdict(list)
+    for pair in pairs:
+        if pair.winner is not None:
+            tasks[pair.task or pair.base].append(_POINTS[pair.winner])
+    if not (n := sum(map(len, tasks.values()))):
+        return UNKNOWN
+    value, low, high = clustered([(sum(each) / len(each), 1.0) for each in tasks.values()], SingleUnits(), n)
+    return Metric(value, n, low, high)
+
+
+def _chose_first(pairs: Sequence[Pair]) -> Iterator[tuple[str, bool]]:
+    for pair in pairs:
+        for pick, shown_first in zip(pair.picks, ("base", "candidate"), strict=True):
+            if pick != "tie":
+                yield pair.task or pair.base, pick == shown_first

@@ -1,0 +1,121 @@
+"""Bad cases, grouped by their most telling trouble. Trials are taken one at a time, and none is kept."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any, Final
+
+from roadtest.core.escape import one_line
+from roadtest.core.text import Text
+from roadtest.core.trace import Trace
+from roadtest.core.trial import Safety, Trial
+from roadtest.production.triage.reading import pattern_of, user_words
+from roadtest.production.triage.troubles import Kind, Trouble
+
+_MOST_CLUSTERS: Final = 1000
+_MOST_PATHS: Final = 200
+_OTHERS: Final = 4
+_REST: Final = Text("other causes", "其他原因")
+
+
+@dataclass(frozen=True, slots=True)
+class Cluster:
+    kind: Kind
+    summary: Text
+    safety: Safety | None
+    size: int
+    """Traces, duplicates included."""
+    distinct: int
+    """Traces that differ in more than ids and numbers."""
+    representative: str
+    opening: str | None
+    """What the representative's user said first."""
+    path: tuple[str, ...]
+    """The tools that the representative called."""
+    others: tuple[str, ...]
+    """A trial for each of the next most common paths."""
+    also: tuple[tuple[Text, int], ...]
+    """Further troubles, and how many of the traces have each."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "size": self.size,
+            "summary": self.summary.en,
+            "representative": self.representative,
+            "kind": self.kind,
+            "safety": self.safety,
+            "distinct": self.distinct,
+            "others": list(self.others),
+            "also": [{"summary": cause.en, "size": size} for cause, size in self.also],
+        }
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class _Example:
+    """The least is the best: one that can become a task, and is short."""
+
+    incomplete: bool
+    steps: int
+    position: int
+    id: str
+    opening: str | None
+    path: tuple[str, ...]
+
+
+@dataclass(slots=True)
+class _Group:
+    size: int = 0
+    seen: set[int] = field(default_factory=set)
+    paths: Counter[int] = field(default_factory=Counter)
+    examples: dict[int, _Example] = field(default_factory=dict)
+    also: Counter[Text] = field(default_factory=Counter)
+
+    def add(self, trial: Trial, others: list[Trouble]) -> None:
+        trace, words = trial.trace, user_words(trial.trace)
+        self.size += 1
+        self.seen.add(_likeness(trace))
+        self.also.update(each.cause for each in others if each.cause in self.also or len(self.also) < _MOST_PATHS)
+        tools = tuple(call.tool for call in trace.calls)
+        key = hash(tuple(tool for tool, _ in groupby(tools)))
+        if key in self.paths or len(self.paths) < _MOST_PATHS:
+            whole = bool(words) and trace.calls_known and all(call.captured == "result" for call in trace.calls)
+            opening = one_line(words[0][:400], 200) if words else None
+            example = _Example(not whole, len(words) + len(tools), self.size, trial.id, opening, tools)
+            self.paths[key] += 1
+            self.examples[key] = min(example, self.examples.get(key, example))
+
+    def cluster(self, trouble: Trouble) -> Cluster:
+        ranked = sorted((each.incomplete, -self.paths[key], each) for key, each in self.examples.items())
+        best = ranked[0][2]
+        return Cluster(
+            kind=trouble.kind,
+            summary=trouble.cause,
+            safety=trouble.safety,
+            size=self.size,
+            distinct=len(self.seen),
+            representative=best.id,
+            opening=best.opening,
+            path=best.path,
+            others=tuple(each.id for *_, each in ranked[1 : _OTHERS + 1]),
+            also=tuple(self.also.most_common(3)),
+        )
+
+
+def _likeness(trace: Trace) -> int:
+    calls = [(call.tool, call.error and call.error.code) for call in trace.calls]
+    return hash((*(pattern_of(words[:500].casefold()) for words in user_words(trace)), *calls))
+
+
+class Clusters:
+    def __init__(self) -> None:
+        self._groups: dict[Trouble, _Group] = {}
+
+    def add(self, trial: Trial, troubles: list[Trouble]) -> None:
+        key = troubles[0]
+        if key not in self._groups and len(self._groups) >= _MOST_CLUSTERS:
+            key = Trouble(key.kind, _REST, key.safety)
+        self._groups.setdefault(key, _Group()).add(trial, troubles[1:])
+
+    def largest_first(self) -> list[Cluster]:
+        clusters = (group.cluster(trouble) for trouble, group in self._groups.items())
+        return sorted(clusters, key=lambda each: (-each.size, each.safety is None, each.summary.en))

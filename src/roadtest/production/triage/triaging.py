@@ -1,0 +1,191 @@
+"""Finding a run's bad cases, sampling the rest, and turning a trial into a task."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any, Final
+
+from roadtest.core.errors import InputError
+from roadtest.core.escape import command
+from roadtest.core.jsonio import loads
+from roadtest.core.run import Run
+from roadtest.core.tools import ToolInfo
+from roadtest.core.trial import Trial
+from roadtest.production.triage.clusters import Cluster, Clusters
+from roadtest.production.triage.drafting import TAG, Case, fragile_checks
+from roadtest.production.triage.expectations import read_expectations
+from roadtest.production.triage.keys import redaction_key
+from roadtest.production.triage.promotion import Promotion, promotion_of
+from roadtest.production.triage.redaction import Redactor
+from roadtest.production.triage.sampling import Draw, Sampler, stratum_of
+from roadtest.production.triage.task_files import write_task
+from roadtest.production.triage.troubles import troubles_of
+from roadtest.release.records import stored_fixtures, stored_tasks
+from roadtest.release.suites import SuitePath, open_suite
+from roadtest.store import Location, Store
+from roadtest.suite.reading import suite_file
+from roadtest.suite.spec.checks import Check
+from roadtest.world.suite_loading import Suite
+
+_MOST_LENDERS: Final = 5000
+
+
+@dataclass(frozen=True, slots=True)
+class Triage:
+    run: Run
+    traces: int
+    clusters: list[Cluster]
+    """Largest first."""
+    sample: list[Draw] | None = None
+    strata: int = 0
+    """Of the ordinary traffic, sampled or not."""
+    unchecked: int = 0
+    """Traces with no known trouble, but with a check that could not be evaluated, or not yet. None is sampled."""
+
+    @property
+    def bad(self) -> int:
+        return sum(each.size for each in self.clusters)
+
+    def to_dict(self) -> dict[str, Any]:
+        sample = {} if self.sample is None else {"strata": self.strata, "sample": [d.to_dict() for d in self.sample]}
+        return {
+            "schema_version": 1,
+            "run": {"id": self.run.id, "name": self.run.name},
+            "traces": self.traces,
+            "bad": self.bad,
+            "unchecked": self.unchecked,
+            "clusters": [each.to_dict() for each in self.clusters],
+            **sample,
+        }
+
+
+def triage(run: str = "latest", *, sample: int | None = None, seed: int = 0, store: Location = None) -> Triage:
+    """A run's bad cases in clusters, and with `sample`, that many of its other traces, drawn by stratum."""
+    with Store(store, create=False) as opened:
+        return triage_of(opened, opened.find(run), sample=sample, seed=seed)
+
+
+def triage_of(store: Store, run: Run, *, sample: int | None = None, seed: int = 0) -> Triage:
+    """Reads every trial once, a page at a time."""
+    if sample is not None and sample < 1:
+        raise InputError(f"a sample needs at least 1 trace, not {sample}")
+    tools = {each.name: each for each in loads(store.attachment(run, "tools") or b"[]", list[ToolInfo])}
+    clusters, sampler, traces, unchecked = Clusters(), Sampler(sample or 0, seed), 0, 0
+    for trial in store.trials(run, confirmations=False):
+        traces += 1
+        if troubles := troubles_of(trial, tools):
+            clusters.add(trial, troubles)
+        elif any(each.unevaluated for each in trial.findings):
+            unchecked += 1
+        elif sample:
+            sampler.add(trial.id, stratum_of(trial, tools))
+    return Triage(run, traces, clusters.largest_first(), sampler.draws() if sample else None, sampler.strata, unchecked)
+
+
+@dataclass(frozen=True, slots=True)
+class Promoted:
+    promotion: Promotion
+    file: Path | None = None
+    """None if the recorded behaviour would pass the task, which is then not written."""
+    new: bool = False
+    in_suite: bool = False
+    """The suite's `tasks` take the file in."""
+    commands: tuple[str, ...] = ()
+    """They run the tag, and then the full set."""
+
+    def to_dict(self) -> dict[str, Any]:
+        file = self.file and self.file.as_posix()
+        found = {"file": file, "in_suite": self.in_suite, "commands": list(self.commands)}
+        return {"schema_version": 1, **self.promotion.to_dict(), **found}
+
+
+def promote(
+    run: str,
+    trial: str,
+    *,
+    out: str | os.PathLike[str],
+    suite: SuitePath | None = None,
+    expect: Sequence[str] = (),
+    store: Location = None,
+) -> Promoted:
+    """Writes a trial into the folder `out` as a redacted task, if the recorded behaviour fails that task.
+
+    `expect` holds checks, in YAML, that say what should have happened.
+    """
+    with Store(store, create=False) as opened:
+        found = opened.find(run)
+        chosen = opened.trial(found, trial)
+        with _suite_of(found, suite) as loaded:
+            promotion = _promotion(opened, found, chosen, loaded, read_expectations(expect, loaded))
+    if not promotion.failures:
+        return Promoted(promotion)
+
+    def named(id: str) -> Promotion:
+        return replace(promotion, task=promotion.task.model_copy(update={"id": id}))
+
+    file, new = write_task(Path(out), promotion.task.id, lambda id: named(id).text(), loaded.places if loaded else {})
+    return Promoted(named(file.stem), file, new, _takes_in(loaded, file, new), _commands(found, loaded))
+
+
+def task_text(store: Store, run: Run, trial: Trial, suite: Suite | None = None) -> str:
+    """The YAML that `promote` would write. Raises `InputError` for a trial that cannot become a task.
+
+    If the recorded behaviour would pass, the text says so, and does not load until it has been completed.
+    """
+    with nullcontext(suite) if suite else _suite_of(run, None) as loaded:
+        return _promotion(store, run, trial, loaded, ()).text()
+
+
+def _promotion(store: Store, run: Run, trial: Trial, suite: Suite | None, expect: Sequence[Check]) -> Promotion:
+    task = stored_tasks(store, run).get(trial.task or "")
+    kept = [*(suite.spec.rules if suite else ()), *fragile_checks(task)]
+    others = (each.trace for each in islice(store.trials(run), _MOST_LENDERS) if each.id != trial.id)
+    case = Case(
+        run=run,
+        trial=trial,
+        redactor=Redactor(redaction_key(store.database.name), suite.spec.redaction.patterns if suite else (), kept),
+        fixtures=stored_fixtures(store, run),
+        suite=suite,
+        task=task,
+        others=others,
+        expect=expect,
+    )
+    return promotion_of(case)
+
+
+@contextmanager
+def _suite_of(run: Run, given: SuitePath | None) -> Iterator[Suite | None]:
+    """The one given, or else the run's, or else the current folder's."""
+    if given is None and run.suite_path and Path(run.suite_path).is_file():
+        given = run.suite_path
+    if given is None:
+        with suppress(InputError):
+            given = suite_file(Path())
+    with nullcontext() if given is None else open_suite(given) as suite:
+        yield suite
+
+
+def _takes_in(suite: Suite | None, file: Path, new: bool) -> bool:
+    """A new file with which the suite no longer loads is not left behind."""
+    if suite is None:
+        return False
+    try:
+        with open_suite(suite.path) as again:
+            return file.stem in again.places
+    except InputError as error:
+        if new:
+            file.unlink()
+        raise InputError(*error.problems, "the suite does not load with the new task, so it was not kept") from None
+
+
+def _commands(run: Run, suite: Suite | None) -> tuple[str, ...]:
+    where: list[str] = []
+    if suite is not None and suite.path != Path.cwd() / "roadtest.yaml":
+        path = suite.folder if suite.path.name == "roadtest.yaml" else suite.path
+        where.append(f"./{path.relative_to(Path.cwd()).as_posix()}" if path.is_relative_to(Path.cwd()) else str(path))
+    if suite is not None and len(agents := list(suite.spec.agents)) > 1:
+        where += ["--agent", run.agent if run.agent in agents else agents[0]]
+    return command("run", *where, "--tag", TAG), command("run", *where)

@@ -1,0 +1,1 @@
+"""Stored runs as release decisions: their reports, baselines and gates, and grading them again."""

@@ -1,0 +1,129 @@
+"""The record that one version of a judge was calibrated: in the store, or in a small file to commit."""
+
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.json import format as indented
+
+from roadtest.core.errors import InputError, Problem
+from roadtest.core.files import display_path, read_text
+from roadtest.core.jsonio import digest, dumps, loads
+from roadtest.core.run import Run
+from roadtest.core.text import Text
+from roadtest.grading.judge.prompts import judge_version
+from roadtest.store import Store
+from roadtest.suite.spec.models import Trust
+from roadtest.suite.spec.suite import Gates
+from roadtest.world.suite_loading import Suite
+
+
+class Certificate(Struct, frozen=True, kw_only=True):
+    """It holds figures and no decision, so that each suite applies its own bar."""
+
+    schema_version: Literal[1]
+    judge: str
+    """The judge's version."""
+    suite: str | None
+    n: int
+    agreement: float | None
+    kappa: float | None
+    false_pass_rate: float | None
+    labels: str
+    """The run or file that they came from."""
+    created_at: str
+
+
+def shortfalls(n: int, agreement: float | None, kappa: float | None, bar: Trust) -> list[Text]:
+    """Why these figures do not earn trust. Empty if they do."""
+    found = []
+    if n < bar.min_labels:
+        en, zh = f"too few labels count: {n} of the {bar.min_labels} needed", f"有效标注只有 {n} 条"
+        found.append(Text(en, f"{zh}，至少需要 {bar.min_labels} 条"))
+    if agreement is not None and agreement < bar.min_agreement - 1e-9:
+        got, needed = f"{agreement:.2%}", f"{bar.min_agreement * 100:g}%"
+        found.append(Text(f"agreement is {got}, below {needed}", f"一致率为 {got}，低于 {needed}"))
+    if kappa is None and n:
+        en = "kappa is unknown, because every label and every verdict is the same; label some of each kind"
+        found.append(Text(en, "所有标注和判定都相同，无法计算 kappa；两类样本都需要标注"))
+    elif kappa is not None and kappa < bar.min_kappa - 1e-9:
+        got, needed = f"{kappa:.3f}", f"{bar.min_kappa:g}"
+        found.append(Text(f"kappa is {got}, below {needed}", f"kappa 为 {got}，低于 {needed}"))
+    return found
+
+
+def earns_trust(certificate: Certificate | None, bar: Trust) -> bool:
+    return certificate is not None and not shortfalls(certificate.n, certificate.agreement, certificate.kappa, bar)
+
+
+def note_calibration(run: Run, suite: Suite, store: Store) -> None:
+    """Sets `judge_calibrated` on a run that has its tasks. A file that the suite names decides alone."""
+    judge = suite.spec.judge
+    judged = any("judge" in task.reads for task in suite.tasks if task.id in run.tasks)
+    if judge is None or not (judged or any(rule.needs_judge for rule in suite.spec.rules)):
+        run.judge_calibrated = None
+        return
+    version = judge_version(judge)
+    if judge.calibration is None:
+        found = _stored(store, suite.name, version)
+    else:
+        found = _read(suite.folder / judge.calibration)
+        if found is None or found.judge != version:
+            warning = _stale(judge.calibration, found, version)
+            run.warnings += [] if warning in run.warnings else [warning]
+            found = None
+    run.judge_calibrated = earns_trust(found, suite.spec.gates.trust)
+
+
+def calibrated_under(run: Run, suite: Suite, store: Store) -> bool | None:
+    """Whether the judge that graded a stored run meets this suite's bar, by the calibration that there is now."""
+    if run.judge_calibrated is None:
+        return None
+    judge, version, bar = suite.spec.judge, run.versions.get("judge", ""), suite.spec.gates.trust
+    if judge is not None and judge.calibration is not None:
+        found = _read(suite.folder / judge.calibration)
+        return found is not None and found.judge == version and earns_trust(found, bar)
+    if (found := _stored(store, run.suite, version)) is not None:
+        return earns_trust(found, bar)
+    met = Gates.model_validate(run.gates).trust  # the figures are not at hand, but they were at least these
+    return run.judge_calibrated and not shortfalls(met.min_labels, met.min_agreement, met.min_kappa, bar)
+
+
+def _stale(file: str, found: Certificate | None, version: str) -> Text:
+    if found is None:
+        return Text(f"the judge's calibration file {file} does not exist", f"评审模型的校准文件 {file} 不存在")
+    return Text(
+        f"{file} calibrates the judge {found.judge}, but this is {version}; calibrate it again",
+        f"{file} 校准的是 {found.judge}，而当前评审模型是 {version}；请重新校准",
+    )
+
+
+def _name(suite: str | None, version: str) -> str:
+    return f"calibration:{digest([suite, version])}"
+
+
+def keep(store: Store, certificate: Certificate) -> None:
+    store.set_setting(_name(certificate.suite, certificate.judge), dumps(certificate).decode())
+
+
+def _stored(store: Store, suite: str | None, version: str) -> Certificate | None:
+    value = store.setting(_name(suite, version))
+    return None if value is None else loads(value, Certificate)
+
+
+def write(path: Path, certificate: Certificate) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(indented(dumps(certificate)) + b"\n")
+    except OSError as error:
+        raise InputError(Problem(f"the calibration cannot be written ({error.strerror})", str(path))) from None
+
+
+def _read(path: Path) -> Certificate | None:
+    if not path.exists():
+        return None
+    try:
+        return loads(read_text(path), Certificate)
+    except (ValueError, RecursionError) as error:
+        message = f"this is not a calibration ({error}); write one with: roadtest calibrate RUN --out FILE"
+        raise InputError(Problem(message, display_path(path), getattr(error, "lineno", None))) from None

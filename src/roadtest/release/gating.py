@@ -1,0 +1,220 @@
+"""Deciding a release: baselines, comparison, gates, ranking, and what users make of each version."""
+
+import os
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from roadtest.analysis import Baseline, Comparison, Options, Ranking, Report, build_baseline
+from roadtest.analysis.online import OnlineReport, TrafficFilter, online_report
+from roadtest.analysis.ranking import rank_reports
+from roadtest.analysis.results import SCHEMA_VERSION
+from roadtest.analysis.sizing import baseline_warnings
+from roadtest.core.errors import InputError, Problem, suggest
+from roadtest.core.files import decode
+from roadtest.core.jsonio import dumps, loads
+from roadtest.core.run import Run
+from roadtest.core.text import Text
+from roadtest.release.calibration_records import calibrated_under
+from roadtest.release.history import analyse, baseline_of, report_of
+from roadtest.release.suites import SuitePath, open_suite
+from roadtest.store import Location, Store
+from roadtest.store.store import RESERVED_NAMES
+from roadtest.ui.report.writing import whole_file
+
+Reference = str | os.PathLike[str]
+"""A run, or a baseline file."""
+
+_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    run: Run
+    tasks: int
+    file: str | None
+    warnings: list[Text]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "schema_version": SCHEMA_VERSION,
+            "run": {"id": self.run.id, "name": self.run.name},
+            "tasks": self.tasks,
+            "file": self.file,
+            "warnings": [each.en for each in self.warnings],
+        }
+
+
+def baseline(run: str | None = None, *, out: str | os.PathLike[str] | None = None, store: Location = None) -> Approval:
+    """Approves a run, so that `baseline` means it, and writes it to the file `out` if that is given.
+
+    With no `run`, it takes the last whole run.
+    """
+    with Store(store, create=False) as opened:
+        found = _find_whole(opened, run)
+        summary = _summary(opened, found)
+        if not any(task.scored for task in summary.tasks.values()):
+            raise InputError(f"run {summary.label} scored no trial of any task, so nothing could be compared with it")
+        warnings = baseline_warnings(summary, report_of(opened, found).gate)
+        if out is not None:
+            _write_baseline(summary, Path(out))
+        opened.approve_baseline(found)
+    return Approval(found, len(summary.tasks), None if out is None else os.fspath(out), warnings)
+
+
+def _find_whole(store: Store, reference: str | None) -> Run:
+    """The run named, or else the newest that was not narrowed to some tasks, tags, trials or a shard."""
+    if reference is not None:
+        return store.find(reference)
+    latest = store.find("latest")
+    for run in store.runs() if latest.is_partial else [latest]:
+        if not run.is_partial and run.suite == latest.suite:
+            return run
+    raise InputError("every stored run of this suite took only some of its tasks; name the run, such as `latest`")
+
+
+def load_baseline(store: Store, reference: Reference) -> Baseline:
+    """The baseline file at that path if there is one, and otherwise that run."""
+    name = os.fspath(reference)
+    is_file = name not in RESERVED_NAMES and os.path.isfile(name)  # noqa: PTH113  Path raises on a name too long
+    if is_file or not isinstance(reference, str) or (name.endswith(".json") and not store.named(name)):
+        return _read_baseline(name)
+    return _summary(store, store.find(name))
+
+
+def _summary(store: Store, run: Run) -> Baseline:
+    if run.status != "complete" and run.kind != "live":
+        raise InputError(
+            f"run {run.name or run.id} did not finish, so it cannot be a baseline; finish it with --resume"
+        )
+    return build_baseline(run, store.trials(run, confirmations=False))
+
+
+def _read_baseline(name: str) -> Baseline:
+    hint = "write one with: roadtest baseline RUN --out FILE"
+    try:
+        return loads(decode(Path(name).read_bytes(), name), Baseline)
+    except OSError as error:
+        raise InputError(Problem(f"the baseline cannot be read ({error.strerror}); {hint}", name)) from None
+    except (ValueError, msgspec.ValidationError, RecursionError) as error:
+        message = f"this is not a baseline that this version of roadtest can read ({error}); {hint}"
+        raise InputError(Problem(message, name, getattr(error, "lineno", None))) from None
+
+
+def _write_baseline(summary: Baseline, path: Path) -> None:
+    """A line for each task, so that a diff shows which changed. A failed write leaves the old file whole."""
+    head = msgspec.structs.asdict(summary)
+    tasks = [b"    %s: %s" % (dumps(name), dumps(task)) for name, task in head.pop("tasks").items()]
+    lines = [b"{", *(b"  %s: %s," % (dumps(key), dumps(value)) for key, value in head.items())]
+    lines += [b'  "tasks": {', b",\n".join(tasks), b"  }", b"}", b""]
+    with whole_file(path) as stream:
+        stream.write(b"\n".join(lines).decode())
+
+
+def gate(
+    run: str | None = None,
+    *,
+    suite: SuitePath | None = None,
+    baseline: Reference | None = None,
+    store: Location = None,
+) -> Report:
+    """Gates a stored run by its own gates and baseline, or by those given. By default, the last whole run."""
+    with Store(store, create=False) as opened:
+        (found,), tags = _under(suite, opened, [_find_whole(opened, run)])
+        if baseline is None:
+            report = report_of(opened, found) if suite is None else analyse(opened, found)
+        else:
+            against = load_baseline(opened, baseline)
+            is_own = against == baseline_of(opened, found)
+            options = Options(named_baseline=None if is_own else os.fspath(baseline))
+            report = analyse(opened, found, baseline=against, options=options)
+            report = replace(report, run=replace(found, baseline=os.fspath(baseline)))
+    _refuse_unknown_tags(report, tags)
+    return report
+
+
+def _refuse_unknown_tags(report: Report, suite_tags: set[str]) -> None:
+    """A suite without tasks cannot check its thresholds' tags on loading. Live traffic may yet bring a tag."""
+    known = {*suite_tags, *report.run.suite_tags, *report.slices}
+    known.update(tag for task in report.tasks.values() for tag in task.tags)
+    unknown = sorted({each.tag for each in report.gate.thresholds if each.tag is not None} - known)
+    if unknown and report.run.kind != "live":
+        cause = "a threshold names the tag {!r}, which no task or trace has{}"
+        raise InputError(*(cause.format(tag, suggest(tag, known)) for tag in unknown))
+
+
+def compare(
+    base: Reference, candidate: str | None = None, *, suite: SuitePath | None = None, store: Location = None
+) -> Comparison:
+    """Compares a stored run with another, or with a baseline file, and gates it."""
+    comparison = gate(candidate, suite=suite, baseline=base, store=store).comparison
+    assert comparison is not None  # a report has one whenever it has a baseline
+    return comparison
+
+
+def rank(*runs: str, suite: SuitePath | None = None, store: Location = None) -> Ranking:
+    """Ranks stored runs on the unedited tasks that all of them scored."""
+    with Store(store, create=False) as opened:
+        found = list({run.id: run for run in map(opened.find, runs)}.values())
+        if len(found) < 2:
+            raise InputError("name at least two different runs to rank")
+        found, _ = _under(suite, opened, found)
+        return rank_reports([(report_of if suite is None else analyse)(opened, run) for run in found])
+
+
+def _under(suite: SuitePath | None, store: Store, runs: list[Run]) -> tuple[list[Run], set[str]]:
+    """The runs as if they had been made under that suite's gates, and the tags of its tasks."""
+    if suite is None:
+        return runs, set()
+    with open_suite(suite) as loaded:
+        gates, tasks = loaded.spec.gates.written(), loaded.tasks
+        runs = [replace(run, judge_calibrated=calibrated_under(run, loaded, store)) for run in runs]
+    tags = {tag for task in tasks for tag in task.tags}
+
+    def regated(run: Run) -> Run:
+        # A tag that one of the run's tasks has gained since is missing from the run, and not left out of it.
+        taken = {tag for task in tasks if task.id in run.tasks for tag in task.tags}
+        return replace(run, gates=gates, suite_tags=sorted(tags - taken) if tasks else run.suite_tags)
+
+    return [regated(run) for run in runs], tags
+
+
+def online(
+    run: str = "live",
+    *,
+    window: str | timedelta | None = None,
+    since: str | datetime | None = None,
+    until: str | datetime | None = None,
+    compare: tuple[str, str] | None = None,
+    store: Location = None,
+) -> OnlineReport:
+    """The signals on a run's traces, by version and by `window`, such as `1d`. `compare` names two versions to test."""
+    length = _length(window) if isinstance(window, str) else window
+    if window is not None and (length is None or length <= timedelta(0)):
+        raise InputError(f"a window is a length such as 30m, 6h, 1d or 1w, not {str(window)!r}")
+    wanted = TrafficFilter(length, _instant(since), _instant(until), compare)
+    with Store(store, create=False) as opened:
+        return online_report(opened.trials(opened.find(run)), wanted)
+
+
+def _length(text: str) -> timedelta | None:
+    match = re.fullmatch(r"([0-9]{1,4})([mhdw])", text)
+    return timedelta(**{_UNITS[match[2]]: int(match[1])}) if match else None
+
+
+def _instant(given: str | datetime | None) -> datetime | None:
+    if isinstance(given, str):
+        if (ago := _length(given)) is not None:
+            return datetime.now(UTC) - ago
+        try:
+            given = datetime.fromisoformat(given)
+        except ValueError:
+            raise InputError(
+                f"{given!r} is not a time such as 2026-03-01T09:00:00+08:00, or an age such as 7d"
+            ) from None
+    return given if given is None or given.tzinfo else given.replace(tzinfo=UTC)

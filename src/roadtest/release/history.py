@@ -1,0 +1,127 @@
+"""Reading stored runs and their cached reports, and pruning old runs."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from pathlib import Path
+
+from roadtest import analysis
+from roadtest.analysis import Baseline, Options, Report, build_report
+from roadtest.analysis.ranking import pass_counts
+from roadtest.core.errors import InputError
+from roadtest.core.jsonio import digest, dumps, loads
+from roadtest.core.run import Run
+from roadtest.core.trial import Trial
+from roadtest.store import Location, Store
+from roadtest.store.labels import Labels, labelled_runs
+from roadtest.store.store import origin_of
+
+
+def runs(*, limit: int | None = 20, store: Location = None) -> list[Report]:
+    """The reports of the newest runs, newest first."""
+    with Store(store, create=False) as opened:
+        return [report_of(opened, run) for run in opened.runs(limit)]
+
+
+def load_report(run: str = "latest", *, store: Location = None) -> Report:
+    """The report of a stored run: an id, a name, `latest` or `baseline`."""
+    with Store(store, create=False) as opened:
+        return report_of(opened, opened.find(run))
+
+
+def load_trials(run: str = "latest", *, store: Location = None) -> Iterator[Trial]:
+    """A stored run's trials, one at a time, with the same fields as the lines of `roadtest export`."""
+    with Store(store, create=False) as opened:
+        yield from opened.trials(opened.find(run), confirmations=False)
+
+
+def report_of(store: Store, run: Run) -> Report:
+    """The run's own report: by its stored gates, and against its baseline if it had one. Cached until it changes."""
+    cached, revision = store.cached_report(run)
+    if report := _readable(cached):
+        return report
+    report = analyse(store, store.find(run.id))
+    with suppress(InputError):  # a store that is read-only or full can still be read
+        store.cache_report(run, _stamp() + dumps(report), revision)
+    return report
+
+
+def cached_report(store: Store, run: Run) -> Report | None:
+    """The run's report, if it can be had without reading a trial."""
+    return _readable(store.cached_report(run)[0])
+
+
+def _readable(cached: bytes | None) -> Report | None:
+    if cached is not None and cached.startswith(_stamp()):
+        with suppress(ValueError):
+            return loads(cached.removeprefix(_stamp()), Report)
+    return None
+
+
+def analyse(store: Store, run: Run, *, baseline: Baseline | None = None, options: Options | None = None) -> Report:
+    """A report made afresh from the stored trials, against the run's own baseline unless another is given."""
+    options = replace(options or Options(), others=other_runs(store, run), layers=Labels(store, run).layers())
+    return build_report(run, store.trials(run), baseline=baseline or baseline_of(store, run), options=options)
+
+
+def other_runs(store: Store, run: Run) -> list[Baseline]:
+    """The passes of the suite's recent runs, which tell a task that no agent ever passes. Cached reports only."""
+    kin = [each for each in store.runs(20) if each.id != run.id and run.suite and each.suite == run.suite]
+    return [pass_counts(report) for each in kin if (report := cached_report(store, each))]
+
+
+def remember(store: Store, report: Report) -> Report:
+    """Caches the report of a run that has just been written."""
+    store.cache_report(report.run, _stamp() + dumps(report), store.cached_report(report.run)[1])
+    return report
+
+
+def baseline_of(store: Store, run: Run) -> Baseline | None:
+    """The baseline that the run was gated against, as it was then."""
+    data = store.attachment(run, "baseline") if run.baseline else None
+    return None if data is None else loads(data, Baseline)
+
+
+@cache
+def _stamp() -> bytes:
+    """Other code may count differently, so it does not trust this code's reports."""
+    sources = sorted(Path(analysis.__file__).parent.glob("*.py"))
+    return f"{digest(b''.join(file.read_bytes() for file in sources))}\n".encode()
+
+
+_MAY_BE_RUNNING = timedelta(days=2)
+
+
+@dataclass(frozen=True, slots=True)
+class Pruned:
+    removed: list[Run]
+    spared: list[tuple[Run, str]]
+    """Runs that are old enough but were kept, each with the reason."""
+
+
+def prune(keep: int | None, older_than_days: float | None, *, dry_run: bool, store: Location = None) -> Pruned:
+    """Remove the runs that are past every limit given, except the baseline, labelled runs and runs in use."""
+    if keep is None and older_than_days is None:
+        raise InputError("say which runs to remove, with --keep N or --older-than DAYS")
+    now, outcome = datetime.now(UTC), Pruned([], [])
+    with Store(store, create=False) as opened:
+        baseline, labelled = opened.setting("baseline"), labelled_runs(opened)
+        for run in opened.runs(offset=keep or 0):
+            age = now - datetime.fromisoformat(run.finished_at or run.created_at)
+            if older_than_days and not age / timedelta(days=1) >= older_than_days:  # nothing is older than NaN
+                continue
+            if run.id == baseline:
+                outcome.spared.append((run, "it is the baseline"))
+            elif origin_of(run) in labelled:
+                outcome.spared.append((run, "it has people's labels"))
+            elif run.kind == "live" or (run.status == "running" and age < _MAY_BE_RUNNING):
+                outcome.spared.append((run, "it may still be written to"))
+            else:
+                outcome.removed.append(run)
+        if outcome.removed and not dry_run:
+            for run in outcome.removed:
+                opened.delete_run(run)
+            opened.free_space()
+    return outcome

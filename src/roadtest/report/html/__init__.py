@@ -1,6 +1,0 @@
-"""HTML: the one-file report, and the environment, layout and macros from which other pages are built."""
-
-from roadtest.report.html.environment import Links, environment
-from roadtest.report.html.page import write_html, write_page
-
-__all__ = ["Links", "environment", "write_html", "write_page"]

@@ -1,0 +1,253 @@
+"""Starts or resumes a run, and sends each trial to the store and the analysis as it finishes."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from roadtest.analysis import Analysis, Baseline, Options, Report, too_small
+from roadtest.core.jsonio import digest, dumps
+from roadtest.core.run import Run, RunStatus, Selection, now_text
+from roadtest.core.trial import Trial
+from roadtest.release.calibration_records import note_calibration
+from roadtest.release.gating import load_baseline
+from roadtest.release.history import baseline_of, other_runs, remember, report_of
+from roadtest.release.records import describe_suite, task_attachments
+from roadtest.release.suites import reference_error
+from roadtest.runner.config import PoolConfig, RunConfig, TrialSelection
+from roadtest.runner.engine import Engine, Event, TrialFinished, default_workers
+from roadtest.runner.fingerprint import Fingerprint
+from roadtest.runner.resuming import (
+    ResumeState,
+    added_baseline,
+    refuse_changes,
+    refuse_other_settings,
+    refuse_unsafe_world,
+)
+from roadtest.runner.scheduler import Confirmations, CostCap, FixedTrials, Policy, Scheduler
+from roadtest.runner.unfinished import JournalFolder, UnfinishedTrials
+from roadtest.store import Store, StoredTrial
+from roadtest.store.labels import Labels
+from roadtest.world.suite_loading import Suite
+
+log = logging.getLogger(__name__)
+
+_SAVE_SECONDS = 0.2
+
+
+@dataclass(frozen=True, slots=True)
+class RunStarted:
+    """The run is stored, and its first trial is about to start."""
+
+    run: Run
+    done: int
+    """The trials that a resumed run already has."""
+    notices: list[str]
+
+
+Listener = Callable[[RunStarted | Event], None]
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM ended a run. What had happened until then is stored."""
+
+    def __init__(self, run: Run, stored: int) -> None:
+        super().__init__(f"interrupted with {stored} of {run.planned} trials stored")
+        self.run = run
+
+
+def start(store: Store, suite: Suite, config: RunConfig, listener: Listener) -> Report:
+    """Creates a run, and runs all of its trials."""
+    repeats = suite.spec.repeats if config.repeats is None else config.repeats
+    trials = TrialSelection.resolve(suite, config.selection, repeats, config.seed or 0)
+    baseline = None if config.baseline is None else load_baseline(store, config.baseline)
+    with _open_engine(store, suite, config.agent, trials, config.execution.pool) as (engine, journals):
+        run = _describe_run(engine, trials, config.selection)
+        run.name, run.baseline = config.name, config.baseline
+        run.versions, run.named_versions = run.versions | dict(config.versions), list(config.versions)
+        _add_run(store, run, engine, baseline)
+        controller = RunController(store, run, engine, journals, Fingerprint(store, run, engine))
+        notices = [*map(str, suite.warnings), *(each.en for each in run.warnings + too_small(run, baseline))]
+        return controller.run(trials, config.execution.max_cost, listener, notices)
+
+
+def resume(store: Store, suite: Suite, run: Run, config: RunConfig, listener: Listener) -> Report:
+    """Runs the trials that a stored run still lacks. `config` may repeat how it was started, or add a baseline."""
+    refuse_other_settings(run, config)
+    baseline = added_baseline(store, run, config.baseline)
+    trials = TrialSelection.resolve(suite, run.selection, run.repeats or 1, run.seed or 0)
+    refuse_unsafe_world(suite, run, trials.tasks)
+    pool = replace(config.execution.pool, concurrency=config.execution.pool.concurrency or run.concurrency)
+    with _open_engine(store, suite, run.agent, trials, pool) as (engine, journals):
+        now, fingerprint = _describe_run(engine, trials, run.selection), Fingerprint(store, run, engine)
+        refuse_changes(run, now, fingerprint.changes())
+        store.claim(run)
+        if baseline is not None:
+            store.attach(run, "baseline", dumps(baseline))
+            run.baseline = config.baseline
+        run.status, run.finished_at, run.warnings = "running", None, now.warnings
+        note_calibration(run, suite, store)
+        store.update_run(run)
+        controller = RunController(store, run, engine, journals, fingerprint)
+        return controller.run(trials, config.execution.max_cost, listener, [each.en for each in run.warnings])
+
+
+@contextmanager
+def _open_engine(
+    store: Store, suite: Suite, agent: str | None, trials: TrialSelection, pool: PoolConfig
+) -> Iterator[tuple[Engine, JournalFolder]]:
+    url = store.database.url
+    if url.get_backend_name() == "sqlite" and url.database:
+        pool = replace(pool, store_file=Path(url.database).resolve())
+    if pool.workers is None and pool.cluster is None:
+        pool = replace(pool, workers=min(default_workers(), sum(trials.planned.values())))
+    journals = JournalFolder()
+    try:
+        with Engine(suite, agent, trials.tasks, pool, journals.path) as engine:
+            yield engine, journals
+    finally:
+        journals.remove_if_empty()
+
+
+def _describe_run(engine: Engine, trials: TrialSelection, selection: Selection) -> Run:
+    spec = engine.suite.spec.agents[engine.agent]
+    run = Run(
+        kind="run",
+        status="running",
+        agent=engine.agent,
+        planned=sum(trials.planned.values()),
+        repeats=trials.repeats,
+        seed=trials.seed,
+        concurrency=engine.concurrency,
+        selection=selection,
+        warnings=list(engine.warnings),
+    )
+    describe_suite(run, engine.suite, trials.tasks, trials.planned)
+    agent = digest([spec.written(), engine.versions.get("agent")])
+    run.versions = engine.versions | {"agent": agent} | run.versions | spec.versions
+    return run
+
+
+def _add_run(store: Store, run: Run, engine: Engine, baseline: Baseline | None) -> None:
+    """Stores a run together with its baseline, so that no reader ever sees the run without it."""
+    attached = {} if baseline is None else {"baseline": dumps(baseline)}
+    if (fixture := engine.suite.stage.source.fixture) is not None:
+        attached[f"fixture:{fixture.digest}"] = engine.scrubber.json(fixture.encoded)
+    note_calibration(run, engine.suite, store)
+    store.add_run(run, attached | task_attachments(engine.suite, list(engine.tasks.values())))
+    store.claim(run)
+
+
+class RunController:
+    """Takes a stored run to its end."""
+
+    def __init__(
+        self, store: Store, run: Run, engine: Engine, journals: JournalFolder, fingerprint: Fingerprint
+    ) -> None:
+        self._store, self._run, self._engine = store, run, engine
+        self._journals, self._fingerprint = journals, fingerprint
+        self._unfinished = UnfinishedTrials(store, run, engine, journals)
+        self._had_unexplained_death = run.unexplained_death
+        self._analysis = self._new_analysis()
+        self._analysis_is_stale = False
+        self._passed_tasks: set[str | None] = set()
+        self._unsaved: list[TrialFinished] = []
+        self._saved_at = 0.0
+
+    def run(self, trials: TrialSelection, max_cost: float | None, listener: Listener, notices: list[str]) -> Report:
+        """Runs the trials that the run lacks, then any confirmation trials. Raises `Interrupted` on Ctrl-C."""
+        run, cap = self._run, CostCap(max_cost or self._engine.suite.spec.max_cost_usd)
+        try:
+            self._fingerprint.record()
+            self._unfinished.take_over()
+            earlier = self._load_earlier_trials(cap)
+            log.debug("run %s started: %s trials are planned, and %d are done", run.id, run.planned, earlier.done)
+            listener(RunStarted(run, earlier.done, notices))
+            scheduler = Scheduler(FixedTrials(trials.plans()), self._shard_or_confirmations(trials), earlier, cap)
+            with closing(self._engine.run(scheduler)) as events:
+                for event in events:
+                    self._handle(event)
+                    listener(event)
+        except BaseException as error:
+            self._finish("interrupted")
+            if isinstance(error, KeyboardInterrupt):
+                raise Interrupted(run, self._store.count(run)) from None
+            raise
+        for task in run.tasks.keys() - self._passed_tasks:
+            run.tasks[task].reference_error = reference_error(self._engine.suite, self._engine.tasks[task])
+        if warning := cap.warning(resumable=True):
+            run.warnings.append(warning)
+        self._finish("stopped" if cap.stopped else "complete")
+        if cap.stopped or self._analysis_is_stale:
+            return report_of(self._store, run)
+        return remember(self._store, self._analysis.report(run))
+
+    def _load_earlier_trials(self, cap: CostCap) -> ResumeState:
+        earlier = ResumeState(self._store, self._run, self._engine)
+        for trial, is_kept in earlier.load(self._unfinished.held_back()):
+            cap.record_stored(trial)
+            if is_kept:
+                self._count(trial)
+        return earlier
+
+    def _shard_or_confirmations(self, trials: TrialSelection) -> Policy:
+        """A shard runs no confirmation trials, since only the merged run shows which tasks need them."""
+        return trials.shard or Confirmations(
+            self._confirmation_targets, self._engine.tasks, trials.repeats, trials.seed
+        )
+
+    def _confirmation_targets(self) -> dict[str, int]:
+        if self._run.baseline is None:
+            return {}
+        if self._analysis_is_stale:
+            self._save()
+            self._analysis, self._analysis_is_stale = self._new_analysis().extend(self._store.trials(self._run)), False
+        return self._analysis.confirmation_targets()
+
+    def _new_analysis(self) -> Analysis:
+        store, run = self._store, self._run
+        options = Options(others=other_runs(store, run), layers=Labels(store, run).layers())
+        return Analysis(run, baseline=baseline_of(store, run), options=options)
+
+    def _handle(self, event: Event) -> None:
+        if isinstance(event, TrialFinished):
+            self._unsaved.append(event)
+            if event.replaces:
+                self._analysis_is_stale = True
+            elif event.final:
+                self._count(event.trial)
+        elif time.monotonic() - self._saved_at > _SAVE_SECONDS:
+            self._save()
+            self._unfinished.store_violations()
+
+    def _count(self, trial: Trial) -> None:
+        self._analysis.add(trial)
+        if trial.verdict == "pass":
+            self._passed_tasks.add(trial.task)
+
+    def _save(self, *, last: bool = False) -> None:
+        """Stores the finished trials. What `--resume` must know of them is stored first."""
+        store, run = self._store, self._run
+        self._fingerprint.update(last=last)
+        if run.unexplained_death != (self._had_unexplained_death or self._engine.unexplained_death):
+            run.unexplained_death = not run.unexplained_death
+            store.update_run(run)
+        for event in self._unsaved:
+            if event.fixture is not None and event.trial.trace.state is not None:
+                store.attach(run, f"fixture:{event.trial.trace.state.fixture}", event.fixture)
+        store.save(run, [StoredTrial(event.trial, event.position, event.body) for event in self._unsaved])
+        self._journals.remove_journals(event.trial.id for event in self._unsaved if event.final)
+        self._unsaved, self._saved_at = [], time.monotonic()
+
+    def _finish(self, status: RunStatus) -> None:
+        """Stores the results, ends the workers, and then stores what their unfinished trials had done."""
+        self._save()
+        log.debug("stopping the workers")
+        self._engine.executor.close()
+        self._save(last=True)
+        self._unfinished.recover(self._journals)
+        self._run.status, self._run.finished_at = status, now_text()
+        self._store.update_run(self._run)
+        log.debug("run %s is %s", self._run.id, status)

@@ -1,0 +1,103 @@
+"""Joining the shards of a run into one run, and gating that."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from itertools import islice
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from roadtest.analysis import Report
+from roadtest.core.errors import InputError
+from roadtest.core.jsonio import dumps
+from roadtest.core.run import Run, now_text
+from roadtest.release.gating import load_baseline
+from roadtest.release.history import report_of
+from roadtest.runner.fingerprint import differing_files
+from roadtest.store import Location, Store
+
+_MUST_AGREE = ("suite", "agent", "repeats", "seed", "gates", "baseline")
+
+
+def merge(
+    shards: Sequence[str | os.PathLike[str]],
+    *,
+    name: str | None = None,
+    baseline: str | None = None,
+    store: Location = None,
+) -> Report:
+    """Makes one run of all the shards of `run --shard`. Each is a run in this store, or a store file's latest run."""
+    with ExitStack() as stack:
+        target = stack.enter_context(Store(store))
+        parts = [_open(stack, target, os.fspath(shard)) for shard in shards]
+        run = _whole([part for _, part in parts], [os.fspath(shard) for shard in shards])
+        if files := differing_files(parts):
+            raise InputError(f"these are not shards of one run: the agent's files differ in {', '.join(files)}")
+        attached = parts[0][0].attachments(parts[0][1])
+        if baseline is not None:
+            attached["baseline"] = dumps(load_baseline(target, baseline))
+        status, run.status, run.name, run.baseline = run.status, "running", name, baseline or run.baseline
+        target.add_run(run, attached)
+        for source, part in parts:
+            for key, data in source.attachments(part, "fixture:").items():
+                target.attach(run, key, data)
+            trials = source.stored_trials(part)
+            while batch := list(islice(trials, 500)):
+                target.save(run, batch)
+        run.status, run.finished_at = status, now_text()
+        target.update_run(run)
+        return report_of(target, run)
+
+
+def _open(stack: ExitStack, target: Store, reference: str) -> tuple[Store, Run]:
+    if not Path(reference).is_file():
+        return target, target.find(reference)
+    source = stack.enter_context(Store(reference, create=False))
+    return source, source.find("latest")
+
+
+def _whole(parts: list[Run], names: list[str]) -> Run:
+    _check(parts, names)
+    first = parts[0]
+    tasks = {
+        id: replace(info, planned=sum(part.tasks[id].planned for part in parts if id in part.tasks))
+        for part in parts
+        for id, info in part.tasks.items()
+    }
+    fresh = Run(kind="run", status="complete" if all(part.status == "complete" for part in parts) else "interrupted")
+    return replace(
+        first,
+        id=fresh.id,
+        created_at=fresh.created_at,
+        status=fresh.status,
+        planned=sum(part.planned or 0 for part in parts),
+        selection=replace(first.selection, shard=None),
+        tasks=tasks,
+        judge_calibrated=min((each for part in parts if (each := part.judge_calibrated) is not None), default=None),
+        unexplained_death=any(part.unexplained_death for part in parts),
+        warnings=list(dict.fromkeys(warning for part in parts for warning in part.warnings)),
+    )
+
+
+def _check(parts: list[Run], names: list[str]) -> None:
+    if not parts:
+        raise InputError("name the shards to merge")
+    numbers: list[int] = []
+    first = parts[0]
+    for part, name in zip(parts, names, strict=True):
+        if part.selection.shard is None or first.selection.shard is None:
+            raise InputError(f"{name} was not made by `run --shard`")
+        number, count = part.selection.shard
+        differing = [key for key in _MUST_AGREE if getattr(part, key) != getattr(first, key)]
+        differing += ["selection"] * (
+            replace(part.selection, shard=(first.selection.shard[0], count)) != first.selection
+        )
+        differing += sorted({key for key, _ in part.versions.items() ^ first.versions.items()})
+        if differing:
+            raise InputError(f"{name} and {names[0]} are not shards of one run: they differ in {', '.join(differing)}")
+        if number in numbers:
+            raise InputError(f"{name} is a duplicate: {names[numbers.index(number)]} is shard {number}/{count} too")
+        numbers.append(number)
+    if missing := [f"{number}/{count}" for number in range(1, count + 1) if number not in numbers]:
+        raise InputError(f"a run needs all of its shards, and these are missing: {', '.join(missing)}")

@@ -1,0 +1,312 @@
+"""Read logs that hold a whole conversation in each record: plain traces, message lists, tau-bench and ATIF."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from roadtest.core.trace import AnswerStep, Ending, Origin, Trace, Usage, UserStep
+from roadtest.core.values import Json, is_number, show
+from roadtest.traces import gaps
+from roadtest.traces.events import Event, Result, call, paired, result
+from roadtest.traces.fields import (
+    amount,
+    count,
+    first,
+    flag,
+    iso,
+    labels,
+    mapping,
+    model_step,
+    moment,
+    name,
+    objects,
+    seconds,
+    words,
+)
+from roadtest.traces.messages import is_message, read_messages
+from roadtest.traces.messages.parts import read_content
+from roadtest.traces.outcomes import Options, error_of
+from roadtest.traces.steps import UnknownStep, from_zero, read_step
+
+_HISTORY_KEYS = ("messages", "all_messages", "items", "input", "contents", "history", "conversation")
+_TAU2_ENDINGS: dict[str, Ending] = {
+    "max_steps": "over_steps",
+    "timeout": "over_time",
+    "agent_error": "crashed",
+    "user_error": "user_failed",
+    "infrastructure_error": "outage",
+}
+
+
+def is_plain(record: dict[str, Any]) -> bool:
+    """Recognise the plain format: an object with `steps`."""
+    return "steps" in record and not (isinstance(record["steps"], int) and "messages" in record)
+
+
+def read_plain(record: dict[str, Any], options: Options) -> Iterator[Trace]:
+    yield plain_trace(record, options, "plain")
+
+
+def plain_trace(record: dict[str, Any], options: Options, format: str) -> Trace:
+    if not isinstance(record["steps"], list):
+        raise ValueError(f"steps should be a list, not {show(record['steps'], 60)}")
+    events: list[Event] = []
+    unknown: list[str] = []
+    for number, item in enumerate(record["steps"], 1):
+        try:
+            events += read_step(item, options)
+        except UnknownStep as error:  # a team's own kind of step must not cost it the trace
+            unknown.append(f"step {number}: {error}")
+        except ValueError as error:
+            raise ValueError(f"step {number}: {error}") from None
+    if unknown and not events:
+        raise ValueError(unknown[0])
+    trace = build_trace(events, record, options, format)
+    for cause in unknown[:3]:
+        gaps.lose_calls(trace, gaps.unreadable(cause))
+    return trace
+
+
+def build_trace(events: list[Event], record: dict[str, Any], options: Options, format: str) -> Trace:
+    """Build a trace from events and from the plain format's fields, which other formats' records may also have."""
+    steps, strays = paired(events, options)
+    zero = from_zero(steps)
+    spoken = {type(step) for step in steps}
+    if UserStep not in spoken and isinstance(record.get("task"), str):
+        steps.insert(0, UserStep(content=record["task"]))
+    if AnswerStep not in spoken and (answer := first(record, "output", "final_output")) is not None:
+        steps.append(AnswerStep(content=words(answer)))
+    trace = gaps.trace_of_steps(steps)
+    if strays:
+        gaps.lose_calls(trace, gaps.STRAY_RESULT)
+    if trace.output is None and UserStep not in spoken and not record.get("error"):
+        trace.answers_known = False
+        trace.warnings.append(gaps.NO_ANSWERS)
+    if record.get("error"):
+        error = error_of(record["error"])
+        trace.ending, trace.error = "crashed", error.message or error.code
+    _add_times(trace, record, zero)
+    _add_usage(trace, mapping(record.get("usage")) | record)
+    trace.origin = _origin(record, format)
+    trace.final_state, trace.signals = record.get("final_state"), _object(record, "signals")
+    return trace
+
+
+def _origin(record: dict[str, Any], format: str) -> Origin:
+    success = flag(record.get("success"))
+    if success is None and record.get("success") is not None:
+        raise ValueError(f"success should be true or false, not {show(record['success'], 40)}")
+    return Origin(
+        format=format,
+        id=name(first(record, "trace_id", "id")),
+        task_id=(name(record.get("task_id")) or "").strip() or None,
+        success=success,
+        tags=labels(record.get("tags")),
+        version=name(record.get("version")),
+        conversation_id=name(first(record, "conversation_id", "session_id")),
+        metadata=mapping(record.get("metadata")),
+    )
+
+
+def _object(record: dict[str, Any], key: str) -> dict[str, Any]:
+    if not isinstance(value := record.get(key) or {}, dict):
+        raise ValueError(f"{key} should be an object, not {show(value, 60)}")
+    return value
+
+
+def _add_times(trace: Trace, record: dict[str, Any], zero: float | None) -> None:
+    """Set a trace's start and duration. The log's UTC offset is kept, since the agent's "today" depends on it."""
+    steps = record.get("steps")
+    stamps = [mapping(step).get("timestamp") for step in steps[:1]] if isinstance(steps, list) else []
+    began = next(filter(None, map(moment, [*stamps, first(record, "started_at", "start_time", "timestamp")])), None)
+    trace.started_at = trace.clock = began.isoformat() if began else None if zero is None else iso(zero)
+    if (latency := amount(first(record, "total_latency_ms", "latency_ms"))) is not None:
+        trace.seconds = latency / 1000
+    elif sum(step.start is not None for step in trace.steps) > 1 and zero is not None:
+        trace.seconds = max(step.end or step.start or 0 for step in trace.steps)
+
+
+def _add_usage(trace: Trace, totals: dict[str, Any]) -> None:
+    """Apply the log's own totals, which take precedence over a sum of the steps that it shows."""
+    usage = trace.usage
+    tokens_in = count(first(totals, "input_tokens", "prompt_tokens"))
+    tokens_out = count(first(totals, "output_tokens", "completion_tokens"))
+    if tokens_in is not None and tokens_out is not None and usage.total_tokens is None:
+        usage.input_tokens, usage.output_tokens, usage.total_tokens = tokens_in, tokens_out, tokens_in + tokens_out
+    if (total := count(totals.get("total_tokens"))) is not None and (
+        totals.get("steps") is not None or not usage.total_tokens
+    ):
+        usage.total_tokens = total
+    if (cost := amount(first(totals, "cost_usd", "total_cost_usd"))) is not None:
+        usage.cost_usd = cost
+
+
+def _history(record: dict[str, Any]) -> list[Any] | None:
+    for holder in (record, mapping(record.get("request"))):
+        for key in _HISTORY_KEYS:
+            if isinstance(found := holder.get(key), list) and any(map(is_message, found[:20])):
+                return found
+    return None
+
+
+def is_messages(record: dict[str, Any]) -> bool:
+    """Recognise a list of messages, in an object that may also hold the response and the plain format's fields."""
+    return _history(record) is not None
+
+
+def read_messages_record(record: dict[str, Any], options: Options) -> Iterator[Trace]:
+    messages = list(_history(record) or [])
+    fields = dict(record)
+    for key in ("response", "output"):
+        replies = fields.get(key) if isinstance(fields.get(key), list) else [fields.get(key)]
+        if replies and any(map(is_message, replies)):
+            messages += replies
+            del fields[key]
+    if isinstance(record.get("choices"), list):
+        messages.append({key: record.get(key) for key in ("choices", "usage", "model", "id")})
+    yield build_trace(read_messages(messages), fields, options, "messages")
+
+
+def is_tau(record: dict[str, Any]) -> bool:
+    """Recognise a result of tau-bench (`traj` and `reward`) or of tau2 (a simulation and its `reward_info`)."""
+    return "traj" in record or (
+        "task_id" in record
+        and not record.keys().isdisjoint(("reward_info", "termination_reason"))
+        and "steps" not in record
+    )
+
+
+def read_tau(record: dict[str, Any], options: Options) -> Iterator[Trace]:
+    yield _tau(record, options) if "traj" in record else _tau2(record, options)
+
+
+def _tau(record: dict[str, Any], options: Options) -> Trace:
+    info = mapping(record.get("info"))
+    fields = {"task_id": record.get("task_id"), "success": _solved(record.get("reward")), "error": info.get("error")}
+    trace = build_trace(read_messages(objects(record["traj"], "traj")), fields, options, "tau-bench")
+    trace.user_usage = _cost_as_usage(info.get("user_cost"))
+    return trace
+
+
+def _tau2(record: dict[str, Any], options: Options) -> Trace:
+    if record.get("messages") is None:
+        raise ValueError("the simulation has no messages")
+    fields = {key: record.get(key) for key in ("id", "task_id", "start_time")}
+    fields |= {
+        "success": _solved(mapping(record.get("reward_info")).get("reward")),
+        "cost_usd": record.get("agent_cost"),
+    }
+    trace = build_trace(read_messages(list(_agent_messages(record["messages"]))), fields, options, "tau2")
+    trace.seconds, trace.user_usage = amount(record.get("duration")), _cost_as_usage(record.get("user_cost"))
+    if ending := _TAU2_ENDINGS.get(reason := str(record.get("termination_reason"))):
+        trace.ending, trace.error = ending, reason
+    return trace
+
+
+def _agent_messages(messages: Json) -> Iterator[dict[str, Any]]:
+    """Yield a tau2 simulation's messages, without the results of the simulated user's own tool calls."""
+    for message in objects(messages, "messages"):
+        if message.get("role") != "tool":
+            yield {"model": mapping(message.get("raw_data")).get("model"), **message}
+        elif "tool_messages" in message:
+            yield from _agent_messages(message["tool_messages"])
+        elif message.get("requestor") != "user":
+            yield {**message, "tool_call_id": first(message, "id", "tool_call_id")}
+
+
+def _solved(reward: Json) -> bool | None:
+    if reward is not None and not is_number(reward):
+        raise ValueError(f"the reward should be a number, not {show(reward, 40)}")
+    return None if reward is None else bool(reward >= 1 - 1e-6)
+
+
+def _cost_as_usage(cost: Json) -> Usage | None:
+    return None if amount(cost) is None else Usage(cost_usd=amount(cost))
+
+
+def is_atif(record: dict[str, Any]) -> bool:
+    """Recognise the Agent Trajectory Interchange Format, which Harbor writes."""
+    return str(record.get("schema_version")).startswith("ATIF")
+
+
+def read_atif(record: dict[str, Any], options: Options) -> Iterator[Trace]:
+    if record.get("steps") is None:
+        raise ValueError("the trajectory has no steps")
+    elsewhere: list[str] = []
+    fields = {
+        "id": first(record, "trajectory_id", "session_id"),
+        "session_id": record.get("session_id"),
+        "version": mapping(record.get("agent")).get("version"),
+    }
+    trace = build_trace(list(_atif_events(record, elsewhere)), fields, options, "atif")
+    totals = mapping(record.get("final_metrics"))
+    tokens_in, tokens_out = count(totals.get("total_prompt_tokens")), count(totals.get("total_completion_tokens"))
+    if tokens_in is not None and tokens_out is not None:
+        trace.usage = Usage(
+            input_tokens=tokens_in,
+            output_tokens=tokens_out,
+            total_tokens=tokens_in + tokens_out,
+            cost_usd=trace.usage.cost_usd,
+        )
+    trace.usage.cost_usd = amount(totals.get("total_cost_usd")) or trace.usage.cost_usd
+    for where in elsewhere[:3]:
+        gaps.lose_calls(trace, gaps.unreadable(f"it goes on in {where}"))
+    if not trace.calls and any(step["source"] == "agent" and step.get("observation") for step in record["steps"]):
+        gaps.lose_calls(trace, gaps.unreadable("its steps have observations, but none lists its tool calls"))
+    yield trace
+
+
+def _atif_events(record: dict[str, Any], elsewhere: list[str]) -> Iterator[Event]:
+    """Yield a trajectory's events, a sub-agent's after the step that started it.
+
+    References to parts that are in other files are added to `elsewhere`.
+    """
+    model = mapping(record.get("agent")).get("model_name")
+    embedded = objects(record.get("subagent_trajectories"), "subagent_trajectories")
+    waiting = {name(first(each, "trajectory_id", "session_id")) or at: each for at, each in enumerate(embedded)}
+    for number, step in enumerate(objects(record.get("steps"), "steps"), 1):
+        try:
+            seen = objects(mapping(step.get("observation")).get("results"), "results")
+            yield from _atif_step(step, seen, model)
+            references = [ref for each in seen for ref in objects(each.get("subagent_trajectory_ref"), "references")]
+        except ValueError as error:
+            raise ValueError(f"step {number}: {error}") from None
+        for reference in references:
+            if inner := waiting.pop(name(first(reference, "trajectory_id", "session_id")) or "", None):
+                yield from _subagent_events(inner, elsewhere)
+            else:
+                elsewhere.append(show(first(reference, "trajectory_path", "trajectory_id", "session_id")))
+    for inner in waiting.values():
+        yield from _subagent_events(inner, elsewhere)
+    if record.get("continued_trajectory_ref"):
+        elsewhere.append(show(record["continued_trajectory_ref"]))
+
+
+def _subagent_events(record: dict[str, Any], elsewhere: list[str]) -> Iterator[Event]:
+    """Yield a sub-agent's calls, without its messages."""
+    return (event for event in _atif_events(record, elsewhere) if not isinstance(event, UserStep | AnswerStep))
+
+
+def _atif_step(step: dict[str, Any], seen: list[dict[str, Any]], model: Any) -> Iterator[Event]:
+    source = step.get("source")
+    if source not in ("user", "agent", "system"):
+        raise ValueError(f"unknown source {show(source, 40)}")
+    events: list[Event] = []
+    if source == "agent" and step.get("metrics") and not step.get("is_copied_context"):
+        events.append(model_step(step["metrics"], step.get("model_name") or model))
+    if source != "system":
+        events += read_content(step.get("message"), UserStep if source == "user" else AnswerStep)
+    calls = [
+        call(each.get("function_name"), each.get("arguments"), each.get("tool_call_id"))
+        for each in objects(step.get("tool_calls"), "tool_calls")
+    ]
+    for event in (*events, *calls):
+        if not isinstance(event, Result):
+            event.start = seconds(step.get("timestamp"))
+        yield event
+    named = [each for each in seen if each.get("source_call_id")]
+    yield from (result(each["source_call_id"], None, each.get("content")) for each in named)
+    # Results that name no call belong to the last ones: a terminal is read once, after a batch of commands.
+    open_calls = [each for each in calls if all(each.id != name(other["source_call_id"]) for other in named)]
+    unnamed = [each for each in seen if not each.get("source_call_id")]
+    pairs = list(zip(reversed(open_calls), reversed(unnamed), strict=False))
+    yield from (result(asked.id, asked.tool, each.get("content")) for asked, each in reversed(pairs))

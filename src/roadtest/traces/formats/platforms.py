@@ -1,0 +1,384 @@
+"""Read the spans that tracing platforms export: OTLP JSON, Jaeger, Langfuse, LangSmith, Weave and Phoenix."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from roadtest.core.values import Json, show
+from roadtest.traces.fields import amount, count, first, flag, mapping, model_step, name, nanos, objects
+from roadtest.traces.outcomes import Options
+from roadtest.traces.spans.conventions import INPUT, KIND, OUTPUT, TOOL_ARGUMENTS, TOOL_RESULT
+from roadtest.traces.spans.otlp import is_resource, read_resource, read_span
+from roadtest.traces.spans.span import BadSpan, Span, SpanEvent, of_resource
+
+_LANGFUSE_TRACE_KEYS = ("observations", "htmlPath", "html_path", "bookmarked")
+_WEAVE_AGENTS_SDK_KINDS = {"function": "tool", "response": "llm", "generation": "llm"}
+_WEAVE_MODEL_OP = (
+    r"(?i)(completions|responses|messages)\.(create|parse|stream)$|^litellm\.a?completion|generate_content"
+    r"|^langchain\.(llm|chat_model)\."
+)
+_NOT_FLATTENED = frozenset(
+    ("metadata", "gen_ai.input.messages", "gen_ai.output.messages", *INPUT, *OUTPUT, *TOOL_ARGUMENTS, *TOOL_RESULT)
+)
+
+
+def is_otlp(record: dict[str, Any]) -> bool:
+    """Recognise OTLP as JSON, which Tempo also exports: an entry of `resourceSpans`, or a single span."""
+    return is_resource(record) or "startTimeUnixNano" in record or "start_time_unix_nano" in record
+
+
+def read_otlp_record(record: dict[str, Any], options: Options) -> Iterator[Span | ValueError]:
+    return read_resource(record) if is_resource(record) else iter([read_span(record)])
+
+
+def is_jaeger(record: dict[str, Any]) -> bool:
+    """Recognise a trace as Jaeger's UI and query API export it."""
+    return "traceID" in record and ("spans" in record or "spanID" in record)
+
+
+def read_jaeger(record: dict[str, Any], options: Options) -> Iterator[Span | ValueError]:
+    for raw in objects(record["spans"], "spans") if "spans" in record else [record]:
+        try:
+            yield _jaeger_span({"traceID": record["traceID"], **raw}, mapping(record.get("processes")))
+        except ValueError as error:
+            yield BadSpan(str(error), _hex(record["traceID"], 32))
+
+
+def _jaeger_span(raw: dict[str, Any], processes: dict[str, Any]) -> Span:
+    trace_id, span_id = _required_ids(_hex(raw["traceID"], 32), _hex(raw.get("spanID"), 16), "a span")
+    tags = _jaeger_tags(raw.get("tags"))
+    process = mapping(raw.get("process") or processes.get(str(raw.get("processID"))))
+    references = sorted(objects(raw.get("references"), "references"), key=lambda ref: ref.get("refType") != "CHILD_OF")
+    parents = [ref.get("spanID") for ref in references if _hex(ref.get("traceID"), 32) in (None, trace_id)]
+    start, duration = count(raw.get("startTime"), limit=9e15), count(raw.get("duration"))
+    start = _time(raw.get("startTime"), trace_id) if start is None else start * 1000
+    failed = flag(tags.get("error")) or tags.get("otel.status_code") == "ERROR"
+    logs = [_jaeger_tags(log.get("fields")) for log in objects(raw.get("logs"), "logs")]
+    return Span(
+        trace_id=trace_id,
+        span_id=span_id,
+        parent_id=_hex(parents[0] if parents else raw.get("parentSpanID"), 16),
+        name=name(raw.get("operationName")) or "",
+        start=start,
+        end=None if start is None or duration is None else start + duration * 1000,
+        attributes=of_resource(_jaeger_tags(process.get("tags"))) | tags,
+        events=[SpanEvent(name=str(fields.get("event") or ""), attributes=fields) for fields in logs],
+        error=str(tags.get("otel.status_description") or "") if failed else None,
+        dropped=count(tags.get("otel.dropped_attributes_count")) or 0,
+        scope=name(first(tags, "otel.scope.name", "otel.library.name")) or "",
+        format="jaeger",
+    )
+
+
+def _jaeger_tags(pairs: Json) -> dict[str, Any]:
+    return {str(pair.get("key")): pair.get("value") for pair in objects(pairs, "tags")}
+
+
+def _hex(value: Json, digits: int) -> str | None:
+    return value.lower().zfill(digits) if isinstance(value, str) and value.strip("0") else None
+
+
+def is_langfuse(record: dict[str, Any]) -> bool:
+    """Recognise a Langfuse trace or observation, from its UI, its API or its blob export."""
+    return (
+        _is_langfuse_observation(record)
+        or _is_langfuse_trace(record)
+        or _is_langfuse_trace(mapping(record.get("trace")))
+    )
+
+
+def _is_langfuse_observation(record: dict[str, Any]) -> bool:
+    named = first(record, "traceId", "trace_id") and first(record, "startTime", "start_time")
+    return bool(named) and str(record.get("type")).isupper() and "run_type" not in record
+
+
+def _is_langfuse_trace(record: dict[str, Any]) -> bool:
+    return (
+        "id" in record and "timestamp" in record and not record.keys().isdisjoint((*_LANGFUSE_TRACE_KEYS, "projectId"))
+    )
+
+
+def read_langfuse(record: dict[str, Any], options: Options) -> Iterator[Span | ValueError]:
+    if _is_langfuse_observation(record):
+        yield _langfuse_observation(_camel(record))
+        return
+    trace = _camel(record if _is_langfuse_trace(record) else mapping(record["trace"]))
+    yield (root := _langfuse_trace(trace))
+    listed = record.get("observations") or trace.get("observations") or []
+    for raw in listed if isinstance(listed, list) else [None]:
+        try:
+            if isinstance(raw, dict):
+                yield _langfuse_observation({"traceId": root.trace_id, **_camel(raw)})
+            elif not isinstance(raw, str):  # the API's list of traces gives only their observations' ids
+                raise ValueError("an observation should be an object")
+        except ValueError as error:
+            yield BadSpan(str(error), root.trace_id)
+
+
+def _camel(record: dict[str, Any]) -> dict[str, Any]:
+    return {re.sub("_([a-z])", lambda found: found[1].upper(), key): value for key, value in record.items()}
+
+
+def _langfuse_attributes(raw: dict[str, Any]) -> dict[str, Any]:
+    """Return a record's attributes, with those of its original OpenTelemetry span, kept in its metadata."""
+    metadata = mapping(raw.get("metadata"))
+    own = {
+        "langfuse.observation.input": raw.get("input"),
+        "langfuse.observation.output": raw.get("output"),
+        "session.id": raw.get("sessionId"),
+        "langfuse.version": raw.get("version"),
+        "langfuse.release": raw.get("release"),
+        "langfuse.trace.tags": raw.get("tags") or None,
+        "metadata": {key: value for key, value in metadata.items() if key != "attributes"} or None,
+    }
+    return mapping(metadata.get("attributes")) | _without_nulls(own)
+
+
+def _langfuse_trace(raw: dict[str, Any]) -> Span:
+    trace_id, _ = _required_ids(name(raw["id"]), "", "a trace")
+    start, latency = _time(raw["timestamp"], trace_id), amount(raw.get("latency"))
+    attributes = _langfuse_attributes({**raw, "metadata": {**mapping(raw.get("metadata")), "attributes": None}})
+    for score in map(mapping, raw["scores"] if isinstance(raw.get("scores"), list) else []):
+        kind, value = first(score, "dataType", "data_type"), score.get("value")
+        if score.get("name") and value is not None and kind != "CATEGORICAL":
+            attributes[f"roadtest.signals.{score['name']}"] = bool(value) if kind == "BOOLEAN" else value
+    return Span(
+        trace_id=trace_id,
+        span_id="trace",
+        name=name(raw.get("name")) or "",
+        start=start,
+        end=None if start is None or latency is None or raw.get("observations") else start + int(latency * 1e9),
+        attributes=attributes | {"langfuse.observation.type": "trace"},
+        format="langfuse",
+    )
+
+
+def _langfuse_observation(raw: dict[str, Any]) -> Span:
+    trace_id, span_id = _required_ids(name(raw.get("traceId")), name(raw.get("id")), "an observation")
+    kind = str(raw.get("type")).lower()
+    attributes = _langfuse_attributes(raw) | {"langfuse.observation.type": kind}
+    if kind == "generation":
+        older = mapping(raw.get("usage")) or {"input": raw.get("promptTokens"), "output": raw.get("completionTokens")}
+        usage = mapping(raw.get("usageDetails")) or {side: older.get(side) for side in ("input", "output")}
+        cost = first(mapping(raw.get("costDetails")) | raw, "total", "totalCost", "calculatedTotalCost")
+        attributes |= _without_nulls(
+            {
+                "langfuse.observation.model.name": first(raw, "model", "providedModelName"),
+                "langfuse.observation.usage_details": usage if any(usage.values()) else None,
+                "llm.cost.total": cost or None,  # 0 stands for a model whose price Langfuse lacks
+            }
+        )
+    return Span(
+        trace_id=trace_id,
+        span_id=span_id,
+        parent_id=name(raw.get("parentObservationId")),
+        name=name(raw.get("name")) or "",
+        start=_time(raw.get("startTime"), trace_id),
+        end=_time(raw.get("endTime"), trace_id),
+        attributes=attributes,
+        error=str(raw.get("statusMessage") or "") if raw.get("level") == "ERROR" else None,
+        scope=name(mapping(mapping(raw.get("metadata")).get("scope")).get("name")) or "",
+        format="langfuse",
+    )
+
+
+def is_langsmith(record: dict[str, Any]) -> bool:
+    """Recognise a LangSmith run: whole, with `child_runs`, or as a `post` or `patch` operation."""
+    return "run_type" in record or "dotted_order" in record or record.get("operation") in ("post", "patch")
+
+
+def read_langsmith(record: dict[str, Any], options: Options) -> Iterator[Span]:
+    yield (span := _langsmith_span(record))
+    for child in objects(record.get("child_runs"), "child_runs"):
+        yield from read_langsmith({**child, "trace_id": span.trace_id, "parent_run_id": span.span_id}, options)
+
+
+def _langsmith_span(run: dict[str, Any]) -> Span:
+    own, parent = name(first(run, "id", "run_id")), name(run.get("parent_run_id"))
+    path = [part.partition("Z")[2] for part in str(run.get("dotted_order") or "").split(".")]
+    # With no trace id, the nearest run stands for the trace, and the spool follows the parents from there.
+    trace_id, span_id = _required_ids(name(run.get("trace_id")) or path[0] or parent or own, own, "a run")
+    extra = mapping(run.get("extra"))
+    metadata = mapping(extra.get("metadata"))
+    attributes = {
+        KIND: run.get("run_type"),
+        "input.value": run.get("inputs"),
+        "output.value": run.get("outputs") or None,
+        "tool_call.id": extra.get("tool_call_id"),
+        "metadata": metadata or None,
+        "service.version": metadata.get("revision_id"),
+        "tag.tags": run.get("tags") or None if parent is None else None,
+    }
+    if run.get("run_type") == "llm":  # other runs hold sums
+        attributes |= {
+            "llm.model_name": metadata.get("ls_model_name"),
+            "llm.token_count.prompt": run.get("prompt_tokens") or None,
+            "llm.token_count.completion": run.get("completion_tokens") if run.get("prompt_tokens") else None,
+            "llm.cost.total": run.get("total_cost"),
+        }
+    for key, stats in mapping(run.get("feedback_stats")).items():
+        attributes[f"roadtest.signals.{key}"] = mapping(stats).get("avg")
+    return Span(
+        trace_id=trace_id,
+        span_id=span_id,
+        parent_id=parent or (path[-2] if len(path) > 1 else None),
+        name=name(run.get("name")) or "",
+        start=_time(run.get("start_time"), trace_id),
+        end=_time(run.get("end_time"), trace_id),
+        attributes=_without_nulls(attributes),
+        error=str(run.get("error") or "") if run.get("error") or run.get("status") == "error" else None,
+        format="langsmith",
+    )
+
+
+def is_weave(record: dict[str, Any]) -> bool:
+    """Recognise a W&B Weave call, as its UI exports it and `Call.to_dict` returns it."""
+    return "op_name" in record and "trace_id" in record
+
+
+def read_weave(record: dict[str, Any], options: Options) -> Iterator[Span]:
+    trace_id, span_id = _required_ids(name(record["trace_id"]), name(record.get("id")), "a call")
+    op = re.sub(r"^weave(?:-trace-internal)?:///.*/op/([^:]*).*", r"\1", str(record["op_name"]))
+    given = mapping(record.get("attributes"))
+    kind, output = _weave_kind(op, given), record.get("output")
+    if "lc_name" in given:  # LangChain's whole run
+        output = mapping(output).get("outputs", output)
+    elif mapping(output).keys() >= {"output", "metrics", "metadata"}:  # a span of the OpenAI Agents SDK
+        output = mapping(output)["output"]
+    inputs = {key: value for key, value in mapping(record.get("inputs")).items() if key != "self"}
+    attributes = {
+        KIND: kind,
+        "input.value": None if record.get("inputs") is None else inputs,
+        "output.value": output,
+        "session.id": record.get("thread_id"),
+        "metadata": given or None,
+    }
+    raised = mapping(record.get("exception"))
+    events = [
+        SpanEvent(name="exception", attributes={f"exception.{key}": raised.get(key) for key in ("type", "message")})
+    ]
+    yield Span(
+        trace_id=trace_id,
+        span_id=span_id,
+        parent_id=name(record.get("parent_id")),
+        name=_weave_name(op, record, given),
+        start=_time(record.get("started_at"), trace_id),
+        end=_time(record.get("ended_at"), trace_id),
+        attributes=_without_nulls(attributes | (_weave_usage(record) if kind == "llm" else {})),
+        events=events if raised else [],
+        error=str(record["exception"]) if record.get("exception") else None,
+        format="weave",
+    )
+
+
+def _weave_kind(op: str, given: dict[str, Any]) -> str:
+    if kind := name(mapping(given.get("weave")).get("kind")) or _WEAVE_AGENTS_SDK_KINDS.get(str(given.get("type"))):
+        return kind
+    if op.lower().startswith("langchain.tool."):
+        return "tool"
+    return "llm" if re.search(_WEAVE_MODEL_OP, op) else "chain"
+
+
+def _weave_name(op: str, record: dict[str, Any], given: dict[str, Any]) -> str:
+    """Return a call's name. Integrations run every tool under one op, and put the tool's name elsewhere."""
+    shown = record.get("display_name") if "." in op or "type" in given else None
+    return name(given.get("lc_name") or shown) or op.rpartition(".")[2]
+
+
+def _weave_usage(record: dict[str, Any]) -> dict[str, Any]:
+    """Read a call's tokens. Weave's summary is by model, and includes every call beneath this one."""
+    by_model = mapping(mapping(record.get("summary")).get("usage"))
+    model, used = next(iter(by_model.items())) if len(by_model) == 1 else (None, None)
+    step = model_step(used or first(mapping(record.get("output")), "usage", "metrics"))
+    return {
+        "llm.model_name": model or mapping(record.get("inputs")).get("model"),
+        "llm.token_count.prompt": step.input_tokens,
+        "llm.token_count.completion": step.output_tokens,
+        "llm.token_count.prompt_details.cache_read": step.cached_tokens,
+    }
+
+
+def is_phoenix(record: dict[str, Any]) -> bool:
+    """Recognise Phoenix's spans, from `get_spans` or from `get_spans_dataframe` written as JSON.
+
+    OpenTelemetry's console exporter prints the first of these shapes too.
+    """
+    return "context.trace_id" in record or ("trace_id" in mapping(record.get("context")) and "start_time" in record)
+
+
+def read_phoenix(record: dict[str, Any], options: Options) -> Iterator[Span | ValueError]:
+    if not isinstance(record.get("context.trace_id"), dict):
+        yield _phoenix_span(record)
+        return
+    for index in record["context.trace_id"]:
+        try:
+            yield _phoenix_span(
+                {"context.span_id": index} | {key: mapping(cells).get(index) for key, cells in record.items()}
+            )
+        except ValueError as error:
+            yield error
+
+
+def _phoenix_span(raw: dict[str, Any]) -> Span:
+    context = {f"context.{key}": value for key, value in mapping(raw.get("context")).items()} | raw
+    own = first(context, "context.span_id", "span_id")
+    trace_id, span_id = _required_ids(_phoenix_id(context.get("context.trace_id")), _phoenix_id(own), "a span")
+    columns = {key.removeprefix("attributes."): value for key, value in raw.items() if key.startswith("attributes.")}
+    attributes = dict(_flatten(mapping(raw.get("attributes")) | columns, ""))
+    if raw.get("span_kind") not in (None, "UNKNOWN"):
+        attributes.setdefault(KIND, raw["span_kind"])
+    status = mapping(raw.get("status")) | raw
+    return Span(
+        trace_id=trace_id,
+        span_id=span_id,
+        parent_id=_phoenix_id(raw.get("parent_id")),
+        name=name(raw.get("name")) or "",
+        start=_time(raw.get("start_time"), trace_id),
+        end=_time(raw.get("end_time"), trace_id),
+        attributes=of_resource(mapping(mapping(raw.get("resource")).get("attributes"))) | attributes,
+        events=[
+            SpanEvent(name=str(event.get("name") or ""), attributes=mapping(event.get("attributes")))
+            for event in objects(raw.get("events"), "events")
+        ],
+        error=str(first(status, "status_message", "description") or "")
+        if status.get("status_code") == "ERROR"
+        else None,
+        format="phoenix",
+    )
+
+
+def _phoenix_id(value: Json) -> str | None:
+    return None if value == "NaN" else (name(value) or "").removeprefix("0x") or None
+
+
+def _flatten(fields: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    """Yield attributes under their dotted names. Phoenix nests them, and pandas fills gaps with NaN."""
+    for key, value in fields.items():
+        if prefix + key not in _NOT_FLATTENED and isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{key}.")
+        elif (
+            prefix + key not in _NOT_FLATTENED
+            and isinstance(value, list)
+            and any(isinstance(each, dict) for each in value)
+        ):
+            yield from _flatten({str(at): each for at, each in enumerate(value)}, f"{prefix}{key}.")
+        elif value is not None and value != "NaN":
+            yield prefix + key, value
+
+
+def _without_nulls(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Drop null attributes, which would hide what another part of the same span says."""
+    return {key: value for key, value in attributes.items() if value is not None}
+
+
+def _required_ids(trace_id: str | None, span_id: str | None, what: str) -> tuple[str, str]:
+    if trace_id is None or span_id is None:
+        raise BadSpan(f"{what} needs its own id and its trace's", trace_id)
+    return trace_id, span_id
+
+
+def _time(value: Json, trace_id: str) -> int | None:
+    """Read a span's time. An unreadable one is an error, since calls are ordered by their times."""
+    if value is not None and nanos(value) is None:
+        raise BadSpan(f"{show(value, 40)} is not a time", trace_id)
+    return nanos(value)

@@ -1,0 +1,89 @@
+"""Reads logged messages that have a `role`: OpenAI chat, Anthropic, Gemini, Vercel and OpenTelemetry GenAI."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from roadtest.core.trace import AnswerStep, ToolStep, UserStep
+from roadtest.core.values import Json, show
+from roadtest.traces.events import Event, Result, call, result
+from roadtest.traces.fields import amount, first, mapping, model_step, seconds
+from roadtest.traces.messages import openai_chat
+from roadtest.traces.messages.parts import read_content
+
+
+def claims(item: dict[str, Any]) -> bool:
+    return isinstance(item.get("role"), str) or isinstance(item.get("choices"), list)
+
+
+def read(item: dict[str, Any]) -> Iterator[Event]:
+    if "role" not in item:  # a whole completion
+        if choice := openai_chat.first_choice(item):
+            extras = {key: item.get(key) for key in ("usage", "model", "id")}
+            yield from _assistant({**mapping(first(choice, "message", "delta")), **extras})
+        return
+    at = seconds(item.get("timestamp"))
+    for event in _by_role(item):
+        if isinstance(event, Result):
+            event.end = at
+        else:
+            event.start = at
+        yield event
+
+
+def _by_role(item: dict[str, Any]) -> Iterator[Event]:
+    role = item["role"].lower().rpartition(".")[2]  # an enum may have been written with its class
+    if role in ("assistant", "model", "ai", "agent", "bot", "chatbot"):
+        yield from _assistant(item)
+    elif role in ("user", "human", "customer"):
+        yield from read_content(_content(item), UserStep)
+    elif role in ("tool", "function"):
+        yield from _tool(item)
+    elif role not in ("system", "developer"):
+        raise ValueError(f"unknown role {show(role, 40)}")
+
+
+def _content(item: dict[str, Any]) -> Json:
+    if parts := item.get("parts") or item.get("blocks") or item.get("items"):
+        return parts
+    content = first(item, "content", "contents", "text", "refusal")
+    return content["parts"] if isinstance(content, dict) and isinstance(content.get("parts"), list) else content
+
+
+def _assistant(item: dict[str, Any]) -> Iterator[Event]:
+    if item.get("usage"):
+        step = model_step(item["usage"], item.get("model"), item.get("id"))
+        step.cost_usd = step.cost_usd or amount(item.get("cost"))
+        yield step
+    events = read_content(_content(item), AnswerStep)
+    if not any(isinstance(event, ToolStep) for event in events):  # Vercel's UI messages, before they had parts
+        events += read_content(item.get("toolInvocations"), None)
+    yield from events
+    inline = {event.id for event in events if isinstance(event, ToolStep)} - {None}
+    for listed in openai_chat.read_tool_calls(item):
+        if listed.id not in inline:
+            yield call(listed.name or None, listed.arguments, listed.id)
+
+
+def _tool(item: dict[str, Any]) -> Iterator[Event]:
+    content = _content(item)
+    if "tool_call_id" not in item and _is_definition(content):
+        return
+    call_id = first(item, "tool_call_id", "toolCallId", "call_id")
+    call_id = mapping(item.get("additional_kwargs")).get("tool_call_id") if call_id is None else call_id
+    events = read_content(content, None) if isinstance(content, list) else []
+    if blocks := [each for each in events if isinstance(each, Result)]:
+        yield from blocks
+        return
+    if "parts" in item or "blocks" in item:
+        content = "\n".join(step.content for step in read_content(content, UserStep) if isinstance(step, UserStep))
+    failed = item.get("status") == "error" or any(map(item.get, ("is_error", "error", "tool_call_error")))
+    outcome = result(call_id, item.get("name"), item.get("error") if content is None else content, failed=failed)
+    outcome.captured = content is not None or "content" in item
+    yield outcome
+
+
+def _is_definition(content: Json) -> bool:
+    """Whether the content describes a tool. Langfuse lists the available tools among the messages."""
+    return isinstance(content, dict) and bool(
+        {"parameters", "input_schema"} & {*mapping(content.get("function")), *content}
+    )

@@ -1,0 +1,106 @@
+"""Decide whether all the spans of a conversation have arrived.
+
+No exporter says that it has finished, and a root span may overtake its children. So the answer is worked out from the
+shape of the span tree and from the model's own messages. Imports, live intake and running trials all ask here.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Final
+
+from roadtest.core.trace import ModelStep, ToolStep, Trace, UserStep
+from roadtest.traces.gaps import ends_answered
+from roadtest.traces.spans.conventions import role_of
+from roadtest.traces.spans.span import Span, Tree
+
+
+@dataclass(frozen=True, slots=True)
+class Completeness:
+    """What the spans show about their own completeness. The caller picks the field that fits how long it has waited."""
+
+    complete_now: bool
+    """The model's messages account for every call and end in an answer, so there is no need to wait at all."""
+    complete_if_quiet: bool
+    """Nothing is known to be missing. The spans are complete if no more come during a short wait."""
+    complete_at_timeout: bool
+    """The spans can be graded after a long wait: at worst they lack an outer span that nobody exports."""
+    calls_may_be_missing: bool
+    """A missing span may have been a tool call that nothing else shows."""
+    answered: bool
+    """The spans end with the agent's answer."""
+
+
+INCOMPLETE: Final = Completeness(
+    complete_now=False,
+    complete_if_quiet=False,
+    complete_at_timeout=False,
+    calls_may_be_missing=True,
+    answered=False,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class KnownTurn:
+    """What roadtest knows about a turn that it started itself. It makes the check stricter."""
+
+    answer: str | None
+    """The answer that the agent gave. The spans count as answered only if they end with this text."""
+    has_parent: Callable[[Span], bool]
+    """Whether a span's parent is one that roadtest sent, or one that arrived in an earlier turn."""
+
+
+def check_completeness(spans: Iterable[Span], trace: Trace | None, turn: KnownTurn | None = None) -> Completeness:
+    """Work out whether `spans`, from which `trace` was built, are all that the agent produced."""
+    if trace is None:
+        return INCOMPLETE
+    tree = Tree(spans)
+    tops = [span for span in tree.spans if tree.parent(span) is None]
+    orphans = [span for span in tops if span.parent_id and not (turn.has_parent(span) if turn else span.remote_parent)]
+    answered = _ends_with_answer(trace, turn)
+    # A span around the calls ends after them, so its arrival shows that the agent has finished.
+    enclosed = all(role_of(span) not in ("model", "tool") for span in tops)
+    # Without one, production traffic is taken as finished unless its last call is still waiting for a result.
+    idle = turn is None and not (trace.calls and trace.calls[-1].captured == "attempt")
+    complete_if_quiet = not orphans and (answered or enclosed or idle)
+    explained = answered and _messages_explain_calls(trace)
+    only_outer_missing = not _has_inner_gap(tops, orphans)
+    calls_may_be_missing = bool(orphans) and not (explained or (answered and only_outer_missing))
+    one_top_per_trace = len(tops) == len({span.trace_id for span in tops})
+    return Completeness(
+        complete_now=complete_if_quiet and explained,
+        complete_if_quiet=complete_if_quiet,
+        complete_at_timeout=complete_if_quiet or answered or (enclosed and one_top_per_trace),
+        calls_may_be_missing=calls_may_be_missing,
+        answered=answered,
+    )
+
+
+def _ends_with_answer(trace: Trace, turn: KnownTurn | None) -> bool:
+    if not ends_answered(trace.steps):
+        return False
+    said = (trace.output or "").strip()
+    return turn is None or (bool(said) and said == (turn.answer or "").strip())
+
+
+def _has_inner_gap(tops: list[Span], orphans: list[Span]) -> bool:
+    """Whether a span is missing from inside a tree: its top spans would otherwise all have the same parent."""
+    parents = defaultdict[str, set[str | None]](set)
+    for span in tops:
+        parents[span.trace_id].add(span.parent_id)
+    return any(len(parents[span.trace_id]) > 1 for span in orphans)
+
+
+def _messages_explain_calls(trace: Trace) -> bool:
+    """Whether each call of the last turn has the model call that asked for it, its result, and a span if any has."""
+    user_steps = [at for at, step in enumerate(trace.steps) if isinstance(step, UserStep)]
+    if not (user_steps and trace.calls_known and trace.answers_known):
+        return False
+    last_turn = trace.steps[user_steps[-1] :]
+    calls = [step for step in last_turn if isinstance(step, ToolStep)]
+    model_calls = sum(isinstance(step, ModelStep) for step in last_turn)
+    return (
+        model_calls > len({call.turn for call in calls})
+        and all(call.turn is not None and call.captured == "result" for call in calls)
+        and len({call.start is None for call in calls}) <= 1
+    )

@@ -1,0 +1,1 @@
+"""What people see: reports, the server with its viewer, and the command line."""

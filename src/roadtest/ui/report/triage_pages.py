@@ -1,0 +1,139 @@
+"""The pages of triage: clusters of bad cases, a sample of traffic, and a promoted task."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from roadtest.core.commands import promote_command
+from roadtest.core.escape import one_line
+from roadtest.core.run import Run
+from roadtest.core.text import Text
+from roadtest.ui.report import words
+from roadtest.ui.report.view import (
+    BLANK,
+    Block,
+    Code,
+    Command,
+    Inline,
+    Item,
+    Page,
+    Section,
+    Span,
+    dotted,
+    line,
+    muted,
+    strong,
+    warning,
+)
+
+if TYPE_CHECKING:
+    from roadtest.production.triage.clusters import Cluster
+    from roadtest.production.triage.sampling import Draw
+    from roadtest.production.triage.triaging import Promoted, Triage
+
+_STRATA = {
+    "short": Text("short", "短"),
+    "medium": Text("medium", "中等"),
+    "long": Text("long", "长"),
+    "writes": Text("writes", "有写操作"),
+    "reads": Text("reads only", "只读"),
+    "none": Text("no call", "未调用工具"),
+    "unknown": Text("calls unknown", "调用未知"),
+}
+
+
+def triage_page(triage: "Triage", limit: int = 10) -> Page:
+    """The first `limit` clusters, and every cluster of safety events however small it is."""
+    run, bad, count = triage.run, triage.bad, len(triage.clusters)
+    name = run.name or run.id
+    clusters = f", in {count} cluster{'s' * (count > 1)}" if bad else ""
+    title = Text(
+        f"{name}: {bad:,} of {triage.traces:,} traces went wrong{clusters}",
+        f"{name}：{triage.traces:,} 条轨迹中有 {bad:,} 条出了问题，共 {count} 类",
+    )
+    blocks: list[Block] = []
+    if run.suite is None:
+        text = Text("No rules were applied, since the run has no suite.", "该运行没有套件，因此未应用任何规则。")
+        blocks.append(warning(text))
+    if n := triage.unchecked:
+        text = Text(
+            f"Not fully checked, so there may be more: {n:,}.", f"另有 {n:,} 条未能完整检查，其中可能还有坏例。"
+        )
+        wait = Text(" A trace that has just arrived waits for late spans.", "刚收到的轨迹会先等待迟到的 span。")
+        blocks.append(warning(text, wait if run.kind == "live" else ""))
+    shown = [(number, each) for number, each in enumerate(triage.clusters, 1) if number <= limit or each.safety]
+    blocks += [_cluster_item(number, cluster, run) for number, cluster in shown]
+    if more := count - len(shown):
+        text = Text(f"and {more} smaller; see them with --limit", f"另有 {more} 类较小，可用 --limit 查看")
+        blocks += [BLANK, line(muted(text))]
+    if triage.sample is not None:
+        blocks += _sample_blocks(triage.sample, triage)
+    return Page(title=[strong(title)], blocks=blocks)
+
+
+def _cluster_item(number: int, cluster: "Cluster", run: Run) -> Item:
+    size, distinct = cluster.size, cluster.distinct
+    title: list[Inline] = [strong(cluster.summary), words.count(size, "trace", "条")]
+    if distinct < size:
+        title.append(Text(f"{distinct:,} distinct", f"去重后 {distinct:,} 条"))
+    if cluster.safety:
+        title.append(Span(Text(f"safety: {cluster.safety}", f"安全事件：{cluster.safety}"), "bad"))
+    blocks: list[Block] = []
+    if cluster.opening:
+        blocks.append(line(one_line(cluster.opening, 140), lead=muted(Text("user   ", "用户  "))))
+    if cluster.path:
+        repeats = ((tool, len(list(calls))) for tool, calls in groupby(cluster.path))
+        path = " → ".join(f"{tool} x{times}" if times > 1 else tool for tool, times in repeats)
+        blocks.append(line(one_line(path, 240), lead=muted(Text("calls  ", "调用  "))))
+    blocks += [line(cause, f" ({n:,})", lead=muted(Text("also   ", "伴有  "))) for cause, n in cluster.also]
+    blocks.append(Command(promote_command(run, cluster.representative)))
+    return Item(dotted(title), blocks, f"{number}. ")
+
+
+def _sample_blocks(draws: list["Draw"], triage: "Triage") -> Iterator[Block]:
+    drawn = sum(len(each.trials) for each in draws)
+    ordinary, strata = triage.traces - triage.bad - triage.unchecked, triage.strata
+    title = Text(
+        f"Sample: {drawn:,} of {ordinary:,} ordinary traces, from {len(draws):,} of {strata:,} strata",
+        f"抽样：{ordinary:,} 条正常轨迹中的 {drawn:,} 条，覆盖 {strata:,} 层中的 {len(draws):,} 层",
+    )
+    yield from (BLANK, line(strong(title)))
+    for draw in draws:
+        each = draw.stratum
+        parts = [each.intent, ", ".join(each.tools), _STRATA[each.length], _STRATA.get(each.risk, each.risk)]
+        yield line(*dotted([*filter(None, parts), muted(f"{len(draw.trials):,}/{draw.size:,}")]))
+        yield line(Span("  ".join(draw.trials), "code"), indent=2)
+
+
+def promotion_page(promoted: "Promoted") -> Page:
+    promotion = promoted.promotion
+    if promoted.file is None:
+        return _no_task_page(promotion.notes)
+    file, folder = promoted.file.as_posix(), promoted.file.parent.as_posix()
+    done = Text(f"Wrote {file}", f"已写入 {file}") if promoted.new else Text(f"Already in {file}", f"已存在于 {file}")
+    blocks: list[Block] = [line(Text("The recorded behaviour fails it:", "记录的行为无法通过该任务："))]
+    blocks += [line(failure.text, lead=Span("✗ ", "bad"), indent=2) for failure in promotion.failures[:5]]
+    if promotion.tools == "world":
+        blocks.append(line(Text("It uses the suite's own tools.", "该任务使用套件自带的工具。")))
+    blocks += map(warning, promotion.notes)
+    if not promoted.in_suite:
+        blocks.append(warning(Text(f"Add {folder} to `tasks` in your suite.", f"请把 {folder} 加入套件的 `tasks`。")))
+    next_steps = Text("Run the bad cases and, once they pass, the full set", "先运行坏例，通过后再运行全量")
+    blocks.append(Section(next_steps, [Command(each, 2) for each in promoted.commands]))
+    return Page(title=[strong(done)], blocks=blocks)
+
+
+def _no_task_page(doubts: tuple[Text, ...]) -> Page:
+    if doubts:
+        title = Text(
+            "No task was written: the trace shows too little to fail it.", "未写入任务：轨迹信息不足，无法判定失败。"
+        )
+        return Page(title=[strong(title)], blocks=[warning(each) for each in doubts])
+    title = Text("No task was written: the recorded behaviour would pass it.", "未写入任务：记录的行为会通过它。")
+    advice = Text(
+        "It breaks no rule, and the trace does not tell what should have happened. Add a rule to the suite, or "
+        "promote it again with a check of your own, such as:",
+        "它没有违反任何规则，从轨迹也看不出本应如何。请给套件添加规则，或带上自己的检查重新执行，例如：",
+    )
+    examples = Code(['--expect "called: refund"', '--expect "said: {contains: 3 days}"'])
+    return Page(title=[strong(title)], blocks=[line(advice), examples])

@@ -1,0 +1,147 @@
+"""The production pages: users' feedback by version, clusters of bad cases, and turning a bad case into a task."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Final
+
+from starlette.responses import Response
+
+from roadtest.analysis.online import OnlineReport, Traffic, TrafficFilter, online_report
+from roadtest.core.errors import InputError
+from roadtest.core.run import Run
+from roadtest.core.text import Text
+from roadtest.core.trial import Trial
+from roadtest.production.review.queue import Answer, Queue
+from roadtest.production.triage.triaging import task_text, triage_of
+from roadtest.release.suites import open_suite
+from roadtest.store import Store
+from roadtest.store.labels import Labels
+from roadtest.store.live import LIVE
+from roadtest.ui.report import online
+from roadtest.ui.server.viewer.background import run_in_subprocess
+from roadtest.ui.server.viewer.page_request import PageRequest, Paging, download
+from roadtest.ui.server.viewer.review import reviewer_of
+from roadtest.ui.server.viewer.trends import Point, Trend, hues, trend
+
+_PERIODS: Final = {
+    "1d": (Text("the last 24 hours", "最近 24 小时"), timedelta(days=1), timedelta(hours=1)),
+    "7d": (Text("the last 7 days", "最近 7 天"), timedelta(days=7), timedelta(days=1)),
+    "30d": (Text("the last 30 days", "最近 30 天"), timedelta(days=30), timedelta(days=1)),
+}
+"""For each period: its title, its length, and the time that one dot covers."""
+_MAX_WINDOWS: Final = 60
+_MAX_CHARTS: Final = 12
+_CLUSTERS_PER_PAGE: Final = 20
+
+
+def live_page(request: PageRequest) -> Response:
+    if request.store.named(LIVE) is not None:
+        return _page(request, request.find(LIVE))
+    imported = [run for run in request.store.runs(30) if run.kind == "import"]
+    return request.render("no_traffic.html", imported=imported, address=str(request.http_request.base_url).rstrip("/"))
+
+
+def production_page(request: PageRequest) -> Response:
+    return _page(request, request.run)
+
+
+def _page(request: PageRequest, run: Run) -> Response:
+    store, traffic = request.store, _traffic_filter(request)
+    feedback, triage = (
+        request.cache.compute(store, feedback_of, [run], traffic),
+        request.cache.compute(store, triage_of, [run]),
+    )
+    versions, windows = (feedback.value.versions, feedback.value.windows) if feedback.value else ([], [])
+    names = list(dict.fromkeys(name for each in versions for name in each.metrics))
+    colours = hues([each.version for each in versions])
+    clusters = sorted(triage.value.clusters if triage.value else [], key=lambda each: each.safety is None)
+    paging = Paging(request.number("page", 1), _CLUSTERS_PER_PAGE, len(clusters))
+    return request.render(
+        "production.html",
+        run=run,
+        feedback=feedback,
+        triage=triage,
+        names=names,
+        colours=colours,
+        trends=_trends(names[:_MAX_CHARTS], windows, colours),
+        clusters=clusters[paging.offset : paging.offset + paging.size],
+        paging=paging,
+        confirmed={each.trial for each in Labels(store, run).all() if each.verdict == "fail"},
+        periods={key: period[0] for key, period in _PERIODS.items()},
+        online=online,
+    )
+
+
+def feedback_of(store: Store, run: Run, traffic: TrafficFilter) -> OnlineReport:
+    return online_report(store.trials(run), traffic)
+
+
+def _traffic_filter(request: PageRequest) -> TrafficFilter:
+    base, candidate = request.query.get("base"), request.query.get("candidate")
+    versions = (base, candidate) if base and candidate else None
+    if (period := request.choice("period", _PERIODS)) is None:
+        return TrafficFilter(timedelta(days=1), versions=versions)
+    _, length, window = _PERIODS[period]
+    hour = datetime.now(UTC).replace(minute=0, second=0, microsecond=0)  # rounded, so that results stay cached
+    return TrafficFilter(window, hour - length, versions=versions)
+
+
+def _trends(names: Sequence[str], windows: Sequence[Traffic], colours: dict[str, int]) -> list[Trend]:
+    starts = sorted({each.start or "" for each in windows})[-_MAX_WINDOWS:]
+    whole_days = all(start[11:16] == "00:00" for start in starts)
+    slots = [start[5 : 10 if whole_days else 16].replace("T", " ") for start in starts]
+    placed = [(starts.index(each.start), each) for each in windows if each.start in starts]
+
+    def points(name: str) -> list[Point]:
+        known = ((slot, each) for slot, each in placed if name in each.metrics)
+        return [Point(each.version, slot, f"{each.version} {slots[slot]}", each.metrics[name]) for slot, each in known]
+
+    return [trend(name, points(name), slots, colours) for name in names] if len(starts) > 1 else []
+
+
+def confirm(request: PageRequest) -> Response:
+    """Confirms a bad case by labelling it `fail`. The label is not blind, so calibration ignores it."""
+    run, reviewer = request.run, reviewer_of(request)
+    queue, trial = Queue(request.store, run), request.trial(run, request.required("trial"))
+    own = next((each for each in queue.labels.of(trial.id) if each.reviewer == reviewer), None)
+    if own is None or own.verdict != "fail":
+        layer, note = (own.layer, own.note) if own else (None, "")
+        queue.answer(trial.id, Answer("fail", layer, note, reviewer), blind=False)
+    return request.redirect(request.urls.run(run, "task", trial=trial.id))
+
+
+def task_page(request: PageRequest) -> Response:
+    trial = _confirmed(request)
+    try:
+        text, problems = _task(request, trial), []
+    except InputError as error:
+        text, problems = None, [str(each) for each in error.problems]
+    return request.render("task.html", run=request.run, trial=trial, text=text, problems=problems)
+
+
+def task_file(request: PageRequest) -> Response:
+    return download(_task(request, _confirmed(request)), "bad_case.yaml", "application/yaml")
+
+
+def _confirmed(request: PageRequest) -> Trial:
+    """Returns the requested trial if someone has confirmed it as a bad case.
+
+    Making a task runs the suite's code, so a link from another site must not be enough to start it.
+    """
+    trial = request.trial(request.run, request.required("trial"))
+    if not any(each.verdict == "fail" for each in Labels(request.store, request.run).of(trial.id)):
+        raise InputError(f"nobody has confirmed {trial.id!r} as a bad case; do so on its page")
+    return trial
+
+
+def _task(request: PageRequest, trial: Trial) -> str:
+    suite = request.site.suite.path if request.site.suite and not request.run.suite_path else None
+    return run_in_subprocess(request.store, task_of, request.run, trial, suite)
+
+
+def task_of(store: Store, run: Run, trial: Trial, suite: Path | None) -> str:
+    if suite is None:
+        return task_text(store, run, trial)
+    with open_suite(suite) as loaded:
+        return task_text(store, run, trial, loaded)
