@@ -12,7 +12,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from roadtest.core.errors import InputError
-from roadtest.ui.report.notify import send_notifications
+from roadtest.ui.report.notify.send import send_notifications
 from roadtest.world.suite_loading import load_suite
 from tests.report.samples import sample
 

@@ -11,7 +11,7 @@ import pytest
 from sqlalchemy import func, select
 
 import roadtest
-from roadtest.production.live import spans as packing
+from roadtest.production.live import spans as live_spans
 from roadtest.store import Store, schema
 from tests.server.traffic import (
     CLOSE,
@@ -203,7 +203,7 @@ def test_old_spans_are_dropped_and_a_straggler_cannot_replace_the_trial(live):
 
 
 def test_a_span_that_is_left_out_keeps_its_trace_from_passing(live, monkeypatch):
-    monkeypatch.setattr(packing, "MAX_SPANS", 3)
+    monkeypatch.setattr(live_spans, "MAX_SPANS", 3)
     assert len(live.send(*chats(1, VERIFY), tool(1, 9, CLOSE)).rejected) == 1
     assert len(live.send(*chats(2, WITHDRAW)[1:], tool(2, 9, CLOSE) | {"spanId": "?"}).rejected) == 1
     live.wait(121)

@@ -198,7 +198,7 @@ def test_a_script_that_fails_names_its_line_and_leaves_nothing(db, load, project
 
 def test_a_killed_process_has_its_copies_cleared_but_a_live_one_does_not(db, load, project):
     suite = load(world=db.world())
-    code = "from roadtest import suite; s = suite.load_suite(); s.stage.source.open(s.tasks[0], 'k'); input('open')"
+    code = "from roadtest.world.suite_loading import load_suite; s = load_suite(); s.stage.source.open(s.tasks[0], 'k'); input('open')"
     with subprocess.Popen([sys.executable, "-c", code], cwd=project.folder, stdin=PIPE, stdout=PIPE) as other:
         assert other.stdout.read(4) == b"open"
         theirs = db.copies()

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Final
+from typing import Final, TextIO
 
 from roadtest.core.errors import InputError, Problem
 
@@ -134,3 +134,22 @@ def _move_unless_taken(draft: Path, path: Path) -> None:
     except OSError:  # the name is taken, or the file system has no hard links
         path.touch(exist_ok=False)
         draft.replace(path)
+
+
+@contextmanager
+def whole_file(out: str | os.PathLike[str] | TextIO) -> Iterator[TextIO]:
+    """Opens a text file that appears whole or not at all, or passes an open stream through. Raises InputError."""
+    if not isinstance(out, str | os.PathLike):
+        yield out
+        return
+    try:
+        if Path(out).exists() and not Path(out).is_file():  # a pipe or a device; a folder fails to open
+            with Path(out).open("w", encoding="utf-8", newline="") as stream:
+                yield stream
+            return
+        target = Path(out).resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(target) as draft, draft.open("w", encoding="utf-8", newline="") as stream:
+            yield stream
+    except OSError as error:
+        raise InputError(f"{os.fspath(out)}: cannot be written: {error.strerror or error}") from None

@@ -1,9 +1,7 @@
-"""Deciding a release: baselines, comparison, gates, ranking, and what users make of each version."""
+"""Deciding a release from stored runs: baselines, gates, comparison and ranking."""
 
 import os
-import re
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +9,11 @@ import msgspec
 from msgspec.structs import replace
 
 from roadtest.analysis import Baseline, Comparison, Options, Ranking, Report, build_baseline
-from roadtest.analysis.online import OnlineReport, TrafficFilter, online_report
 from roadtest.analysis.ranking import rank_reports
 from roadtest.analysis.results import SCHEMA_VERSION
 from roadtest.analysis.sizing import baseline_warnings
 from roadtest.core.errors import InputError, Problem, suggest
-from roadtest.core.files import decode
+from roadtest.core.files import decode, whole_file
 from roadtest.core.jsonio import dumps, loads
 from roadtest.core.run import Run
 from roadtest.core.text import Text
@@ -25,12 +22,9 @@ from roadtest.release.history import analyse, baseline_of, report_of
 from roadtest.release.suites import SuitePath, open_suite
 from roadtest.store import Location, Store
 from roadtest.store.store import RESERVED_NAMES
-from roadtest.ui.report.writing import whole_file
 
 Reference = str | os.PathLike[str]
 """A run, or a baseline file."""
-
-_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -182,39 +176,3 @@ def _under(suite: SuitePath | None, store: Store, runs: list[Run]) -> tuple[list
         return replace(run, gates=gates, suite_tags=sorted(tags - taken) if tasks else run.suite_tags)
 
     return [regated(run) for run in runs], tags
-
-
-def online(
-    run: str = "live",
-    *,
-    window: str | timedelta | None = None,
-    since: str | datetime | None = None,
-    until: str | datetime | None = None,
-    compare: tuple[str, str] | None = None,
-    store: Location = None,
-) -> OnlineReport:
-    """The signals on a run's traces, by version and by `window`, such as `1d`. `compare` names two versions to test."""
-    length = _length(window) if isinstance(window, str) else window
-    if window is not None and (length is None or length <= timedelta(0)):
-        raise InputError(f"a window is a length such as 30m, 6h, 1d or 1w, not {str(window)!r}")
-    wanted = TrafficFilter(length, _instant(since), _instant(until), compare)
-    with Store(store, create=False) as opened:
-        return online_report(opened.trials(opened.find(run)), wanted)
-
-
-def _length(text: str) -> timedelta | None:
-    match = re.fullmatch(r"([0-9]{1,4})([mhdw])", text)
-    return timedelta(**{_UNITS[match[2]]: int(match[1])}) if match else None
-
-
-def _instant(given: str | datetime | None) -> datetime | None:
-    if isinstance(given, str):
-        if (ago := _length(given)) is not None:
-            return datetime.now(UTC) - ago
-        try:
-            given = datetime.fromisoformat(given)
-        except ValueError:
-            raise InputError(
-                f"{given!r} is not a time such as 2026-03-01T09:00:00+08:00, or an age such as 7d"
-            ) from None
-    return given if given is None or given.tzinfo else given.replace(tzinfo=UTC)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
-    from roadtest.world.mcp_server import McpSession
     from roadtest.world.sql.copy import TrialDatabase
 
 
@@ -38,7 +37,8 @@ class ExternalHandles:
     state: Any
     key: str
     database: "TrialDatabase | None" = None
-    mcp: "McpSession | None" = None
+    mcp: Any = None
+    """The `McpSession` that the trial's MCP tools call."""
 
 
 class Context:

@@ -27,7 +27,7 @@ from roadtest.production.review.file_sample import file_sample
 from roadtest.production.review.preference import CRITERION, Pair, Preference, judge_pair, preference
 from roadtest.production.review.queue import Queue
 from roadtest.production.review.run_sample import run_sample
-from roadtest.release import calibration_records as certificates
+from roadtest.release import calibration_records
 from roadtest.release.records import stored_fixtures
 from roadtest.release.suites import SuitePath, open_suite
 from roadtest.store import Location, Store
@@ -73,7 +73,7 @@ def calibrate(
     if out is not None:
         if (certificate := _certificate(result, suite_name)) is None:
             raise InputError("--out records one version of a judge: calibrate a run's judge, or a sheet with --suite")
-        certificates.write(Path(out), certificate)
+        calibration_records.write(Path(out), certificate)
     return result
 
 
@@ -101,8 +101,8 @@ def calibrate_run(
     result = calibration(sample, bar)
     certificate = _certificate(result, suite.name if suite else run.suite)
     if certificate is not None and certificate.n >= gates.trust.min_labels:
-        certificates.keep(store, certificate)
-        run, calibrated = store.find(run.id), certificates.earns_trust(certificate, gates.trust)
+        calibration_records.keep(store, certificate)
+        run, calibrated = store.find(run.id), calibration_records.earns_trust(certificate, gates.trust)
         if suite is None and run.judge_calibrated not in (None, calibrated) and run.status != "running":
             run.judge_calibrated = calibrated
             store.update_run(run)
@@ -136,11 +136,11 @@ def _bar(usual: Trust, overrides: dict[str, float] | None) -> Trust:
         raise InputError(*(f"{each['loc'][0]}: {each['msg'].lower()}" for each in error.errors())) from None
 
 
-def _certificate(result: Calibration, suite: str | None) -> certificates.Certificate | None:
+def _certificate(result: Calibration, suite: str | None) -> calibration_records.Certificate | None:
     if result.subject != "judge" or result.judge is None:
         return None
     figures: dict[str, Any] = {name: result.figures[name].value for name in ("agreement", "kappa", "false_pass_rate")}
-    return certificates.Certificate(
+    return calibration_records.Certificate(
         schema_version=1,
         judge=result.judge,
         suite=suite,

@@ -69,9 +69,9 @@ def prune(
     dry_run: Annotated[bool, Option("--dry-run", help="Only say what would be removed.")] = False,
 ) -> None:
     """Remove old runs. The baseline, labelled runs and live traffic stay."""
-    from roadtest.release import history as pruning
+    from roadtest.release import history
 
-    outcome = pruning.prune(keep, older_than, dry_run=dry_run)
+    outcome = history.prune(keep, older_than, dry_run=dry_run)
     for run, reason in outcome.spared:
         say(f"kept {run.id} {run.name or ''}: {reason}")
     for run in outcome.removed:

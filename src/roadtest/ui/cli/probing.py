@@ -164,8 +164,8 @@ def _levels(steps: str) -> list[int]:
 
 
 def _show(result: "Result", page: "Page", html: str | None, lang: "Lang", *, as_json: bool) -> int:
+    from roadtest.core.files import whole_file
     from roadtest.ui.report.terminal import print_page
-    from roadtest.ui.report.writing import whole_file
 
     if as_json:
         print_json(result.to_dict())

@@ -24,9 +24,9 @@ def baseline(
     """Approve a run as the baseline that later runs are compared with."""
     from roadtest.core.escape import command
     from roadtest.core.text import Text
-    from roadtest.release import gating as release
+    from roadtest.release import gating
 
-    approval = release.baseline(run, out=out)
+    approval = gating.baseline(run, out=out)
     for warning in approval.warnings:
         note(f"warning: {warning.say(lang)}")
     if as_json:
@@ -46,11 +46,11 @@ def compare(
     lang: options.LangOption = "en",
 ) -> int:
     """Compare a run with a baseline, and gate it. Exits 0 passed, 1 blocked, 3 undecided."""
-    from roadtest.release import gating as release
+    from roadtest.release import gating
     from roadtest.ui.report.comparison_pages import comparison_page
     from roadtest.ui.report.terminal import print_page
 
-    report = release.gate(candidate, suite=suite, baseline=base)
+    report = gating.gate(candidate, suite=suite, baseline=base)
     comparison = report.comparison
     assert comparison is not None  # a report has one whenever it has a baseline
     if as_json:
@@ -70,9 +70,9 @@ def gate(
     lang: options.LangOption = "en",
 ) -> int:
     """Gate a stored run. Exits 0 passed, 1 blocked, 3 undecided."""
-    from roadtest.release import gating as release
+    from roadtest.release import gating
 
-    report = release.gate(run, suite=suite, baseline=baseline)
+    report = gating.gate(run, suite=suite, baseline=baseline)
     show_report(report, as_json, lang)
     return report.exit_code
 
@@ -84,11 +84,11 @@ def rank(
     lang: options.LangOption = "en",
 ) -> None:
     """Rank several runs side by side, on the tasks that they share."""
-    from roadtest.release import gating as release
+    from roadtest.release import gating
     from roadtest.ui.report.comparison_pages import ranking_page
     from roadtest.ui.report.terminal import print_page
 
-    ranking = release.rank(*runs, suite=suite)
+    ranking = gating.rank(*runs, suite=suite)
     if as_json:
         print_json(ranking.to_dict())
     else:
@@ -108,11 +108,11 @@ def online(
     lang: options.LangOption = "en",
 ) -> int:
     """Show users' feedback by version and time, and test a canary against the version before it."""
-    from roadtest.release import gating as release
+    from roadtest.production.online import online as measure_traffic
     from roadtest.ui.report.online import online_page
     from roadtest.ui.report.terminal import print_page
 
-    report = release.online(run, window=window, since=since, until=until, compare=compare)
+    report = measure_traffic(run, window=window, since=since, until=until, compare=compare)
     if as_json:
         print_json(report.to_dict())
     else:

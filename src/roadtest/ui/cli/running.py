@@ -37,6 +37,7 @@ def run(
     from roadtest.runner.controller import Interrupted
     from roadtest.runner.running import resume_run, start_run
     from roadtest.ui.cli.progress import Progress
+    from roadtest.ui.report.notify import notify
 
     selection = Selection(tier=tier, tags=tag or [], tasks=task or [], trials=trial or [])
     selection.shard = None if shard is None else parse_shard(shard)
@@ -47,9 +48,9 @@ def run(
     try:
         with Progress() as progress:
             if resume is None:
-                report = start_run(suite or ".", config, progress)
+                report = start_run(suite or ".", config, progress, notify)
             else:
-                report = resume_run(resume, suite, config, progress)
+                report = resume_run(resume, suite, config, progress, notify)
     except Interrupted as stop:
         note(f"{stop}. To finish: {command('run', '--resume', stop.run.id)}")
         raise

@@ -1,15 +1,14 @@
 """Writing a stored run's report."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TextIO, get_args
 
 from roadtest.analysis import Options, Report
 from roadtest.analysis.slices import NO_VALUE
 from roadtest.core.errors import InputError, suggest
-from roadtest.core.files import atomic_write
+from roadtest.core.files import whole_file
 from roadtest.core.run import Run
 from roadtest.core.text import Lang
 from roadtest.release.history import analyse, report_of
@@ -68,22 +67,3 @@ def _sliced(store: Store, run: Run, by: Sequence[str]) -> Report:
             keys.update(trial.metadata, trial.trace.origin.metadata if trial.trace.origin else ())
         raise InputError(*(f"no trial of this run has the metadata key {key!r}{suggest(key, keys)}" for key in empty))
     return report
-
-
-@contextmanager
-def whole_file(out: str | os.PathLike[str] | TextIO) -> Iterator[TextIO]:
-    """A file appears whole or not at all, since Prometheus or a browser may be reading it."""
-    if not isinstance(out, str | os.PathLike):
-        yield out
-        return
-    try:
-        if Path(out).exists() and not Path(out).is_file():  # a pipe or a device; a folder fails to open
-            with Path(out).open("w", encoding="utf-8", newline="") as stream:
-                yield stream
-            return
-        target = Path(out).resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_write(target) as draft, draft.open("w", encoding="utf-8", newline="") as stream:
-            yield stream
-    except OSError as error:
-        raise InputError(f"{os.fspath(out)}: cannot be written: {error.strerror or error}") from None

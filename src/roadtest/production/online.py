@@ -1,0 +1,46 @@
+"""`roadtest online`: production traffic by version and time, and the test of a canary."""
+
+import re
+from datetime import UTC, datetime, timedelta
+
+from roadtest.analysis.online import OnlineReport, TrafficFilter, online_report
+from roadtest.core.errors import InputError
+from roadtest.store import Location, Store
+
+_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+def online(
+    run: str = "live",
+    *,
+    window: str | timedelta | None = None,
+    since: str | datetime | None = None,
+    until: str | datetime | None = None,
+    compare: tuple[str, str] | None = None,
+    store: Location = None,
+) -> OnlineReport:
+    """The signals on a run's traces, by version and by `window`, such as `1d`. `compare` names two versions to test."""
+    length = _length(window) if isinstance(window, str) else window
+    if window is not None and (length is None or length <= timedelta(0)):
+        raise InputError(f"a window is a length such as 30m, 6h, 1d or 1w, not {str(window)!r}")
+    wanted = TrafficFilter(length, _instant(since), _instant(until), compare)
+    with Store(store, create=False) as opened:
+        return online_report(opened.trials(opened.find(run)), wanted)
+
+
+def _length(text: str) -> timedelta | None:
+    match = re.fullmatch(r"([0-9]{1,4})([mhdw])", text)
+    return timedelta(**{_UNITS[match[2]]: int(match[1])}) if match else None
+
+
+def _instant(given: str | datetime | None) -> datetime | None:
+    if isinstance(given, str):
+        if (ago := _length(given)) is not None:
+            return datetime.now(UTC) - ago
+        try:
+            given = datetime.fromisoformat(given)
+        except ValueError:
+            raise InputError(
+                f"{given!r} is not a time such as 2026-03-01T09:00:00+08:00, or an age such as 7d"
+            ) from None
+    return given if given is None or given.tzinfo else given.replace(tzinfo=UTC)
