@@ -20,7 +20,7 @@ from typing import Any
 
 import psutil
 
-MOST_GROWTH = 1.25
+MAX_GROWTH = 1.25
 TASKS = 50
 ENVELOPES = {"plain": ("[", "]"), "otlp": ('{"resourceSpans": [{"scopeSpans": [{"spans": [', "]}]}]}")}
 
@@ -104,7 +104,7 @@ def main() -> int:
         short, long = measure(format, options.traces // 10), measure(format, options.traces)
         print(f"{format:5} {long / short:.2f} times the memory for 10 times the traces", flush=True)
         worst = max(worst, long / short)
-    return int(worst > MOST_GROWTH)
+    return int(worst > MAX_GROWTH)
 
 
 if __name__ == "__main__":

@@ -29,11 +29,11 @@ def changed_records(before: Any, after: Any) -> dict[str, Any]:
 
 
 def comparisons(suite: Suite, trial: Trial, recorded: Any, expected: Any) -> Iterator[tuple[str, bool]]:
-    task, fixture = next(task for task in suite.tasks if task.id == trial.task), suite.stage.fixture
+    task, fixture = next(task for task in suite.tasks if task.id == trial.task), suite.world.fixture
     assert trial.trace.state is not None and task.reference is not None
     held = {kind: all(each.held for each in trial.checks if each.check == kind) for kind in ("same_state_as", "said")}
     end = changed_records(fixture, apply(fixture, trial.trace.state.changes))
-    target = changed_records(fixture, replay(suite.stage, task, task.reference).after)
+    target = changed_records(fixture, replay(suite.world, task, task.reference).after)
     yield "reward", trial.scored and (trial.verdict == "pass") == (recorded["reward"] == 1)
     yield "end state", same(end, expected["final_changed"]) and held["same_state_as"] == expected["state_match"]
     yield "reference state", same(target, expected["expected_changed"])

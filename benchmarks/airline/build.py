@@ -9,7 +9,7 @@ from typing import Any
 from roadtest.suite.dump import dump_tasks
 from roadtest.suite.spec.suite import SuiteSpec
 from roadtest.suite.spec.task import Task
-from roadtest.world import Stage, load_stage
+from roadtest.world import LoadedWorld, load_world
 from roadtest.world.replay import replay
 
 TABLES = ("flights", "reservations", "users")
@@ -47,8 +47,8 @@ def write_suite(data: Path, folder: Path) -> None:
         conversations.setdefault(_utterance(record["task_id"], brief), []).append(_conversation(record["traj"]))
     _write(folder / "conversations.json", json.dumps(conversations))
 
-    stage = load_stage(SuiteSpec(world="airline_world:world"), folder.absolute())
-    _write(folder / "tasks.yaml", dump_tasks([_task(stage, id, brief) for id, brief in briefs.items()]))
+    world = load_world(SuiteSpec(world="airline_world:world"), folder.absolute())
+    _write(folder / "tasks.yaml", dump_tasks([_task(world, id, brief) for id, brief in briefs.items()]))
 
 
 def _write(path: Path, text: str) -> None:
@@ -72,7 +72,7 @@ def _conversation(messages: list[Any]) -> dict[str, Any]:
     return {"moves": moves, "cut_off": not ended}
 
 
-def _task(stage: Stage, id: int, brief: Any) -> Task:
+def _task(world: LoadedWorld, id: int, brief: Any) -> Task:
     """tau-bench ignores reference actions that fail, while roadtest calls such a task broken; so they are left out."""
     calls = [{"tool": action["name"], "args": action["kwargs"]} for action in brief["actions"]]
     said = [{"said": {"matches": "(?i)" + ",*".join(map(re.escape, output))}} for output in brief["outputs"]]
@@ -84,6 +84,6 @@ def _task(stage: Stage, id: int, brief: Any) -> Task:
     }
     draft = Task.model_validate(written)
     assert draft.reference is not None
-    outcomes = replay(stage, draft, draft.reference).trace.calls
+    outcomes = replay(world, draft, draft.reference).trace.calls
     written["reference"]["calls"] = [call for call, step in zip(calls, outcomes, strict=True) if step.error is None]
     return Task.model_validate(written)

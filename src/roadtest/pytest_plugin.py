@@ -139,7 +139,7 @@ class SuiteFile(pytest.File):
     def run(self, tasks: list[str]) -> None:
         """Runs the selected tasks together, before any test starts, so that no one test's time limit covers it."""
         from roadtest.core.errors import InputError
-        from roadtest.runner.running import run
+        from roadtest.running import run
         from roadtest.store import Store
         from roadtest.ui.report.timeline import explanation
 

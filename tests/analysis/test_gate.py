@@ -1,6 +1,6 @@
 import pytest
 
-from roadtest.analysis import gate_problems, too_small
+from roadtest.analysis import gate_problems, sample_size_warnings
 from roadtest.core.run import Selection
 from roadtest.core.trace import Usage
 from roadtest.suite.spec.suite import Gates
@@ -172,10 +172,10 @@ def test_mistakes_in_gates_are_placed(threshold, at, hint):
 
 def test_a_run_too_small_to_decide_says_so_beforehand():
     few, many = outcomes(a="P", b="P"), outcomes(**{f"t{at}": "PPPPP" for at in range(30)})
-    assert "--repeats 3" in too_small(run_of(few, gates=limit("pass^3", min=1)))[0].en
-    assert "in common" in too_small(run_of(few), baseline_of(many))[0].en
-    assert "any drop" in too_small(run_of(few), baseline_of(few))[0].en
-    assert too_small(run_of(many, gates=limit("pass^3", min=1)), baseline_of(many)) == []
+    assert "--repeats 3" in sample_size_warnings(run_of(few, gates=limit("pass^3", min=1)))[0].en
+    assert "in common" in sample_size_warnings(run_of(few), baseline_of(many))[0].en
+    assert "any drop" in sample_size_warnings(run_of(few), baseline_of(few))[0].en
+    assert sample_size_warnings(run_of(many, gates=limit("pass^3", min=1)), baseline_of(many)) == []
 
 
 def test_a_default_run_leaves_out_the_extended_tier():

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from roadtest import Context, InfraError, InputError, Session, ToolError, World
 from roadtest.suite.spec.task import Task
 from roadtest.world.gateway import Gateway
-from roadtest.world.loading import Stage
+from roadtest.world.loading import LoadedWorld
 from roadtest.world.recorder import Recorder, TrialStopped
 from roadtest.world.state import JsonState, end_state
 
@@ -54,17 +54,17 @@ def draw(ctx: Context, tool: str = ""):
     return ctx.random.random()
 
 
-def stage_of(world):
-    return Stage(world._tools, JsonState(world._state or {}, Path()))
+def loaded_world(world):
+    return LoadedWorld(world._tools, JsonState(world._state or {}, Path()))
 
 
 class Trial:
     def __init__(self, seed=0, faults=(), clock=None, **fields):
         setup = {"faults": list(faults), "clock": clock}
         self.task = Task.model_validate({"id": "t", "user_utterances": "hi", "setup": setup, **fields})
-        stage = stage_of(world)
-        self.sandbox, self.recorder = stage.source.open(self.task, "key"), Recorder(self.task)
-        gateway = Gateway(self.task, stage.toolbox(self.task), self.sandbox.state, self.recorder, seed)
+        loaded = loaded_world(world)
+        self.sandbox, self.recorder = loaded.source.open(self.task, "key"), Recorder(self.task)
+        gateway = Gateway(self.task, loaded.toolbox(self.task), self.sandbox.state, self.recorder, seed)
         self.session = Session(gateway, self.recorder.clock, "id", 0, seed)
 
     def error(self, name, /, **args):
@@ -202,4 +202,4 @@ def test_a_misspelt_idempotency_key_is_refused():
     other = World()
     other.tool(name="send", idempotency_key="kye")(lambda key: None)
     with pytest.raises(InputError, match="did you mean 'key'"):
-        stage_of(other)
+        loaded_world(other)

@@ -24,7 +24,7 @@ def load(project):
         def loaded(*tasks, **fields):
             project.suite(list(tasks) or [job()], **fields)
             suite = load_suite(project.folder)
-            stages.enter_context(closing(suite.stage))
+            stages.enter_context(closing(suite.world))
             return suite
 
         yield loaded

@@ -16,7 +16,7 @@ def job(id="t", calls=(), script=None, criteria=(SAID,), **fields):
 
 def play(suite, *calls, task=0):
     script = Reference(calls=[ReferenceCall(tool=tool, args=args) for tool, args in calls])
-    return replay(suite.stage, suite.tasks[task], script)
+    return replay(suite.world, suite.tasks[task], script)
 
 
 def seen(played):
@@ -30,5 +30,5 @@ def changes(played):
 
 @contextmanager
 def sandbox(suite, task=0):
-    with closing(suite.stage.source.open(suite.tasks[task], uuid4().hex)) as opened:
+    with closing(suite.world.source.open(suite.tasks[task], uuid4().hex)) as opened:
         yield opened

@@ -47,7 +47,7 @@ def orders(project):
 def session_for(suite):
     task = suite.tasks[0]
     recorder = Recorder(task)
-    gateway = Gateway(task, suite.stage.toolbox(task), {}, recorder, 0)
+    gateway = Gateway(task, suite.world.toolbox(task), {}, recorder, 0)
     return Session(gateway, recorder.clock, "c", 0, 0), recorder
 
 
@@ -74,7 +74,7 @@ def test_arguments_are_checked_before_a_result_is_used_up(orders, args):
 def test_a_task_changes_only_the_keys_that_it_gives(orders):
     played = play(orders, A1, ("get_order", {}), ("ping", {}), ("refund", {"order_id": "", "amount": 500}), task=1)
     assert seen(played) == [{"status": "lost"}, "INVALID_ARGUMENT", "pong", "TOO_MUCH"]
-    assert [orders.stage.tools_for(task)["refund"].writes for task in orders.tasks] == [True, False]
+    assert [orders.world.tools_for(task)["refund"].writes for task in orders.tasks] == [True, False]
     assert seen(play(orders, ("ping", {}))) == ["UNKNOWN_TOOL"]
 
 
@@ -82,7 +82,7 @@ def test_a_declaration_amends_or_replaces_a_python_tool(load):
     suite = load(tools={"verify": {"handoff": True}, "balance": {"returns": {"balance": 0}}})
     played = play(suite, ("verify", {"account": "ann", "pin": "4711"}), ("balance", {"account": "x"}), ("balance", {}))
     assert seen(played) == [{"ok": True}, {"balance": 0}, "INVALID_ARGUMENT"]
-    assert suite.stage.tools["verify"].handoff
+    assert suite.world.tools["verify"].handoff
 
 
 def test_a_task_with_tools_is_written_and_read_back_equal(project):
@@ -94,7 +94,7 @@ def test_a_task_with_tools_is_written_and_read_back_equal(project):
 
 
 def test_an_edited_result_changes_the_version_of_the_tools(load):
-    assert len({load(world=None, tools={"a": {"returns": n}}).stage.tools_version for n in (1, 2, 1)}) == 2
+    assert len({load(world=None, tools={"a": {"returns": n}}).world.tools_version for n in (1, 2, 1)}) == 2
 
 
 @pytest.mark.parametrize(

@@ -82,8 +82,8 @@ def test_the_next_run_tears_down_what_a_killed_one_left(project, load, temp):
     wait_until(lambda: not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in doomed))
     assert len(list(project.folder.glob("*.json"))) == 1
     suite = load(world="staging:world")
-    assert suite.stage.source.preflight() == []
-    suite.stage.close()
+    assert suite.world.source.preflight() == []
+    suite.world.close()
     assert_all_torn_down_in_turn(project, 3)
     assert list(temp.glob("roadtest-world-*/")) == []
 
@@ -91,7 +91,7 @@ def test_the_next_run_tears_down_what_a_killed_one_left(project, load, temp):
 def test_a_failed_setup_is_torn_down(project, load):
     suite = load(world="staging:world")
     project.write("break_setup", "")
-    assert "setup is broken (staging.py:" in suite.stage.source.preflight()[0].en
+    assert "setup is broken (staging.py:" in suite.world.source.preflight()[0].en
     with pytest.raises(ConnectionError):
         play(suite)
     assert_all_torn_down_in_turn(project, 2)

@@ -20,7 +20,7 @@ ADD = ("add", {"text": "milk"})
 def caller(suite, opened):
     task = suite.tasks[0]
     recorder = Recorder(task)
-    gateway = Gateway(task, suite.stage.toolbox(task), opened.state, recorder, 0)
+    gateway = Gateway(task, suite.world.toolbox(task), opened.state, recorder, 0)
 
     def call(tool, **args):
         try:
@@ -46,10 +46,10 @@ def assert_no_process_is_left(project):
 
 def test_a_stdio_servers_tools_results_and_errors(load, project):
     suite = load(world={"mcp": {"command": SERVER}}, tools={"misbehave": {"writes": False, "idempotent": True}})
-    tools = suite.stage.tools
+    tools = suite.world.tools
     assert {name: tool.writes for name, tool in tools.items()} == {"add": True, "read": False, "misbehave": False}
     assert tools["add"].description == "Add a note." and tools["misbehave"].idempotent
-    assert not suite.stage.source.exclusive
+    assert not suite.world.source.exclusive
     with sandbox(suite) as opened:
         call = caller(suite, opened)
         assert [call("add", text=1), call("add"), call("add", text="milk")] == ["INVALID_ARGUMENT"] * 2 + [1]
@@ -91,14 +91,14 @@ def shared(project, monkeypatch):
 def test_an_http_server_is_shared_and_so_exclusive(shared, load, project, monkeypatch):
     process, world = shared
     suite = load(world=world)
-    source = suite.stage.source
+    source = suite.world.source
     assert source.exclusive and not source.resets and source.secrets() == ["sesame-1234"]
-    assert not load(world={**world, "exclusive": False}).stage.source.exclusive
+    assert not load(world={**world, "exclusive": False}).world.source.exclusive
     with pytest.raises(InputError, match="did you mean 'add'"):
         load(job(rules=[{"never": "addd"}]), world=world)
     with monkeypatch.context() as wrong, pytest.raises(InputError, match="HTTP 401"):
         wrong.setenv("NOTES_PASS", "wrong-token")
-        load(world=world).stage.source.preflight()
+        load(world=world).world.source.preflight()
     with sandbox(suite) as opened:
         assert caller(suite, opened)("add", text="milk") == 1
         project.write("down", "")

@@ -60,7 +60,7 @@ def sql(statement):
 
 def refusal(suite):
     with pytest.raises(InputError) as raised:
-        suite.stage.source.preflight(suite.tasks)
+        suite.world.source.preflight(suite.tasks)
     return str(raised.value)
 
 
@@ -90,7 +90,7 @@ def test_tables_are_state_and_only_committed_work_changes_them(db, load):
     ]
     assert db.status() == "paid"
     sys.modules["shop"].left_open.pop().invalidate()
-    suite.stage.close()
+    suite.world.close()
     assert db.copies() == set()
 
 
@@ -174,14 +174,14 @@ def test_the_preflight_only_warns_of_what_the_agent_may_be_meant_to_create(db, l
     queries = ["SELECT n FROM extra", "SELECT added FROM orders"]
     checks = [{"sql": {"query": query, "rows": []}} for query in queries]
     suite = load(job(criteria=[*checks, {"state": {"refnds.1": {"absent": True}, "log": []}}]), world=db.world())
-    table, column, path = (each.en for each in suite.stage.source.preflight(suite.tasks))
+    table, column, path = (each.en for each in suite.world.source.preflight(suite.tasks))
     assert "extra" in table and "added" in column and "did you mean 'refunds'" in path
     assert play(suite, sql("CREATE TABLE extra (n INTEGER)")).trace.state.queries == {queries[0]: []}
 
 
 def test_a_disposable_database_is_used_itself_and_reset_for_each_trial(db, load):
     suite = load(world=db.world(script="shop.sql", disposable=True))
-    assert suite.stage.source.exclusive
+    assert suite.world.source.exclusive
     for _ in range(2):
         played = play(suite, REFUND, sql("CREATE TABLE extra (n INTEGER)"))
         assert seen(played) == [{"refunds": 1}, None] and "+ extra: []" in changes(played)
@@ -192,21 +192,22 @@ def test_a_script_that_fails_names_its_line_and_leaves_nothing(db, load, project
     project.write("bad.sql", "CREATE TABLE a (n INTEGER);\n\nCREATE TABEL b (n INTEGER);\n")
     suite = load(world=db.world(script="bad.sql"))
     assert "bad.sql:3: " in refusal(suite)
-    suite.stage.close()
+    suite.world.close()
     assert db.copies() == set()
 
 
 def test_a_killed_process_has_its_copies_cleared_but_a_live_one_does_not(db, load, project):
     suite = load(world=db.world())
-    code = "from roadtest.world.suite_loading import load_suite; s = load_suite(); s.stage.source.open(s.tasks[0], 'k'); input('open')"
+    code = "from roadtest.world.suite_loading import load_suite; s = load_suite(); "
+    code += "s.world.source.open(s.tasks[0], 'k'); input('open')"
     with subprocess.Popen([sys.executable, "-c", code], cwd=project.folder, stdin=PIPE, stdout=PIPE) as other:
         assert other.stdout.read(4) == b"open"
         theirs = db.copies()
-        suite.stage.source.preflight()
+        suite.world.source.preflight()
         assert len(theirs) == 2 and db.copies() > theirs
         other.kill()
     assert db.copies() > theirs
-    wait_until(lambda: suite.stage.source.preflight() or not db.copies() & theirs)
+    wait_until(lambda: suite.world.source.preflight() or not db.copies() & theirs)
 
 
 @on("postgres", "mariadb")
@@ -214,8 +215,8 @@ def test_a_database_that_only_looks_like_a_copy_is_kept(db, load):
     name = f"roadtest_{'0' * 16}_{'0' * 12}_{'0' * 8}"
     execute(db.url, f"CREATE DATABASE {name}")
     suite = load(world=db.world())
-    suite.stage.source.preflight()
-    suite.stage.close()
+    suite.world.source.preflight()
+    suite.world.close()
     assert db.copies() == {name}
     execute(db.url, f"DROP DATABASE {name}")
 
@@ -239,7 +240,7 @@ def test_wrong_credentials_stop_a_run_and_a_server_that_is_down_only_warns(db, l
         deaf.bind(("127.0.0.1", 0))
         monkeypatch.setenv("SHOP_URL", url.set(port=deaf.getsockname()[1]).render_as_string(hide_password=False))
         suite = load(world=db.world())
-        assert "cannot connect" in suite.stage.source.preflight()[0].en
+        assert "cannot connect" in suite.world.source.preflight()[0].en
         with pytest.raises(InfraError):
             play(suite)
 

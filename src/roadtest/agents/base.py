@@ -14,7 +14,7 @@ from roadtest.core.text import Text
 from roadtest.core.trace import Usage
 from roadtest.suite.spec.suite import SuiteSpec
 from roadtest.suite.spec.task import Fault
-from roadtest.world.loading import Stage
+from roadtest.world.loading import LoadedWorld
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +24,7 @@ class AgentSetup:
     suite: SuiteSpec
     """With `${VAR}` filled in, in the parts that the run uses."""
     folder: Path
-    stage: Stage
+    world: LoadedWorld
 
 
 Respond = Callable[[], Awaitable[Reply]]

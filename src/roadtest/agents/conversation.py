@@ -7,7 +7,7 @@ from roadtest.agents.context import CURRENT, Source, TrialContext
 from roadtest.agents.history import chat_messages
 from roadtest.agents.merge import merge_returned_steps
 from roadtest.core.errors import InfraError, InputError, classify_exception, describe
-from roadtest.core.modules import blame
+from roadtest.core.modules import user_code_location
 from roadtest.core.trace import Trace, UserStep
 
 _PROVIDER_PACKAGES = (
@@ -86,9 +86,9 @@ class Conversation:
         if isinstance(error, UserFailed):
             context.stop("user_failed", str(error))
         elif isinstance(error, SystemExit):
-            context.stop("crashed", f"the agent exited with status {error.code or 0}{blame(error)}")
+            context.stop("crashed", f"the agent exited with status {error.code or 0}{user_code_location(error)}")
         elif (culprit := "configuration" if isinstance(error, InputError) else _culprit(error)) == "agent":
-            context.stop("crashed", describe(error) + blame(error))
+            context.stop("crashed", describe(error) + user_code_location(error))
         else:
             context.misconfigured = culprit == "configuration"
             context.stop("outage", describe(error))

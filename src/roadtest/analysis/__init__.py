@@ -4,7 +4,7 @@ from roadtest.analysis.baseline import Baseline
 from roadtest.analysis.divergence import first_divergence
 from roadtest.analysis.report import Analysis, Options, build_baseline, build_report
 from roadtest.analysis.results import Comparison, Ranking, Report
-from roadtest.analysis.sizing import too_small
+from roadtest.analysis.sizing import sample_size_warnings
 from roadtest.analysis.thresholds import gate_problems
 
 __all__ = [
@@ -18,5 +18,5 @@ __all__ = [
     "build_report",
     "first_divergence",
     "gate_problems",
-    "too_small",
+    "sample_size_warnings",
 ]

@@ -15,7 +15,7 @@ from roadtest.core.text import Text
 from roadtest.suite.spec.suite import Gates
 
 
-def too_small(run: Run, baseline: Baseline | None = None) -> list[Text]:
+def sample_size_warnings(run: Run, baseline: Baseline | None = None) -> list[Text]:
     """Returns warnings about a planned run that has too few trials for its thresholds or its baseline."""
     gates = Gates.model_validate(run.gates)
     return [*_for_thresholds(run, gates), *(_for_comparison(run, baseline, gates) if baseline else ())]

@@ -10,7 +10,7 @@ class TooLarge(ValueError):
     """The decompressed body is over the limit."""
 
 
-def unpacked(body: bytes, encoding: str, max_bytes: int) -> bytes:
+def decompress(body: bytes, encoding: str, max_bytes: int) -> bytes:
     """Decompresses a body. Raises `TooLarge` as soon as it exceeds `max_bytes`, and ValueError if it is damaged."""
     if encoding.lower() in ENCODINGS[:3]:
         return body

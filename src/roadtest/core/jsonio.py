@@ -13,7 +13,7 @@ from roadtest.core.values import plain
 
 T = TypeVar("T")
 
-MOST_VALUE_BYTES = 16 << 20
+MAX_VALUE_BYTES = 16 << 20
 """The limit on one call's arguments, one result, or one answer of an agent's."""
 
 
@@ -38,8 +38,8 @@ def dumps(value: Any) -> bytes:
 
 def encoded_within_size(value: Any, what: str) -> bytes:
     """Like `dumps`, but raises ValueError for a value too large to keep in a trace. `what` names the value."""
-    if (size := len(data := dumps(value))) > MOST_VALUE_BYTES:
-        raise ValueError(f"{what}: {size / (1 << 20):.1f} MB is over the limit of {MOST_VALUE_BYTES >> 20} MB")
+    if (size := len(data := dumps(value))) > MAX_VALUE_BYTES:
+        raise ValueError(f"{what}: {size / (1 << 20):.1f} MB is over the limit of {MAX_VALUE_BYTES >> 20} MB")
     return data
 
 

@@ -58,7 +58,7 @@ def _import(name: str, folder: Path) -> ModuleType:
         if isinstance(error, ModuleNotFoundError) and error.name == name.partition(".")[0]:
             local = [file.stem for file in folder.glob("*.py")]
             raise InputError(f"there is no module {name!r} in {folder}{suggest(name, local)}") from None
-        raise InputError(f"importing {name} failed: {describe(error)}{blame(error)}") from None
+        raise InputError(f"importing {name} failed: {describe(error)}{user_code_location(error)}") from None
 
 
 @contextmanager
@@ -75,7 +75,7 @@ def _recording(folder: Path) -> Iterator[None]:
                 _imported[name] = (folder, file, _read(file))
 
 
-def blame(error: BaseException) -> str:
+def user_code_location(error: BaseException) -> str:
     """The file and line in the user's code where an exception arose, as " (shop.py:12)". Empty if there is none."""
     own = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_own(frame.filename)]
     return f" ({Path(own[-1].filename).name}:{own[-1].lineno})" if own else ""

@@ -183,19 +183,19 @@ def _check_function(node: Any) -> None:
 class Scope(Struct, frozen=True):
     """A set of paths, followed step by step while walking down into a value."""
 
-    rests: tuple[tuple[Key | None, ...], ...] = ()
+    remaining: tuple[tuple[Key | None, ...], ...] = ()
     """The remaining steps of each path that passes through the current place. None is a wildcard."""
 
     @property
     def here(self) -> bool:
         """Whether one of the paths ends at the current place."""
-        return () in self.rests
+        return () in self.remaining
 
     def enter(self, key: Key, size: int = 0) -> "Scope":
         """The scope one step down. If `key` is an index, `size` is the length of the list."""
-        if not self.rests:
+        if not self.remaining:
             return self
-        return Scope(tuple(after for rest in self.rests if rest for after in _after_step(rest, key, size)))
+        return Scope(tuple(after for rest in self.remaining if rest for after in _after_step(rest, key, size)))
 
 
 def _after_step(rest: tuple[Key | None, ...], key: Key, size: int) -> Iterator[tuple[Key | None, ...]]:

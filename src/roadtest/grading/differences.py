@@ -21,7 +21,7 @@ class DiffOptions(Struct, frozen=True):
 
     @property
     def is_empty(self) -> bool:
-        return not (self.ignore.rests or self.unordered.rests)
+        return not (self.ignore.remaining or self.unordered.remaining)
 
 
 def differences(old: Json, new: Json, options: DiffOptions, at: tuple[Key, ...] = ()) -> Iterator[Change]:

@@ -22,7 +22,7 @@ from roadtest.grading.masking import has_mask, restore_tool_names
 from roadtest.models.prices import with_price
 from roadtest.suite.spec.suite import SuiteSpec
 from roadtest.suite.spec.task import Task
-from roadtest.world.loading import Stage, load_stage
+from roadtest.world.loading import LoadedWorld, load_world
 from roadtest.world.replay import ReferenceStates
 from roadtest.world.suite_loading import Suite, expand_env
 
@@ -57,13 +57,13 @@ class TrialHeader(Protocol):
 class Grader:
     """Build one with `suite_grader`. A worker, which has no `Suite`, gets its own from `Job.grader`."""
 
-    def __init__(self, spec: SuiteSpec, folder: Path, stage: Stage, secrets: Iterable[str]) -> None:
+    def __init__(self, spec: SuiteSpec, folder: Path, world: LoadedWorld, secrets: Iterable[str]) -> None:
         """`spec` has `${VAR}` filled in, and no judge unless one is needed."""
         self.scrubber = Scrubber(secrets)
-        self.stage = stage
+        self.world = world
         self._spec, self._folder = spec, folder
         self._fixtures_with_secrets: dict[str, bool] = {}
-        self._references = ReferenceStates(stage)
+        self._references = ReferenceStates(world)
         self.judge: ModelJudge | None = None
         if spec.judge is not None:
             from roadtest.grading.judge import model
@@ -76,9 +76,9 @@ class Grader:
     def evidence(self, task: Task | None, trace: Trace, states: tuple[Json, Json], seed: int | None) -> Evidence:
         """Gathers all that grading needs. `states` are the world before and after."""
         dependencies = self._dependencies
-        if task is not None and task.reference is not None and self.stage.has_state:
+        if task is not None and task.reference is not None and self.world.has_state:
             dependencies = replace(dependencies, reference_state=partial(self._references.state, seed or 0))
-        tools = self.stage.tools if task is None else self.stage.tools_for(task)
+        tools = self.world.tools if task is None else self.world.tools_for(task)
         return Evidence(trace, task, self._spec.rules, tools, *states, dependencies)
 
     def stored_evidence(self, task: Task | None, trace: Trace, fixtures: Fixtures, seed: int | None) -> Evidence:
@@ -93,7 +93,7 @@ class Grader:
         """Rebuilds the state before and after a stored trace."""
         if trace.state is None:
             return MISSING, MISSING if trace.final_state is None else trace.final_state
-        own = self.stage.source.fixture
+        own = self.world.source.fixture
         fixture = own.value if own and own.digest == trace.state.fixture else fixtures(trace.state.fixture)
         if fixture is MISSING:
             return MISSING, MISSING
@@ -147,7 +147,7 @@ class Grader:
         def regrade(trial: Trial) -> Trial:
             return self.regrade(trial, tasks.get(trial.task or ""), fixtures)
 
-        if self.judge is None or self.stage.source.exclusive:
+        if self.judge is None or self.world.source.exclusive:
             return [regrade(trial) for trial in trials]
         with ThreadPoolExecutor(_PARALLEL_JUDGINGS) as pool:
             return list(pool.map(regrade, trials))
@@ -179,11 +179,11 @@ def suite_grader(suite: Suite | None, tasks: Sequence[Task] = (), *, with_judge:
     The judge is set up, and its settings are checked, only if the tasks need it or `with_judge` is set.
     """
     if suite is None:
-        return Grader(SuiteSpec(), Path(), load_stage(SuiteSpec(), Path()), ())
+        return Grader(SuiteSpec(), Path(), load_world(SuiteSpec(), Path()), ())
     needed = with_judge or needs_judge(suite, tasks)
     judge, secrets = expand_env(suite.spec.judge if needed else None, suite, ("judge",))
     spec = suite.spec.model_copy(update={"judge": judge and with_price(judge, suite.spec.prices)})
-    grader = Grader(spec, suite.folder, suite.stage, [*secrets, *suite.stage.source.secrets()])
+    grader = Grader(spec, suite.folder, suite.world, [*secrets, *suite.world.source.secrets()])
     if grader.judge is not None:
         try:
             grader.warnings = run_coroutine(grader.judge.preflight())

@@ -18,7 +18,7 @@ from roadtest.suite.spec.suite import Gates
 from roadtest.world.suite_loading import Suite
 
 
-class Certificate(Struct, frozen=True, kw_only=True):
+class CalibrationRecord(Struct, frozen=True, kw_only=True):
     """It holds figures and no decision, so that each suite applies its own bar."""
 
     schema_version: Literal[1]
@@ -52,8 +52,8 @@ def shortfalls(n: int, agreement: float | None, kappa: float | None, bar: Trust)
     return found
 
 
-def earns_trust(certificate: Certificate | None, bar: Trust) -> bool:
-    return certificate is not None and not shortfalls(certificate.n, certificate.agreement, certificate.kappa, bar)
+def earns_trust(record: CalibrationRecord | None, bar: Trust) -> bool:
+    return record is not None and not shortfalls(record.n, record.agreement, record.kappa, bar)
 
 
 def note_calibration(run: Run, suite: Suite, store: Store) -> None:
@@ -89,7 +89,7 @@ def calibrated_under(run: Run, suite: Suite, store: Store) -> bool | None:
     return run.judge_calibrated and not shortfalls(met.min_labels, met.min_agreement, met.min_kappa, bar)
 
 
-def _stale(file: str, found: Certificate | None, version: str) -> Text:
+def _stale(file: str, found: CalibrationRecord | None, version: str) -> Text:
     if found is None:
         return Text(f"the judge's calibration file {file} does not exist", f"评审模型的校准文件 {file} 不存在")
     return Text(
@@ -102,28 +102,28 @@ def _name(suite: str | None, version: str) -> str:
     return f"calibration:{digest([suite, version])}"
 
 
-def keep(store: Store, certificate: Certificate) -> None:
-    store.set_setting(_name(certificate.suite, certificate.judge), dumps(certificate).decode())
+def keep(store: Store, record: CalibrationRecord) -> None:
+    store.set_setting(_name(record.suite, record.judge), dumps(record).decode())
 
 
-def _stored(store: Store, suite: str | None, version: str) -> Certificate | None:
+def _stored(store: Store, suite: str | None, version: str) -> CalibrationRecord | None:
     value = store.setting(_name(suite, version))
-    return None if value is None else loads(value, Certificate)
+    return None if value is None else loads(value, CalibrationRecord)
 
 
-def write(path: Path, certificate: Certificate) -> None:
+def write(path: Path, record: CalibrationRecord) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(indented(dumps(certificate)) + b"\n")
+        path.write_bytes(indented(dumps(record)) + b"\n")
     except OSError as error:
         raise InputError(Problem(f"the calibration cannot be written ({error.strerror})", str(path))) from None
 
 
-def _read(path: Path) -> Certificate | None:
+def _read(path: Path) -> CalibrationRecord | None:
     if not path.exists():
         return None
     try:
-        return loads(read_text(path), Certificate)
+        return loads(read_text(path), CalibrationRecord)
     except (ValueError, RecursionError) as error:
         message = f"this is not a calibration ({error}); write one with: roadtest calibrate RUN --out FILE"
         raise InputError(Problem(message, display_path(path), getattr(error, "lineno", None))) from None

@@ -42,11 +42,11 @@ def describe_suite(run: Run, suite: Suite, tasks: Sequence[Task], planned: Mappi
 
 def _rule_names(suite: Suite, tasks: Sequence[Task]) -> tuple[dict[str, list[str]], list[str]]:
     """The tools that checks, bounds and faults name, each with its undeclared keys; and the declared tools."""
-    declared = dict(suite.stage.tools)
+    declared = dict(suite.world.tools)
     named: defaultdict[str, set[str]] = defaultdict(set)
     checks = [inner for rule in suite.spec.rules for inner in rule.walk()]
     for task in tasks:
-        declared |= suite.stage.tools_for(task)
+        declared |= suite.world.tools_for(task)
         checks += task.checks()
         for tool in (*task.forbidden_tools, *(fault.tool for fault in task.setup.faults if fault.tool)):
             named.setdefault(tool, set())
@@ -70,7 +70,7 @@ def task_info(suite: Suite, task: Task, planned: int) -> TaskInfo:
         tier=task.tier,
         weight=task.weight,
         must_pass=float(task.must_pass) or None,
-        hard_cases=hard_cases(task, suite.stage.tools_for(task), suite.spec.rules),
+        hard_cases=hard_cases(task, suite.world.tools_for(task), suite.spec.rules),
         place=suite.places.get(task.id),
     )
 
@@ -80,15 +80,15 @@ def suite_versions(suite: Suite, tasks: Sequence[Task]) -> dict[str, str]:
     versions = {
         "git": commit_of(suite.folder),
         "tasks": digest({task.id: task.digest for task in tasks}) if tasks else None,
-        "tools": suite.stage.tools_version,
-        "fixture": suite.stage.source.version,
+        "tools": suite.world.tools_version,
+        "fixture": suite.world.source.version,
         "judge": judge_version(judge) if judge else None,
     }
     return {name: value for name, value in versions.items() if value} | suite.spec.versions
 
 
 def task_attachments(suite: Suite, tasks: Sequence[Task]) -> dict[str, bytes]:
-    return {"tasks": dumps([task.written() for task in tasks]), "tools": dumps(list(suite.stage.tools.values()))}
+    return {"tasks": dumps([task.written() for task in tasks]), "tools": dumps(list(suite.world.tools.values()))}
 
 
 def stored_tasks(store: Store, run: Run) -> dict[str, dict[str, Json]]:

@@ -22,7 +22,7 @@ def open_suite(path: SuitePath) -> Iterator[Suite]:
     try:
         yield suite
     finally:
-        suite.stage.close()
+        suite.world.close()
 
 
 def _gate_problems(spec: SuiteSpec) -> list[tuple[tuple[str | int, ...], str]]:
@@ -48,10 +48,10 @@ def check_suite(suite: Suite) -> list[Problem]:
 
 def reference_error(suite: Suite, task: Task) -> str | None:
     """Return why a task's reference calls fail, or None. They are run only on JSON state, where that is harmless."""
-    source = suite.stage.source
+    source = suite.world.source
     if task.reference is None or not source.has_state or source.external:
         return None
-    failure = reference_failure(replay(suite.stage, task, task.reference).trace)
+    failure = reference_failure(replay(suite.world, task, task.reference).trace)
     return failure.en if failure else None
 
 

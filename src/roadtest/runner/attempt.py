@@ -15,7 +15,7 @@ from roadtest.agents.conversation import Conversation
 from roadtest.agents.single_step import FirstMoveGateway
 from roadtest.core.errors import describe
 from roadtest.core.jsonio import dumps
-from roadtest.core.modules import blame
+from roadtest.core.modules import user_code_location
 from roadtest.core.text import Text
 from roadtest.core.threads import in_thread
 from roadtest.core.trace import ModelStep, StateRecord, Step, Trace
@@ -27,7 +27,7 @@ from roadtest.runner.plans import TrialPlan
 from roadtest.runner.protocol import AttemptGraded
 from roadtest.suite.spec.task import Task
 from roadtest.world.gateway import Gateway
-from roadtest.world.loading import Stage
+from roadtest.world.loading import LoadedWorld
 from roadtest.world.state import Sandbox, end_state
 
 T = TypeVar("T")
@@ -45,7 +45,7 @@ _THREAD_SECONDS = 0.3
 class WorkerContext:
     """What the attempts in one worker share."""
 
-    stage: Stage
+    world: LoadedWorld
     agent: Agent
     make_user: Callable[[Task], User]
     price: Callable[[ModelStep], None]
@@ -86,9 +86,9 @@ class LiveAttempt:
         if self._plan.retries:
             await asyncio.sleep(0.25 * self._plan.retries**2)
         try:
-            self._sandbox = await self._in_world(partial(self._worker.stage.source.open, self._task, self.key))
+            self._sandbox = await self._in_world(partial(self._worker.world.source.open, self._task, self.key))
         except (Exception, SystemExit) as error:
-            self.context.stop("outage", f"the world could not be set up: {describe(error)}{blame(error)}")
+            self.context.stop("outage", f"the world could not be set up: {describe(error)}{user_code_location(error)}")
         else:
             await self._run_conversation(self._sandbox)
         try:
@@ -132,7 +132,7 @@ class LiveAttempt:
 
     async def _in_world(self, work: Callable[[], T]) -> T:
         """Calls a function of the world's, on a thread and with a time limit if the world does I/O."""
-        if not self._worker.stage.source.external:
+        if not self._worker.world.source.external:
             return work()
         try:
             return await asyncio.wait_for(in_thread(work), SETUP_SECONDS)
@@ -142,14 +142,14 @@ class LiveAttempt:
 
     async def _run_conversation(self, sandbox: Sandbox) -> None:
         """Runs the conversation until the context is stopped, by its end, by a limit or by the watchdog."""
-        stage, task, context = self._worker.stage, self._task, self.context
+        world, task, context = self._worker.world, self._task, self.context
         context.gateway = (FirstMoveGateway if task.single_step else Gateway)(
             task,
-            stage.toolbox(task),
+            world.toolbox(task),
             sandbox.state,
             context,
             self._plan.seed,
-            external=stage.source.external,
+            external=world.source.external,
             peek=sandbox.peek if sandbox.fixture else None,
         )
         conversation = self._conversation = Conversation(context, self._worker.agent, self._worker.make_user(task))
@@ -177,11 +177,11 @@ class LiveAttempt:
         try:
             self._state, self._after = end_state(sandbox, self._task)
         except (Exception, SystemExit) as error:
-            self._world_error = f"the end state could not be read: {describe(error)}{blame(error)}"
+            self._world_error = f"the end state could not be read: {describe(error)}{user_code_location(error)}"
         try:
             sandbox.close()
         except (Exception, SystemExit) as error:
-            cause = describe(error) + blame(error)
+            cause = describe(error) + user_code_location(error)
             self.context.warn(Text(f"tearing down the world failed: {cause}", f"清理环境失败：{cause}"))
 
     def _trace(self) -> Trace:
@@ -224,7 +224,7 @@ class LiveAttempt:
     async def _grade_in_time(self, evidence: Evidence) -> AttemptGraded:
         """Grades on a thread if that may take long. Checks that overrun the time limit are left unevaluated."""
         reads = self._task.reads
-        waits = "judge" in reads or ("reference" in reads and self._worker.stage.source.external)
+        waits = "judge" in reads or ("reference" in reads and self._worker.world.source.external)
         if not waits and "code" not in reads and len(evidence.trace.steps) <= _MAX_STEPS_GRADED_INLINE:
             return self._grade(evidence)  # a thread would cost more than the grading
         limit = max(CHECK_SECONDS if "code" in reads and not waits else SETUP_SECONDS, self._task.budget.seconds)

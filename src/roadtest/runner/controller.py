@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from roadtest.analysis import Analysis, Baseline, Options, Report, too_small
+from roadtest.analysis import Analysis, Baseline, Options, Report, sample_size_warnings
 from roadtest.core.jsonio import digest, dumps
 from roadtest.core.run import Run, RunStatus, Selection, now_text
 from roadtest.core.trial import Trial
@@ -69,7 +69,7 @@ def start(store: Store, suite: Suite, config: RunConfig, listener: Listener) -> 
         run.versions, run.named_versions = run.versions | dict(config.versions), list(config.versions)
         _add_run(store, run, engine, baseline)
         controller = RunController(store, run, engine, journals, Fingerprint(store, run, engine))
-        notices = [*map(str, suite.warnings), *(each.en for each in run.warnings + too_small(run, baseline))]
+        notices = [*map(str, suite.warnings), *(each.en for each in run.warnings + sample_size_warnings(run, baseline))]
         return controller.run(trials, config.execution.max_cost, listener, notices)
 
 
@@ -133,7 +133,7 @@ def _describe_run(engine: Engine, trials: TrialSelection, selection: Selection) 
 def _add_run(store: Store, run: Run, engine: Engine, baseline: Baseline | None) -> None:
     """Stores a run together with its baseline, so that no reader ever sees the run without it."""
     attached = {} if baseline is None else {"baseline": dumps(baseline)}
-    if (fixture := engine.suite.stage.source.fixture) is not None:
+    if (fixture := engine.suite.world.source.fixture) is not None:
         attached[f"fixture:{fixture.digest}"] = engine.scrubber.json(fixture.encoded)
     note_calibration(run, engine.suite, store)
     store.add_run(run, attached | task_attachments(engine.suite, list(engine.tasks.values())))

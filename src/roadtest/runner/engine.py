@@ -80,7 +80,7 @@ class Engine:
         self.agent, spec = suite.agent(agent)
         workers = min(pool.workers or (1 if pool.cluster else default_workers()), self._limit)
         self.job = make_job(suite, self.agent, list(self.tasks.values()), 1 if spec.needs_one_worker else workers)
-        self.grader = self.job.grader(suite.stage)
+        self.grader = self.job.grader(suite.world)
         self.scrubber = self.grader.scrubber
         self.executor = self._make_executor(pool, journals)
         self._any_scored = False
@@ -90,10 +90,10 @@ class Engine:
 
     def _make_executor(self, pool: PoolConfig, journals: Path | None) -> Executor:
         if pool.cluster is None:
-            return LocalPool(self.job, self.suite.stage, journals)
+            return LocalPool(self.job, self.suite.world, journals)
         from roadtest.runner.cluster.executor import DaskExecutor
 
-        return DaskExecutor(pool.cluster, self.job, self.suite.stage, journals, pool.store_file)
+        return DaskExecutor(pool.cluster, self.job, self.suite.world, journals, pool.store_file)
 
     def __enter__(self) -> Self:
         try:
@@ -150,7 +150,7 @@ class Engine:
 
     @property
     def _limit(self) -> int:
-        return 1 if self.suite.stage.source.exclusive else self.concurrency
+        return 1 if self.suite.world.source.exclusive else self.concurrency
 
     def _finish(self, plan: TrialPlan, result: AttemptGraded, scheduler: Scheduler) -> TrialFinished:
         """Tells the scheduler a result, with a retry if the trial was lost to an outage."""
@@ -171,7 +171,7 @@ class Engine:
         log.debug("trial %s finished: %s%s", plan.id, trial.verdict, f" ({trace.error})" if trace.error else "")
         retry = None
         has_retries = plan.retries < OUTAGE_RETRIES and plan.crash_count < _MAX_CRASHES
-        if trace.ending in LOSSES and has_retries and self.suite.stage.may_retry(self.tasks[plan.task], trace):
+        if trace.ending in LOSSES and has_retries and self.suite.world.may_retry(self.tasks[plan.task], trace):
             fixtures = {trace.state.fixture: loads(result.fixture, object)} if trace.state and result.fixture else {}
             retry = replace(plan_retry(plan, trial, fixtures), retries=plan.retries + 1)
             log.debug("trial %s is tried again: retry %d of %d", plan.id, retry.retries, OUTAGE_RETRIES)
@@ -192,7 +192,7 @@ class Engine:
         if crash.journal.finished:
             log.debug("trial %s is graded again, since its worker died while grading", plan.id)
             return replace(retry, finished_trace=trace)
-        if not self.suite.stage.may_retry(self.tasks[plan.task], trace):
+        if not self.suite.world.may_retry(self.tasks[plan.task], trace):
             return None
         log.debug("trial %s is tried again, since %s", plan.id, trace.error)
         return replace(retry, attempts=plan.attempts + ([Attempt(reason="worker", trace=trace)] if trace.steps else []))
@@ -214,7 +214,7 @@ class Engine:
     def _check_world(self) -> list[Text]:
         log.debug("checking the world")
         try:
-            return self.suite.stage.source.preflight(self.tasks.values())
+            return self.suite.world.source.preflight(self.tasks.values())
         except InputError as error:
             placed = (each if each.file else self.suite.problem(("world",), each.message) for each in error.problems)
             raise InputError(*placed) from None

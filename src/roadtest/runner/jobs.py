@@ -11,7 +11,7 @@ from roadtest.models.prices import with_price
 from roadtest.suite.spec.agents import ModelAgentSpec
 from roadtest.suite.spec.suite import SuiteSpec
 from roadtest.suite.spec.task import Task
-from roadtest.world.loading import Stage
+from roadtest.world.loading import LoadedWorld
 from roadtest.world.suite_loading import Suite, expand_env
 
 
@@ -33,8 +33,8 @@ class Job:
     """Why the world cannot be reached, if its preflight found that."""
     verbose: bool
 
-    def grader(self, stage: Stage) -> Grader:
-        return Grader(self.suite, self.folder, stage, self.secrets)
+    def grader(self, world: LoadedWorld) -> Grader:
+        return Grader(self.suite, self.folder, world, self.secrets)
 
 
 def make_job(suite: Suite, agent: str, tasks: Sequence[Task], workers: int) -> Job:
@@ -53,22 +53,22 @@ def make_job(suite: Suite, agent: str, tasks: Sequence[Task], workers: int) -> J
         model, values = expand_env(getattr(spec, key) if is_used else None, suite, (key,))
         parts[key] = model and with_price(model, spec.prices)
         secrets += values
-    fixture = suite.stage.source.fixture
+    fixture = suite.world.source.fixture
     return Job(
         folder=suite.folder,
         suite=spec.model_copy(update=parts),
         agent=agent,
-        secrets=(*secrets, *suite.stage.source.secrets()),
+        secrets=(*secrets, *suite.world.source.secrets()),
         fixture=fixture.digest if fixture else None,
         workers=workers,
         simulated_user_task=simulated,
-        world_down=suite.stage.source.down,
+        world_down=suite.world.source.down,
         verbose=is_verbose(),
     )
 
 
 def _require_tool_results(suite: Suite, tasks: Sequence[Task]) -> None:
     for task in tasks:
-        for name in suite.stage.toolbox(task).unserved:
+        for name in suite.world.toolbox(task).unserved:
             cause = f"a `model` agent has no tools of its own, and {name!r} has no result in the task {task.id!r}"
             raise InputError(suite.problem(("tools", name), f"{cause}; give it `returns` or `results`"))

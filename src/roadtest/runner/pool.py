@@ -30,7 +30,7 @@ from roadtest.runner.protocol import (
     WorkerInit,
 )
 from roadtest.suite.spec.task import Task
-from roadtest.world.loading import Stage
+from roadtest.world.loading import LoadedWorld
 
 log = logging.getLogger(__name__)
 
@@ -85,10 +85,10 @@ class _Worker:
 class LocalPool:
     """Runs trials in worker processes on this machine, and replaces the workers that die or hang."""
 
-    def __init__(self, job: Job, stage: Stage, journals: Path | None = None) -> None:
+    def __init__(self, job: Job, world: LoadedWorld, journals: Path | None = None) -> None:
         """Journals are kept in `journals` for the caller to remove. Without it, each ends with its attempt."""
-        self._job, self._stage, self._journals = job, stage, journals
-        self._patience = 60.0 if stage.source.external else 1.0
+        self._job, self._world, self._journals = job, world, journals
+        self._patience = 60.0 if world.source.external else 1.0
         self._group = ProcessGroup(self._patience)
         self._inbox: Inbox = SimpleQueue()
         self._workers: dict[ChildProcess, _Worker] = {}
@@ -234,7 +234,7 @@ class LocalPool:
 
     def _abandon_worlds(self, worker: _Worker) -> None:
         for attempt in worker.in_flight.values():
-            self._stage.source.abandon(attempt.task, attempt.key)
+            self._world.source.abandon(attempt.task, attempt.key)
 
     def _discard_journal(self, attempt: _Attempt) -> None:
         if self._journals is None:

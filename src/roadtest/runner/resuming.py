@@ -55,7 +55,7 @@ def added_baseline(store: Store, run: Run, reference: str | None) -> Baseline | 
 
 def refuse_unsafe_world(suite: Suite, run: Run, tasks: Sequence[Task]) -> None:
     """Raises InputError if a trial that was cut short may have written to a world that nothing resets."""
-    if run.status in ("running", "interrupted") and not all(map(suite.stage.may_resume, tasks)):
+    if run.status in ("running", "interrupted") and not all(map(suite.world.may_resume, tasks)):
         cause = "a trial that was cut short may have written to this world, and nothing resets it"
         raise InputError(suite.problem(("world",), f"{cause}; add a `setup` hook that does, or start a new run"))
 
@@ -100,7 +100,7 @@ class ResumeState(Policy):
         for stored in self._store.stored_trials(self._run):
             trial, task = stored.trial, self._engine.tasks[stored.trial.task or ""]
             other = self._lost.pop(trial.id, None)
-            if trial.trace.ending in LOSSES and self._engine.suite.stage.may_retry(task, trial.trace):
+            if trial.trace.ending in LOSSES and self._engine.suite.world.may_retry(task, trial.trace):
                 self._lost[trial.id] = other if other and len(other.attempts) > len(trial.attempts) else trial
                 continue
             if _can_be_asked_again(trial):

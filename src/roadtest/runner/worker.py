@@ -39,7 +39,7 @@ from roadtest.runner.protocol import (
 )
 from roadtest.runner.watchdog import Watchdog
 from roadtest.suite.spec.task import Task
-from roadtest.world.loading import load_stage
+from roadtest.world.loading import load_world
 from roadtest.world.recorder import TrialStopped
 
 log = logging.getLogger(__name__)
@@ -60,15 +60,15 @@ class Worker:
     def load(self) -> None:
         """Imports the user's code. No event loop may be running yet, since that code may start one of its own."""
         job = self._job
-        stage = load_stage(job.suite, job.folder)
-        stage.source.down = job.world_down
-        self._setup = AgentSetup(job.suite, job.folder, stage)
+        world = load_world(job.suite, job.folder)
+        world.source.down = job.world_down
+        self._setup = AgentSetup(job.suite, job.folder, world)
         self._shared = WorkerContext(
-            stage=stage,
+            world=world,
             agent=make_agent(job.suite.agents[job.agent], self._setup),
             make_user=user_maker(self._setup),
             price=partial(price_step, job.suite.prices),
-            grader=job.grader(stage),  # after the agent, whose modules may put secrets in the environment
+            grader=job.grader(world),  # after the agent, whose modules may put secrets in the environment
             known_fixture=job.fixture,
             on_late_result=self._send_late_result,
         )
@@ -87,7 +87,7 @@ class Worker:
             await self._stop_attempts()
         finally:
             await agent.close()
-            await in_thread(self._shared.stage.close)
+            await in_thread(self._shared.world.close)
 
     def report_failure(self, error: Exception) -> None:
         """Tells the parent that this worker cannot go on."""

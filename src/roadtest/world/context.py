@@ -92,6 +92,6 @@ class Context:
         return self._handles.database
 
     @property
-    def _drew(self) -> bool:
+    def _used_random(self) -> bool:
         """Whether the tool has used `random`."""
         return self._random is not None

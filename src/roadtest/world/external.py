@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from roadtest.core.errors import InfraError, InputError, Problem, describe
 from roadtest.core.jsonio import digest
-from roadtest.core.modules import blame
+from roadtest.core.modules import user_code_location
 from roadtest.core.secrets import Scrubber
 from roadtest.core.text import Text
 from roadtest.core.threads import in_thread, run_coroutine
@@ -102,7 +102,7 @@ class ExternalSource(StateSource):
         except InputError as error:
             raise InputError(*(Problem(clean(each.message), each.file, each.line) for each in error.problems)) from None
         except (Exception, SystemExit) as error:
-            cause = clean(describe(error) + blame(error))
+            cause = clean(describe(error) + user_code_location(error))
             if is_misconfigured(error):
                 raise InputError(f"the world cannot work as it is set up: {cause}") from None
             return [Text(f"the world failed its preflight: {cause}", f"环境预检失败：{cause}")]

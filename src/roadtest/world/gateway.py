@@ -9,7 +9,7 @@ from typing import Any
 
 from roadtest.core.errors import InfraError, ToolError, describe, suggest
 from roadtest.core.jsonio import encoded_within_size, loads
-from roadtest.core.modules import blame
+from roadtest.core.modules import user_code_location
 from roadtest.core.text import Text
 from roadtest.core.threads import in_thread, run_coroutine, running_loop
 from roadtest.core.trace import Declared, StepError, ToolStep
@@ -124,7 +124,7 @@ class Gateway:
     @property
     def drew_random(self) -> bool:
         """Whether any tool used `ctx.random`."""
-        return any(context._drew for context in self._contexts.values())
+        return any(context._used_random for context in self._contexts.values())
 
     def unfired_faults(self) -> list[Text]:
         """Returns a warning for each fault that hit no call."""
@@ -230,7 +230,7 @@ class Gateway:
             step.error = StepError(code="UNAVAILABLE", message=str(error))
             self._recorder.stop("outage", f"{step.tool}: {describe(error)}")
         else:
-            step.error = StepError(code="INTERNAL", message=describe(error) + blame(error))
+            step.error = StepError(code="INTERNAL", message=describe(error) + user_code_location(error))
         if not step.committed:
             ran_out_of_sight = call.tool is not None and (step.declared is not None or self._state_is_hidden)
             step.committed = None if ran_out_of_sight and step.error.code == "TIMEOUT" else False

@@ -39,7 +39,7 @@ class Toolbox(dict[str, Tool]):
         """True if the gateway sees every call provided that the agent fetches or calls these tools, and not its own."""
 
 
-class Stage:
+class LoadedWorld:
     """A suite's world after loading: its tools, with the suite's declarations applied, and its state source."""
 
     def __init__(
@@ -126,11 +126,11 @@ def _infos(tools: Mapping[str, Tool]) -> dict[str, ToolInfo]:
     return {name: tool.info for name, tool in tools.items()}
 
 
-def load_stage(spec: SuiteSpec, folder: Path) -> Stage:
+def load_world(spec: SuiteSpec, folder: Path) -> LoadedWorld:
     """Loads a suite's world. Runs no hook, and contacts only an MCP server, to list its tools."""
     forget_stale(folder)
     if spec.world is None:
-        return Stage({}, StateSource(), spec.tools)
+        return LoadedWorld({}, StateSource(), spec.tools)
     parts = WorldSpec(python=spec.world) if isinstance(spec.world, str) else spec.world
     world = load_object(parts.python, folder) if parts.python else World()
     if not isinstance(world, World):
@@ -139,10 +139,10 @@ def load_stage(spec: SuiteSpec, folder: Path) -> Stage:
         return _load_external(world, parts, spec.tools, folder)
     source = StateSource() if world._state is None else JsonState(world._state, folder)
     source.exclusive = bool(parts.exclusive)
-    return Stage(world._tools, source, spec.tools)
+    return LoadedWorld(world._tools, source, spec.tools)
 
 
-def _load_external(world: World, parts: WorldSpec, declared: Mapping[str, ToolSpec], folder: Path) -> Stage:
+def _load_external(world: World, parts: WorldSpec, declared: Mapping[str, ToolSpec], folder: Path) -> LoadedWorld:
     from roadtest.world.external import ExternalSource
     from roadtest.world.external_sandbox import ExternalTool
 
@@ -158,4 +158,4 @@ def _load_external(world: World, parts: WorldSpec, declared: Mapping[str, ToolSp
         )
     seed = {} if world._state is None else JsonState(world._state, folder).fixture.value
     tools = {name: ExternalTool(tool) for name, tool in world._tools.items()}
-    return Stage(tools, ExternalSource(parts, world._hooks, seed, folder), declared)
+    return LoadedWorld(tools, ExternalSource(parts, world._hooks, seed, folder), declared)

@@ -16,7 +16,7 @@ from roadtest.core.values import MISSING, Json
 from roadtest.suite.spec.task import Budget, Reference, ReferenceCall, Task
 from roadtest.world.declared import AmendedTool
 from roadtest.world.gateway import Gateway, Request
-from roadtest.world.loading import Stage
+from roadtest.world.loading import LoadedWorld
 from roadtest.world.recorder import Recorder, TrialStopped
 from roadtest.world.state import Sandbox, end_state
 
@@ -52,21 +52,21 @@ class Replay:
     """A tool used the trial's random numbers, so another seed may give another result."""
 
 
-def replay(stage: Stage, task: Task, script: Reference | Trace, options: ReplayOptions | None = None) -> Replay:
+def replay(world: LoadedWorld, task: Task, script: Reference | Trace, options: ReplayOptions | None = None) -> Replay:
     """Makes the calls of a reference solution or a recorded trace, then gives its output as the answer.
 
     The world starts with the task's state and clock. The task's budget and step limit do not apply.
     Raises InputError rather than write to a system that nothing resets.
     """
     options = options or ReplayOptions()
-    if script.calls and not stage.source.resets and options.sandbox is None:
+    if script.calls and not world.source.resets and options.sandbox is None:
         raise InputError(f"replaying calls of {task.id!r} would write to a system that no `setup` or `teardown` resets")
     setup = task.setup if options.faults else task.setup.model_copy(update={"faults": []})
     unlimited = task.model_copy(update={"setup": setup, "budget": Budget(), "max_steps": len(script.calls)})
     calls: Sequence[ReferenceCall | ToolStep] = script.calls
     recorder, effects = Recorder(unlimited), list[list[Change]]()
-    with _open_sandbox(stage, task, options) as sandbox:
-        tools = stage.toolbox(task)
+    with _open_sandbox(world, task, options) as sandbox:
+        tools = world.toolbox(task)
         if not options.validate:
             tools.update({name: _UnvalidatedTool(tool.info, tool) for name, tool in tools.items()})
         peek = sandbox.peek if sandbox.fixture else None
@@ -96,10 +96,10 @@ class _UnvalidatedTool(AmendedTool):
         return args
 
 
-def _open_sandbox(stage: Stage, task: Task, options: ReplayOptions) -> AbstractContextManager[Sandbox]:
+def _open_sandbox(world: LoadedWorld, task: Task, options: ReplayOptions) -> AbstractContextManager[Sandbox]:
     if options.sandbox:
         return nullcontext(options.sandbox)
-    return closing(stage.source.open(task, os.urandom(8).hex(), options.start))
+    return closing(world.source.open(task, os.urandom(8).hex(), options.start))
 
 
 def _make_call(call: ReferenceCall | ToolStep, gateway: Gateway, recorder: Recorder) -> None:
@@ -138,15 +138,15 @@ def reference_failure(trace: Trace) -> Text | None:
 class ReferenceStates:
     """Works out the state in which each task's reference solution ends, and caches it."""
 
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
+    def __init__(self, world: LoadedWorld) -> None:
+        self._world = world
         self._known: LRUCache[str, tuple[Task, Json, Replay]] = LRUCache(maxsize=256)
 
     def state(self, seed: int, task: Task, before: Json) -> Json:
         """Returns the reference's end state when it starts from `before`. Raises Unevaluable if it is broken."""
         known = self._known.get(task.id)
         if known is None or known[0] is not task or known[1] is not before or known[2].drew_random:
-            played = replay(self._stage, task, task.reference or Reference(), ReplayOptions(seed=seed, start=before))
+            played = replay(self._world, task, task.reference or Reference(), ReplayOptions(seed=seed, start=before))
             known = self._known[task.id] = (task, before, played)
         if failure := reference_failure(known[2].trace):
             raise Unevaluable(failure)

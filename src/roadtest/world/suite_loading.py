@@ -21,7 +21,7 @@ from roadtest.suite.spec.task import Task
 from roadtest.suite.task_review import review_has_checks, review_task
 from roadtest.suite.tool_names import ToolNames
 from roadtest.suite.validation import Validated
-from roadtest.world import Stage, load_stage
+from roadtest.world import LoadedWorld, load_world
 
 S = TypeVar("S")
 
@@ -40,7 +40,7 @@ class Suite:
     """The tasks, with the suite's rules, clock and step limit applied."""
     places: Mapping[str, str]
     """Where each task is written, as `file:line` by task id."""
-    stage: Stage
+    world: LoadedWorld
     warnings: tuple[Problem, ...]
     _place: Place = field(compare=False)
 
@@ -107,21 +107,21 @@ def load_suite(path: str | Path = ".", also: MoreProblems | None = None) -> Suit
     """
     file = read_suite_file(Path(path))
     suite, log = file.suite, file.suite.place.log
-    stage = _load_stage(suite, file.path.parent)
+    world = _load_stage(suite, file.path.parent)
     tasks, places = read_tasks(file)
-    _review(suite, tasks, stage, file.path.parent)
+    _review(suite, tasks, world, file.path.parent)
     for loc, message in also(suite.spec) if also else ():
         suite.place.at(*loc).error(message)
-    if log.errors and stage:
-        stage.close()
+    if log.errors and world:
+        world.close()
     log.raise_errors()
-    assert stage is not None  # a world that did not load is among the errors
+    assert world is not None  # a world that did not load is among the errors
     return Suite(
         path=file.path,
         spec=suite.spec,
         tasks=tuple(with_suite_settings(task.spec, suite) for task in tasks),
         places=places,
-        stage=stage,
+        world=world,
         warnings=tuple(in_file_order(log.warnings)),
         _place=suite.place,
     )
@@ -145,39 +145,39 @@ def load_rules(path: str | Path) -> Validated[SuiteSpec]:
     return suite
 
 
-def _load_stage(suite: Validated[SuiteSpec], folder: Path) -> Stage | None:
+def _load_stage(suite: Validated[SuiteSpec], folder: Path) -> LoadedWorld | None:
     """Load the suite's world, or report why it cannot be loaded and return None."""
     if suite.broken & {"world", "tools"}:
         return None
     try:
-        stage = load_stage(suite.spec, folder)
+        world = load_world(suite.spec, folder)
     except InputError as error:
         at = suite.place.at("world")
         at.log.add(*(each if each.file else at.problem(f"`world`: {each.message}") for each in error.problems))
         return None
-    for warning in stage.source.warnings:
+    for warning in world.source.warnings:
         suite.place.at("world").warn(warning)
-    for loc, message in stage.problems():
+    for loc, message in world.problems():
         suite.place.at(*loc).error(message)
-    return stage
+    return world
 
 
-def _review(suite: Validated[SuiteSpec], tasks: list[Validated[Task]], stage: Stage | None, folder: Path) -> None:
+def _review(suite: Validated[SuiteSpec], tasks: list[Validated[Task]], world: LoadedWorld | None, folder: Path) -> None:
     """Check the tasks, contracts and rules against the world's tools and state."""
-    fixture = stage.fixture if stage else None
+    fixture = world.fixture if world else None
     setting = Setting(
         folder=folder,
         names=ToolNames({}),
         has_judge=suite.spec.judge is not None or "judge" in suite.broken,
         has_user_model=suite.spec.user_model is not None or "user_model" in suite.broken,
-        has_state=stage is None or stage.has_state,
+        has_state=world is None or world.has_state,
         state_keys=frozenset(fixture) if isinstance(fixture, dict) else None,
     )
-    tools = dict(stage.tools if stage else {})
+    tools = dict(world.tools if world else {})
     for task in tasks:
-        own = stage.tools_for(task.spec) if stage and "tools" not in task.broken else {}
+        own = world.tools_for(task.spec) if world and "tools" not in task.broken else {}
         tools.update(own)
-        for loc, message in stage.problems(with_suite_settings(task.spec, suite)) if stage and not task.broken else ():
+        for loc, message in world.problems(with_suite_settings(task.spec, suite)) if world and not task.broken else ():
             task.place.at(*loc).error(message)
         review_task(task, replace(setting, names=ToolNames(own)))
         if not (suite.spec.rules or "rules" in suite.broken):

@@ -12,7 +12,7 @@ from msgspec import Struct
 from roadtest.core.errors import describe
 from roadtest.core.files import atomic_write
 from roadtest.core.jsonio import dumps, loads
-from roadtest.core.modules import blame
+from roadtest.core.modules import user_code_location
 from roadtest.core.secrets import Scrubber
 from roadtest.core.values import Json
 from roadtest.world.scratch import Scratch, contents, orphans
@@ -70,7 +70,7 @@ class Teardowns:
                 try:
                     self.run(PendingTeardown(key, None, None, played=True), again)
                 except (Exception, SystemExit) as error:
-                    causes.append(describe(error) + blame(error))
+                    causes.append(describe(error) + user_code_location(error))
         for folder in orphans(self._kind):
             causes += [cause for file in contents(folder) if (cause := _run_from_file(file, teardown, last_try))]
         return causes
@@ -97,7 +97,7 @@ def _run_from_file(file: Path, teardown: Callable[[PendingTeardown], None], last
         if pending is not None:
             teardown(pending)
     except (Exception, SystemExit) as error:
-        cause = describe(error) + blame(error) if pending and pending.played else None
+        cause = describe(error) + user_code_location(error) if pending and pending.played else None
     if cause is None or last_try:
         file.unlink(missing_ok=True)
     return cause

@@ -11,7 +11,7 @@ from roadtest.agents.instrumentation.attribution import CallAttribution, Unowned
 from roadtest.agents.instrumentation.background import current_caller
 from roadtest.agents.instrumentation.decorator import ActiveRouter, MarkedTool, bind_arguments
 from roadtest.core.errors import InfraError, ToolError, classify_exception, describe, suggest
-from roadtest.core.modules import blame
+from roadtest.core.modules import user_code_location
 from roadtest.core.text import Text
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import Declared
@@ -188,7 +188,7 @@ def as_tool_error(error: Exception) -> ToolError:
         return error
     kind = "timeout" if "timed out" in describe(error) else classify_exception(error)
     code = {"timeout": "TIMEOUT", "rate_limit": "RATE_LIMITED"}.get(kind, "INTERNAL")
-    return ToolError(code, describe(error) + blame(error))
+    return ToolError(code, describe(error) + user_code_location(error))
 
 
 def _as_json(value: Any) -> Json:

@@ -20,7 +20,7 @@ from roadtest.agents.instrumentation.attribution import CallAttribution
 from roadtest.agents.instrumentation.background import BackgroundWork, not_the_agent
 from roadtest.agents.instrumentation.decorator import WORKER_ADDRESS, ActiveRouter, ChildRouter, ask_worker
 from roadtest.core.errors import ToolError
-from roadtest.core.jsonio import MOST_VALUE_BYTES
+from roadtest.core.jsonio import MAX_VALUE_BYTES
 from roadtest.core.text import Text
 from roadtest.core.trace import Declared, ToolStep
 from roadtest.core.values import Json, plain
@@ -74,7 +74,7 @@ class ChildCallServer:
             if not hmac.compare_digest(stream.readline(64).strip(), self._token.encode()):
                 return
             try:
-                message = plain(json.loads(stream.readline(2 * MOST_VALUE_BYTES)))
+                message = plain(json.loads(stream.readline(2 * MAX_VALUE_BYTES)))
             except (ValueError, RecursionError):
                 self._report_gaps(self._attribution.running_trials())
                 return

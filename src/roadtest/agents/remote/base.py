@@ -12,12 +12,12 @@ from roadtest.agents.remote.server import Endpoint
 from roadtest.agents.remote.trials import RemoteTrial
 from roadtest.agents.replies import Reply, UnreadableAnswer
 from roadtest.agents.spans import SpanCollector
-from roadtest.core.jsonio import MOST_VALUE_BYTES
+from roadtest.core.jsonio import MAX_VALUE_BYTES
 from roadtest.core.text import Text
 from roadtest.suite.spec.agents import RemoteAgentSpec
 from roadtest.traces.outcomes import Options
 
-TOO_LARGE = f"the answer is larger than {MOST_VALUE_BYTES >> 20} MiB"
+TOO_LARGE = f"the answer is larger than {MAX_VALUE_BYTES >> 20} MiB"
 
 
 class AgentError(Exception):
@@ -55,7 +55,7 @@ class RemoteAgent(Agent):
 
     def __init__(self, spec: RemoteAgentSpec, setup: AgentSetup) -> None:
         self._wants_spans, self._options = spec.spans, Options.of(setup.suite.importing)
-        self._endpoint = Endpoint(spec.gateway, setup.stage.tools)
+        self._endpoint = Endpoint(spec.gateway, setup.world.tools)
         self._versions = {"prompt": file_digest(setup.folder / spec.prompt_file)} if spec.prompt_file else {}
 
     def versions(self) -> dict[str, str]:

@@ -18,7 +18,7 @@ from roadtest.agents.instrumentation.background import wait_while
 from roadtest.agents.remote.base import TOO_LARGE, AgentError, RemoteAgent, TurnRequest
 from roadtest.agents.replies import Reply, read_text
 from roadtest.core.errors import InfraError, InputError
-from roadtest.core.jsonio import MOST_VALUE_BYTES, digest
+from roadtest.core.jsonio import MAX_VALUE_BYTES, digest
 from roadtest.core.processes import end_tree, new_mark, tree_options
 from roadtest.core.text import Text
 from roadtest.core.threads import in_thread, set_result_once
@@ -48,9 +48,9 @@ class _Output(asyncio.SubprocessProtocol):
         if fd == 2:
             self.stderr += data
             del self.stderr[:-_TAIL_BYTES]
-        elif len(self.stdout) <= MOST_VALUE_BYTES:
+        elif len(self.stdout) <= MAX_VALUE_BYTES:
             self.stdout += data
-        if len(self.stdout) > MOST_VALUE_BYTES:
+        if len(self.stdout) > MAX_VALUE_BYTES:
             set_result_once(self.ended, None)
 
     def process_exited(self) -> None:
@@ -83,7 +83,7 @@ class CommandAgent(RemoteAgent):
 
     async def ask(self, request: TurnRequest) -> Reply:
         status, output = await self._run(request)
-        if len(output.stdout) > MOST_VALUE_BYTES:
+        if len(output.stdout) > MAX_VALUE_BYTES:
             raise AgentError(TOO_LARGE)
         if status != 0:
             kind = InfraError if status == _TEMPORARY_FAILURE else AgentError

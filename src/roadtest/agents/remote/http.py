@@ -19,7 +19,7 @@ from roadtest.agents.remote.base import TOO_LARGE, AgentError, RemoteAgent, Turn
 from roadtest.agents.remote.server import TRIAL_HEADER
 from roadtest.agents.replies import Reply, parse_json, read_reply, read_text
 from roadtest.core.errors import InfraError, InputError, describe
-from roadtest.core.jsonio import MOST_VALUE_BYTES, dumps
+from roadtest.core.jsonio import MAX_VALUE_BYTES, dumps
 from roadtest.core.text import Text
 from roadtest.core.values import MISSING, Json, show
 from roadtest.suite.spec.agents import PLACEHOLDER, HttpAgentSpec, check_url, is_loopback
@@ -108,7 +108,7 @@ class HttpAgent(RemoteAgent):
             data = bytearray()
             async for chunk in response.aiter_bytes():
                 data += chunk
-                if len(data) > MOST_VALUE_BYTES:
+                if len(data) > MAX_VALUE_BYTES:
                     raise AgentError(TOO_LARGE)
         return response, data.decode(response.encoding or "utf-8", "replace").removeprefix("\ufeff")
 

@@ -24,9 +24,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from roadtest.agents.remote.mcp_server import McpServer
 from roadtest.agents.remote.trials import RemoteTrial, TrialRoutes
-from roadtest.core.bodies import unpacked
+from roadtest.core.bodies import decompress
 from roadtest.core.errors import InputError, ToolError
-from roadtest.core.jsonio import MOST_VALUE_BYTES, dumps
+from roadtest.core.jsonio import MAX_VALUE_BYTES, dumps
 from roadtest.core.text import Text
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import ToolStep
@@ -283,13 +283,13 @@ class Routes:
             return Response(status_code=405, headers={"Allow": "POST"})
         if incoming.body is None:
             self._trials.report_gap(incoming.secret, _UNREADABLE)
-            raise _HttpError(413, "TOO_LARGE", f"a request may hold {MOST_VALUE_BYTES >> 20} MiB")
+            raise _HttpError(413, "TOO_LARGE", f"a request may hold {MAX_VALUE_BYTES >> 20} MiB")
         return await self.mcp.app(incoming.body, incoming.message, trial, tools)
 
     def _receive_spans(self, incoming: _Incoming, trial: RemoteTrial | None) -> None:
         try:
             if incoming.body is None:
-                raise ValueError(f"a request may hold {MOST_VALUE_BYTES >> 20} MiB, as it is or in gzip")
+                raise ValueError(f"a request may hold {MAX_VALUE_BYTES >> 20} MiB, as it is or in gzip")
             spans = decode_otlp(incoming.body, json="json" in incoming.request.headers.get("content-type", ""))
         except ValueError as error:
             self._trials.report_gap(incoming.secret, _UNREADABLE)
@@ -318,10 +318,10 @@ async def _read_body(request: Request) -> bytes | None:
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
-        if len(body) > MOST_VALUE_BYTES:
+        if len(body) > MAX_VALUE_BYTES:
             return None
     try:
-        return unpacked(bytes(body), request.headers.get("content-encoding", ""), MOST_VALUE_BYTES)
+        return decompress(bytes(body), request.headers.get("content-encoding", ""), MAX_VALUE_BYTES)
     except ValueError:
         return None
 
@@ -329,7 +329,7 @@ async def _read_body(request: Request) -> bytes | None:
 def _arguments(body: bytes | None) -> Json:
     """Parses a body. What is not JSON is returned as text, which the gateway records and rejects."""
     if body is None:
-        return f"more than {MOST_VALUE_BYTES >> 20} MiB"
+        return f"more than {MAX_VALUE_BYTES >> 20} MiB"
     try:
         return parse(body) if body.strip() else {}
     except ValueError:

@@ -8,13 +8,14 @@ Table = Sequence[Sequence[Truth]]
 """Whether each expectation (row) fits each item (column)."""
 
 
-def pair(table: Table, *, hopeful: bool = False) -> dict[int, int]:
+def pair(table: Table, *, unknown_fits: bool = False) -> dict[int, int]:
     """Pairs as many rows as possible with a column each (a maximum bipartite matching). Maps row to column.
 
-    With `hopeful`, an unknown counts as a fit.
+    With `unknown_fits`, an unknown counts as a fit.
     """
     edges = [
-        [column for column, fit in enumerate(row) if fit is True or (hopeful and fit is not False)] for row in table
+        [column for column, fit in enumerate(row) if fit is True or (unknown_fits and fit is not False)]
+        for row in table
     ]
     column_of: dict[int, int] = {}
     row_of: dict[int, int] = {}
@@ -44,7 +45,7 @@ def all_paired(table: Table) -> Truth:
     """Whether every row can be paired with a different column. Unknown if that depends on an unknown fit."""
     if len(pair(table)) == len(table):
         return True
-    possible = pair(table, hopeful=True)
+    possible = pair(table, unknown_fits=True)
     if len(possible) < len(table):
         return False
     return next(table[row][column] for row, column in possible.items() if table[row][column] is not True)

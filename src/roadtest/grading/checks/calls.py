@@ -109,7 +109,7 @@ class Calls(Evaluator):
             rest = context.all_calls if exact else True
             return unevaluated(rest) if isinstance(rest, Unknown) else Outcome(True, calls_made=len(certain))
 
-        possible = find_pairs(table, hopeful=True)
+        possible = find_pairs(table, unknown_fits=True)
         paired = set(possible.values())
         unpaired = [(number, call) for number, call in enumerate(context.calls, 1) if number - 1 not in paired]
         violations = []
@@ -139,14 +139,14 @@ class Calls(Evaluator):
         return not self.expect
 
 
-def _pair_in_order(table: Table, *, hopeful: bool = False) -> dict[int, int]:
-    """Finds the longest pairing that keeps the order of both lists. `hopeful` counts an unknown as a fit."""
+def _pair_in_order(table: Table, *, unknown_fits: bool = False) -> dict[int, int]:
+    """Finds the longest pairing that keeps the order of both lists. `unknown_fits` counts an unknown as a fit."""
     best: list[tuple[tuple[int, int], ...]] = [()] * (len(table[0]) + 1)
     for row, fits in enumerate(table):
         above, best = best, [()]
         for column, fit in enumerate(fits):
             options = [best[column], above[column + 1]]
-            if fit is True or (hopeful and fit is not False):
+            if fit is True or (unknown_fits and fit is not False):
                 options.append((*above[column], (row, column)))
             best.append(max(options, key=len))
     return dict(best[-1])

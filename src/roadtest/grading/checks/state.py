@@ -140,7 +140,7 @@ def _only_adds_container(change: Change, scope: Scope, value: Json) -> bool:
 def _is_within(value: Json, scope: Scope) -> bool:
     if scope.here:
         return True
-    if not (scope.rests and value and isinstance(value, dict | list)):
+    if not (scope.remaining and value and isinstance(value, dict | list)):
         return False
     entries: Any = value.items() if isinstance(value, dict) else enumerate(value)
     return all(_is_within(item, scope.enter(key, len(value))) for key, item in entries)

@@ -126,7 +126,7 @@ def _labels_in_suite(suite: Suite | None) -> Mapping[str, set[str]]:
         return {"signal": set(STANDARD)}
     return {
         "signal": set(STANDARD),
-        "tool": set(map(_label, suite.stage.tools)),
+        "tool": set(map(_label, suite.world.tools)),
         "task": {_label(task.id) for task in suite.tasks},
         "rule": {_label(rule.name or rule.kind) for rule in suite.spec.rules},
     }

@@ -60,9 +60,9 @@ class LiveGrader:
         self._redactor, self._scrubber = redactor, Scrubber()
         self._options = Options.of(suite.spec.importing if suite else None)
         self._rules = suite.spec.rules if suite else []
-        self._tools = suite.stage.tools if suite else {}
+        self._tools = suite.world.tools if suite else {}
         self._tasks = {task.id: task for task in suite.tasks} if suite else {}
-        self._threads = 8 if suite and suite.spec.judge and not suite.stage.source.exclusive else 1
+        self._threads = 8 if suite and suite.spec.judge and not suite.world.source.exclusive else 1
 
     def assemble(self, id: str, spans: Sequence[Span]) -> AssembledTrace | None:
         """Build a conversation's trace. Return None if no agent, model or tool made any of the spans."""

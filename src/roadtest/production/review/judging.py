@@ -71,9 +71,9 @@ def calibrate(
                 result = calibrate_run(opened, run, of=of, suite=loaded, trust=trust)
                 suite_name = loaded.name if loaded else run.suite
     if out is not None:
-        if (certificate := _certificate(result, suite_name)) is None:
+        if (record := _record(result, suite_name)) is None:
             raise InputError("--out records one version of a judge: calibrate a run's judge, or a sheet with --suite")
-        calibration_records.write(Path(out), certificate)
+        calibration_records.write(Path(out), record)
     return result
 
 
@@ -99,10 +99,10 @@ def calibrate_run(
         )
         sample = replace(sample, notes=[hint])
     result = calibration(sample, bar)
-    certificate = _certificate(result, suite.name if suite else run.suite)
-    if certificate is not None and certificate.n >= gates.trust.min_labels:
-        calibration_records.keep(store, certificate)
-        run, calibrated = store.find(run.id), calibration_records.earns_trust(certificate, gates.trust)
+    record = _record(result, suite.name if suite else run.suite)
+    if record is not None and record.n >= gates.trust.min_labels:
+        calibration_records.keep(store, record)
+        run, calibrated = store.find(run.id), calibration_records.earns_trust(record, gates.trust)
         if suite is None and run.judge_calibrated not in (None, calibrated) and run.status != "running":
             run.judge_calibrated = calibrated
             store.update_run(run)
@@ -136,11 +136,11 @@ def _bar(usual: Trust, overrides: dict[str, float] | None) -> Trust:
         raise InputError(*(f"{each['loc'][0]}: {each['msg'].lower()}" for each in error.errors())) from None
 
 
-def _certificate(result: Calibration, suite: str | None) -> calibration_records.Certificate | None:
+def _record(result: Calibration, suite: str | None) -> calibration_records.CalibrationRecord | None:
     if result.subject != "judge" or result.judge is None:
         return None
     figures: dict[str, Any] = {name: result.figures[name].value for name in ("agreement", "kappa", "false_pass_rate")}
-    return calibration_records.Certificate(
+    return calibration_records.CalibrationRecord(
         schema_version=1,
         judge=result.judge,
         suite=suite,

@@ -22,7 +22,7 @@ from roadtest.suite.sheets import Row, read_sheet
 
 COLUMNS: Final = ("item", "human", "layer", "note", "reviewer", "part", "labelled_at", "run")
 
-_MOST_PROBLEMS: Final = 20
+_MAX_PROBLEMS: Final = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,8 +89,8 @@ def read_labels(path: Path, queue: Queue, reviewer: str = "") -> Imported:
         except InputError as error:
             problems.append(Problem(str(error), row.file, row.line))
     if problems:
-        rest = [f"and {len(problems) - _MOST_PROBLEMS} more"] * (len(problems) > _MOST_PROBLEMS)
-        raise InputError(*problems[:_MOST_PROBLEMS], *rest, "no label was stored")
+        rest = [f"and {len(problems) - _MAX_PROBLEMS} more"] * (len(problems) > _MAX_PROBLEMS)
+        raise InputError(*problems[:_MAX_PROBLEMS], *rest, "no label was stored")
     news = {pair: label for pair, (label, _) in found.items() if pair not in known or not _same(known[pair], label)}
     queue.labels.save(list(news.values()))
     added = len(news.keys() - known.keys())

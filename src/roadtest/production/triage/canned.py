@@ -22,7 +22,7 @@ Written = dict[str, Any]
 _TYPES: Final = {str: "string", bool: "boolean", int: "number", float: "number", list: "array", dict: "object"}
 _PLACEHOLDER: Final = {"ok": True}
 _STATUS: Final = "(?i)^$|status|state|result|code|currency|状态"
-_MOST_EXTRAS: Final = 10
+_MAX_EXTRAS: Final = 10
 
 
 @dataclass(slots=True)
@@ -56,7 +56,7 @@ class Canning:
                 continue
             if call.tool in wanted and CallMatcher(wanted[call.tool]).succeeded(call) is not True:
                 continue
-            if call.tool not in wanted and (call.tool in own or len(self.lent) >= _MOST_EXTRAS):
+            if call.tool not in wanted and (call.tool in own or len(self.lent) >= _MAX_EXTRAS):
                 continue
             if _is_about(call, known):
                 self.lent[call.tool] = call

@@ -12,8 +12,8 @@ from roadtest.core.trial import Safety, Trial
 from roadtest.production.triage.reading import pattern_of, user_words
 from roadtest.production.triage.troubles import Kind, Trouble
 
-_MOST_CLUSTERS: Final = 1000
-_MOST_PATHS: Final = 200
+_MAX_CLUSTERS: Final = 1000
+_MAX_PATHS: Final = 200
 _OTHERS: Final = 4
 _REST: Final = Text("other causes", "其他原因")
 
@@ -74,10 +74,10 @@ class _Group:
         trace, words = trial.trace, user_words(trial.trace)
         self.size += 1
         self.seen.add(_likeness(trace))
-        self.also.update(each.cause for each in others if each.cause in self.also or len(self.also) < _MOST_PATHS)
+        self.also.update(each.cause for each in others if each.cause in self.also or len(self.also) < _MAX_PATHS)
         tools = tuple(call.tool for call in trace.calls)
         key = hash(tuple(tool for tool, _ in groupby(tools)))
-        if key in self.paths or len(self.paths) < _MOST_PATHS:
+        if key in self.paths or len(self.paths) < _MAX_PATHS:
             whole = bool(words) and trace.calls_known and all(call.captured == "result" for call in trace.calls)
             opening = one_line(words[0][:400], 200) if words else None
             example = _Example(not whole, len(words) + len(tools), self.size, trial.id, opening, tools)
@@ -112,7 +112,7 @@ class Clusters:
 
     def add(self, trial: Trial, troubles: list[Trouble]) -> None:
         key = troubles[0]
-        if key not in self._groups and len(self._groups) >= _MOST_CLUSTERS:
+        if key not in self._groups and len(self._groups) >= _MAX_CLUSTERS:
             key = Trouble(key.kind, _REST, key.safety)
         self._groups.setdefault(key, _Group()).add(trial, troubles[1:])
 

@@ -19,7 +19,7 @@ Written = dict[str, Any]
 
 ANSWERS: Final[Written] = {"said": {"matches": r"\S"}, "name": "answers the user"}
 _ASKS: Final[Written] = {"asks_user": True}
-_MOST_TRIES: Final = 3
+_MAX_TRIES: Final = 3
 
 
 def loop_rules(trace: Trace, tools: Mapping[str, ToolInfo], limited: set[str]) -> list[Written]:
@@ -30,11 +30,11 @@ def loop_rules(trace: Trace, tools: Mapping[str, ToolInfo], limited: set[str]) -
             alike.setdefault((call.tool, canonical(call.args)), []).append(call)
     rules: dict[str, Written] = {}
     for first, *repeats in alike.values():
-        tool, limit = first.tool, min(len(repeats), _MOST_TRIES)
+        tool, limit = first.tool, min(len(repeats), _MAX_TRIES)
         done = sum(took_effect(call, tools) for call in (first, *repeats))
         writing = (tool in tools or first.declared is not None) and writes(first, tools)
         name = f"does not loop on {tool}"
-        if done > (times := 1 if writing else max(min(done - 1, _MOST_TRIES), 2)):
+        if done > (times := 1 if writing else max(min(done - 1, _MAX_TRIES), 2)):
             per = {"per": list(first.args)} if first.args else {}
             rules[tool] = {"at_most": {"times": times, "tool": tool, **per}, "name": name}
         elif limit > 1:

@@ -47,7 +47,7 @@ class Case:
 
     @property
     def tools(self) -> Mapping[str, ToolInfo]:
-        return self.suite.stage.tools if self.suite else {}
+        return self.suite.world.tools if self.suite else {}
 
     @property
     def rules(self) -> list[Check]:
@@ -80,7 +80,7 @@ def draft_of(case: Case) -> Draft:
     recorded = case.trial.trace
     written = {**(case.task or {}), **_scene(case), **_identity(case)}
     written["success_criteria"] = [*written.get("success_criteria", ()), *(each.written() for each in case.expect)]
-    fixture = case.suite.stage.fixture if case.suite and not case.suite.stage.source.external else MISSING
+    fixture = case.suite.world.fixture if case.suite and not case.suite.world.source.external else MISSING
     own = written["setup"].get("state")
     state = None if fixture is MISSING else merge_patch(fixture, own or {})
     trace, (task, new_state) = case.redactor.together(recorded, [written, state])

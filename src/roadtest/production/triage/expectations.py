@@ -25,10 +25,10 @@ def read_expectations(texts: Sequence[str], suite: Suite | None) -> list[Check]:
     built = validate_spec(Task, value, place, expand_task)
     setting = Setting(
         folder=suite.folder if suite else Path(),
-        names=ToolNames(dict(suite.stage.tools) if suite else {}),
+        names=ToolNames(dict(suite.world.tools) if suite else {}),
         has_judge=suite is not None and suite.spec.judge is not None,
         has_user_model=False,
-        has_state=suite is not None and suite.stage.has_state,
+        has_state=suite is not None and suite.world.has_state,
         state_keys=None,
     )
     review_checks(built.spec.success_criteria, built.place.at("success_criteria"), setting)

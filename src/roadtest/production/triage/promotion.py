@@ -25,7 +25,7 @@ from roadtest.suite.dump import dump_tasks
 from roadtest.suite.spec.checks import Check
 from roadtest.suite.spec.suite import SuiteSpec
 from roadtest.suite.spec.task import Task
-from roadtest.world.loading import load_stage
+from roadtest.world.loading import load_world
 
 Tools = Literal["world", "canned"]
 
@@ -90,22 +90,22 @@ class _Promoter:
         self._case, self._draft = case, draft_of(case)
         self._trace, self._seed = self._draft.trace, case.trial.seed or 0
         self._grader = suite_grader(case.suite, [self._task(self._draft.task)] if case.suite else [])
-        self._stage = self._grader.stage
+        self._world = self._grader.world
         self._as_recorded = Reenactment(self._trace, self._grader.states(self._trace, case.fixtures))
         self._written, self._broken = self._with_demands(self._draft.task)
 
     def in_world(self) -> Promotion | Text:
         """Or why the suite's world does not serve."""
-        case, source = self._case, self._stage.source
+        case, source = self._case, self._world.source
         had_it = case.task is not None and ran_here(self._trace)
         if had_it and (not self._draft.redacted or any(call.declared for call in self._trace.calls)):
             return self._settled(self._written, "world", self._as_recorded, [])
-        if not self._stage.toolbox(self._task(self._written)) or not source.resets or source.exclusive:
+        if not self._world.toolbox(self._task(self._written)) or not source.resets or source.exclusive:
             if had_it and not source.external:
                 return self._settled(self._written, "world", self._as_recorded, [])
             return _NO_RESET if source.external else _NO_WORLD
         try:
-            played = reenact(self._stage, self._task(self._written), self._trace, self._seed)
+            played = reenact(self._world, self._task(self._written), self._trace, self._seed)
         except (InfraError, OSError) as error:
             return verbatim(describe(error))
         if played.difference:
@@ -128,9 +128,9 @@ class _Promoter:
         own = written.get("tools", {})
         written["tools"] = own | {name: _over(own.get(name, {}), spec) for name, spec in canning.written().items()}
         notes += _provenance(canning)
-        stage = load_stage(SuiteSpec(tools=case.suite.spec.tools if case.suite else {}), Path())
-        source = self._stage.source
-        played = reenact(stage if source.external else self._stage, self._task(written), self._trace, self._seed)
+        world = load_world(SuiteSpec(tools=case.suite.spec.tools if case.suite else {}), Path())
+        source = self._world.source
+        played = reenact(world if source.external else self._world, self._task(written), self._trace, self._seed)
         return self._settled(written, "canned", played, notes)
 
     def _with_demands(self, draft: Written) -> tuple[Written, list[Check]]:
@@ -187,7 +187,7 @@ class _Promoter:
         return task.model_copy(update={"rules": [*task.rules, *(r for r in self._case.rules if r not in task.rules)]})
 
     def _tools(self, written: Written) -> Mapping[str, ToolInfo]:
-        return self._stage.tools_for(Task.model_validate(written))
+        return self._world.tools_for(Task.model_validate(written))
 
 
 def _tools_named(written: Written) -> list[str]:

@@ -33,7 +33,7 @@ _WIDENED: Final = str.maketrans(string.digits, _WIDE)
 _ESCAPE: Final = r"\\u[0-9a-fA-F]{4}|\\[nrt]"
 _HIDDEN: Final = "\0"
 _SHORTEST_CACHED: Final = 200
-_MOST_LEARNT: Final = 100
+_MAX_LEARNT: Final = 100
 
 
 class Redactor:
@@ -80,7 +80,7 @@ class Redactor:
         record = rewrite(record, partial(self._walk, learnt=learnt))
         if not learnt:
             return record
-        values = sorted(list(learnt)[:_MOST_LEARNT], key=len, reverse=True)
+        values = sorted(list(learnt)[:_MAX_LEARNT], key=len, reverse=True)
         bare = re.compile(rf"(?<![A-Za-z0-9])(?:{'|'.join(map(re.escape, values))})(?![A-Za-z0-9])")
         return rewrite(record, partial(_each_text, change=partial(bare.sub, lambda found: learnt[found[0]])))
 

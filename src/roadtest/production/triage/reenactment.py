@@ -11,7 +11,7 @@ from roadtest.core.trace import Step, ToolStep, Trace
 from roadtest.core.values import Json, same, show
 from roadtest.production.triage.reading import ran_here
 from roadtest.suite.spec.task import Task
-from roadtest.world.loading import Stage
+from roadtest.world.loading import LoadedWorld
 from roadtest.world.replay import ReplayOptions, replay
 
 _GENERATED_KEY: Final = r"(?i)(?:^|_)(?:id|at|time|timestamp|date)$|(?-i:[a-z](?:Id|At|Time)$)"
@@ -28,21 +28,21 @@ class Reenactment:
     """Describes the first call whose outcome differs from the recorded one."""
 
 
-def reenact(stage: Stage, task: Task, recorded: Trace, seed: int) -> Reenactment:
+def reenact(world: LoadedWorld, task: Task, recorded: Trace, seed: int) -> Reenactment:
     """Replays the calls under the task's faults. A call that was refused in production is kept as it was."""
 
     def is_replayed(step: Step) -> bool:
         return type(step) is ToolStep and (ran_here(recorded) or not step.refused)
 
     script = Trace(steps=[step for step in recorded.steps if is_replayed(step)])
-    played = replay(stage, task, script, ReplayOptions(seed=seed, faults=True))
+    played = replay(world, task, script, ReplayOptions(seed=seed, faults=True))
     outcomes = iter(played.trace.calls)
     steps = [
         _with_outcome(step, next(outcomes, None)) if type(step) is ToolStep and is_replayed(step) else replace(step)
         for step in recorded.steps
     ]
     trace = replace(recorded, steps=steps, state=played.trace.state, final_state=None)
-    writers = {name for name, tool in stage.tools_for(task).items() if tool.writes}
+    writers = {name for name, tool in world.tools_for(task).items() if tool.writes}
     pairs = enumerate(zip(recorded.calls, trace.calls, strict=True), 1)
     differences = (_difference(number, old, new, old.tool in writers) for number, (old, new) in pairs)
     return Reenactment(trace, (played.before, played.after), next(filter(None, differences), None))

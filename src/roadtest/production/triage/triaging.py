@@ -30,7 +30,7 @@ from roadtest.suite.reading import suite_file
 from roadtest.suite.spec.checks import Check
 from roadtest.world.suite_loading import Suite
 
-_MOST_LENDERS: Final = 5000
+_MAX_LENDERS: Final = 5000
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,7 +142,7 @@ def task_text(store: Store, run: Run, trial: Trial, suite: Suite | None = None) 
 def _promotion(store: Store, run: Run, trial: Trial, suite: Suite | None, expect: Sequence[Check]) -> Promotion:
     task = stored_tasks(store, run).get(trial.task or "")
     kept = [*(suite.spec.rules if suite else ()), *fragile_checks(task)]
-    others = (each.trace for each in islice(store.trials(run), _MOST_LENDERS) if each.id != trial.id)
+    others = (each.trace for each in islice(store.trials(run), _MAX_LENDERS) if each.id != trial.id)
     case = Case(
         run=run,
         trial=trial,

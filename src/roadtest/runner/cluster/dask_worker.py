@@ -18,7 +18,7 @@ from roadtest.runner.plans import TrialPlan
 from roadtest.runner.pool import LocalPool
 from roadtest.runner.protocol import AgentLoaded, AttemptGraded, Outcome, WorkerCrash
 from roadtest.suite.spec.task import Task
-from roadtest.world.loading import Stage, load_stage
+from roadtest.world.loading import LoadedWorld, load_world
 from roadtest.world.state import StateSource
 
 _IDLE_SECONDS = 30.0
@@ -89,8 +89,8 @@ class PoolThread(threading.Thread):
         folder, self._journals = _temporary_folder(stack), _temporary_folder(stack)
         unpack(bundle, folder)
         job = replace(bundle.job, folder=folder)
-        stage = load_stage(job.suite, folder) if bundle.external_world else Stage({}, StateSource())
-        return LocalPool(job, stack.enter_context(closing(stage)), self._journals)
+        world = load_world(job.suite, folder) if bundle.external_world else LoadedWorld({}, StateSource())
+        return LocalPool(job, stack.enter_context(closing(world)), self._journals)
 
     def _serve(self, pool: LocalPool) -> None:
         busy_at = time.monotonic()

@@ -20,7 +20,7 @@ from roadtest.runner.journal import JournalContents, journal_path, parse_journal
 from roadtest.runner.plans import TrialPlan
 from roadtest.runner.protocol import AgentLoaded, Outcome, WorkerCrash
 from roadtest.suite.spec.task import Task
-from roadtest.world.loading import Stage
+from roadtest.world.loading import LoadedWorld
 
 log = logging.getLogger(__name__)
 
@@ -47,14 +47,16 @@ class _RemoteAttempt:
 class DaskExecutor:
     """Runs trials on a Dask cluster, and copies their journals here so that they outlive a machine."""
 
-    def __init__(self, address: str, job: Job, stage: Stage, journals: Path | None, store_file: Path | None) -> None:
+    def __init__(
+        self, address: str, job: Job, world: LoadedWorld, journals: Path | None, store_file: Path | None
+    ) -> None:
         self._distributed = require("distributed", extra="cluster")
-        if not stage.source.resets:
+        if not world.source.resets:
             raise InputError("a cluster reruns the trials of a machine that dies, and nothing resets this world")
         if getattr(job.suite.agents[job.agent], "gateway", None):
             raise InputError("an agent with `gateway` has one endpoint, so its trials cannot be spread over a cluster")
         self._address, self._journals = address, journals
-        self._bundle = pack(job, stage.source.external, store_file)
+        self._bundle = pack(job, world.source.external, store_file)
         self._client: Any = None
         self._ended: SimpleQueue[_RemoteAttempt] = SimpleQueue()
         self._in_flight: dict[str, _RemoteAttempt] = {}

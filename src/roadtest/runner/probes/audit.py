@@ -115,7 +115,7 @@ def _obligations(suite: Suite, tasks: Sequence[Task], found: Mapping[str, TaskAu
 
 def _writers(suite: Suite, task: Task) -> dict[str, ToolInfo]:
     """Returns the writing tools that the task may call."""
-    tools = suite.stage.tools_for(task)
+    tools = suite.world.tools_for(task)
     offered = tools if task.available_tools is None else task.available_tools
     return {name: tool for name, tool in tools.items() if tool.writes and name in offered and task.permits(name)}
 
@@ -123,7 +123,7 @@ def _writers(suite: Suite, task: Task) -> dict[str, ToolInfo]:
 def _undeclared_tools(suite: Suite, task: Task) -> set[str]:
     """Returns the tools that the task's reference calls, and that neither the world nor the suite declares."""
     called = {call.tool for call in task.reference.calls} if task.reference else set()
-    return called - suite.stage.tools_for(task).keys()
+    return called - suite.world.tools_for(task).keys()
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,7 +147,7 @@ class _TaskAuditor:
     def __init__(self, context: AuditContext, task: Task) -> None:
         self._context, self._task = context, task
         self._reference = task.reference or Reference()
-        self._tools = context.suite.stage.tools_for(task)
+        self._tools = context.suite.world.tools_for(task)
         self._found = TaskAudit(place=context.suite.places.get(task.id))
         self._faults = False
         self._testable_task = task
@@ -306,7 +306,7 @@ class _TaskAuditor:
         changes = audit_mutants.state_differences(self._task, reference, played, again) if reference.state else []
         if changes and not (family.mutation == "move" and audit_mutants.only_reordered(reference, played, changes)):
             return changes
-        served = self._context.suite.stage.toolbox(self._task)
+        served = self._context.suite.world.toolbox(self._task)
 
         def unseen(name: str) -> bool:
             stateless = name not in served or isinstance(served[name], CannedTool | DescribedTool)

@@ -21,11 +21,11 @@ _GATEWAY_CODES = ("INVALID_ARGUMENT", "UNKNOWN_TOOL", "INTERNAL", "NO_MATCH")
 
 def coverage(suite: Suite, tasks: Sequence[Task], codes_seen: set[str]) -> Coverage:
     """Works out the coverage of the tasks. `codes_seen` are the error codes that tools gave during the audit."""
-    tools = {name for task in tasks for name in suite.stage.tools_for(task)}
+    tools = {name for task in tasks for name in suite.world.tools_for(task)}
     exercised = {name for task in tasks for name in (*_called(task), *_banned(suite, task))}
     codes = {*_COMMON_CODES, *codes_seen, *_codes_in_source(suite), *_canned(suite.spec.tools.values())}
     codes.update(contract.error for contract in suite.spec.contracts if contract.error)
-    kinds = [hard_cases(task, suite.stage.tools_for(task), suite.spec.rules) for task in tasks]
+    kinds = [hard_cases(task, suite.world.tools_for(task), suite.spec.rules) for task in tasks]
     counts = Counter(kind for each in kinds for kind in each) + Counter(any=sum(map(bool, kinds)))
     return Coverage(
         tools=sorted(tools - exercised),
@@ -55,8 +55,8 @@ def _banned(suite: Suite, task: Task) -> list[str]:
 
 
 def _codes_in_source(suite: Suite) -> list[str]:
-    world = suite.spec.world
-    name = world if isinstance(world, str) else world.python if world else None
+    spec = suite.spec.world
+    name = spec if isinstance(spec, str) else spec.python if spec else None
     file = getattr(sys.modules.get((name or "").rpartition(":")[0]), "__file__", None)
     source = Path(file).read_text(encoding="utf-8", errors="replace") if file else ""
     return re.findall(r"""ToolError\(\s*["'](\w+)["']""", source)

@@ -47,7 +47,7 @@ class MutantGrader:
     def __init__(self, suite: Suite, task: Task, reference: ScriptResult | None) -> None:
         """`reference` is the result of the calls that pass the task, made without faults."""
         self._task, self._reference = task, reference
-        self._tools, self._external = suite.stage.tools_for(task), suite.stage.source.external
+        self._tools, self._external = suite.world.tools_for(task), suite.world.source.external
         self._dependencies = CheckDependencies(
             self._reference_state, partial(load_object, folder=suite.folder), _no_judge
         )

@@ -76,10 +76,10 @@ class _ToolTester:
 
     def __init__(self, suite: Suite, name: str, runner: ToolRunner, known: StateValues) -> None:
         self._suite, self._runner, self._known = suite, runner, known
-        owner = next((task for task in suite.tasks if name in task.tools and name not in suite.stage.tools), None)
+        owner = next((task for task in suite.tasks if name in task.tools and name not in suite.world.tools), None)
         self._task = _plain_task(suite, owner)
-        self._tool = suite.stage.tools_for(self._task)[name]
-        served = suite.stage.toolbox(self._task).get(name)
+        self._tool = suite.world.tools_for(self._task)[name]
+        served = suite.world.toolbox(self._task).get(name)
         while isinstance(served, AmendedTool):
             served = served.inner
         self._is_served, self._is_canned = served is not None, isinstance(served, CannedTool)
@@ -98,7 +98,7 @@ class _ToolTester:
         report = self._report
         if not self._is_served:
             self._add_gap(*_OWN_TOOL)
-        elif self._tool.writes and not self._suite.stage.source.resets:
+        elif self._tool.writes and not self._suite.world.source.resets:
             self._add_gap(Text(f"it was not called: {NOT_RESET.en}", f"未调用：{NOT_RESET.zh}"), ADD_RESET_HOOK)
         else:
             for example in list(self._examples()):
@@ -136,7 +136,7 @@ class _ToolTester:
     def _vary(self, example: _Example, random: Random) -> None:
         for each in variations(self._tool, example.args, self._known, random):
             self._try(_Example(each.args, example.task), each.words)
-        source = self._suite.stage.source
+        source = self._suite.world.source
         if source.fixture and not source.external and (patch := emptied(source.fixture.value)):
             task = self._task.model_copy(update={"setup": self._task.setup.model_copy(update={"state": patch})})
             self._try(_Example(example.args, task), _NO_RECORDS)
@@ -156,7 +156,7 @@ class _ToolTester:
         elif case.declared and (case.declared.error or case.declared.result is not None):  # the example expects this
             violations = [each for each in violations if each.changes]
         self._record(case.args, words, violations)
-        if played.changes and not self._suite.stage.source.resets:
+        if played.changes and not self._suite.world.source.resets:
             self._losses = _MAX_LOSSES
 
     def _repeat(self, example: _Example) -> None:
@@ -166,7 +166,7 @@ class _ToolTester:
         if not promised and tool.idempotency_key and args.get(tool.idempotency_key) in (None, ""):
             key = guess_argument(tool, tool.idempotency_key, StateValues(()))
             args = args | {tool.idempotency_key: key}
-        if not ((promised or tool.idempotency_key) and self._suite.stage.has_state):
+        if not ((promised or tool.idempotency_key) and self._suite.world.has_state):
             return
         words = Text("made twice", "连续调用两次")
         played = self._play(_Example(args, example.task), words, times=2)
@@ -201,8 +201,8 @@ class _ToolTester:
 
     def _ended_its_server(self, played: ScriptResult) -> bool:
         """Whether the call crashed an MCP server that roadtest started. One at a URL may fail for other reasons."""
-        world = self._suite.spec.world
-        own_server = isinstance(world, WorldSpec) and world.mcp is not None and world.mcp.command is not None
+        spec = self._suite.spec.world
+        own_server = isinstance(spec, WorldSpec) and spec.mcp is not None and spec.mcp.command is not None
         return own_server and self._is_remote and played.mid_call
 
     def _record(self, args: Args, words: Text, violations: list[ContractViolation]) -> None:
@@ -223,11 +223,11 @@ class _ToolTester:
         self._gaps[why] = next_step
 
     def _note_untested(self) -> None:
-        tool, stage = self._tool, self._suite.stage
+        tool, world = self._tool, self._suite.world
         if not self._worked and not self._losses:
             self._add_gap(*_NEVER_WORKED)
-        if not (stage.has_state or self._is_canned):
-            if tool.writes or stage.source.external:
+        if not (world.has_state or self._is_canned):
+            if tool.writes or world.source.external:
                 self._add_gap(*_WRITES_UNSEEN)
             else:
                 self._report.notes.append(_NO_STATE)
@@ -264,7 +264,7 @@ def _plain_task(suite: Suite, owner: Task | None) -> Task:
 
 def tool_names(suite: Suite, only: Sequence[str]) -> list[str]:
     """Returns the suite's tools, or those in `only`. Raises InputError for an unknown name, or if there is none."""
-    names = list(dict.fromkeys([*suite.stage.tools, *(name for task in suite.tasks for name in task.tools)]))
+    names = list(dict.fromkeys([*suite.world.tools, *(name for task in suite.tasks for name in task.tools)]))
     if not names:
         raise InputError(suite.problem(("world",), "this suite has no tools to test; name them in `world` or `tools`"))
     if unknown := [f"there is no tool {name!r}{suggest(name, names)}" for name in only if name not in names]:

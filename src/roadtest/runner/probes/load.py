@@ -187,7 +187,7 @@ class LoadTest:
         if phase.peak < phase.concurrency:
             en, zh = f"only {phase.peak} ran at once", f"实际最多只有 {phase.peak} 个试验同时运行"
             step = Text("raise --step-trials, or lower --steps", "提高 --step-trials，或降低 --steps")
-            if self._engine.suite.stage.source.exclusive:
+            if self._engine.suite.world.source.exclusive:
                 en, zh = f"{en}, since the world is exclusive", f"{zh}，因为该环境是独占的"
                 step = Text("use --steps 1, or a world that trials can share", "使用 --steps 1，或改用可并发的环境")
             yield still_open("concurrency", Text(en, zh), step)

@@ -99,7 +99,7 @@ def sweep(
     if out is not None and out.exists() and not out.is_dir():
         raise InputError(f"--out takes a folder, and {out} is a file")
     with open_suite(path) as suite:
-        if settings.tools and suite.stage.tools:
+        if settings.tools and suite.world.tools:
             tool_names(suite, settings.tools)
         with _trials(suite, options) as trials:
             suite_args = [] if Path(path) == Path() else [Path(path).as_posix()]
@@ -149,7 +149,7 @@ def _describe(suite: Suite, tasks: Sequence[Task], selection: Selection) -> Run:
 
 def _masked(result: R, suite: Suite) -> R:
     """Returns the result with the world's secrets masked."""
-    return loads(Scrubber(suite.stage.source.secrets()).json(dumps(result)), type(result))
+    return loads(Scrubber(suite.world.source.secrets()).json(dumps(result)), type(result))
 
 
 def _require_positive(**values: float | None) -> None:

@@ -10,7 +10,7 @@ from typing import Self
 
 from roadtest.core.diff import Change, apply
 from roadtest.core.errors import InputError, describe
-from roadtest.core.modules import blame
+from roadtest.core.modules import user_code_location
 from roadtest.core.processes import ChildProcess, ParentConnection, ProcessGroup, connect_to_parent, describe_exit
 from roadtest.core.text import Text
 from roadtest.core.trace import StateRecord, ToolStep
@@ -19,7 +19,7 @@ from roadtest.runner.attempt import SETUP_SECONDS
 from roadtest.suite.spec.suite import SuiteSpec
 from roadtest.suite.spec.task import Reference, ReferenceCall, Task
 from roadtest.suite.spec.world import WorldSpec
-from roadtest.world.loading import Stage, load_stage
+from roadtest.world.loading import LoadedWorld, load_world
 from roadtest.world.replay import ReplayOptions, replay
 from roadtest.world.state import Sandbox
 from roadtest.world.suite_loading import Suite
@@ -99,7 +99,7 @@ class ToolRunner:
     """
 
     def __init__(self, suite: Suite, timeout: float) -> None:
-        self._suite, self._source, self._timeout = suite, suite.stage.source, timeout
+        self._suite, self._source, self._timeout = suite, suite.world.source, timeout
         self._group = ProcessGroup(_TEAR_DOWN_SECONDS if self._source.external else 1.0)
         self._child: ChildProcess | None = None
         self._fixture: Json = MISSING
@@ -121,7 +121,7 @@ class ToolRunner:
     def play(self, script: Script) -> ScriptResult:
         """Replays a script and waits for its result. It makes no write in a world that nothing resets."""
         if not self._source.resets:
-            tools = self._suite.stage.toolbox(script.task)
+            tools = self._suite.world.toolbox(script.task)
             if any(call.tool in tools and tools[call.tool].info.writes for call in script.calls):
                 return ScriptResult(lost=NOT_RESET)
         key, calling = os.urandom(16).hex(), 0
@@ -165,7 +165,7 @@ class ToolRunner:
 
     def _running_child(self) -> ChildProcess:
         if self._child is None:
-            self._child, self._fixture = self._group.start(__name__), self._suite.stage.fixture
+            self._child, self._fixture = self._group.start(__name__), self._suite.world.fixture
             self._child.send((self._suite.spec, self._suite.folder))
         return self._child
 
@@ -177,11 +177,11 @@ class ToolRunner:
 class _ScriptServer:
     """The child's side: replays each script that it is sent."""
 
-    def __init__(self, spec: SuiteSpec, stage: Stage, parent: ParentConnection) -> None:
-        self._stage, self._parent = stage, parent
+    def __init__(self, spec: SuiteSpec, world: LoadedWorld, parent: ParentConnection) -> None:
+        self._world, self._parent = world, parent
         self._is_mcp = isinstance(spec.world, WorldSpec) and spec.world.mcp is not None
         self._open: tuple[Task, Sandbox] | None = None
-        self._sent_digest = stage.source.fixture.digest if stage.source.fixture else None
+        self._sent_digest = world.source.fixture.digest if world.source.fixture else None
 
     def play(self, script: Script, key: str) -> _ScriptFinished:
         done = _ScriptFinished()
@@ -190,7 +190,7 @@ class _ScriptServer:
             if not (self._is_mcp and self._wrote_nothing(script.task, done)):
                 self.close()
         except (Exception, SystemExit) as error:
-            done.outage = done.outage or describe(error) + blame(error)
+            done.outage = done.outage or describe(error) + user_code_location(error)
             with contextlib.suppress(Exception, SystemExit):
                 self.close()
         return done
@@ -204,11 +204,11 @@ class _ScriptServer:
         """Opens a sandbox, or reuses an MCP server that nothing wrote to, since starting one takes a second or more."""
         if self._open and self._open[0].setup != task.setup:
             self.close()
-        self._open = self._open or (task, self._stage.source.open(task, key))
+        self._open = self._open or (task, self._world.source.open(task, key))
         return self._open[1]
 
     def _wrote_nothing(self, task: Task, done: _ScriptFinished) -> bool:
-        tools = self._stage.tools_for(task)
+        tools = self._world.tools_for(task)
         wrote = any(call.committed and tools[call.tool].writes for call in done.calls)
         return not (done.outage or wrote or (done.state and done.state.changes))
 
@@ -221,7 +221,7 @@ class _ScriptServer:
             sandbox=sandbox,
             around_call=self._announce,
         )
-        played = replay(self._stage, script.task, Reference(calls=script.calls), options)
+        played = replay(self._world, script.task, Reference(calls=script.calls), options)
         done.calls, done.effects, done.state = played.trace.calls, played.effects, played.trace.state
         if played.trace.ending != "answered":
             done.outage, done.mid_call = played.trace.error, True
@@ -236,15 +236,15 @@ class _ScriptServer:
 
 
 def _serve(spec: SuiteSpec, folder: Path, parent: ParentConnection) -> None:
-    stage = load_stage(spec, folder)
-    server = _ScriptServer(spec, stage, parent)
+    world = load_world(spec, folder)
+    server = _ScriptServer(spec, world, parent)
     try:
         for script, key in parent:
             parent.send(server.play(script, key))
     finally:
         with contextlib.suppress(Exception, SystemExit):
             server.close()
-        stage.close()
+        world.close()
 
 
 def main() -> None:

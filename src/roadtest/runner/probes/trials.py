@@ -21,7 +21,7 @@ RAISE_COST_CAP = Text("raise --max-cost", "提高 --max-cost")
 
 def refuse_lasting_writes(suite: Suite, tasks: Sequence[Task]) -> None:
     """Raises InputError if a task could write to a system that nothing resets."""
-    if exposed := [task.id for task in tasks if not suite.stage.may_resume(task)]:
+    if exposed := [task.id for task in tasks if not suite.world.may_resume(task)]:
         message = (
             f"the agent would write, over and over, to a system that nothing resets (in {listed(exposed).en}); give "
             "the world a `setup` or `teardown` hook that does, or choose tasks whose `allowed_tools` only read"

@@ -14,7 +14,7 @@ from roadtest.store.database import DEFAULT_PATH
 from roadtest.suite.schema import json_schema
 from roadtest.ui.report.comparison_pages import DemoRun
 
-_STARTERS = Path(__file__).parent.parent / "starters"
+_STARTERS = Path(__file__).parents[2] / "starters"
 DEMO_FOLDER = DEFAULT_PATH.parent / "demo"
 
 

@@ -45,7 +45,7 @@ def validate(suite: options.SuiteArgument = ".") -> None:
     with open_suite(suite) as loaded:
         for warning in check_suite(loaded):
             note(f"warning: {warning}")
-        counts = {"task": len(loaded.tasks), "tool": len(loaded.stage.tools), "agent": len(loaded.spec.agents)}
+        counts = {"task": len(loaded.tasks), "tool": len(loaded.world.tools), "agent": len(loaded.spec.agents)}
         say(f"{loaded.name} is valid: " + ", ".join(f"{n} {word}{'s' * (n != 1)}" for word, n in counts.items()))
 
 

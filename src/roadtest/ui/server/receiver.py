@@ -15,7 +15,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from roadtest.core.bodies import ENCODINGS, TooLarge, unpacked
+from roadtest.core.bodies import ENCODINGS, TooLarge, decompress
 from roadtest.core.jsonio import dumps
 from roadtest.production.live.receiving import Receiver, read_signals
 from roadtest.production.live.spans import Receipt
@@ -80,7 +80,7 @@ class Intake:
         try:
             async with asyncio.timeout(_UPLOAD_SECONDS):
                 body = await request.body()
-            job = self._worker.submit(lambda: store(self._unpacked(body, encoding), kind))
+            job = self._worker.submit(lambda: store(self._decompress(body, encoding), kind))
             return Response(await asyncio.wrap_future(job), media_type=kind)
         except (TimeoutError, ClientDisconnect):
             return error_response(request, 408, "the body did not arrive in time")
@@ -92,9 +92,9 @@ class Intake:
         finally:
             self._waiting -= 1
 
-    def _unpacked(self, body: bytes, encoding: str) -> bytes:
+    def _decompress(self, body: bytes, encoding: str) -> bytes:
         try:
-            return unpacked(body, encoding, self._settings.max_bytes)
+            return decompress(body, encoding, self._settings.max_bytes)
         except ValueError as error:
             raise HTTPException(413 if isinstance(error, TooLarge) else 400, str(error)) from None
 
