@@ -14,6 +14,17 @@ _WRITING_VERB: Final = (
     r"(?i)(?:^|[._:/ -])(?:add|create|update|delete|remove|set|send|mark|cancel|refund|pay|issue|book|save|write)"
     r"(?-i:(?![a-z]))"
 )
+_OUTPUT_TOOLS: Final = (
+    r"final_result(?:_[A-Z]\w*|_(?:str|int|float|bool|list|dict)(?:_\d+)?)?"  # pydantic-ai; a union adds the type
+    r"|json_tool_call"  # LiteLLM
+    r"|set_model_response"  # Google's ADK
+    r"|StructuredOutput"  # the Claude Agent SDK
+)
+
+
+def is_output_tool(tool: str) -> bool:
+    """Whether a framework offers a tool of this name only to get structured output. Its arguments are the answer."""
+    return re.fullmatch(_OUTPUT_TOOLS, tool) is not None
 
 
 def is_named_like_a_read(tool: str) -> bool:

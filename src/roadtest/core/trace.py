@@ -18,6 +18,9 @@ Label = Literal["ok", "wrong_tool", "wrong_args", "missing_info", "redundant"]
 Ending = Literal["answered", "crashed", "over_steps", "over_time", "over_tokens", "over_cost", "outage", "user_failed"]
 """Why a trace ends. `outage` is the environment's failure and `user_failed` the simulated user's, not the agent's."""
 
+Stage = Literal["proposed", "denied", "executed"]
+"""How far a call got. `proposed`: it awaits approval, or the framework skipped it. `denied`: approval was refused."""
+
 SpanStatus = Literal["pending", "incomplete"]
 """`pending`: more spans may still arrive. `incomplete`: the wait is over, and some never came."""
 
@@ -52,6 +55,8 @@ class _Step(Record, kw_only=True, tag_field="kind"):
     start: float | None = None
     """Real seconds from the start of the trace."""
     end: float | None = None
+    agent: str | None = None
+    """The name of the agent that made this step, in an application that has several."""
 
 
 class UserStep(_Step, kw_only=True, tag="user"):
@@ -81,6 +86,8 @@ class ModelStep(_Step, kw_only=True, tag="model"):
     """The error is a fault of the task's, not the provider's."""
     id: str | None = None
     """The provider's response id."""
+    cancelled: bool = False
+    """A tripped guardrail cut the request short, so it reported no usage."""
 
 
 class ToolStep(_Step, kw_only=True, tag="tool"):
@@ -93,6 +100,10 @@ class ToolStep(_Step, kw_only=True, tag="tool"):
     """What the agent saw."""
     error: StepError | None = always(None)
     label: Label | None = always(None)
+    stage: Stage = "executed"
+    """A call is one step however often it is paused and resumed. The step stands where the call was executed."""
+    approved: bool = False
+    """The call was put up for approval and got it, before it was executed."""
     captured: Literal["result", "status", "attempt"] = "result"
     """How much is known: the result or error; only whether the call failed; or only that it was made."""
     committed: bool | None = None
@@ -120,9 +131,13 @@ class ToolStep(_Step, kw_only=True, tag="tool"):
     id: str | None = None
 
     @property
+    def executed(self) -> bool:
+        return self.stage == "executed"
+
+    @property
     def succeeded(self) -> bool | None:
         """Whether the agent saw a success; None if the outcome was not captured."""
-        if self.error is not None:
+        if self.error is not None or self.stage != "executed":
             return False
         return None if self.captured == "attempt" else True
 
@@ -196,6 +211,8 @@ class Trace(Record, kw_only=True):
     """The simulated user's spending."""
     unanswered: str | None = None
     """The question on which the talk ended because no scripted reply matched it."""
+    guardrails: list[str] = []
+    """The names of the application's own guardrails that tripped."""
     masked_outcomes: dict[str, Any] | None = None
     """Set if a secret was masked: the outcome of each check before that, for grading the trace again."""
     signals: dict[str, Any] = {}
@@ -204,8 +221,12 @@ class Trace(Record, kw_only=True):
 
     @property
     def calls(self) -> list[ToolStep]:
-        """The tool calls, in the order in which they began."""
+        """The tool calls, in the order in which they began, whatever their stage. Findings number them from 1."""
         return [step for step in self.steps if type(step) is ToolStep]
+
+    @property
+    def executed_calls(self) -> list[ToolStep]:
+        return [step for step in self.steps if type(step) is ToolStep and step.stage == "executed"]
 
     @property
     def answers(self) -> list[str]:
@@ -214,7 +235,8 @@ class Trace(Record, kw_only=True):
 
 def usage_of(steps: list[Step]) -> Usage:
     """Adds up model calls and priced tools. A sum is unknown if any successful model call lacks its part."""
-    models = [step for step in steps if type(step) is ModelStep and (step.error is None or step.input_tokens)]
+    requests = [step for step in steps if type(step) is ModelStep]
+    models = [step for step in requests if step.input_tokens or (step.error is None and not step.cancelled)]
     prices = [step.cost_usd for step in steps if type(step) is ToolStep and step.cost_usd is not None]
     tokens_in = _total([step.input_tokens for step in models])
     tokens_out = _total([step.output_tokens for step in models])
