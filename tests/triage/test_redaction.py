@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 from roadtest import InputError
 from roadtest.core.jsonio import dumps
-from roadtest.production.triage.keys import VARIABLE, key_path, redaction_key
-from roadtest.production.triage.redaction import Redactor
+from roadtest.production.triage.redaction import KEY_VARIABLE, Redactor, key_path, redaction_key
 from roadtest.suite.spec.suite import Pattern
 from roadtest.traces.spans import Span
 from roadtest.traces.spans.span import SpanEvent
@@ -138,7 +137,7 @@ def test_the_key_is_made_once_and_kept_from_git(project, monkeypatch):
     assert redaction_key(project.store) == key != redaction_key(project.folder / "other" / "store.db")
     assert (path.parent / ".gitignore").read_text(encoding="utf-8") == "*\n"
     assert os.name == "nt" or path.stat().st_mode & 0o077 == 0
-    monkeypatch.setenv(VARIABLE, "short")
+    monkeypatch.setenv(KEY_VARIABLE, "short")
     with pytest.raises(InputError, match="at least 16"):
         redaction_key(project.store)
 

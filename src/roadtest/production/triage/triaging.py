@@ -17,9 +17,8 @@ from roadtest.core.trial import Trial
 from roadtest.production.triage.clusters import Cluster, Clusters
 from roadtest.production.triage.drafting import TAG, Case, fragile_checks
 from roadtest.production.triage.expectations import read_expectations
-from roadtest.production.triage.keys import redaction_key
 from roadtest.production.triage.promotion import Promotion, promotion_of
-from roadtest.production.triage.redaction import Redactor
+from roadtest.production.triage.redaction import Redactor, redaction_key
 from roadtest.production.triage.sampling import Draw, Sampler, stratum_of
 from roadtest.production.triage.task_files import write_task
 from roadtest.production.triage.troubles import troubles_of
