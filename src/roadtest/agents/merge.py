@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from roadtest.core.trace import AnswerStep, ModelStep, Step, ToolStep, UserStep
+from roadtest.core.usage import TOKEN_FIELDS
 from roadtest.core.values import Json, is_number, same
 from roadtest.world.recorder import Recorder
 
@@ -176,6 +177,6 @@ def _fill_in(record: CallStep, step: Step) -> None:
         if record.captured == "attempt" and record.committed is None and record.start is None:
             record.result, record.error, record.captured = step.result, step.error, step.captured
     elif isinstance(record, ModelStep) and isinstance(step, ModelStep):
-        for name in ("id", "model", "input_tokens", "output_tokens", "cached_tokens", "cost_usd"):
+        for name in ("id", "model", *TOKEN_FIELDS, "cost_usd"):
             if getattr(record, name) is None:
                 setattr(record, name, getattr(step, name))

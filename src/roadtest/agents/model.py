@@ -32,7 +32,6 @@ from roadtest.traces.messages.neutral import (
     Completion,
     Message,
     SystemMessage,
-    Tokens,
     ToolCall,
     ToolMessage,
     UserMessage,
@@ -230,7 +229,9 @@ class _TrialHooks(ModelCallHooks):
             elif fault.error is not None or fault.returns is None:
                 raise ModelError(fault.error or "NO_REPLY", "injected by the task", fault.retry_after, injected=True)
             else:
-                return Completion(AssistantMessage(_as_reply(fault.returns)), Tokens(0, 0))
+                return Completion(
+                    AssistantMessage(_as_reply(fault.returns)), ModelStep(input_tokens=0, output_tokens=0)
+                )
         return None
 
     def warn_of_unfired_faults(self) -> None:

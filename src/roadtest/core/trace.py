@@ -78,7 +78,14 @@ class ModelStep(_Step, kw_only=True, tag="model"):
     input_tokens: int | None = None
     """Cached tokens included."""
     output_tokens: int | None = None
+    """Thinking included."""
     cached_tokens: int | None = None
+    """The part of the input that was read from the provider's cache."""
+    cache_write_tokens: int | None = None
+    """The part of the input that was written to the provider's cache."""
+    cache_write_1h_tokens: int | None = None
+    """The part of `cache_write_tokens` that is kept for an hour, at a higher price."""
+    thinking_tokens: int | None = None
     cost_usd: float | None = None
     context_window: int | None = None
     error: StepError | None = None

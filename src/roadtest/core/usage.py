@@ -8,7 +8,11 @@ from roadtest.core.trace import Step
 MAX_AMOUNT = 10**12
 """Far above any real trial, and small enough that the sum over millions of trials fits a 64-bit column."""
 
-_USAGE_FIELDS = ("input_tokens", "output_tokens", "cached_tokens", "context_window", "cost_usd")
+TOKEN_FIELDS = (
+    *("input_tokens", "output_tokens", "cached_tokens"),
+    *("cache_write_tokens", "cache_write_1h_tokens", "thinking_tokens"),
+)
+_USAGE_FIELDS = (*TOKEN_FIELDS, "context_window", "cost_usd")
 
 
 def checked_amount(value: Any, what: str) -> float:

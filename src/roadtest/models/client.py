@@ -20,7 +20,7 @@ from roadtest.core.errors import InfraError, InputError, require
 from roadtest.core.text import Text, cut
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import ModelStep, StepError
-from roadtest.core.usage import drop_absurd_usage
+from roadtest.core.usage import TOKEN_FIELDS
 from roadtest.models.endpoint import endpoint_of
 from roadtest.models.errors import ModelError, from_status
 from roadtest.models.prices import cost_of, window_of
@@ -109,12 +109,10 @@ class Model:
             step.error = StepError(code=error.code, message=self._safe_message(error), retry_after=error.retry_after)
             failure = ModelError(error.code, step.error.message, error.retry_after, error.injected)
         else:
-            tokens = completion.tokens
-            step.end, step.id = hooks.now(), completion.id
-            step.input_tokens, step.output_tokens, step.cached_tokens = tokens.input, tokens.output, tokens.cache_read
-            cache_write = ModelStep(cached_tokens=tokens.cache_write)
-            is_absurd = bool(drop_absurd_usage(step) + drop_absurd_usage(cache_write))
-            step.cost_usd = None if is_absurd else cost_of(self.spec, tokens)
+            step.end = hooks.now()
+            for name in ("id", *TOKEN_FIELDS):
+                setattr(step, name, getattr(completion.usage, name))
+            step.cost_usd = cost_of(self.spec, step)
             hooks.record(step)
             return completion.message
         hooks.record(step)

@@ -2,24 +2,40 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from importlib.util import find_spec
 from typing import Any, TypeVar
 
 from roadtest.core.errors import require
 from roadtest.core.trace import ModelStep
 from roadtest.suite.spec.models import ModelSpec, Price
-from roadtest.traces.messages.neutral import Tokens
 
 S = TypeVar("S", bound=ModelSpec)
 
 
-def cost_of(spec: ModelSpec, tokens: Tokens) -> float | None:
+def cost_of(spec: ModelSpec, step: ModelStep) -> float | None:
     """Returns a request's cost in US dollars, or None if the tokens or the price are unknown."""
-    if tokens.input is None or tokens.output is None:
+    if step.input_tokens is None or step.output_tokens is None:
         return None
-    if spec.price is not None:
-        return _at_price(spec.price, tokens.input, tokens.output, tokens.cache_read or 0)
-    listed = _listed(spec, tokens)
+    read = min(step.cached_tokens or 0, step.input_tokens)
+    written = min(step.cache_write_tokens or 0, step.input_tokens - read)
+    if (price := spec.price) is not None:
+        per_million = (
+            (step.input_tokens - read - written) * price.input
+            + read * (price.input if price.cached_input is None else price.cached_input)
+            + written * (price.input if price.cache_write is None else price.cache_write)
+            + step.output_tokens * price.output
+        )
+        return per_million / 1e6
+    listed = _listed(
+        spec,
+        input_tokens=step.input_tokens,
+        output_tokens=step.output_tokens,
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+        cache_write_1h_tokens=min(step.cache_write_1h_tokens or 0, written),
+        output_reasoning_tokens=min(step.thinking_tokens or 0, step.output_tokens),
+    )
     return None if listed is None else float(listed.total_price)
 
 
@@ -31,36 +47,28 @@ def with_price(spec: S, prices: Mapping[str, Price]) -> S:
 
 
 def price_step(prices: Mapping[str, Price], step: ModelStep) -> None:
-    """Fills in the cost of a model call that an agent made itself, if it gave none and the price is known."""
-    if step.cost_usd is None and step.model and (step.model in prices or find_spec("genai_prices")):
-        spec = ModelSpec(model=step.model, price=prices.get(step.model))
-        step.cost_usd = cost_of(spec, Tokens(step.input_tokens, step.output_tokens, step.cached_tokens))
+    """Fills in the cost of a reported, imported or received model call, if it has none and the price is known."""
+    if step.cost_usd is None and step.model and (step.model in prices or _has_list_prices()):
+        step.cost_usd = cost_of(ModelSpec(model=step.model, price=prices.get(step.model)), step)
 
 
 def window_of(spec: ModelSpec) -> int | None:
     """Returns the size of a model's context window in tokens, if it is known."""
     if spec.context_window is not None:
         return spec.context_window
-    listed = _listed(spec, Tokens(1, 1))
+    listed = _listed(spec, input_tokens=1, output_tokens=1)
     return None if listed is None else listed.model.context_window
 
 
-def _at_price(price: Price, tokens_in: int, tokens_out: int, cached: int) -> float:
-    cached = min(cached, tokens_in)
-    cached_price = price.input if price.cached_input is None else price.cached_input
-    return ((tokens_in - cached) * price.input + cached * cached_price + tokens_out * price.output) / 1e6
+@cache
+def _has_list_prices() -> bool:
+    return find_spec("genai_prices") is not None
 
 
-def _listed(spec: ModelSpec, tokens: Tokens) -> Any:
+def _listed(spec: ModelSpec, **tokens: int) -> Any:
     """Looks up the list price of the provider at `base_url`, or else that of the model's maker."""
     prices = require("genai_prices", extra="models")
     for url in dict.fromkeys([spec.base_url, None]):
         with suppress(LookupError, ValueError):
-            usage = prices.Usage(
-                input_tokens=tokens.input,
-                output_tokens=tokens.output,
-                cache_read_tokens=tokens.cache_read or 0,
-                cache_write_tokens=tokens.cache_write or 0,
-            )
-            return prices.calc_price(usage, spec.model, provider_api_url=url)
+            return prices.calc_price(prices.Usage(**tokens), spec.model, provider_api_url=url)
     return None

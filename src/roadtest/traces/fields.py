@@ -11,7 +11,6 @@ from typing import Any, Final
 
 import msgspec
 
-from roadtest.core.trace import ModelStep
 from roadtest.core.usage import MAX_AMOUNT
 from roadtest.core.values import MAX_DEPTH, Json, is_number, plain, show
 
@@ -21,13 +20,6 @@ _ALWAYS_SHALLOW: Final = 2 * MAX_DEPTH
 """JSON up to this length cannot be nested too deeply, so its depth is not checked."""
 _WRAPPER_KEYS: Final = frozenset({"inputs", "sanitize_inputs_outputs"})
 _decode: Final = msgspec.json.Decoder().decode
-_INPUT = ("input_tokens", "prompt_tokens", "request_tokens", "inputTokens", "promptTokens", "prompt_token_count")
-_OUTPUT = (
-    *("output_tokens", "completion_tokens", "response_tokens"),
-    *("outputTokens", "completionTokens", "candidates_token_count"),
-)
-_CACHED = ("cached_tokens", "cache_read_tokens", "cache_read", "cachedInputTokens", "prompt_cache_hit_tokens")
-_DETAILS = ("prompt_tokens_details", "input_tokens_details", "input_token_details")
 
 
 def first(record: Mapping[str, Any], *keys: str) -> Any:
@@ -218,23 +210,3 @@ def iso(since_1970: float) -> str | None:
         return (_EPOCH + timedelta(seconds=since_1970)).isoformat()
     except OverflowError:
         return None
-
-
-def model_step(usage: Json, model: Json = None, id: Json = None) -> ModelStep:
-    """Build a model call from any provider's usage object. Its input tokens include the cached ones."""
-    used = mapping(usage)
-    tokens_in = count(first(used, *_INPUT))
-    cached = count(first({**mapping(first(used, *_DETAILS)), **used}, *_CACHED))
-    if tokens_in is not None and cached is None and "prompt_tokens" not in used:
-        cached = count(used.get("cache_read_input_tokens"))
-        tokens_in = total_count(
-            [tokens_in, used.get("cache_read_input_tokens"), used.get("cache_creation_input_tokens")]
-        )
-    return ModelStep(
-        model=name(model),
-        input_tokens=tokens_in,
-        output_tokens=count(first(used, *_OUTPUT)),
-        cached_tokens=cached or None,
-        cost_usd=amount(first(used, "cost_usd", "cost", "total_cost")),
-        id=name(id),
-    )

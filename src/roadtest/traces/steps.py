@@ -9,10 +9,11 @@ from roadtest.core.trace import AnswerStep, ModelStep, Step, StepError, ToolStep
 from roadtest.core.usage import drop_absurd_usage
 from roadtest.core.values import Json, show
 from roadtest.traces.events import Event, Result, call, paired, result, settle
-from roadtest.traces.fields import amount, count, first, mapping, model_step, seconds, words
+from roadtest.traces.fields import amount, count, first, mapping, seconds, words
 from roadtest.traces.messages import is_message, read_message
 from roadtest.traces.messages.parts import read_content
 from roadtest.traces.outcomes import DEFAULTS, Options, error_of
+from roadtest.traces.usage import model_step
 
 _KINDS: Final = {
     **dict.fromkeys(("user_input", "user", "user_message"), "user"),

@@ -17,6 +17,8 @@ class Price(Spec):
     output: float = Field(ge=0)
     cached_input: float | None = Field(None, ge=0)
     """For input read from the provider's cache. By default, the same as `input`."""
+    cache_write: float | None = Field(None, ge=0)
+    """For input written to the provider's cache. By default, the same as `input`."""
 
 
 class ModelSpec(Spec):

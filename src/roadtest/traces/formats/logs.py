@@ -15,7 +15,6 @@ from roadtest.traces.fields import (
     iso,
     labels,
     mapping,
-    model_step,
     moment,
     name,
     objects,
@@ -26,6 +25,7 @@ from roadtest.traces.messages import is_message, read_messages
 from roadtest.traces.messages.parts import read_content
 from roadtest.traces.outcomes import Options, error_of
 from roadtest.traces.steps import UnknownStep, from_zero, read_step
+from roadtest.traces.usage import model_step
 
 _HISTORY_KEYS = ("messages", "all_messages", "items", "input", "contents", "history", "conversation")
 _TAU2_ENDINGS: dict[str, Ending] = {

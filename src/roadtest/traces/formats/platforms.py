@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from roadtest.core.values import Json, show
-from roadtest.traces.fields import amount, count, first, flag, mapping, model_step, name, nanos, objects
+from roadtest.traces.fields import amount, count, first, flag, mapping, name, nanos, objects
 from roadtest.traces.outcomes import Options
 from roadtest.traces.spans.conventions import INPUT, KIND, OUTPUT, TOOL_ARGUMENTS, TOOL_RESULT
 from roadtest.traces.spans.otlp import is_resource, read_resource, read_span
 from roadtest.traces.spans.span import BadSpan, Span, SpanEvent, of_resource
+from roadtest.traces.usage import model_step
 
 _LANGFUSE_TRACE_KEYS = ("observations", "htmlPath", "html_path", "bookmarked")
 _WEAVE_AGENTS_SDK_KINDS = {"function": "tool", "response": "llm", "generation": "llm"}

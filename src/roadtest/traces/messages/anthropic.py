@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from roadtest.core.tools import ToolInfo
-from roadtest.traces.fields import count, mapping, name, objects
+from roadtest.traces.fields import name, objects
 from roadtest.traces.messages.neutral import (
     AssistantMessage,
     Completion,
     Message,
     SystemMessage,
-    Tokens,
     ToolCall,
     ToolMessage,
 )
 from roadtest.traces.messages.parts import text_of
+from roadtest.traces.usage import model_step
 
 
 def read_response(response: dict[str, Any], author: str) -> Completion:
@@ -31,15 +31,7 @@ def read_response(response: dict[str, Any], author: str) -> Completion:
         author=author,
         private=[block for block in blocks if block.get("type") != "text" or text_of([block]).strip()],
     )
-    return Completion(reply, _read_usage(mapping(response.get("usage"))), name(response.get("id")))
-
-
-def _read_usage(usage: dict[str, Any]) -> Tokens:
-    """Adds the cached tokens to the input tokens, since Anthropic counts them separately."""
-    read, written = count(usage.get("cache_read_input_tokens")), count(usage.get("cache_creation_input_tokens"))
-    uncached = count(usage.get("input_tokens"))
-    total = None if uncached is None else uncached + (read or 0) + (written or 0)
-    return Tokens(total, count(usage.get("output_tokens")), read, written)
+    return Completion(reply, model_step(response.get("usage"), id=response.get("id")))
 
 
 def write_request(messages: Sequence[Message], tools: Sequence[ToolInfo], author: str) -> dict[str, Any]:

@@ -6,9 +6,10 @@ from typing import Any
 from roadtest.core.trace import AnswerStep, ToolStep, UserStep
 from roadtest.core.values import Json, show
 from roadtest.traces.events import Event, Result, call, result
-from roadtest.traces.fields import amount, first, mapping, model_step, seconds
+from roadtest.traces.fields import amount, first, mapping, seconds
 from roadtest.traces.messages import openai_chat
 from roadtest.traces.messages.parts import read_content
+from roadtest.traces.usage import model_step
 
 
 def claims(item: dict[str, Any]) -> bool:

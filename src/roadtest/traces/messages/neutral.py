@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+from roadtest.core.trace import ModelStep
 from roadtest.core.values import Json, plain
 
 
@@ -66,21 +67,12 @@ Message = SystemMessage | UserMessage | AssistantMessage | ToolMessage
 
 
 @dataclass(frozen=True, slots=True)
-class Tokens:
-    input: int | None = None
-    """Includes the tokens read from and written to the provider's cache."""
-    output: int | None = None
-    cache_read: int | None = None
-    cache_write: int | None = None
-
-
-@dataclass(frozen=True, slots=True)
 class Completion:
     """A provider's response."""
 
     message: AssistantMessage
-    tokens: Tokens
-    id: str | None = None
+    usage: ModelStep
+    """Its id and token counts."""
 
 
 def _refuse(constant: str) -> NoReturn:

@@ -10,18 +10,18 @@ from typing import Any
 from uuid import uuid4
 
 from roadtest.core.tools import ToolInfo
-from roadtest.traces.fields import count, data, first, mapping, name, objects
+from roadtest.traces.fields import data, first, mapping, name, objects
 from roadtest.traces.messages.neutral import (
     AssistantMessage,
     Completion,
     Message,
     SystemMessage,
-    Tokens,
     ToolCall,
     ToolMessage,
     UserMessage,
 )
 from roadtest.traces.messages.parts import text_of
+from roadtest.traces.usage import model_step
 
 _FAILED = ("error", "insufficient_system_resource")
 
@@ -67,10 +67,7 @@ def read_response(response: dict[str, Any], author: str) -> Completion:
         author=author,
         private=message.get("reasoning_content"),
     )
-    usage = mapping(response.get("usage"))
-    cached = mapping(usage.get("prompt_tokens_details")).get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
-    tokens = Tokens(count(usage.get("prompt_tokens")), count(usage.get("completion_tokens")), count(cached))
-    return Completion(reply, tokens, name(response.get("id")))
+    return Completion(reply, model_step(response.get("usage"), id=response.get("id")))
 
 
 def _with_unique_ids(calls: list[ToolCall]) -> Iterator[ToolCall]:

@@ -5,9 +5,10 @@ from typing import Any
 
 from roadtest.core.trace import ToolStep
 from roadtest.traces.events import Event, call, result
-from roadtest.traces.fields import first, mapping, model_step, objects
+from roadtest.traces.fields import first, mapping, objects
 from roadtest.traces.messages import chat
 from roadtest.traces.outcomes import error_of
+from roadtest.traces.usage import model_step
 
 _SILENT = ("reasoning", "compaction", "item_reference", "mcp_list_tools", "mcp_approval_request")
 _NOT_ARGUMENTS = ("type", "id", "call_id", "status", "results", "result", "outputs")

@@ -5,9 +5,10 @@ from typing import Any
 
 from roadtest.core.trace import AnswerStep, UserStep
 from roadtest.traces.events import Event, Result, call, result
-from roadtest.traces.fields import first, model_step, objects, seconds
+from roadtest.traces.fields import first, objects, seconds
 from roadtest.traces.messages.parts import read_content
 from roadtest.traces.outcomes import error_of
+from roadtest.traces.usage import model_step
 
 
 def claims(item: dict[str, Any]) -> bool:

@@ -9,9 +9,10 @@ from typing import Any, Final, Literal
 
 from roadtest.core.trace import ModelStep, StepError
 from roadtest.core.values import Json
-from roadtest.traces.fields import amount, count, first, mapping, model_step, name, total_count
+from roadtest.traces.fields import amount, count, first, mapping, name, total_count
 from roadtest.traces.outcomes import error_of
 from roadtest.traces.spans.span import Span
+from roadtest.traces.usage import model_step
 
 Role = Literal["model", "tool", "agent"]
 
