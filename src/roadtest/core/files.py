@@ -108,6 +108,36 @@ def _detect_encoding(data: bytes, file: str, warn: Warn) -> str:
     return best.encoding
 
 
+def private_folder(path: Path) -> None:
+    """Creates a folder for its owner alone. A `.roadtest` folder is also closed if it exists, and hidden from git."""
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if path.name == ".roadtest":
+        restrict_to_owner(path)
+        with suppress(OSError), open(path / ".gitignore", "x", encoding="utf-8", opener=private_opener) as ignored:
+            ignored.write("*\n")
+
+
+def private_file(path: Path) -> None:
+    """Creates an empty file and its folder if they are missing, and makes the file its owner's alone."""
+    private_folder(path.parent)
+    if not path.exists():  # closing a file that SQLite has open would release SQLite's locks on it
+        with suppress(FileExistsError):
+            path.touch(0o600, exist_ok=False)
+    restrict_to_owner(path)
+
+
+def private_opener(path: str, flags: int) -> int:
+    """An `opener` for `open`, with which a new file is its owner's alone."""
+    return os.open(path, flags, 0o600)
+
+
+def restrict_to_owner(path: Path) -> None:
+    """Removes other users' permissions. Skips a device, and a path that is missing or is not ours to change."""
+    with suppress(OSError):
+        if (path.is_file() or path.is_dir()) and (mode := path.stat().st_mode) & 0o077:
+            path.chmod(mode & 0o700)
+
+
 @contextmanager
 def atomic_write(path: Path, *, overwrite: bool = True, mode: int = 0o666) -> Iterator[Path]:
     """Yields a temporary file to write to, and moves it to `path` if the block succeeds.

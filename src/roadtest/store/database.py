@@ -13,6 +13,7 @@ from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, ins
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from roadtest.core.errors import InputError, require
+from roadtest.core.files import private_file, restrict_to_owner
 
 Location = str | os.PathLike[str] | None
 """A file or a database URL. None means `ROADTEST_STORE`, or else `.roadtest/roadtest.db`."""
@@ -60,6 +61,8 @@ class Database:
         self._dialect = import_module(f"sqlalchemy.dialects.{url.get_backend_name()}")
         try:
             self._bring_up_to_date()
+            if self._sqlite:
+                _restrict_files(Path(self.name))
         except BaseException:
             self.close()
             raise
@@ -162,11 +165,20 @@ def _prepare_file(path: Path, create: bool) -> None:
     if not create:
         raise StoreError(f"there are no runs yet: no store at {path}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if path.parent.name == DEFAULT_PATH.parent.name:
-            (path.parent / ".gitignore").write_text("*\n", encoding="utf-8")
+        private_file(path)  # SQLite gives its side files the same permissions
     except OSError as error:
         raise StoreError(f"cannot create the store {path}: {error.strerror}") from None
+
+
+def _restrict_files(path: Path) -> None:
+    """Makes a store that an older release created, and the files beside it, readable by their owner alone."""
+    path = path.resolve()
+    files = [path.with_name(path.name + suffix) for suffix in ("", "-wal", "-shm", "-journal")]
+    if path.parent.name == DEFAULT_PATH.parent.name:
+        files += [path.parent, *path.parent.iterdir()]
+    for file in files:
+        if not file.is_symlink():
+            restrict_to_owner(file)
 
 
 def _sqlite_engine(url: URL) -> Engine:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
-from roadtest.core.files import atomic_write
+from roadtest.core.files import atomic_write, private_folder
 from roadtest.core.jsonio import dumps, loads
 
 T = TypeVar("T")
@@ -39,12 +39,10 @@ class JudgeCache:
         """Stores an answer and returns the stored one, which is another process's if that was written first."""
         path = self._path(key)
         with suppress(OSError):
-            if not self._home.exists():
-                self._home.mkdir(exist_ok=True)
-                (self._home / ".gitignore").write_text("*\n", encoding="utf-8")
-            path.parent.mkdir(parents=True, exist_ok=True)
+            for folder in (self._home, path.parent.parent, path.parent):
+                private_folder(folder)
             is_damaged = path.exists() and self.get(key, type(answer)) is None
-            with atomic_write(path, overwrite=is_damaged) as draft:
+            with atomic_write(path, overwrite=is_damaged, mode=0o600) as draft:
                 draft.write_bytes(dumps(answer))
         return self.get(key, type(answer)) or answer
 
