@@ -4,6 +4,7 @@ import re
 from datetime import UTC, datetime, timedelta
 
 from roadtest.analysis.online import OnlineReport, TrafficFilter, online_report
+from roadtest.analysis.traffic import Period
 from roadtest.core.errors import InputError
 from roadtest.store import Location, Store
 
@@ -26,6 +27,14 @@ def online(
     wanted = TrafficFilter(length, _instant(since), _instant(until), compare)
     with Store(store, create=False) as opened:
         return online_report(opened.trials(opened.find(run)), wanted)
+
+
+def period_of(since: str | datetime | None, until: str | datetime | None) -> Period:
+    """Reads the two ends of a period, each a time or an age such as `7d`."""
+    period = Period(_instant(since), _instant(until))
+    if period.since and period.until and period.since >= period.until:
+        raise InputError(f"the period is empty: --since {since} is not before --until {until}")
+    return period
 
 
 def _length(text: str) -> timedelta | None:

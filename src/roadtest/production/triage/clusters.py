@@ -2,15 +2,23 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from datetime import datetime
 from itertools import groupby
 from typing import Any, Final
 
+from roadtest.analysis.slices import natural_order, slice_name
+from roadtest.analysis.traffic import start_of
 from roadtest.core.escape import one_line
+from roadtest.core.jsonio import digest
+from roadtest.core.run import Run
 from roadtest.core.text import Text
 from roadtest.core.trace import Trace
 from roadtest.core.trial import Safety, Trial
 from roadtest.production.triage.reading import pattern_of, user_words
 from roadtest.production.triage.troubles import Kind, Trouble
+from roadtest.store import Store
+from roadtest.store.labels import Labels
+from roadtest.store.store import origin_of
 
 _MAX_CLUSTERS: Final = 1000
 _MAX_PATHS: Final = 200
@@ -20,6 +28,8 @@ _REST: Final = Text("other causes", "其他原因")
 
 @dataclass(frozen=True, slots=True)
 class Cluster:
+    id: str
+    """Depends only on the cause, so it is the same in every period and as the cluster grows."""
     kind: Kind
     summary: Text
     safety: Safety | None
@@ -36,9 +46,14 @@ class Cluster:
     """A trial for each of the next most common paths."""
     also: tuple[tuple[Text, int], ...]
     """Further troubles, and how many of the traces have each."""
+    versions: tuple[tuple[str, int], ...]
+    """Each version, with how many of the traces it made."""
+    last_seen: datetime | None
+    confirmed: bool = False
 
     def to_dict(self) -> dict[str, Any]:
         return {
+            "id": self.id,
             "size": self.size,
             "summary": self.summary.en,
             "representative": self.representative,
@@ -47,6 +62,9 @@ class Cluster:
             "distinct": self.distinct,
             "others": list(self.others),
             "also": [{"summary": cause.en, "size": size} for cause, size in self.also],
+            "versions": dict(self.versions),
+            "last_seen": self.last_seen and self.last_seen.isoformat(),
+            "confirmed": self.confirmed,
         }
 
 
@@ -69,10 +87,15 @@ class _Group:
     paths: Counter[int] = field(default_factory=Counter)
     examples: dict[int, _Example] = field(default_factory=dict)
     also: Counter[Text] = field(default_factory=Counter)
+    versions: Counter[str] = field(default_factory=Counter)
+    last_seen: datetime | None = None
 
     def add(self, trial: Trial, others: list[Trouble]) -> None:
         trace, words = trial.trace, user_words(trial.trace)
         self.size += 1
+        self.versions[slice_name(trial, "version")] += 1
+        if moment := start_of(trial):
+            self.last_seen = max(moment, self.last_seen or moment)
         self.seen.add(_likeness(trace))
         self.also.update(each.cause for each in others if each.cause in self.also or len(self.also) < _MAX_PATHS)
         tools = tuple(call.tool for call in trace.calls)
@@ -88,6 +111,7 @@ class _Group:
         ranked = sorted((each.incomplete, -self.paths[key], each) for key, each in self.examples.items())
         best = ranked[0][2]
         return Cluster(
+            id=cluster_id(trouble),
             kind=trouble.kind,
             summary=trouble.cause,
             safety=trouble.safety,
@@ -98,7 +122,33 @@ class _Group:
             path=best.path,
             others=tuple(each.id for *_, each in ranked[1 : _OTHERS + 1]),
             also=tuple(self.also.most_common(3)),
+            versions=tuple((name, self.versions[name]) for name in sorted(self.versions, key=natural_order)),
+            last_seen=self.last_seen,
         )
+
+
+def cluster_id(trouble: Trouble) -> str:
+    return digest([trouble.kind, trouble.cause.en, trouble.safety])
+
+
+class Confirmations:
+    """Which of a run's clusters people have confirmed.
+
+    Confirming a cluster labels one of its traces `fail`, and records that trace under the cluster's id. The cluster
+    stays confirmed for as long as the label stands, wherever the trace goes afterwards.
+    """
+
+    def __init__(self, store: Store, run: Run) -> None:
+        self._store, self._prefix = store, f"confirmed:{origin_of(run)}:"
+        self.trials = {each.trial for each in Labels(store, run).all() if each.verdict == "fail"}
+
+    def record(self, cluster: str, trial: str) -> None:
+        self._store.set_setting(self._prefix + cluster, trial)
+
+    def holds_for(self, cluster: Cluster) -> bool:
+        if cluster.representative in self.trials:
+            return True
+        return bool(self.trials) and self._store.setting(self._prefix + cluster.id) in self.trials
 
 
 def _likeness(trace: Trace) -> int:

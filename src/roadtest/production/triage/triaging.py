@@ -1,20 +1,33 @@
 """Finding a run's bad cases, sampling the rest, and turning a trial into a task."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from itertools import islice
 from pathlib import Path
 from typing import Any, Final
 
+from roadtest.analysis.traffic import (
+    ALL_TIME,
+    CurrentRules,
+    Period,
+    RuleCounts,
+    TraceRules,
+    count_rules,
+    rules_of,
+    start_of,
+)
 from roadtest.core.errors import InputError
 from roadtest.core.escape import command
 from roadtest.core.jsonio import loads
 from roadtest.core.run import Run
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trial import Trial
-from roadtest.production.triage.clusters import Cluster, Clusters
+from roadtest.production.online import period_of
+from roadtest.production.triage.clusters import Cluster, Clusters, Confirmations, cluster_id
 from roadtest.production.triage.drafting import TAG, Case, fragile_checks
 from roadtest.production.triage.expectations import read_expectations
 from roadtest.production.triage.promotion import Promotion, promotion_of
@@ -42,7 +55,8 @@ class Triage:
     strata: int = 0
     """Of the ordinary traffic, sampled or not."""
     unchecked: int = 0
-    """Traces with no known trouble, but with a check that could not be evaluated, or not yet. None is sampled."""
+    """Traces with no known trouble, but with a check that could not be evaluated, or not yet."""
+    rules: RuleCounts = field(default_factory=RuleCounts)
 
     @property
     def bad(self) -> int:
@@ -56,32 +70,73 @@ class Triage:
             "traces": self.traces,
             "bad": self.bad,
             "unchecked": self.unchecked,
+            "unchecked_rules": dict(self.rules.unchecked_by_rule),
+            "pending": self.rules.pending,
             "clusters": [each.to_dict() for each in self.clusters],
             **sample,
         }
 
 
-def triage(run: str = "latest", *, sample: int | None = None, seed: int = 0, store: Location = None) -> Triage:
+def triage(
+    run: str = "latest",
+    *,
+    sample: int | None = None,
+    seed: int = 0,
+    since: str | datetime | None = None,
+    until: str | datetime | None = None,
+    store: Location = None,
+) -> Triage:
     """A run's bad cases in clusters, and with `sample`, that many of its other traces, drawn by stratum."""
+    period = period_of(since, until)
     with Store(store, create=False) as opened:
-        return triage_of(opened, opened.find(run), sample=sample, seed=seed)
+        return triage_of(opened, opened.find(run), period, sample=sample, seed=seed)
 
 
-def triage_of(store: Store, run: Run, *, sample: int | None = None, seed: int = 0) -> Triage:
-    """Reads every trial once, a page at a time."""
+def triage_of(store: Store, run: Run, period: Period = ALL_TIME, *, sample: int | None = None, seed: int = 0) -> Triage:
+    """Clusters the bad cases of a period. Reads every trial once, a page at a time."""
     if sample is not None and sample < 1:
         raise InputError(f"a sample needs at least 1 trace, not {sample}")
-    tools = {each.name: each for each in loads(store.attachment(run, "tools") or b"[]", list[ToolInfo])}
-    clusters, sampler, traces, unchecked = Clusters(), Sampler(sample or 0, seed), 0, 0
+    tools, confirmations = _stored_tools(store, run), Confirmations(store, run)
+    clusters, sampler, current = Clusters(), Sampler(sample or 0, seed), CurrentRules()
+    traces, ordinary, unchecked, labelled = Counter[TraceRules](), Counter[TraceRules](), 0, set[str | None]()
     for trial in store.trials(run, confirmations=False):
-        traces += 1
-        if troubles := troubles_of(trial, tools):
-            clusters.add(trial, troubles)
+        rules = rules_of(trial)
+        current.see(trial, rules)
+        if trial.id in confirmations.trials:
+            labelled.add(cluster_of(trial, tools))
+        if not period.holds(start_of(trial)):
+            continue
+        traces[rules] += 1
+        if causes := troubles_of(trial, tools):
+            clusters.add(trial, causes)
         elif any(each.unevaluated for each in trial.findings):
             unchecked += 1
-        elif sample:
-            sampler.add(trial.id, stratum_of(trial, tools))
-    return Triage(run, traces, clusters.largest_first(), sampler.draws() if sample else None, sampler.strata, unchecked)
+        else:
+            ordinary[rules] += 1
+            if sample:
+                sampler.add(trial.id, stratum_of(trial, tools))
+    found = [
+        replace(each, confirmed=each.id in labelled or confirmations.holds_for(each))
+        for each in clusters.largest_first()
+    ]
+    unchecked += count_rules(ordinary, current).unchecked  # received before a rule was there
+    draws = sampler.draws() if sample else None
+    return Triage(run, traces.total(), found, draws, sampler.strata, unchecked, count_rules(traces, current))
+
+
+def confirm_cluster(store: Store, run: Run, trial: Trial) -> None:
+    """Records that the cluster of a trial has been confirmed. The trial must be labelled `fail` as well."""
+    if cluster := cluster_of(trial, _stored_tools(store, run)):
+        Confirmations(store, run).record(cluster, trial.id)
+
+
+def cluster_of(trial: Trial, tools: dict[str, ToolInfo]) -> str | None:
+    causes = troubles_of(trial, tools)
+    return cluster_id(causes[0]) if causes else None
+
+
+def _stored_tools(store: Store, run: Run) -> dict[str, ToolInfo]:
+    return {each.name: each for each in loads(store.attachment(run, "tools") or b"[]", list[ToolInfo])}
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,6 +13,8 @@ def triage(
     sample: Annotated[int | None, Option(min=1, help="Also draw this many ordinary traces, by stratum.")] = None,
     seed: Annotated[int, Option(help="The same seed draws the same sample.")] = 0,
     limit: Annotated[int, Option(min=1, help="How many clusters to show. JSON has them all.")] = 10,
+    since: Annotated[str | None, Option(metavar="TIME", help="From this time, or this long ago, such as 7d.")] = None,
+    until: Annotated[str | None, Option(metavar="TIME", help="Up to this time, or this long ago.")] = None,
     as_json: options.JsonOption = False,
     lang: options.LangOption = "en",
 ) -> None:
@@ -21,7 +23,7 @@ def triage(
     from roadtest.ui.report.terminal import print_page
     from roadtest.ui.report.triage_pages import triage_page
 
-    found = triaging.triage(run, sample=sample, seed=seed)
+    found = triaging.triage(run, sample=sample, seed=seed, since=since, until=until)
     if as_json:
         print_json(found.to_dict())
     else:

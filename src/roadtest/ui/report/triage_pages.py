@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import TYPE_CHECKING
 
+from roadtest.analysis.slices import NO_VALUE
+from roadtest.analysis.wording import listed
 from roadtest.core.commands import promote_command
 from roadtest.core.escape import one_line
 from roadtest.core.run import Run
@@ -51,16 +53,7 @@ def triage_page(triage: "Triage", limit: int = 10) -> Page:
         f"{name}: {bad:,} of {triage.traces:,} traces went wrong{clusters}",
         f"{name}：{triage.traces:,} 条轨迹中有 {bad:,} 条出了问题，共 {count} 类",
     )
-    blocks: list[Block] = []
-    if run.suite is None:
-        text = Text("No rules were applied, since the run has no suite.", "该运行没有套件，因此未应用任何规则。")
-        blocks.append(warning(text))
-    if n := triage.unchecked:
-        text = Text(
-            f"Not fully checked, so there may be more: {n:,}.", f"另有 {n:,} 条未能完整检查，其中可能还有坏例。"
-        )
-        wait = Text(" A trace that has just arrived waits for late spans.", "刚收到的轨迹会先等待迟到的 span。")
-        blocks.append(warning(text, wait if run.kind == "live" else ""))
+    blocks: list[Block] = [warning(each) for each in coverage_warnings(triage)]
     shown = [(number, each) for number, each in enumerate(triage.clusters, 1) if number <= limit or each.safety]
     blocks += [_cluster_item(number, cluster, run) for number, cluster in shown]
     if more := count - len(shown):
@@ -71,6 +64,37 @@ def triage_page(triage: "Triage", limit: int = 10) -> Page:
     return Page(title=[strong(title)], blocks=blocks)
 
 
+def coverage_warnings(triage: "Triage") -> list[Text]:
+    """Says what could not be checked, so that few bad cases are not taken for an all-clear."""
+    found, total = [], triage.traces
+    if triage.run.suite is None:
+        found.append(Text("No rules were applied, since the run has no suite.", "该运行没有套件，因此未应用任何规则。"))
+    for rule, n in triage.rules.unchecked_by_rule.most_common():
+        en = f"The rule {rule} could not be checked in {n:,} of {total:,} traces."
+        found.append(Text(en, f"{total:,} 条轨迹中有 {n:,} 条无法检查规则 {rule}。"))
+    if n := triage.unchecked:
+        en, zh = f"Not fully checked, so there may be more: {n:,}.", f"另有 {n:,} 条未能完整检查，其中可能还有坏例。"
+        if triage.rules.unchecked:
+            en += " Rules need content capture, and apply to traces that arrive after they were added."
+            zh += "规则需要开启内容采集，且只适用于添加之后收到的轨迹。"
+        if triage.rules.pending:
+            en += " A trace that has just arrived waits for late spans."
+            zh += "刚收到的轨迹会先等待迟到的 span。"
+        found.append(Text(en, zh))
+    return found
+
+
+def where_seen(cluster: "Cluster") -> Text | None:
+    """Names a cluster's versions and the time of its newest trace, as far as the traces give them."""
+    parts = []
+    if any(name != NO_VALUE for name, _ in cluster.versions):
+        parts.append(listed([f"{one_line(name, 60)} ({n:,})" for name, n in cluster.versions[::-1]]))
+    if cluster.last_seen:
+        last = f"{cluster.last_seen:%Y-%m-%d %H:%M} UTC"
+        parts.append(Text(f"last on {last}", f"最近一次 {last}"))
+    return Text(" · ".join(each.en for each in parts), " · ".join(each.zh for each in parts)) if parts else None
+
+
 def _cluster_item(number: int, cluster: "Cluster", run: Run) -> Item:
     size, distinct = cluster.size, cluster.distinct
     title: list[Inline] = [strong(cluster.summary), words.count(size, "trace", "条")]
@@ -78,7 +102,11 @@ def _cluster_item(number: int, cluster: "Cluster", run: Run) -> Item:
         title.append(Text(f"{distinct:,} distinct", f"去重后 {distinct:,} 条"))
     if cluster.safety:
         title.append(Span(Text(f"safety: {cluster.safety}", f"安全事件：{cluster.safety}"), "bad"))
+    if cluster.confirmed:
+        title.append(Text("confirmed", "已确认"))
     blocks: list[Block] = []
+    if seen := where_seen(cluster):
+        blocks.append(line(seen, lead=muted(Text("seen   ", "见于  "))))
     if cluster.opening:
         blocks.append(line(one_line(cluster.opening, 140), lead=muted(Text("user   ", "用户  "))))
     if cluster.path:
