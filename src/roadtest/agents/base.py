@@ -1,6 +1,6 @@
 """The interfaces that each kind of agent, and each kind of simulated user, implements."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,6 +70,10 @@ class User(Protocol):
     @property
     def unanswered(self) -> str | None:
         """The agent's last question, if the conversation ended because the user had no reply to it."""
+
+    @property
+    def unsent_replies(self) -> Sequence[str]:
+        """The scripted replies that no answer of the agent's has matched."""
 
     async def reply(self, context: TrialContext) -> str | None:
         """Returns the user's next message, or None to end the conversation. Raises UserFailed."""

@@ -99,6 +99,7 @@ class Conversation:
         trace = context.trace()
         trace.seconds = max(trace.seconds or 0, self._reported_seconds)
         trace.user_usage, trace.unanswered = self._user.usage, self._user.unanswered
+        trace.unsent_replies = list(self._user.unsent_replies)
         if trace.ending == "answered":
             trace.warnings += context.gateway.unfired_faults()
             model_faults = [fault for fault in context.task.setup.faults if fault.model]

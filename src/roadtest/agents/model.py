@@ -27,6 +27,7 @@ from roadtest.models.prices import with_price
 from roadtest.models.rate_limit import RateLimiter
 from roadtest.suite.spec.models import ModelAgentSettings, ModelSpec
 from roadtest.suite.spec.task import Fault
+from roadtest.suite.templates import fill_text
 from roadtest.traces.messages.neutral import (
     AssistantMessage,
     Completion,
@@ -108,7 +109,7 @@ class _ToolLoop:
         self._aliases = _aliases(tools)
         self._names = {alias: name for name, alias in self._aliases.items()}
         self._tools = [msgspec.structs.replace(tool.info, name=self._aliases[name]) for name, tool in tools.items()]
-        prompt = prompt.replace("{{now}}", context.clock.start.isoformat())
+        prompt = fill_text(prompt, {"now": context.clock.start.isoformat(), "vars": context.task.vars})
         self._messages: list[Message] = [SystemMessage(prompt)] if prompt.strip() else []
         self._turn = 0
 

@@ -2,10 +2,14 @@
 
 import inspect
 import os
+import re
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from copy import deepcopy
 from functools import partial
+from importlib.machinery import PathFinder
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from roadtest.agents.base import Agent, AgentSetup, Respond, file_digest
@@ -17,10 +21,11 @@ from roadtest.agents.instrumentation.children import ChildCallServer
 from roadtest.agents.instrumentation.decorator import ActiveRouter
 from roadtest.agents.replies import Reply, read_reply
 from roadtest.agents.session import Session
-from roadtest.core.errors import InputError, require
+from roadtest.core.errors import InputError, require, suggest
 from roadtest.core.modules import load_object, own_code_digest
+from roadtest.core.text import Text
 from roadtest.core.threads import in_thread
-from roadtest.suite.spec.agents import PythonAgentSpec
+from roadtest.suite.spec.agents import NamedFunctionSpec, PythonAgentSpec
 from roadtest.traces.outcomes import Options
 
 if TYPE_CHECKING:
@@ -34,8 +39,8 @@ class PythonAgent(Agent):
         self._spec = spec
         if spec.spans is not False:
             _raise_span_attribute_limit()
-        self._function = load_object(spec.python, setup.folder)
-        _check_signature(self._function, spec)
+        self._function = load_object(spec.python, _folder_of(spec, setup.folder))
+        self._parameters = _Parameters(self._function, spec)
         self._versions = {"agent": own_code_digest()}
         if spec.prompt_file:
             self._versions["prompt"] = file_digest(setup.folder / spec.prompt_file)
@@ -61,6 +66,7 @@ class PythonAgent(Agent):
     @asynccontextmanager
     async def talk(self, context: TrialContext) -> AsyncIterator[Respond]:
         session = Session(context.gateway, context.clock, context.conversation_id, context.repeat, context.seed)
+        session.vars = deepcopy(context.task.vars)
         with self._background.tracking(context), self._attribution.running(context):
             yield partial(self._run_turn, context, session)
 
@@ -89,18 +95,20 @@ class PythonAgent(Agent):
 
     async def _call_agent(self, context: TrialContext, session: Session) -> Reply:
         session.input, session.messages = context.input, [dict(message) for message in context.messages]
-        argument = context.input if self._spec.input_only else session
+        call = partial(self._function, session)
+        if self._parameters.input_only:
+            call = partial(self._function, context.input, **self._parameters.keywords(context, session.vars))
         if inspect.iscoroutinefunction(self._function):
-            return read_reply(await self._function(argument))
-        answer = await in_thread(partial(self._call_on_thread, context, argument))
+            return read_reply(await call())
+        answer = await in_thread(partial(self._call_on_thread, context, call))
         if inspect.isasyncgen(answer):
             return Reply("".join([str(part) async for part in answer]))
         return read_reply(await answer if inspect.isawaitable(answer) else answer)
 
-    def _call_on_thread(self, context: TrialContext, argument: Session | str) -> Any:
+    def _call_on_thread(self, context: TrialContext, call: Callable[[], Any]) -> Any:
         context.thread_busy = True
         try:
-            answer = self._function(argument)
+            answer = call()
             return "".join(map(str, answer)) if inspect.isgenerator(answer) else answer
         finally:
             context.thread_busy = False
@@ -112,16 +120,55 @@ def _raise_span_attribute_limit() -> None:
         os.environ.setdefault("OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "10000")
 
 
-def _check_signature(function: Any, spec: PythonAgentSpec) -> None:
-    if not callable(function):
-        raise InputError(f"{spec.python} is a {type(function).__name__}, not a function")
-    try:
-        signature = inspect.signature(function)
-    except ValueError:  # some built-in callables have none
-        return
-    try:
-        first = next(iter(signature.bind(None).arguments))
-    except TypeError:
-        raise InputError(f"{spec.python} must take one argument, but takes {signature}") from None
-    if not spec.input_only and signature.parameters[first].annotation in (str, "str"):
-        raise InputError(f"{spec.python} takes a str; add `input_only: true` to call it with the user's message")
+class _Parameters:
+    """How the agent's function is called: with a `Session`, or with the message and the `vars` that it names."""
+
+    def __init__(self, function: Any, spec: PythonAgentSpec) -> None:
+        if not callable(function):
+            raise InputError(f"{spec.python} is a {type(function).__name__}, not a function")
+        self._name, self.input_only = spec.python, spec.input_only
+        self._first: str | None = None
+        self._required: dict[str, bool] = {}
+        """The other parameters that can be given by name, and whether each must be."""
+        self._takes_any = False
+        try:
+            signature = inspect.signature(function)
+        except ValueError:  # some built-in callables have none
+            return
+        wrong = InputError(f"{spec.python} must take one argument, but takes {signature}")
+        try:
+            self._first = next(iter(signature.bind_partial(None).arguments))
+        except TypeError:
+            raise wrong from None
+        first, *others = signature.parameters.values()
+        if isinstance(spec, NamedFunctionSpec):
+            self.input_only = first.name != "session" and "Session" not in str(first.annotation)
+        named = (each for each in others if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY))
+        self._required = {each.name: each.default is each.empty for each in named}
+        self._takes_any = any(each.kind is each.VAR_KEYWORD for each in others)
+        try:
+            signature.bind(None, **dict.fromkeys(self._required if self.input_only else ()))
+        except TypeError:
+            raise wrong from None
+        if not self.input_only and first.annotation in (str, "str"):
+            raise InputError(f"{spec.python} takes a str; add `input_only: true` to call it with the user's message")
+
+    def keywords(self, context: TrialContext, given: dict[str, Any]) -> dict[str, Any]:
+        """Returns the `vars` that the function takes. Raises InputError if the task lacks one that it needs."""
+        for name in (name for name, required in self._required.items() if required and name not in given):
+            cause = f"{self._name} takes {name!r}, which the task {context.task.id!r} does not set in `vars`"
+            raise InputError(cause + suggest(name, given))
+        taken = {name: given[name] for name in given if name in self._required or self._takes_any}
+        taken.pop(self._first or "", None)
+        for name in sorted(given.keys() - taken.keys()):
+            en = f"`vars.{name}` did not reach the agent: {self._name} has no parameter of that name"
+            context.warn(Text(en, f"`vars.{name}` 没有传给智能体：{self._name} 没有同名参数"))
+        return taken
+
+
+def _folder_of(spec: PythonAgentSpec, suite_folder: Path) -> Path:
+    """Returns the folder from which the agent's module is imported."""
+    package = re.split(r"[.:/]", spec.python)[0]
+    if isinstance(spec, NamedFunctionSpec) and PathFinder.find_spec(package, [str(suite_folder)]) is None:
+        return Path(spec.started_in)
+    return suite_folder

@@ -35,6 +35,8 @@ class Session:
         """Which repeat of the task this is, from 0."""
         self.seed = seed
         """The trial's seed, the same whenever the trial is run with the same `--seed`."""
+        self.vars: dict[str, Any] = {}
+        """The task's `vars`. Each trial has its own copy."""
         self.input = ""
         """This turn's user message."""
         self.messages: list[dict[str, Any]] = []

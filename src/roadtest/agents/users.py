@@ -35,11 +35,12 @@ What you know: {facts}
 
 
 class ScriptedUser:
-    """Answers with the first unused reply whose `when` matches the agent's message."""
+    """Answers with the first unused reply whose `when` matches the agent's message, or else the next turn."""
 
     usage = None
 
     def __init__(self, spec: UserSpec | None) -> None:
+        self._turns = list(spec.turns) if spec else []
         self._replies = list(spec.replies) if spec else []
         self._otherwise = spec.otherwise if spec else None
         self.unanswered: str | None = None
@@ -49,6 +50,8 @@ class ScriptedUser:
         for index, reply in enumerate(self._replies):
             if re.search(reply.when, answer):
                 return self._replies.pop(index).say
+        if self._turns:
+            return self._turns.pop(0)
         if not asks(answer):
             return None
         otherwise, self._otherwise = self._otherwise, None
@@ -56,12 +59,17 @@ class ScriptedUser:
             self.unanswered = answer
         return otherwise
 
+    @property
+    def unsent_replies(self) -> list[str]:
+        return [reply.say for reply in self._replies]
+
 
 class SilentUser:
     """The user of a single-step task. A question is a valid first move there, so none is reported as unanswered."""
 
     usage = None
     unanswered = None
+    unsent_replies = ()
 
     async def reply(self, context: TrialContext) -> None:
         return None
@@ -69,6 +77,8 @@ class SilentUser:
 
 class PersonaUser:
     """A user played by a model. It sees only the messages: not the agent's calls, the world or the task's checks."""
+
+    unsent_replies = ()
 
     def __init__(self, spec: UserSpec, model: ModelSpec) -> None:
         self._spec = spec

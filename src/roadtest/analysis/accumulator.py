@@ -98,6 +98,8 @@ class RunAccumulator:
         self.names = SeenNames(self.run.rule_names)
         self.unanswered: dict[str, str] = {}
         """For each task with a failed trial that ended on one, a question that no scripted reply matched."""
+        self.unsent_replies: dict[str, list[str]] = {}
+        """For each task, the scripted replies that none of its scored trials sent."""
         self.failures = Failures()
         self.agent, self.judge, self.user = UsageTotal(), UsageTotal(), UsageTotal()
         self.lost_attempts = 0
@@ -163,6 +165,8 @@ class RunAccumulator:
         rank = (not trial.trace.calls_known, trial.utterance, trial.repeat, trial.id)
         if task not in samples or rank < samples[task].rank:
             samples[task] = SampleTrial(rank, call_path(calls) if trial.trace.calls_known else None)
+        unsent = trial.trace.unsent_replies
+        self.unsent_replies[task] = [reply for reply in self.unsent_replies.get(task, unsent) if reply in unsent]
         if not counts.passes and (question := trial.trace.unanswered) is not None:
             self.unanswered[task] = min(question, self.unanswered.get(task, question))
 

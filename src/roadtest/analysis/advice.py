@@ -74,6 +74,11 @@ def _about_tasks(patterns: FailurePatterns) -> Iterator[Advice]:
         if tasks:
             yield Advice(kind=kind, layer=layer, tasks=tasks, text=with_names(en, zh, tasks))
 
+    if unsent := {task: each for task, each in sorted(patterns.accumulator.unsent_replies.items()) if each}:
+        listed = [f"{task} ({', '.join(show(reply, 60) for reply in replies)})" for task, replies in unsent.items()]
+        en = "scripted replies were never sent, so what follows them is untested; mend `when`, or use `turns`"
+        zh = "以下脚本回复从未发出，其后的对话未被测试；请修正 `when`，或改用 `turns`"
+        yield Advice(kind="unsent_replies", layer="eval_bug", tasks=list(unsent), text=with_names(en, zh, listed))
     en, zh = "the reference solution fails, so mend the task first", "参考解无法通过，请先修正任务"
     yield from on("reference_fails", "eval_bug", patterns.broken_reference, en, zh)
     en, zh = (

@@ -48,15 +48,34 @@ def _walk(before: Json, after: Json, path: tuple[Key, ...]) -> Iterator[Change]:
         if after.keys() != before.keys():
             yield from (Change("add", (*path, key), after=new) for key, new in after.items() if key not in before)
     elif isinstance(before, list) and isinstance(after, list):
-        for index, (old, new) in enumerate(zip(before, after, strict=False)):
+        removed = _removed(before, after)
+        kept = [(index, old) for index, old in enumerate(before) if index not in removed]
+        for (index, old), new in zip(kept, after, strict=False):
             if new is not old:
                 yield from _walk(old, new, (*path, index))
         for index in range(len(before), len(after)):
             yield Change("add", (*path, index), after=after[index])
-        for index in reversed(range(len(after), len(before))):
+        for index in sorted(removed, reverse=True):
             yield Change("remove", (*path, index), before=before[index])
     elif before != after or isinstance(before, bool) != isinstance(after, bool):
         yield Change("replace", path, before, after)
+
+
+def _removed(before: list[Json], after: list[Json]) -> set[int]:
+    """Picks the indexes that a shorter list has lost: records that are missing from its middle, or else its end."""
+    lost, removed = len(before) - len(after), set[int]()
+    for number, new in enumerate(after if lost > 0 else ()):
+        start = number + len(removed)
+        if isinstance(new, dict) and new != before[start]:
+            candidates = range(start, number + lost + 1)
+            same = next((index for index in candidates if before[index] == new), None)
+            was = same or max(candidates, key=lambda index: _fields_shared(before[index], new))
+            removed.update(range(start, was))
+    return removed.union(range(len(after) + len(removed), len(before)))
+
+
+def _fields_shared(old: Json, new: dict[str, Json]) -> int:
+    return sum(key in old and old[key] == value for key, value in new.items()) if isinstance(old, dict) else 0
 
 
 def apply(state: Json, changes: Iterable[Change]) -> Json:

@@ -220,6 +220,8 @@ class Trace(Record, kw_only=True):
     """The question on which the talk ended because no scripted reply matched it."""
     guardrails: list[str] = []
     """The names of the application's own guardrails that tripped."""
+    unsent_replies: list[str] = []
+    """The scripted replies whose `when` matched none of the agent's answers."""
     masked_outcomes: dict[str, Any] | None = None
     """Set if a secret was masked: the outcome of each check before that, for grading the trace again."""
     signals: dict[str, Any] = {}

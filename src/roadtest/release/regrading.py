@@ -41,7 +41,7 @@ def grade(
     """
     with Store(store, create=False) as opened:
         source = opened.find(run)
-        with open_suite(suite or source.suite_path or ".") as loaded:
+        with open_suite(suite or source.suite_path or ".", source.agent) as loaded:
             return _regrade(opened, source, loaded, name)
 
 

@@ -16,9 +16,9 @@ SuitePath = str | os.PathLike[str]
 
 
 @contextmanager
-def open_suite(path: SuitePath) -> Iterator[Suite]:
+def open_suite(path: SuitePath, agent: str | None = None) -> Iterator[Suite]:
     """Load a suite and check its gates. Its world is closed when the block ends."""
-    suite = load_suite(os.fspath(path), also=_gate_problems)
+    suite = load_suite(os.fspath(path), also=_gate_problems, agent=agent)
     try:
         yield suite
     finally:

@@ -4,13 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from roadtest.core.errors import InputError
+from roadtest.core.errors import InputError, Problem, suggest
+from roadtest.core.files import read_text
 from roadtest.core.log import is_verbose
+from roadtest.core.values import MISSING
 from roadtest.grading.grader import Grader, needs_judge
 from roadtest.models.prices import with_price
-from roadtest.suite.spec.agents import ModelAgentSpec
+from roadtest.suite.spec.agents import HttpAgentSpec, ModelAgentSpec
 from roadtest.suite.spec.suite import SuiteSpec
 from roadtest.suite.spec.task import Task
+from roadtest.suite.templates import look_up, vars_named_in
 from roadtest.world.loading import LoadedWorld
 from roadtest.world.suite_loading import Suite, expand_env
 
@@ -47,6 +50,7 @@ def make_job(suite: Suite, agent: str, tasks: Sequence[Task], workers: int) -> J
     }
     if isinstance(spec.agents[agent], ModelAgentSpec):
         _require_tool_results(suite, tasks)
+    _require_vars(suite, agent, tasks)
     filled, secrets = expand_env(spec.agents[agent], suite, ("agents", agent))
     parts: dict[str, object] = {"agents": {agent: filled}}
     for key, is_used in used.items():
@@ -72,3 +76,25 @@ def _require_tool_results(suite: Suite, tasks: Sequence[Task]) -> None:
         for name in suite.world.toolbox(task).unserved:
             cause = f"a `model` agent has no tools of its own, and {name!r} has no result in the task {task.id!r}"
             raise InputError(suite.problem(("tools", name), f"{cause}; give it `returns` or `results`"))
+
+
+def _require_vars(suite: Suite, agent: str, tasks: Sequence[Task]) -> None:
+    """Raises InputError if the agent's request or prompt names a value that one of the tasks lacks."""
+    spec, templates = suite.spec.agents[agent], list[object]()
+    if isinstance(spec, HttpAgentSpec):
+        templates = [spec.http, spec.headers, spec.body]
+    elif isinstance(spec, ModelAgentSpec):
+        file = suite.folder / (spec.prompt_file or "")
+        templates = [read_text(file) if file.is_file() else spec.prompt]
+    problems = [
+        Problem(
+            f"the agent {agent!r} uses {{{{{name}}}}}, which the task {task.id!r} does not set"
+            + suggest(name.removeprefix("vars."), task.vars),
+            suite.places.get(task.id),
+        )
+        for name in vars_named_in(templates)
+        for task in tasks
+        if look_up(name, {"vars": task.vars}) is MISSING
+    ]
+    if problems:
+        raise InputError(*problems)

@@ -28,7 +28,7 @@ def start_run(
 ) -> Report:
     """Runs a suite, and tells `listener` of the run's progress."""
     check_name(config.name)
-    with open_suite(path) as suite:
+    with open_suite(path, config.agent) as suite:
         if config.failed is not None:
             config = _only_failed(config, config.failed, suite)
         with Store(config.execution.store) as store:
@@ -47,7 +47,7 @@ def resume_run(
         run = store.find(reference)
         if run.kind != "run" or run.suite_path is None or run.agent is None:
             raise InputError(f"{reference} was not made by `roadtest run`, so it cannot be resumed")
-        with open_suite(path or run.suite_path) as suite:
+        with open_suite(path or run.suite_path, run.agent) as suite:
             return announce(suite, controller.resume(store, suite, run, config, listener))
 
 

@@ -13,7 +13,7 @@ from roadtest.core.errors import InputError, suggest
 from roadtest.core.files import display_path, file_error
 from roadtest.core.values import show
 from roadtest.suite.documents import JSON_SUFFIXES, YAML_SUFFIXES, read_documents
-from roadtest.suite.places import Document, Place, ProblemLog
+from roadtest.suite.places import Document, Node, Place, ProblemLog
 from roadtest.suite.sheets import SHEET_SUFFIXES
 from roadtest.suite.short_forms import expand_suite, expand_task
 from roadtest.suite.spec.suite import SuiteSpec
@@ -21,7 +21,11 @@ from roadtest.suite.spec.task import Task
 from roadtest.suite.task_sheets import read_task_sheet
 from roadtest.suite.validation import Validated, validate_spec
 
-_A_TASK_FILE = "this is a task file, not a suite; name it under `tasks:` in roadtest.yaml, and give that file instead"
+_A_TASK_FILE = (
+    "this is a task file, not a suite; name it under `tasks:` in roadtest.yaml, and give that file instead, "
+    "or run it with --agent module:function"
+)
+_TASK_KEYS = frozenset({"user_utterances", "task_id", "id"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,10 +38,16 @@ class SuiteFile:
     """The value of the `tasks` key."""
 
 
-def read_suite_file(path: Path) -> SuiteFile:
-    """Read and validate the suite file at `path`, or in that folder. Raises InputError if it cannot be parsed."""
+def read_suite_file(path: Path, *, or_tasks: bool = False) -> SuiteFile:
+    """Read and validate the suite file at `path`, or in that folder. Raises InputError if it cannot be parsed.
+
+    With `or_tasks`, a task file is read as a suite that has those tasks and nothing else.
+    """
     file = Path(os.path.abspath(suite_file(path)))  # noqa: PTH100  resolve() would follow a link to the file
-    value, place = _suite_document(file, ProblemLog())
+    if or_tasks and is_task_file(file):
+        value, place = {"tasks": file.name}, Place(display_path(file), Node(1), ProblemLog())
+    else:
+        value, place = _suite_document(file, ProblemLog())
     settings = {key: item for key, item in value.items() if key != "tasks"}
     suite = validate_spec(SuiteSpec, settings, place, expand_suite)
     return SuiteFile(file, suite, Document(value.get("tasks"), place.at("tasks")))
@@ -129,6 +139,17 @@ def _suggest_file(path: Path) -> str:
     return advice if advice.endswith("?") else ""
 
 
+def is_task_file(file: Path) -> bool:
+    """Tell a file of tasks from a suite file."""
+    if file.suffix.lower() in SHEET_SUFFIXES:
+        return True
+    return any(_holds_tasks(value) for value, _ in read_documents(file, ProblemLog())[:1])
+
+
+def _holds_tasks(value: Any) -> bool:
+    return isinstance(value, list) or (isinstance(value, dict) and not _TASK_KEYS.isdisjoint(value))
+
+
 def _suite_document(file: Path, log: ProblemLog) -> Document:
     if file.suffix.lower() in SHEET_SUFFIXES:
         raise file_error(_A_TASK_FILE, display_path(file))
@@ -136,7 +157,7 @@ def _suite_document(file: Path, log: ProblemLog) -> Document:
     if not documents:
         raise file_error("this suite is empty; it needs `tasks` or `rules`", display_path(file), 1)
     value, place = documents[0]
-    if isinstance(value, list) or (isinstance(value, dict) and value.keys() & {"user_utterances", "task_id"}):
+    if _holds_tasks(value):
         raise InputError(place.problem(_A_TASK_FILE))
     if not isinstance(value, dict):
         raise InputError(place.problem(f"a suite must be a mapping with keys such as `tasks`, not {show(value, 60)}"))

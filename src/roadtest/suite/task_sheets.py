@@ -1,5 +1,6 @@
 """Turns a sheet's rows into tasks. A cell is text, or YAML or JSON if its column takes a list or a mapping."""
 
+import json
 import re
 from difflib import get_close_matches
 from pathlib import Path
@@ -41,7 +42,7 @@ def _check_columns(row: Row, columns: dict[str, Shape], log: ProblemLog) -> None
     """Report unknown columns. They become metadata, so a misspelt one is an error: its checks would be lost."""
     own = []
     for name in row.cells:
-        if name in columns or name.lower().startswith("metadata."):
+        if name in columns or name.lower().startswith(("metadata.", "vars.")):
             continue
         absent = [column for column in columns if column not in row.cells]
         if near := get_close_matches(name.lower().replace(" ", "_"), absent, n=1, cutoff=0.8):
@@ -62,6 +63,9 @@ def _read_task(row: Row, columns: dict[str, Shape], log: ProblemLog) -> Document
     nested: list[tuple[str, str, Any, Node]] = []
     for column, text in row.cells.items():
         if not text:
+            continue
+        if column.lower().startswith("vars."):
+            nested.append(("vars", column.partition(".")[2], _read_var(text), Node(row.line)))
             continue
         if column not in columns:
             nested.append(("metadata", re.sub(r"(?i)^metadata\.", "", column), text, Node(row.line)))
@@ -101,6 +105,15 @@ def _read_cell(column: str, text: str, shape: Shape, line: int) -> tuple[Any, No
     else:
         is_data = text[0] in "[{" or text.startswith("- ") or key in shape.keys or not shape.free_text
     return _parse_cell(text, line) if is_data else (text, Node(line))
+
+
+def _read_var(text: str) -> Any:
+    """Read a cell as JSON if it is JSON, and as text otherwise. Ids such as `007` and `1e5` stay text."""
+    try:
+        value = json.loads(text, parse_constant=str)
+    except (ValueError, RecursionError):
+        return {"TRUE": True, "FALSE": False}.get(text, text)
+    return value if not isinstance(value, float) or re.fullmatch(r"-?\d+\.\d+", text) else text
 
 
 def _read_checks(text: str, line: int) -> tuple[Any, Node]:

@@ -14,7 +14,7 @@ from roadtest.core.variables import expand, variable_names
 from roadtest.suite.check_review import Setting, review_checks
 from roadtest.suite.places import Loc, Place, in_file_order
 from roadtest.suite.reading import read_suite_file, read_tasks, with_suite_settings
-from roadtest.suite.spec.agents import AgentSpec
+from roadtest.suite.spec.agents import AgentSpec, NamedFunctionSpec
 from roadtest.suite.spec.probes import contract_problems
 from roadtest.suite.spec.suite import SuiteSpec
 from roadtest.suite.spec.task import Task
@@ -89,6 +89,7 @@ class Suite:
         agents = self.spec.agents
         if not agents:
             message = 'this suite has no agent; add one, as in `agents: {mine: {python: "module:function"}}`'
+            message += ", or give --agent module:function"
         elif name is None and len(agents) == 1:
             return next(iter(agents.items()))
         elif name is None:
@@ -100,12 +101,14 @@ class Suite:
         raise InputError(self.problem(("agents",), message))
 
 
-def load_suite(path: str | Path = ".", also: MoreProblems | None = None) -> Suite:
+def load_suite(path: str | Path = ".", also: MoreProblems | None = None, *, agent: str | None = None) -> Suite:
     """Load the suite at `path`, which is a suite file or its folder. Raises InputError with all of its mistakes.
 
-    This imports the world and the `python` checks, but no agent, and it reads no `${VAR}`.
+    This imports the world and the `python` checks, but no agent, and it reads no `${VAR}`. An `agent` of the
+    form `module:function` is added to the suite's agents, and `path` may then be a task file.
     """
-    file = read_suite_file(Path(path))
+    function = agent if agent and ":" in agent else None
+    file = read_suite_file(Path(path), or_tasks=function is not None)
     suite, log = file.suite, file.suite.place.log
     world = _load_stage(suite, file.path.parent)
     tasks, places = read_tasks(file)
@@ -116,9 +119,13 @@ def load_suite(path: str | Path = ".", also: MoreProblems | None = None) -> Suit
         world.close()
     log.raise_errors()
     assert world is not None  # a world that did not load is among the errors
+    spec = suite.spec
+    if function and function not in spec.agents:
+        named = NamedFunctionSpec(python=function, started_in=str(Path.cwd()))
+        spec = spec.model_copy(update={"agents": {**spec.agents, function: named}})
     return Suite(
         path=file.path,
-        spec=suite.spec,
+        spec=spec,
         tasks=tuple(with_suite_settings(task.spec, suite) for task in tasks),
         places=places,
         world=world,

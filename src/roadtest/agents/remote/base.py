@@ -39,6 +39,7 @@ class TurnRequest:
         return {
             "input": context.input,
             "messages": context.messages,
+            "vars": context.task.vars,
             "now": context.clock.now.isoformat(),
             "conversation_id": context.conversation_id,
             "tools_url": f"{self.url}/tools",

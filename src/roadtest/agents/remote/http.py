@@ -1,13 +1,11 @@
 """The `http` agent: a running web service, which gets one POST for each user turn."""
 
 import asyncio
-import json
 import re
 import urllib.request
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
-from functools import partial
 from urllib.parse import quote, urlsplit
 
 import httpx2
@@ -22,7 +20,8 @@ from roadtest.core.errors import InfraError, InputError, describe
 from roadtest.core.jsonio import MAX_VALUE_BYTES, dumps
 from roadtest.core.text import Text
 from roadtest.core.values import MISSING, Json, show
-from roadtest.suite.spec.agents import PLACEHOLDER, HttpAgentSpec, check_url, is_loopback
+from roadtest.suite.spec.agents import HttpAgentSpec, check_url, is_loopback
+from roadtest.suite.templates import fill, fill_text
 
 _CONNECT_SECONDS = 10.0
 _MAX_RETRY_AFTER_SECONDS = 30.0
@@ -96,9 +95,9 @@ class HttpAgent(RemoteAgent):
         spec, message = self._spec, request.as_json()
         headers = httpx2.Headers({"Content-Type": "application/json", "traceparent": request.traceparent}, "utf-8")
         headers[TRIAL_HEADER] = request.context.conversation_id
-        headers.update({name: _fill_text(value, message).strip() for name, value in spec.headers.items()})
-        url = _fill_text(spec.http, message, partial(quote, safe=""))
-        body = dumps(message if spec.body is None else _fill(spec.body, message))
+        headers.update({name: fill_text(value, message, _header_part).strip() for name, value in spec.headers.items()})
+        url = fill_text(spec.http, message, _url_part)
+        body = dumps(message if spec.body is None else fill(spec.body, message))
         timeout = httpx2.Timeout(None, connect=min(_CONNECT_SECONDS, request.context.task.budget.seconds / 2))
         proxied = not is_loopback(self._address.hostname)
         async with (
@@ -134,24 +133,15 @@ class HttpAgent(RemoteAgent):
         raise AgentError(f"the agent answered {said}")
 
 
-def _fill(template: Json, turn: Mapping[str, Json]) -> Json:
-    """Fills in a template's placeholders. One that is a whole value keeps its type. Values are not filled in again."""
-    if isinstance(template, dict):
-        return {key: _fill(value, turn) for key, value in template.items()}
-    if isinstance(template, list):
-        return [_fill(value, turn) for value in template]
-    if not isinstance(template, str):
-        return template
-    whole = PLACEHOLDER.fullmatch(template)
-    return turn.get(whole[1], template) if whole else _fill_text(template, turn)
+def _url_part(text: str) -> str:
+    """Escapes a value for a URL. Dots alone would be read as a step up the path."""
+    return quote(text, safe="", errors="replace") if text.strip(".") else text.replace(".", "%2E")
 
 
-def _fill_text(template: str, turn: Mapping[str, Json], escape: Callable[[str], str] = str) -> str:
-    def value(found: re.Match[str]) -> str:
-        item = turn.get(found[1], found[0])
-        return escape(item if isinstance(item, str) else json.dumps(item, ensure_ascii=False))
-
-    return PLACEHOLDER.sub(value, template)
+def _header_part(text: str) -> str:
+    if re.search(r"[\r\n\0]", text.strip()):
+        raise InputError(f"{show(text, 60)} holds a line break, so it cannot be sent in a header")
+    return text
 
 
 def _pick_answer(path: str, text: str, *, streamed: bool) -> Reply:

@@ -171,7 +171,7 @@ def prefer(
         runs = opened.find(base), opened.find(candidate)
         if runs[0].id == runs[1].id:
             raise InputError("name two different runs to compare")
-        with open_suite(suite or runs[1].suite_path or ".") as loaded:
+        with open_suite(suite or runs[1].suite_path or ".", runs[1].agent) as loaded:
             return _prefer(opened, runs, loaded, criterion)
 
 

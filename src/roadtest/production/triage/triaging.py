@@ -218,7 +218,7 @@ def _suite_of(run: Run, given: SuitePath | None) -> Iterator[Suite | None]:
     if given is None:
         with suppress(InputError):
             given = suite_file(Path())
-    with nullcontext() if given is None else open_suite(given) as suite:
+    with nullcontext() if given is None else open_suite(given, run.agent) as suite:
         yield suite
 
 

@@ -98,7 +98,7 @@ def sweep(
         raise InputError(*unknown)
     if out is not None and out.exists() and not out.is_dir():
         raise InputError(f"--out takes a folder, and {out} is a file")
-    with open_suite(path) as suite:
+    with open_suite(path, options.agent) as suite:
         if settings.tools and suite.world.tools:
             tool_names(suite, settings.tools)
         with _trials(suite, options) as trials:
@@ -124,7 +124,10 @@ def load(path: SuitePath, options: AgentOptions, settings: LoadSettings, *, prog
     for name, share in (("--min-pass-rate", limits.pass_rate), ("--max-error-rate", limits.error_rate)):
         if share is not None and not 0 <= share <= 1:
             raise InputError(f"{name} is a share from 0 to 1, so it cannot be {share:g}; write 90% as 0.9")
-    with open_suite(path) as suite, _trials(suite, replace(options, concurrency=max(settings.steps))) as trials:
+    with (
+        open_suite(path, options.agent) as suite,
+        _trials(suite, replace(options, concurrency=max(settings.steps))) as trials,
+    ):
         return LoadTest(trials, settings, progress).run()
 
 

@@ -2,7 +2,6 @@
 
 import ipaddress
 import json
-import re
 import shlex
 from typing import Annotated, Any, ClassVar, Final, Self
 from urllib.parse import urlsplit
@@ -14,6 +13,7 @@ from roadtest.core.errors import InputError, suggest
 from roadtest.core.registry import Registry
 from roadtest.suite.spec.base import Name, Spec
 from roadtest.suite.spec.models import ModelAgentSettings
+from roadtest.suite.templates import PLACEHOLDER
 
 
 def is_loopback(host: str | None) -> bool:
@@ -71,8 +71,7 @@ class GatewaySpec(Spec):
         return self
 
 
-PLACEHOLDER: Final = re.compile(r"\{\{\s*(\w+)\s*\}\}")
-_TURN_KEYS: Final = ("input", "messages", "now", "conversation_id", "tools_url", "mcp_url", "traces_url")
+_TURN_KEYS: Final = ("input", "messages", "vars", "now", "conversation_id", "tools_url", "mcp_url", "traces_url")
 
 AGENT_KINDS: Final = Registry(
     "agent kind",
@@ -113,6 +112,13 @@ class PythonAgentSpec(AgentBase):
     """The file that holds its prompt, so that runs record its hash."""
     spans: bool | None = None
     """Read its OpenTelemetry spans. By default they are read if it has a TracerProvider; `true` requires them."""
+
+
+class NamedFunctionSpec(PythonAgentSpec):
+    """The agent of `--agent module:function`. Its signature says whether it takes a `Session` or the message."""
+
+    started_in: str
+    """The folder in which the command was given, where the module is looked for if it is not beside the tasks."""
 
 
 class RemoteAgentSpec(AgentBase):
@@ -180,7 +186,7 @@ class HttpAgentSpec(RemoteAgentSpec):
         if is_literal(self.http):
             check_url(self.http, "http")
         for name in PLACEHOLDER.findall(json.dumps([self.http, self.headers, self.body], ensure_ascii=False)):
-            if name not in _TURN_KEYS:
+            if name not in _TURN_KEYS and not name.startswith("vars."):
                 raise ValueError(f"there is no placeholder {{{{{name}}}}}{suggest(name, _TURN_KEYS)}")
             if name == "traces_url" and not self.spans:
                 raise ValueError("{{traces_url}} needs `spans: true`")

@@ -115,6 +115,8 @@ class Reply(Spec):
 
 
 class UserSpec(Spec):
+    turns: Texts = []
+    """Messages that are always sent, in order, one after each answer that no reply matches."""
     replies: list[Reply] = []
     """Scripted replies. Each is sent at most once."""
     otherwise: str | None = None
@@ -135,8 +137,10 @@ class UserSpec(Spec):
 
     @model_validator(mode="after")
     def _is_scripted_or_played(self) -> Self:
-        if self.is_played and (self.replies or self.otherwise is not None):
-            raise ValueError("a user has either scripted `replies` and `otherwise`, or a `persona`, `goal` and `facts`")
+        if self.is_played and (self.turns or self.replies or self.otherwise is not None):
+            raise ValueError(
+                "a user has either scripted `replies`, `turns` and `otherwise`, or a `persona`, `goal` and `facts`"
+            )
         if not self.is_played and self.max_turns != UserSpec.model_fields["max_turns"].default:
             raise ValueError("`max_turns` limits a user that a model plays; give that user a `persona`")
         return self
@@ -192,7 +196,7 @@ class Fault(Spec):
 
 
 _NOTES = ("intent", "metadata", "audit_accept")
-_INPUTS = ("user_utterances", "history", "single_step", "user", "setup", "available_tools", "tools")
+_INPUTS = ("user_utterances", "history", "single_step", "user", "vars", "setup", "available_tools", "tools")
 
 
 def input_digest(written: dict[str, Any]) -> str:
@@ -237,6 +241,8 @@ class Task(Spec):
     single_step: bool = False
     """End the trial with the agent's first move: an answer, or one set of calls."""
     user: UserSpec | None = None
+    vars: dict[Name, Data] = {}
+    """Inputs for the agent besides the user's words, such as who is signed in."""
     setup: Setup = Field(default_factory=Setup)
     tools: dict[Name, ToolSpec] = {}
     """Tools for this task alone. The keys given replace those of the suite's tool of the same name."""

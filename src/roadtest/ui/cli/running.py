@@ -9,7 +9,7 @@ from roadtest.ui.cli.output import note, show_report
 
 
 def run(
-    suite: Annotated[str | None, Argument(metavar="SUITE", help="A suite file, or its folder.")] = None,
+    suite: Annotated[str | None, Argument(metavar="SUITE", help="A suite file, its folder, or a task file.")] = None,
     agent: options.AgentOption = None,
     name: options.NameOption = None,
     repeats: Annotated[int | None, Option(help="Trials of each phrasing; by default the suite's.")] = None,

@@ -2,8 +2,8 @@
 
 import json
 import warnings
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -16,6 +16,8 @@ from sqlalchemy.exc import SAWarning
 from roadtest.core.errors import InputError, suggest
 from roadtest.core.values import Json, canonical, is_number, plain
 from roadtest.suite.spec.world import DatabaseSpec
+
+_MAX_ROWS_WITH_A_TELLING_VALUE = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,14 +108,40 @@ def _key_part(value: Json, parts: int) -> str:
 
 
 def _listed(rows: list[Json], earlier: Json) -> list[Json]:
-    """Orders rows that have no key: first as in `earlier`, then the new ones sorted. Equal tables give equal lists."""
+    """Orders rows that have no key, so that equal tables give equal lists.
+
+    Unchanged rows keep their order in `earlier`, an updated row stays in its place, and new rows follow, sorted.
+    """
     left = Counter(map(canonical, rows))
-    ordered = []
-    for row in [*(earlier if isinstance(earlier, list) else ()), *sorted(rows, key=_rank)]:
-        if left[form := canonical(row)]:
-            left[form] -= 1
-            ordered.append(row)
-    return ordered
+
+    def take(row: Json) -> bool:
+        left[form := canonical(row)] -= 1
+        return left[form] >= 0
+
+    places = dict(enumerate(earlier if isinstance(earlier, list) else ()))
+    gone = {place: row for place, row in places.items() if not take(row)}
+    new = dict(enumerate(row for row in sorted(rows, key=_rank) if take(row)))
+    for number, place in _likely_updates(gone, new):
+        if place in gone and number in new:
+            places[place] = new.pop(number)
+            del gone[place]
+    for place in gone:  # a new row fills any other gap, so that the rows after it do not move
+        places[place] = new.pop(next(iter(new))) if new else None
+    return [*(row for row in places.values() if row is not None), *new.values()]
+
+
+def _likely_updates(gone: dict[int, Json], new: dict[int, Json]) -> list[tuple[int, int]]:
+    """Pairs the keys of new rows with those of the rows that they may have been, most values in common first."""
+    holders = defaultdict[Hashable, list[int]](list)
+    for place, row in gone.items():
+        for cell in row.items():
+            holders[canonical(list(cell))].append(place)
+    shared = Counter[tuple[int, int]]()
+    for number, row in new.items():
+        for cell in row.items():
+            if len(places := holders[canonical(list(cell))]) <= _MAX_ROWS_WITH_A_TELLING_VALUE:
+                shared.update((number, place) for place in places)
+    return sorted(shared, key=lambda pair: (-shared[pair], pair))
 
 
 def _rank(row: dict[str, Json]) -> list[tuple[int, Any]]:
