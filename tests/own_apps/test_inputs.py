@@ -6,8 +6,8 @@ import pytest
 
 import roadtest
 from roadtest import InputError
-from support.model_server import ModelServer
-from support.service import service
+from tests.support.model_server import ModelServer
+from tests.support.service import service
 
 APP = """
 def by_session(session):
@@ -36,7 +36,7 @@ def suite(project, agent, tasks):
 
 def test_each_trial_has_its_own_copy_of_the_vars(project):
     suite(project, "app:by_session", [says("t", "7 ['mine']", vars={"customer": 7, "cart": []})])
-    project.run(repeats=3, workers=1)
+    project.run(repeats=3)
     assert [trial.verdict for trial in project.trials()] == ["pass"] * 3
 
 
@@ -59,14 +59,14 @@ def test_a_trace_does_not_fit_a_task_whose_vars_changed(project):
     suite(project, command, [says("t", "Li", vars={"customer": "Li"})])
     assert project.run().exit_code == 0
     suite(project, command, [says("t", "Li", vars={"customer": "Wu"})])
-    assert project.cli("grade", "latest").returncode != 0
+    assert project.cli("grade", "latest").returncode in (2, 3)
 
 
 def test_vars_stay_text_in_a_request(project):
     seen = []
 
-    def answer(handler, body):
-        seen.append((handler.path, handler.headers["X-User"], body))
+    def answer(request):
+        seen.append((request.path, request.headers["x-user"], request.body))
         return "ok"
 
     name = 'a/b?c="{{input}}"'

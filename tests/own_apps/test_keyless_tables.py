@@ -30,6 +30,6 @@ def test_untouched_rows_are_not_changes(project):
     project.write("db.sql", "CREATE TABLE t(id, name, n); INSERT INTO t VALUES (1,'a',0),(2,'b',0),(3,'c',0);")
     tasks = [{"id": f"t{n}", "task": sql, "expected_tools": ["run"]} for n, sql in enumerate(CASES)]
     project.suite(tasks, "app:agent", world={"python": "app:world", "database": "db.sql"})
-    project.run(workers=1)
+    project.run()
     changes = [[(each.op, *each.path[1:]) for each in trial.trace.state.changes] for trial in project.trials()]
     assert changes == list(CASES.values())
