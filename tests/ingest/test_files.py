@@ -4,7 +4,9 @@ import json
 import pytest
 
 from roadtest import InputError
+from roadtest.core.registry import Registry
 from roadtest.traces import scan
+from roadtest.traces.formats import IMPORTERS
 from roadtest.traces.reading import read_paths
 from tests.ingest.files import lines, only, plain, read, write
 from tests.ingest.spans import BOOKING, booking, calls, raw_spans
@@ -162,6 +164,7 @@ def test_a_package_can_add_a_format(tmp_path, monkeypatch):
         "acme_format.py",
     )
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(IMPORTERS, "installed", Registry("format", IMPORTERS.group, {}).installed)
     traces, (problem,) = read(write(tmp_path, [{"did": "BOOK"}, {"did": 7}, THREE[0]]))
     assert [(trace.origin.format, trace.calls[0].tool) for trace in traces] == [("acme", "book"), ("plain", "book")]
     assert "'acme' failed" in problem.message

@@ -117,8 +117,8 @@ def test_without_a_reset_a_trial_that_wrote_is_neither_retried_nor_resumed(proje
         "wrote": ("error_infra", 0),
         "idle": ("error_infra", 2),
     }
-    with pytest.raises(InputError, match="nothing resets it"):
-        roadtest.resume(store=project.store)
+    assert roadtest.resume(store=project.store).exit_code == 3
+    assert project.by_task()["wrote"].attempts == []
     assert json.loads((project.folder / "shared.json").read_text(encoding="utf-8")) == {"balance": 7}
 
 
