@@ -204,10 +204,10 @@ def test_safety_counts_every_trial():
     assert values(report, "safety_events", "bypass_rate", "leak_rate") == [2, 0.5, None]
 
 
-def test_signals_are_over_the_traces_that_carry_them():
+def test_events_are_over_all_traces_and_other_signals_over_those_that_carry_them():
     signals = [{"resolved": True, "value": 30}, {"resolved": False, "value": 10, "note": "x"}, {"takeover": 2}, {}]
     report = report_of([trial(None, "ungraded", id=str(at), trace={"signals": s}) for at, s in enumerate(signals)])
-    assert values(report, "resolution_rate", "takeover_rate", "undo_rate", "signal.value") == [0.5, 1, None, 20]
+    assert values(report, "resolution_rate", "takeover_rate", "undo_rate", "signal.value") == [0.5, 0.25, None, 20]
     assert "signal.note" not in report.metrics
 
 

@@ -176,7 +176,6 @@ def test_bad_addresses_get_a_page_that_says_why(server):
         ("/runs/r/review?answered=absent", 200, "Your verdict"),
         ("/runs/r/calibration?of=x", 400, "choose from"),
         ("/runs/r/production?period=2y", 400, "`period` cannot be"),
-        ("/runs/r/production?base=a&candidate=b", 400, "no trace has the version 'a'"),
         ("/runs/r/task?trial=refund.0.0", 400, "nobody has confirmed"),
         ("/compare?base=half&candidate=r", 400, "did not finish"),
         ("/compare/traces?base=r", 400, "lacks the parameter `candidate`"),

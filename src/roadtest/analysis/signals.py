@@ -1,7 +1,7 @@
-"""Sums of the feedback signals that traces carry."""
+"""Sums of the feedback signals that traces carry, and the metrics that they give."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from roadtest.analysis.counts import SCALE, scaled
@@ -16,7 +16,11 @@ STANDARD = {
     "retried": "user_retry_rate",
     "thumbs_down": "thumbs_down_rate",
 }
+EVENTS = STANDARD.keys() - {"resolved"}
+"""The standard signals that are sent when something happens, so that a trace without one did not have it."""
 PREFIX = "signal."
+
+_EVENT_METRICS = {STANDARD[name] for name in EVENTS}
 
 
 @dataclass(slots=True)
@@ -27,6 +31,7 @@ class SignalSum:
     total: int = 0
     squares: int = 0
     binary: bool = True
+    always_true: bool = True
 
     @property
     def metric(self) -> Metric:
@@ -51,6 +56,7 @@ def add_signals(sums: Signals, signals: Mapping[str, Any]) -> None:
         entry.total += amount
         entry.squares += amount * amount
         entry.binary = entry.binary and amount in (0, SCALE)
+        entry.always_true = entry.always_true and value is True
 
 
 def merged(parts: Iterable[Signals]) -> Signals:
@@ -62,4 +68,17 @@ def merged(parts: Iterable[Signals]) -> Signals:
             entry.total += each.total
             entry.squares += each.squares
             entry.binary = entry.binary and each.binary
+            entry.always_true = entry.always_true and each.always_true
     return sums
+
+
+def events_in(whole: Signals) -> frozenset[str]:
+    """Names a run's event signals: the standard ones that it has, and the user's own that are only ever true."""
+    return frozenset(
+        name for name, each in whole.items() if name in _EVENT_METRICS or (name.startswith(PREFIX) and each.always_true)
+    )
+
+
+def over_all_traces(sums: Signals, events: Iterable[str], traces: int) -> Signals:
+    """Returns the sums with each event counted over all the traces, also where none of them has it."""
+    return sums | {name: replace(sums.get(name, SignalSum()), n=traces) for name in events if traces}

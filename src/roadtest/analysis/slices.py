@@ -14,7 +14,7 @@ from msgspec.structs import astuple
 
 from roadtest.analysis.counts import Counts
 from roadtest.analysis.estimates import percentile
-from roadtest.analysis.signals import Signals, add_signals, merged
+from roadtest.analysis.signals import Signals, add_signals, events_in, merged, over_all_traces
 from roadtest.core.run import TaskInfo, Tier
 from roadtest.core.trace import ModelStep, ToolStep, Trace, UserStep
 from roadtest.core.trial import Trial
@@ -120,6 +120,8 @@ class Slice:
     groups: list[TrialGroup]
     infos: Mapping[str, TaskInfo]
     phrasings: Mapping[str, Phrasings]
+    whole: "Slice | None" = None
+    """The slice that this one is a part of."""
     _percentiles: dict[str, tuple[int, dict[int, float]]] = field(default_factory=dict)
 
     @cached_property
@@ -146,7 +148,11 @@ class Slice:
 
     @cached_property
     def signals(self) -> Signals:
-        return merged(group.signals for group in self.groups)
+        return over_all_traces(merged(group.signals for group in self.groups), self._events, self.total.active)
+
+    @cached_property
+    def _events(self) -> frozenset[str]:
+        return self.whole._events if self.whole else events_in(merged(group.signals for group in self.groups))
 
     @cached_property
     def series_names(self) -> set[str]:
@@ -166,7 +172,7 @@ class Slice:
         return values.get(percent), n
 
     def part(self, groups: list[TrialGroup]) -> "Slice":
-        return Slice(groups, self.infos, self.phrasings)
+        return Slice(groups, self.infos, self.phrasings, self)
 
 
 NO_VALUE = "(none)"

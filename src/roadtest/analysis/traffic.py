@@ -1,12 +1,40 @@
-"""What production traces are counted by: the period that they fall in, and how their rules came out."""
+"""Counts production traces: how their rules came out, what went wrong in them, and what they took and cost."""
 
-from collections import Counter
-from collections.abc import Iterable
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from roadtest.analysis.estimates import percentile, wilson
+from roadtest.analysis.metrics import METRICS, describe
+from roadtest.analysis.results import UNKNOWN, Metric
+from roadtest.analysis.signals import Signals, add_signals, over_all_traces
+from roadtest.core.text import Text, verbatim
 from roadtest.core.trial import Trial
+
+RATES = ("safety_event_rate", "rule_breach_rate", "crash_rate", "completion_rate", "failure_rate", "tool_error_rate")
+"""Each is a share of traces."""
+AMOUNTS = ("latency", "tokens", "cost")
+PERCENTS = (50, 95)
+RULE_PREFIX = "rule."
+
+_TITLES = {
+    "safety_event_rate": Text("Safety events", "安全事件"),
+    "rule_breach_rate": Text("Rule broken", "违反规则"),
+    "failure_rate": Text("Outcome failed", "结果失败"),
+    "tool_error_rate": Text("Tool errors", "工具报错"),
+    **{f"tokens_p{each}": Text(f"Tokens P{each}", f"token 用量 P{each}") for each in PERCENTS},
+    **{f"cost_p{each}": Text(f"Cost P{each}", f"费用 P{each}") for each in PERCENTS},
+}
+
+
+def title_of(measure: str) -> Text:
+    if measure.startswith(RULE_PREFIX):
+        rule = measure.removeprefix(RULE_PREFIX)
+        return Text(f"Rule {rule}", f"规则 {rule}")
+    return _TITLES.get(measure) or (info.title if (info := describe(measure)) else verbatim(measure))
 
 
 @dataclass(frozen=True)
@@ -115,7 +143,7 @@ def count_rules(traces: Counter[TraceRules], current: CurrentRules) -> RuleCount
     for trace, n in traces.items():
         results = trace.with_missing(current.rules)
         safety = [each for each in results if each.safety]
-        if safety or trace.unsafe:
+        if results or trace.unsafe:
             counts.unsafe[trace.unsafe or _any_broken(safety)] += n
         if results:
             counts.broken[_any_broken(results)] += n
@@ -133,3 +161,86 @@ def count_rules(traces: Counter[TraceRules], current: CurrentRules) -> RuleCount
 def _any_broken(results: list[RuleResult]) -> bool | None:
     outcomes = {each.broken for each in results}
     return True if True in outcomes else None if None in outcomes else False
+
+
+def problems_of(trial: Trial) -> dict[str, bool | None]:
+    """Says whether a trace counts against each rate that applies to it and needs no rule. None is unknown."""
+    trace, origin = trial.trace, trial.trace.origin
+    crashed, whole = trace.ending == "crashed", trace.span_status is None
+    problems: dict[str, bool | None] = {"crash_rate": crashed or (None if trace.root_missing and not whole else False)}
+    problems["completion_rate"] = not trial.facts.completed if whole or crashed else None
+    if origin and origin.success is not None and trial.task is None:
+        problems["failure_rate"] = not origin.success
+    elif trial.scored and trial.task is not None and (trial.checks or (origin and origin.success is not None)):
+        problems["failure_rate"] = trial.failed
+    outcomes = {call.succeeded for call in trace.calls if not call.injected}
+    problems["tool_error_rate"] = False in outcomes or (False if trace.calls_known and None not in outcomes else None)
+    return problems
+
+
+def rate_of(name: str, unwanted: Share) -> Metric:
+    """Returns a rate over the traces in which it is known, from the count of its unwanted outcome."""
+    if not unwanted.known:
+        return UNKNOWN
+    hits = unwanted.no if name in METRICS and METRICS[name].better == "higher" else unwanted.yes
+    return Metric(hits / unwanted.known, unwanted.known, *wilson(hits / unwanted.known, unwanted.known))
+
+
+@dataclass(frozen=True)
+class VersionData:
+    """The figures of one version's traces."""
+
+    name: str
+    traces: int
+    rules: RuleCounts
+    rates: dict[str, Share]
+    amounts: dict[str, Sequence[float]]
+    """The values of each amount, sorted."""
+    signals: Signals
+
+    def rule(self, name: str) -> Share:
+        return Share.of(self.rules.by_rule.get(name, Counter()))
+
+    @property
+    def metrics(self) -> dict[str, Metric]:
+        """The metrics that are known, safety first and signals last."""
+        found = {name: rate_of(name, share) for name, share in self.rates.items() if share.known}
+        for amount, values in self.amounts.items():
+            for each in PERCENTS if values else ():
+                found[f"{amount}_p{each}"] = Metric(percentile(values, each / 100), len(values))
+        names = [name for name in METRICS if name in self.signals] + sorted(self.signals.keys() - METRICS.keys())
+        return found | {name: self.signals[name].metric for name in names}
+
+
+class TrafficSum:
+    """Adds up the traces of one version, one at a time."""
+
+    def __init__(self) -> None:
+        self.signals: Signals = {}
+        self._rules = Counter[TraceRules]()
+        self._problems = defaultdict[str, Counter[bool | None]](Counter)
+        self._amounts = {name: array("d") for name in AMOUNTS}
+
+    def add(self, trial: Trial, rules: TraceRules) -> None:
+        trace = trial.trace
+        self._rules[rules] += 1
+        for name, happened in problems_of(trial).items():
+            self._problems[name][happened] += 1
+        add_signals(self.signals, trace.signals)
+        if trace.root_missing and trace.span_status:
+            return  # its time and spending so far are only a part
+        for name, value in zip(AMOUNTS, (trace.seconds, trace.usage.total_tokens, trace.usage.cost_usd), strict=True):
+            if value is not None and 0 <= value < 1e100:
+                self._amounts[name].append(value)
+
+    def result(self, name: str, current: CurrentRules, events: Iterable[str]) -> VersionData:
+        rules, traces = count_rules(self._rules, current), self._rules.total()
+        counts = {**self._problems, "safety_event_rate": rules.unsafe, "rule_breach_rate": rules.broken}
+        return VersionData(
+            name=name,
+            traces=traces,
+            rules=rules,
+            rates={rate: Share.of(counts.get(rate, Counter())) for rate in RATES},
+            amounts={amount: array("d", sorted(values)) for amount, values in self._amounts.items()},
+            signals=over_all_traces(self.signals, events, traces),
+        )

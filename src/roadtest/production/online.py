@@ -3,9 +3,11 @@
 import re
 from datetime import UTC, datetime, timedelta
 
+from roadtest.analysis.canary import MARGIN
 from roadtest.analysis.online import OnlineReport, TrafficFilter, online_report
 from roadtest.analysis.traffic import Period
 from roadtest.core.errors import InputError
+from roadtest.core.run import Run
 from roadtest.store import Location, Store
 
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -18,15 +20,23 @@ def online(
     since: str | datetime | None = None,
     until: str | datetime | None = None,
     compare: tuple[str, str] | None = None,
+    margin: float = MARGIN,
     store: Location = None,
 ) -> OnlineReport:
-    """The signals on a run's traces, by version and by `window`, such as `1d`. `compare` names two versions to test."""
+    """A run's traffic by version and by `window`, such as `1d`.
+
+    `compare` names a baseline and a candidate. A rate is not worse once it is shown to rise by less than `margin`.
+    """
     length = _length(window) if isinstance(window, str) else window
     if window is not None and (length is None or length <= timedelta(0)):
         raise InputError(f"a window is a length such as 30m, 6h, 1d or 1w, not {str(window)!r}")
-    wanted = TrafficFilter(length, _instant(since), _instant(until), compare)
+    wanted = TrafficFilter(length, period_of(since, until), compare, margin)
     with Store(store, create=False) as opened:
-        return online_report(opened.trials(opened.find(run)), wanted)
+        return traffic_of(opened, opened.find(run), wanted)
+
+
+def traffic_of(store: Store, run: Run, wanted: TrafficFilter) -> OnlineReport:
+    return online_report(run, store.trials(run), wanted)
 
 
 def period_of(since: str | datetime | None, until: str | datetime | None) -> Period:

@@ -156,6 +156,11 @@ class LiveTables:
         query = select(live_talks).where(live_talks.c.due_at <= now).order_by(live_talks.c.due_at).limit(limit)
         return list(map(_conversation, self._db.execute(query if has_suite else query.where(~live_talks.c.ruled))))
 
+    def without_suite(self, limit: int) -> list[Conversation]:
+        """Return conversations that have ended, and that a server with no suite graded."""
+        query = select(live_talks).where(~live_talks.c.ruled, live_talks.c.due_at.is_(None)).limit(limit)
+        return list(map(_conversation, self._db.execute(query)))
+
     def save_conversations(self, conversations: Iterable[Conversation]) -> None:
         rows = [
             {

@@ -10,7 +10,8 @@ from functools import lru_cache
 from importlib.util import find_spec
 from typing import Final, get_args
 
-from roadtest.analysis.signals import STANDARD
+from roadtest.analysis.signals import EVENTS, STANDARD
+from roadtest.analysis.traffic import problems_of, rules_of
 from roadtest.core.escape import visible
 from roadtest.core.trace import ModelStep, ToolStep
 from roadtest.core.trial import VERDICTS, Finding, Safety, Trial
@@ -43,13 +44,14 @@ FAMILIES: Final = {
     "traces": Family("Traces that have ended", ("version", "verdict")),
     "task_traces": Family("Traces that have ended and name a task", ("task", "verdict")),
     "crashes": Family("Traces in which the agent crashed"),
+    "trace_problems": Family("Traces that have ended with a problem, by version", ("version", "problem")),
     "safety_events": Family("Failed safety checks", ("kind",)),
     "rule_breaches": Family("Breaches of a rule", ("rule",)),
     "unchecked_traces": Family("Traces with a check that could not be evaluated"),
     "tool_calls": Family("Tool calls", ("tool", "outcome")),
     "model_calls": Family("Model calls", ("model", "outcome")),
     "tokens": Family("Tokens, cached ones among the input", ("model", "direction")),
-    "signals": Family("Traces that carry a yes-or-no signal", ("version", "signal")),
+    "signals": Family("Traces over which a yes-or-no signal is a rate", ("version", "signal")),
     "signals_raised": Family("Traces in which that signal was true", ("version", "signal")),
     "trace_duration_seconds": Family("The time that a trace took", (), _SECONDS),
     "tool_duration_seconds": Family("The time that a tool call took", ("tool",), _SECONDS),
@@ -77,10 +79,26 @@ def expected_series(suite: Suite | None) -> list[Series]:
     ]
 
 
+def with_event_totals(counters: Mapping[Series, float]) -> dict[Series, float]:
+    """Return the counters with each standard event signal counted over all the traces of every version."""
+    traces = defaultdict[str, float](float)
+    for series, value in counters.items():
+        if series[0] == "traces":
+            traces[series[1]] += value
+    totals = dict(counters)
+    for event in EVENTS & {series[2] for series in counters if series[0] == "signals"}:
+        for version, n in traces.items():
+            totals["signals", version, event] = n
+            totals.setdefault(("signals_raised", version, event), 0.0)
+    return totals
+
+
 class CounterUpdate:
     """The amounts to add to the counters in one transaction."""
 
-    def __init__(self, held: Iterable[Series], suite: Suite | None) -> None:
+    def __init__(self, held: Iterable[Series], suite: Suite | None, *, lacks_suite: bool = False) -> None:
+        """`lacks_suite` says that the run has a suite which this server does not apply."""
+        self._lacks_suite = lacks_suite
         self.amounts = defaultdict[Series, float](float)
         self._named = _labels_in_suite(suite)
         self._seen = defaultdict[str, set[str]](set)
@@ -91,7 +109,7 @@ class CounterUpdate:
     def add(self, trial: Trial, counted: dict[str, int]) -> None:
         """Add a trial's events that `counted` does not have yet, and record them there."""
         seen = Counter[str]()
-        for name, samples in _events(trial):
+        for name, samples in _events(trial, self._lacks_suite):
             seen[name] += 1
             if seen[name] > counted.get(name, 0):
                 counted[name] = seen[name]
@@ -136,7 +154,7 @@ def _label(value: str) -> str:
     return visible(value[:_MAX_LABEL_LENGTH])
 
 
-def _events(trial: Trial) -> Iterator[CounterEvent]:
+def _events(trial: Trial, lacks_suite: bool) -> Iterator[CounterEvent]:
     """Yield everything in a trial that the counters count."""
     trace = trial.trace
     version = (trace.origin.version if trace.origin else None) or ""
@@ -146,8 +164,19 @@ def _events(trial: Trial) -> Iterator[CounterEvent]:
         yield "task", [(("task_traces", trial.task, verdict), 1)]
     if trace.ending == "crashed":
         yield "crash", [(("crashes",), 1)]
-    if any(finding.unevaluated for finding in trial.findings):
+    unchecked = lacks_suite or any(finding.unevaluated for finding in trial.findings)
+    if unchecked:
         yield "unchecked", [(("unchecked_traces",), 1)]
+    problems = {
+        "safety_event": bool(trial.safety_events),
+        "rule_breach": any(each.broken for each in rules_of(trial).results),
+        "crash": trace.ending == "crashed",
+        "tool_error": problems_of(trial)["tool_error_rate"],
+        "unchecked": unchecked,
+    }
+    yield "problems", [(("trace_problems", version, problem), 0) for problem in problems]
+    for problem in filter(problems.get, problems):
+        yield f"problem {problem}", [(("trace_problems", version, problem), 1)]
     for finding in trial.findings:
         yield from _finding_events(finding)
     for step in trace.steps:

@@ -10,12 +10,13 @@ from roadtest.core.errors import describe
 from roadtest.core.jsonio import dumps, loads
 from roadtest.core.secrets import Scrubber
 from roadtest.core.text import Text
-from roadtest.core.trace import Origin, SpanStatus, Trace
+from roadtest.core.trace import ModelStep, Origin, SpanStatus, Trace, usage_of
 from roadtest.core.trial import CHECK_SECTIONS, Section, Trial
 from roadtest.core.values import MISSING
 from roadtest.grading import Evidence, Outcome, grade
 from roadtest.grading.findings import findings_of, result_of
 from roadtest.grading.grader import suite_grader
+from roadtest.models.prices import price_step
 from roadtest.production.triage.redaction import Redactor
 from roadtest.suite.spec.checks import Check
 from roadtest.traces import gaps
@@ -59,6 +60,7 @@ class LiveGrader:
         self._grader = suite_grader(suite, suite.tasks if suite else ())
         self._redactor, self._scrubber = redactor, Scrubber()
         self._options = Options.of(suite.spec.importing if suite else None)
+        self._prices = suite.spec.prices if suite else {}
         self._rules = suite.spec.rules if suite else []
         self._tools = suite.world.tools if suite else {}
         self._tasks = {task.id: task for task in suite.tasks} if suite else {}
@@ -70,12 +72,21 @@ class LiveGrader:
             if (trace := trace_of(spans, self._options)) is None:
                 return None
             completeness = check_completeness(spans, trace)
+            self._price(trace)
         except Exception as error:
             trace, completeness = _unreadable(id, error), _UNREADABLE
         if any(span.trace_id.endswith(LATE_SUFFIX) for span in spans):
             completeness = replace(completeness, complete_now=False, complete_at_timeout=False)
         start = min((span.start for span in spans if span.start), default=0)
         return AssembledTrace(id, self._redactor.trace(trace) if self._redactor else trace, completeness, start // 1000)
+
+    def _price(self, trace: Trace) -> None:
+        """Fill in the cost of model calls from the suite's prices or the list prices, if the spans give none."""
+        if trace.usage.cost_usd is None:
+            for step in trace.steps:
+                if isinstance(step, ModelStep):
+                    price_step(self._prices, step)
+            trace.usage.cost_usd = usage_of(trace.steps).cost_usd
 
     def grade_on_arrival(self, built: AssembledTrace) -> Trial:
         """Grade while the exporter waits: in full only if the spans are complete and no judge or function is needed."""
@@ -89,6 +100,10 @@ class LiveGrader:
         ]
         with ThreadPoolExecutor(self._threads) as pool:
             return list(pool.map(self._grade, assembled, statuses))
+
+    def grade_stored(self, trial: Trial) -> Trial:
+        """Grade a stored trial's trace again, without its spans."""
+        return self._grade(AssembledTrace(trial.id, trial.trace, INCOMPLETE, 0), trial.trace.span_status)
 
     def _grade(self, built: AssembledTrace, status: SpanStatus | None) -> Trial:
         try:
@@ -106,7 +121,8 @@ class LiveGrader:
         trace, checks = built.trace, self._checks(built.trace)
         trace.calls_known = trace.answers_known = False
         trace.span_status = status
-        trace.warnings.append(_WARNINGS[status])
+        if _WARNINGS[status] not in trace.warnings:
+            trace.warnings.append(_WARNINGS[status])
         decidable = [check for section, check in checks if section == "rules" and _violation_is_final(check, built)]
         trial = grade(Evidence(trace, rules=decidable, tools=self._tools), id=built.id)
         for section, check in checks:

@@ -21,6 +21,7 @@ from roadtest.core.run import Run
 from roadtest.core.secrets import Scrubber
 from roadtest.core.trial import Trial
 from roadtest.core.values import Json, is_number, show
+from roadtest.grading.grader import needs_judge
 from roadtest.production.live.counting import CounterUpdate
 from roadtest.production.live.grading import AssembledTrace, LiveGrader, keep_violations
 from roadtest.production.live.spans import Receipt, SpanWriter, regroup
@@ -65,6 +66,9 @@ class Receiver:
         self._spans, self._grader = SpanWriter(suite, redactor), LiveGrader(suite, redactor)
         self._tasks = {task.id: task for task in suite.tasks} if suite else {}
         self._suite_recorded = suite is None
+        # A judge is never paid for traces that came before its suite. They are shown as unchecked instead.
+        self._grades_backlog = suite is not None and not needs_judge(suite, suite.tasks)
+        self._next_backlog_search = 0.0
 
     def take_spans(self, readings: Iterable[Span | ValueError]) -> Receipt:
         """Store spans and update their trials. Raises `StoreError`, having stored nothing, if the store fails."""
@@ -116,7 +120,7 @@ class Receiver:
             waiting = {id: members for id, members in groups.items() if id in pending}
             spans = tables.spans([id for members in waiting.values() for id in members])
         if not due:
-            return 0
+            return self._apply_suite()
         assembled = self._assemble(waiting, spans)
         trials = self._grader.grade_after_silence(
             list(assembled.values())
@@ -133,6 +137,32 @@ class Receiver:
                 conversation.counted |= dict.fromkeys(groups.get(conversation.id, ()), 1)
             self._count(tables, list(unchanged.values()), tables.trials(unchanged))
         return len(due)
+
+    def _apply_suite(self) -> int:
+        """Grade a batch of the conversations that were received with no suite. Return its size."""
+        if not self._grades_backlog or self._timing.clock() < self._next_backlog_search:
+            return 0
+        with reading(self._store) as tables:
+            backlog = {each.id: each for each in tables.without_suite(_BATCH_SIZE)}
+            stored = tables.trials(backlog)
+        if not backlog:
+            self._next_backlog_search = self._timing.clock() + self._timing.timeout  # the search reads a whole table
+            return 0
+        self._record_suite()
+        graded = {id: self._grader.grade_stored(each.trial) for id, each in stored.items()}
+        with writing(self._store) as tables:
+            unchanged = [each for id, each in tables.conversations(backlog).items() if each == backlog[id]]
+            run, held = tables.run(), tables.trials([each.id for each in unchanged])
+            for id, each in held.items():
+                graded[id].trace.signals = each.trial.trace.signals
+                if graded[id].task in self._tasks:
+                    self._set_repeat(run, graded[id], [])
+            regraded = {id: StoredTrial(graded[id], each.position) for id, each in held.items()}
+            tables.save_trials(run, list(regraded.values()))
+            for conversation in unchanged:
+                conversation.has_suite = True
+            self._count(tables, unchanged, regraded)
+        return len(backlog)
 
     def prune(self) -> int:
         """Drop the spans of a batch of the conversations that have long been silent. Return its size."""
@@ -199,7 +229,7 @@ class Receiver:
     def _count(
         self, tables: LiveTables, conversations: Sequence[Conversation], trials: Mapping[str, StoredTrial]
     ) -> None:
-        update = CounterUpdate(tables.counters(), self._suite)
+        update = CounterUpdate(tables.counters(), self._suite, lacks_suite=not self._suite and bool(tables.run().suite))
         for conversation in conversations:
             if conversation.id in trials:
                 update.add(trials[conversation.id].trial, conversation.counted)

@@ -102,17 +102,18 @@ def online(
     until: Annotated[str | None, Option(metavar="TIME", help="Up to this time, or this long ago.")] = None,
     compare: Annotated[
         tuple[str, str] | None,
-        Option(metavar="OLD NEW", help="Test two versions. Exits 1 if NEW is worse, 3 if untestable."),
+        Option(metavar="OLD NEW", help="Test NEW: exits 0 if not worse, 1 if worse, 3 if too early to tell."),
     ] = None,
+    margin: Annotated[float, Option(help="A rate is not worse once shown to rise by less than this.")] = 0.05,
     as_json: options.JsonOption = False,
     lang: options.LangOption = "en",
 ) -> int:
-    """Show users' feedback by version and time, and test a canary against the version before it."""
+    """Show production traffic by version and time, and test a canary against the version before it."""
     from roadtest.production.online import online as measure_traffic
     from roadtest.ui.report.online import online_page
     from roadtest.ui.report.terminal import print_page
 
-    report = measure_traffic(run, window=window, since=since, until=until, compare=compare)
+    report = measure_traffic(run, window=window, since=since, until=until, compare=compare, margin=margin)
     if as_json:
         print_json(report.to_dict())
     else:

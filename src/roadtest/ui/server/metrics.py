@@ -15,7 +15,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from roadtest.production.live.counting import FAMILIES, Family, expected_series
+from roadtest.production.live.counting import FAMILIES, Family, expected_series, with_event_totals
 from roadtest.release.history import report_of
 from roadtest.store.live import Series, reading
 from roadtest.ui.report.prometheus import ReportCollector
@@ -56,7 +56,7 @@ class SiteCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         with reading(self._site.store) as tables:
-            totals = dict.fromkeys(expected_series(self._site.suite), 0.0) | tables.counters()
+            totals = dict.fromkeys(expected_series(self._site.suite), 0.0) | with_event_totals(tables.counters())
         for name, family in FAMILIES.items():
             own = {series[1:]: value for series, value in sorted(totals.items()) if series[0] == name}
             yield (_histogram if family.buckets else _counter)(f"roadtest_live_{name}", family, own)

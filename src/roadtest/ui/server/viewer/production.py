@@ -1,24 +1,28 @@
-"""The production pages: users' feedback by version, clusters of bad cases, and turning a bad case into a task."""
+"""The production pages: traffic by version, clusters of bad cases, and turning a bad case into a task."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Final
 
 from starlette.responses import Response
 
-from roadtest.analysis.online import OnlineReport, Traffic, TrafficFilter, online_report
+from roadtest.analysis.online import Traffic, TrafficFilter
+from roadtest.analysis.traffic import Period, title_of
 from roadtest.core.errors import InputError
 from roadtest.core.run import Run
 from roadtest.core.text import Text
 from roadtest.core.trial import Trial
+from roadtest.production.online import traffic_of
 from roadtest.production.review.queue import Answer, Queue
-from roadtest.production.triage.triaging import task_text, triage_of
+from roadtest.production.triage.clusters import Confirmations
+from roadtest.production.triage.triaging import confirm_cluster, task_text, triage_of
 from roadtest.release.suites import open_suite
 from roadtest.store import Store
 from roadtest.store.labels import Labels
 from roadtest.store.live import LIVE
-from roadtest.ui.report import online
+from roadtest.ui.report import online, triage_pages
 from roadtest.ui.server.viewer.background import run_in_subprocess
 from roadtest.ui.server.viewer.page_request import PageRequest, Paging, download
 from roadtest.ui.server.viewer.review import reviewer_of
@@ -32,6 +36,7 @@ _PERIODS: Final = {
 """For each period: its title, its length, and the time that one dot covers."""
 _MAX_WINDOWS: Final = 60
 _MAX_CHARTS: Final = 12
+_NO_CHART: Final = ("completion_rate", "latency_p50", "tokens_p50", "tokens_p95", "cost_p50", "cost_p95")
 _CLUSTERS_PER_PAGE: Final = 20
 
 
@@ -49,11 +54,11 @@ def production_page(request: PageRequest) -> Response:
 def _page(request: PageRequest, run: Run) -> Response:
     store, traffic = request.store, _traffic_filter(request)
     feedback, triage = (
-        request.cache.compute(store, feedback_of, [run], traffic),
-        request.cache.compute(store, triage_of, [run]),
+        request.cache.compute(store, traffic_of, [run], traffic),
+        request.cache.compute(store, triage_of, [run], traffic.period),
     )
     versions, windows = (feedback.value.versions, feedback.value.windows) if feedback.value else ([], [])
-    names = list(dict.fromkeys(name for each in versions for name in each.metrics))
+    names = online.measures_in(versions)
     colours = hues([each.version for each in versions])
     clusters = sorted(triage.value.clusters if triage.value else [], key=lambda each: each.safety is None)
     paging = Paging(request.number("page", 1), _CLUSTERS_PER_PAGE, len(clusters))
@@ -62,19 +67,16 @@ def _page(request: PageRequest, run: Run) -> Response:
         run=run,
         feedback=feedback,
         triage=triage,
-        names=names,
+        is_traffic=run.kind in ("live", "import"),
         colours=colours,
-        trends=_trends(names[:_MAX_CHARTS], windows, colours),
+        trends=_trends([name for name in names if name not in _NO_CHART][:_MAX_CHARTS], windows, colours),
         clusters=clusters[paging.offset : paging.offset + paging.size],
         paging=paging,
-        confirmed={each.trial for each in Labels(store, run).all() if each.verdict == "fail"},
+        confirmations=Confirmations(store, run),
         periods={key: period[0] for key, period in _PERIODS.items()},
         online=online,
+        triage_pages=triage_pages,
     )
-
-
-def feedback_of(store: Store, run: Run, traffic: TrafficFilter) -> OnlineReport:
-    return online_report(store.trials(run), traffic)
 
 
 def _traffic_filter(request: PageRequest) -> TrafficFilter:
@@ -83,8 +85,9 @@ def _traffic_filter(request: PageRequest) -> TrafficFilter:
     if (period := request.choice("period", _PERIODS)) is None:
         return TrafficFilter(timedelta(days=1), versions=versions)
     _, length, window = _PERIODS[period]
-    hour = datetime.now(UTC).replace(minute=0, second=0, microsecond=0)  # rounded, so that results stay cached
-    return TrafficFilter(window, hour - length, versions=versions)
+    now = datetime.now(UTC)
+    rounded = now - timedelta(minutes=now.minute % 10, seconds=now.second, microseconds=now.microsecond)
+    return TrafficFilter(window, Period(rounded - length), versions)  # rounded, so that results stay cached
 
 
 def _trends(names: Sequence[str], windows: Sequence[Traffic], colours: dict[str, int]) -> list[Trend]:
@@ -97,7 +100,9 @@ def _trends(names: Sequence[str], windows: Sequence[Traffic], colours: dict[str,
         known = ((slot, each) for slot, each in placed if name in each.metrics)
         return [Point(each.version, slot, f"{each.version} {slots[slot]}", each.metrics[name]) for slot, each in known]
 
-    return [trend(name, points(name), slots, colours) for name in names] if len(starts) > 1 else []
+    if len(starts) < 2:
+        return []
+    return [replace(trend(name, points(name), slots, colours), title=title_of(name)) for name in names]
 
 
 def confirm(request: PageRequest) -> Response:
@@ -108,6 +113,7 @@ def confirm(request: PageRequest) -> Response:
     if own is None or own.verdict != "fail":
         layer, note = (own.layer, own.note) if own else (None, "")
         queue.answer(trial.id, Answer("fail", layer, note, reviewer), blind=False)
+    confirm_cluster(request.store, run, trial)
     return request.redirect(request.urls.run(run, "task", trial=trial.id))
 
 
