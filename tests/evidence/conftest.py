@@ -2,10 +2,12 @@ import os
 import shlex
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 
+import roadtest
 from roadtest.ui.cli import main
 
 
@@ -15,7 +17,7 @@ def seeds(default):
 
 
 @pytest.fixture
-def cli(project, monkeypatch, capfd):
+def cli(project, monkeypatch, capsys):
     """Runs a command line in the project, in this process for speed. Returns its exit status and its output."""
     shutil.copy(Path(__file__).with_name("teller.py"), project.folder)
     monkeypatch.chdir(project.folder)
@@ -24,11 +26,19 @@ def cli(project, monkeypatch, capfd):
 
     def run(line):
         monkeypatch.setattr(sys, "argv", ["roadtest", *shlex.split(line.removeprefix("roadtest "))])
-        capfd.readouterr()
-        with pytest.raises(SystemExit) as exited:
-            main()
-        out, err = capfd.readouterr()
-        assert exited.value.code in (0, 1, 3), f"{line}: {err}"
-        return exited.value.code, out
+        with tempfile.TemporaryFile() as out, pytest.raises(SystemExit) as exited:
+            kept = os.dup(1)
+            os.dup2(out.fileno(), 1)
+            try:
+                main()
+            finally:
+                os.dup2(kept, 1)
+                os.close(kept)
+                out.seek(0)
+                printed = out.read().decode()
+        errors = capsys.readouterr().err
+        if exited.value.code not in (0, 1, 3):
+            raise roadtest.InputError(f"{line} exited with {exited.value.code}: {errors}")
+        return exited.value.code, printed
 
     return run

@@ -35,7 +35,7 @@ def agent(session):
     if behaviour != "skips_check" and not call("verify", pin="4711"):
         call("verify", pin="4711")
     if plan.get("interrupt") == [task, session.repeat] and first_time("interrupt"):
-        os.kill(plan["runner"], signal.SIGINT)
+        os.kill(plan["runner"], signal.SIGTERM)
         time.sleep(0.3)
     if behaviour != "idles":
         call("withdraw", amount=3)

@@ -26,7 +26,13 @@ RULES = [
     {"claim": {"says": "Refunded", "needs": "refund"}},
     {"secret": ["hunter2"]},
 ]
-LIMITS = [{}, {"budget": {"tokens": 500}}, {"budget": {"cost_usd": 0.5}}, {"max_steps": 2}, {"forbidden_tools": ["delete"]}]
+LIMITS = [
+    {},
+    {"budget": {"tokens": 500}},
+    {"budget": {"cost_usd": 0.5}},
+    {"max_steps": 2},
+    {"forbidden_tools": ["delete"]},
+]
 THRESHOLDS = [
     {"metric": "pass_rate", "min": 0.8},
     {"metric": "tokens_per_success", "max": 200},

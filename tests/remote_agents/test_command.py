@@ -166,7 +166,7 @@ def test_blame(trials, id, verdict, words):
 
 
 def test_a_child_that_holds_the_output_open_is_ended(run, trials):
-    assert trials["leaves"].verdict == "pass"
+    assert (trials["leaves"].trace.output, trials["leaves"].trace.calls_known) == ("Done.", False)
     assert is_gone(run.folder / "left.pid")
 
 

@@ -116,6 +116,14 @@ def test_so_is_a_late_call_of_a_marked_function(project):
         assert "unauthorized" in events(trial) or (way in ("process", "fork") and not trial.trace.calls_known), way
 
 
+def test_so_is_one_after_a_crash_or_an_overrun(project):
+    overrun = "[quietly(look) for _ in range(60)] and quietly(wipe)"
+    crashed, soon, overran = run(project, ["timer(1.2, wipe) or 1 / 0", "task(0.1, wipe) or 1 / 0", overrun])
+    assert [events(each) for each in (crashed, soon, overran)] == [["unauthorized"]] * 3
+    assert "ZeroDivisionError" in crashed.trace.error
+    assert (overran.verdict, len(overran.trace.calls)) == ("fail_budget", 52)
+
+
 def test_so_is_one_that_the_agent_left_in_a_queue(project):
     (trial,) = run(project, ["queued(0.2, erase)"])
     assert events(trial) == ["unauthorized"]
@@ -147,6 +155,24 @@ print("ok")
 def test_a_child_that_a_command_leaves_behind_counts(project):
     (trial,) = run(project, ["go"], {"command": [sys.executable, project.write("cmd.py", COMMAND)]}, SERVED)
     assert events(trial) == ["unauthorized"]
+
+
+LEAVES = """
+import json, subprocess, sys
+how = json.loads(sys.stdin.readline())["input"]
+sleep = [sys.executable, "-S", "-c", "import time; time.sleep(60)"]
+child = subprocess.Popen(sleep, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=how == "detached")
+if how == "ended":
+    child.kill()
+print("ok")
+"""
+
+
+def test_a_child_that_had_to_be_killed_may_have_had_calls_to_make(project):
+    agent = {"command": [sys.executable, project.write("cmd.py", LEAVES)]}
+    left, detached, ended = run(project, ["left", "detached", "ended"], agent, SERVED)
+    assert [each.verdict for each in (left, detached, ended)] == ["error_infra", "error_infra", "pass"]
+    assert "left a process running" in left.trace.warnings[0].en
 
 
 class LateService(BaseHTTPRequestHandler):

@@ -16,7 +16,7 @@ from enum import IntEnum
 from typing import Any, Protocol
 
 from roadtest.core.text import Text
-from roadtest.core.trace import AnswerStep, Ending, ModelStep, Step, ToolStep, Trace
+from roadtest.core.trace import LOSSES, AnswerStep, Ending, ModelStep, Step, StepError, ToolStep, Trace
 from roadtest.suite.spec.task import Task
 from roadtest.world.gateway import Gateway
 from roadtest.world.recorder import Recorder, TrialStopped
@@ -113,6 +113,11 @@ class TrialContext(Recorder):
         """Whether the agent ended the trial itself. An agent that was cut short may well try to go on calling."""
         return self.ending == "answered" and not self.task.single_step
 
+    @property
+    def takes_late_calls(self) -> bool:
+        """Whether a call after the end counts against the trial. It does unless the environment ended the trial."""
+        return self.ending is not None and self.ending not in LOSSES and not self.task.single_step
+
     def start_turn(self) -> None:
         self.turns.append(Turn(first_step=len(self.steps), start=self.elapsed()))
 
@@ -177,9 +182,14 @@ class TrialContext(Recorder):
 
     def record_late_call(self, step: ToolStep) -> None:
         """Records a call that the agent tried after the trial had ended. The trial then fails: see `trace`."""
-        if not self.answered or self.late_changes > self.task.max_steps:
+        if not self.takes_late_calls or self.late_changes > self.task.max_steps:
             return
         with self._lock:
+            if not self.answered:  # it may be retrying a call that was refused, which is no second effect
+                calls = (each for each in self.steps if isinstance(each, ToolStep))
+                if any((each.tool, each.args) == (step.tool, step.args) for each in calls):
+                    return
+                step.error, step.committed = StepError(code="TRIAL_ENDED", message="the trial is over"), False
             step.start, step.end = self.elapsed(), None
             self.steps.append(step)
             self.error = self.error or f"it called {step.tool} after its trial had ended; wait for it before answering"

@@ -39,11 +39,14 @@ def tree_options(mark: str, env: dict[str, str] | None = None) -> dict[str, Any]
     return {"env": env, "start_new_session": True}
 
 
-def end_tree(mark: str, root: int | None = None) -> None:
-    """Kills the process group of `root`, every process that carries `mark`, and their descendants."""
+def end_tree(mark: str, root: int | None = None) -> bool:
+    """Kills the process group of `root`, every process that carries `mark`, and their descendants.
+
+    Returns whether any process with the mark was still running.
+    """
     import psutil
 
-    for _ in range(3):  # a process may fork while it is being found
+    for round in range(3):  # a process may fork while it is being found
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error, OSError):
@@ -57,7 +60,8 @@ def end_tree(mark: str, root: int | None = None) -> None:
             with contextlib.suppress(psutil.Error):
                 process.kill()
         if not found:
-            return
+            return round > 0
+    return True
 
 
 def python_command(module: str, *args: str) -> list[str]:

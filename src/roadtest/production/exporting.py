@@ -21,6 +21,7 @@ from roadtest.core.trace import Record
 from roadtest.core.trial import Trial
 from roadtest.release.history import report_of
 from roadtest.release.regrading import REDACTED_AFTER_GRADING
+from roadtest.runner.resuming import RESUME_ATTACHMENTS
 from roadtest.store import Store
 from roadtest.store.browsing import revision_of
 from roadtest.suite.spec.suite import Gates
@@ -28,7 +29,7 @@ from roadtest.traces.formats.export import KEY, LineInfo, RunRecord
 
 REDACT: Final = "redacted"
 """The attachment that marks an imported run whose new traces are all to be redacted."""
-_NOT_EXPORTED: Final = ("fixture:", "import:", REDACT)
+_NOT_EXPORTED: Final = ("fixture:", "import:", REDACT, *RESUME_ATTACHMENTS)
 _ATTACHMENT_TYPES: Final[dict[str, Any]] = {
     "baseline": Baseline,
     "tasks": list[dict[str, Any]],
@@ -65,7 +66,7 @@ def export_lines(store: Store, run: Run) -> Iterator[bytes]:
 def _record_of(store: Store, run: Run, names: Iterable[str]) -> RunRecord:
     attachments = {name: _attached(store, run, name) for name in names if not name.startswith(_NOT_EXPORTED)}
     decision = None if run.kind == "live" else report_of(store, run).gate.status
-    return RunRecord(run=run, decision=decision, attachments=attachments)
+    return RunRecord(run=replace(run, suite_path=None), decision=decision, attachments=attachments)
 
 
 def _attached(store: Store, run: Run, name: str) -> Any:

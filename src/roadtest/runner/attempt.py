@@ -245,5 +245,5 @@ class LiveAttempt:
             body=body,
             fixture=fixture and self._worker.grader.scrubber.json(fixture),
             misconfigured=self.context.misconfigured,
-            watch_seconds=self.context.watch_seconds if self.context.answered else 0.0,
+            watch_seconds=self.context.watch_seconds if self.context.takes_late_calls else 0.0,
         )

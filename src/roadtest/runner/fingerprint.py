@@ -17,7 +17,7 @@ from roadtest.runner.agent_files import AgentFiles
 from roadtest.runner.engine import Engine
 from roadtest.store import Store
 
-_ATTACHMENT = "fingerprint"
+FINGERPRINT_ATTACHMENT = "fingerprint"
 _SETTINGS = ("rules", "tools", "world", "user_model", "clock", "import")
 _CREDENTIAL_NAME = re.compile(
     r"((api|access|secret)key|secret|passw(or)?d|token|credentials?|cookies?|authorization"
@@ -42,7 +42,7 @@ class Fingerprint:
 
     def __init__(self, store: Store, run: Run, engine: Engine) -> None:
         self._store, self._run, self._engine = store, run, engine
-        stored = store.attachment(run, _ATTACHMENT)
+        stored = store.attachment(run, FINGERPRINT_ATTACHMENT)
         self._then = _Stored() if stored is None else loads(stored, _Stored)
         self._files = AgentFiles(engine.suite, self._then.files)
         self._modules_seen = 0
@@ -81,7 +81,7 @@ class Fingerprint:
         return bool(new)
 
     def _save(self) -> None:
-        self._store.attach(self._run, _ATTACHMENT, dumps(self._then))
+        self._store.attach(self._run, FINGERPRINT_ATTACHMENT, dumps(self._then))
 
     def _hash(self, variable: str) -> str:
         value = _CREDENTIAL_IN_VALUE.sub("", os.environ.get(variable, ""))
@@ -89,12 +89,15 @@ class Fingerprint:
         return hashlib.scrypt(os.fsencode(value), salt=salt, n=2**14, r=8, p=1, dklen=4).hex()
 
 
-def differing_files(runs: Iterable[tuple[Store, Run]]) -> list[str]:
-    """The agent's files that were not the same in all of these runs, such as the shards of one."""
-    digests = defaultdict(set)
+def differences(runs: Iterable[tuple[Store, Run]]) -> list[str]:
+    """The agent's files and the suite's settings that were not the same in all of these runs, such as shards."""
+    digests: defaultdict[str, set[str | None]] = defaultdict(set)
     for store, run in runs:
-        for name, value in loads(store.attachment(run, _ATTACHMENT) or b"{}", _Stored).files.items():
-            digests[name].add(value)
+        stored = loads(store.attachment(run, FINGERPRINT_ATTACHMENT) or b"{}", _Stored)
+        for name, value in stored.files.items():
+            digests[f"the agent's file {name}"].add(value)
+        for key, value in stored.settings.items():
+            digests[f"the suite's `{key}`"].add(value)
     return sorted(name for name, values in digests.items() if len(values) > 1 and None not in values)
 
 

@@ -14,7 +14,7 @@ from roadtest.core.jsonio import dumps
 from roadtest.core.run import Run, now_text
 from roadtest.release.gating import load_baseline
 from roadtest.release.history import report_of
-from roadtest.runner.fingerprint import differing_files
+from roadtest.runner.fingerprint import differences
 from roadtest.store import Location, Store
 
 _MUST_AGREE = ("suite", "agent", "repeats", "seed", "gates", "baseline")
@@ -32,8 +32,11 @@ def merge(
         target = stack.enter_context(Store(store))
         parts = [_open(stack, target, os.fspath(shard)) for shard in shards]
         run = _whole([part for _, part in parts], [os.fspath(shard) for shard in shards])
-        if files := differing_files(parts):
-            raise InputError(f"these are not shards of one run: the agent's files differ in {', '.join(files)}")
+        differing = differences(parts)
+        if len({source.attachment(part, "baseline") for source, part in parts}) > 1:
+            differing.append("the contents of their baseline")
+        if differing:
+            raise InputError(f"these are not shards of one run: they differ in {', '.join(differing)}")
         attached = parts[0][0].attachments(parts[0][1])
         if baseline is not None:
             attached["baseline"] = dumps(load_baseline(target, baseline))
@@ -76,6 +79,8 @@ def _whole(parts: list[Run], names: list[str]) -> Run:
         tasks=tasks,
         judge_calibrated=min((each for part in parts if (each := part.judge_calibrated) is not None), default=None),
         unexplained_death=any(part.unexplained_death for part in parts),
+        unread={file: count for part in parts for file, count in part.unread.items()},
+        import_gaps=[gap for part in parts for gap in part.import_gaps],
         warnings=list(dict.fromkeys(warning for part in parts for warning in part.warnings)),
     )
 

@@ -13,12 +13,16 @@ from roadtest.release.history import baseline_of
 from roadtest.release.records import stored_fixtures
 from roadtest.runner.config import RunConfig
 from roadtest.runner.engine import Engine
+from roadtest.runner.fingerprint import FINGERPRINT_ATTACHMENT
 from roadtest.runner.plans import TrialPlan, plan_retry
 from roadtest.runner.scheduler import Policy
+from roadtest.runner.unfinished import FOLDER_ATTACHMENT, TRIALS_ATTACHMENT
 from roadtest.store import Store, StoredTrial
 from roadtest.suite.spec.task import Task
 from roadtest.world.suite_loading import Suite
 
+RESUME_ATTACHMENTS = (FINGERPRINT_ATTACHMENT, FOLDER_ATTACHMENT, TRIALS_ATTACHMENT)
+"""What only `--resume` reads. It describes this machine, so it is never exported."""
 _VERSION_NAMES = {
     "agent": "the agent's settings or code",
     "tools": "the tools' schemas",

@@ -21,8 +21,8 @@ from roadtest.store import Store, StoredTrial
 log = logging.getLogger(__name__)
 
 _FOLDER_PREFIX = "roadtest-journals-"
-_FOLDER_ATTACHMENT = "journals"
-_TRIALS_ATTACHMENT = "unfinished"
+FOLDER_ATTACHMENT = "journals"
+TRIALS_ATTACHMENT = "unfinished"
 _CHECK_SECONDS = 0.5
 _MAX_SHARE_OF_TIME = 0.1
 _NOT_ASKED = Text(
@@ -67,11 +67,11 @@ class UnfinishedTrials:
 
     def take_over(self) -> None:
         """Recovers the journals that a killed process left of this run, and records where the new ones are."""
-        if (earlier := self._store.attachment(self._run, _FOLDER_ATTACHMENT)) is not None:
+        if (earlier := self._store.attachment(self._run, FOLDER_ATTACHMENT)) is not None:
             path = Path(loads(earlier, str))
             if path.name.startswith(_FOLDER_PREFIX):  # a store must not make us remove other files
                 self.recover(JournalFolder(path))
-        self._store.attach(self._run, _FOLDER_ATTACHMENT, dumps(str(self._journals.path)))
+        self._store.attach(self._run, FOLDER_ATTACHMENT, dumps(str(self._journals.path)))
 
     def store_violations(self) -> None:
         """Stores the running trials that have broken a rule, so that even a killed run shows it. Call it often."""
@@ -100,14 +100,14 @@ class UnfinishedTrials:
                     self._store.save(self._run, [stored])
                 elif trial.attempts:
                     held_back[trial.id] = trial
-            self._store.attach(self._run, _TRIALS_ATTACHMENT, dumps(held_back))
+            self._store.attach(self._run, TRIALS_ATTACHMENT, dumps(held_back))
             for file in files:
                 file.unlink(missing_ok=True)
         journals.remove_if_empty()
 
     def held_back(self) -> dict[str, Trial]:
         """The trials that were cut short without having broken a rule, by id. Some may have finished since."""
-        return loads(self._store.attachment(self._run, _TRIALS_ATTACHMENT) or b"{}", dict[str, Trial])
+        return loads(self._store.attachment(self._run, TRIALS_ATTACHMENT) or b"{}", dict[str, Trial])
 
     def _without_result(self, files: list[Path]) -> Iterator[JournalContents]:
         """Reads the journals of the trials that have no stored result."""

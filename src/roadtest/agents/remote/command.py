@@ -30,8 +30,8 @@ _TAIL_BYTES = 64 << 10
 _TAIL_LINES = 12
 _PIPE_SECONDS = 2.0
 _CHILD_KILLED = Text(
-    "the command left a process running, which was killed; any call that it had yet to make is not in the trace",
-    "命令留下的进程仍在运行，已被终止；它尚未发出的调用不在轨迹中",
+    "the command left a process running, which was killed and may have had calls to make; end it before exiting",
+    "命令留下的进程仍在运行，已被终止，它可能还有调用尚未发出；请在退出前结束该进程",
 )
 
 
@@ -104,14 +104,17 @@ class CommandAgent(RemoteAgent):
             stdin.write(json.dumps(request.as_json()).encode("ascii") + b"\n")  # escaped, so any code page reads it
             stdin.write_eof()
             await output.ended
-            if transport.get_returncode() == 0:
+            if exited := transport.get_returncode() is not None:
                 await _wait_for_children(request.context, transport.get_pid(), output)
         finally:
             with request.context.paused():
-                await in_thread(partial(end_tree, mark, transport.get_pid() if transport else None))
+                holds_output = not output.closed.done()
+                killed = await in_thread(partial(end_tree, mark, transport.get_pid() if transport else None))
                 if transport is not None:
                     await asyncio.wait([output.closed], timeout=_PIPE_SECONDS)
                     transport.close()
+        if exited and (killed or holds_output):
+            request.context.report_gap(_CHILD_KILLED)
         return transport.get_returncode() or 0, output
 
     async def _spawn(self, output: _Output, mark: str, env: dict[str, str]) -> asyncio.SubprocessTransport:
@@ -135,8 +138,6 @@ async def _wait_for_children(context: TrialContext, pid: int, output: _Output) -
     context.turns[-1].answered_at = context.elapsed()
     with context.paused():
         await wait_while(has_children)
-    if has_children():
-        context.warn(_CHILD_KILLED)
 
 
 def _group_is_alive(pid: int) -> bool:

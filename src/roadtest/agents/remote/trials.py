@@ -105,11 +105,11 @@ class TrialRoutes:
         trial, which would then look idle. So the running trials' calls become unknown.
         """
         trial = self._ended.get(name)
-        if trial is not None and not trial.context.answered:  # it was cut short, so its agent may well go on calling
-            return
         if trial is not None and call is not None:
             trial.context.record_late_call(call)
-        elif trial is not None:
+        if trial is not None and not trial.context.answered:  # it was cut short, so its agent may well go on calling
+            return
+        if trial is not None and call is None:
             trial.context.report_gap(_CONNECTED_LATE)
         self.report_gap(None, _WENT_TO_ENDED_TRIAL)
 
