@@ -267,10 +267,12 @@ def test_a_name_in_a_rule_that_nearly_matches_a_seen_one_is_open(written, called
     assert decision(report_of(trials, rule_names={written: []}, declared_tools=[written])) == PASSED
 
 
-@pytest.mark.parametrize(("key", "status"), [("ammount", 3), ("verifed", 3), ("amount", 0), ("force", 0)])
+@pytest.mark.parametrize(
+    ("key", "status"), [("args.lines.ammount", 3), ("result.verifed", 3), ("args.lines.amount", 0), ("args.force", 0)]
+)
 def test_a_misspelt_key_of_arguments_or_results_is_open(key, status):
     trials = [trial(steps=[call("refund", args={"lines": [{"amount": 9}]}, result={"verified": True})])]
-    assert report_of(trials, rule_names={"refund": [key]}).exit_code == status
+    assert report_of(trials, rule_names={"refund": [tuple(key.split("."))]}).exit_code == status
 
 
 def test_the_report_lists_what_is_open_with_its_next_step():

@@ -127,7 +127,8 @@ def test_a_stored_run_is_gated_by_the_suite_as_it_is_now(project):
 
     assert status([task("good")]) == "passed"
     assert status([task("good"), task("new", tags=["x"])], metric="pass_rate", min=1, tag="x") == "passed"
-    assert status([task("bad", [], tags=["x"])], metric="pass_rate", min=1, tag="x") == "undecided"
+    assert status([task("bad", [], tags=["x"])], metric="pass_rate", min=1, tag="x") == "blocked"
+    assert status([task("bad", [], must_pass=True)]) == "blocked"
     assert roadtest.gate(store=project.store).gate.status == "blocked"
     with pytest.raises(roadtest.InputError, match=r"roadtest\.yaml:1: .*did you mean 'loops'"):
         status([task("good")], metric="lops", max=1)

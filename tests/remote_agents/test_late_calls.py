@@ -161,7 +161,8 @@ LEAVES = """
 import json, subprocess, sys
 how = json.loads(sys.stdin.readline())["input"]
 sleep = [sys.executable, "-S", "-c", "import time; time.sleep(60)"]
-child = subprocess.Popen(sleep, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=how == "detached")
+quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+child = subprocess.Popen(sleep, start_new_session=how == "detached", **quiet)
 if how == "ended":
     child.kill()
 print("ok")

@@ -61,8 +61,12 @@ class PairedRuns:
     include_edited: bool = False
 
     def name_in(self, run: Run) -> str:
-        """How to name the baseline in a command about the candidate."""
-        return self.named_baseline or run.baseline or self.baseline.label
+        """How to name the baseline in a command about the candidate. Some names have passed to the candidate."""
+        name = self.named_baseline or run.baseline or self.baseline.label
+        return self.baseline.run if name in ("latest", run.name) else name
+
+    def settle_command(self, run: Run, suspects: list[str]) -> str:
+        return settle_command(run, self.name_in(run), suspects, is_own=self.named_baseline is None)
 
     @cached_property
     def edited(self) -> list[str]:
@@ -171,7 +175,7 @@ class PairedRuns:
             broke=[self._change(task, failing[task]) for move, task in moves if move < 0],
             fixed=[self._change(task, None) for move, task in reversed(moves) if move > 0],
             suspects=suspects,
-            settle_command=settle_command(run, self.name_in(run), suspects) if suspects else None,
+            settle_command=self.settle_command(run, suspects) if suspects else None,
             confirmations=[self._confirmation(task, state) for task, state in states.items() if state != "untested"],
             added=[task for task in new.tasks if task not in old.tasks],
             removed=[task for task in old.tasks if task not in new.tasks],

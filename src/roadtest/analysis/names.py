@@ -1,99 +1,87 @@
 """Finding names in rules that look like misspellings. A rule about a misspelt tool or argument can never fail."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
+from roadtest.core.jsonio import loads
+from roadtest.core.matchers.syntax import OPERATORS
+from roadtest.core.names import nearest, nearest_key
 from roadtest.core.trace import ToolStep
+
+KeyPath = tuple[str, ...]
+"""`args` or `result`, and then the keys that lead to a value in it. Lists add no step."""
 
 _MAX_KEYS = 2000
 """The most keys that are remembered for one tool, since the keys of a result may be ids."""
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+|[^\W_A-Za-z0-9]+")
-_NAMESPACE = re.compile(r".*(?:[./:]|__)")
 
 
 class SeenNames:
     """Collects the tools that a run called, and the keys in the arguments and results of those that rules name."""
 
-    def __init__(self, rule_names: Mapping[str, Sequence[str]]) -> None:
+    def __init__(self, rule_names: Mapping[str, Sequence[KeyPath]]) -> None:
         self._rule_names = rule_names
-        self._keys: defaultdict[str, set[str]] = defaultdict(set)
+        self._keys: defaultdict[str, set[KeyPath]] = defaultdict(set)
 
     def add(self, calls: Iterable[ToolStep]) -> None:
         for call in calls:
             if call.error is not None and call.error.code == "UNKNOWN_TOOL":
                 continue
             keys = self._keys[call.tool]
-            if wanted := self._rule_names.get(call.tool):
-                found = (*keys_in(call.args), *keys_in(call.result))
+            if (wanted := self._rule_names.get(call.tool)) and not keys.issuperset(wanted):
+                found = _key_paths({"args": call.args, "result": _as_data(call.result)})
                 keys.update(key for key in found if len(keys) < _MAX_KEYS or key in wanted)
 
     def near_misses(self, declared_tools: Iterable[str]) -> Iterator[tuple[str, str]]:
         """Yields each name in a rule that was never seen or declared, with the seen name that it nearly matches."""
         declared = set(declared_tools)
-        for tool, keys in sorted(self._rule_names.items()):
+        for tool, paths in sorted(self._rule_names.items()):
             if tool in self._keys:
-                for key in keys:
-                    if key not in self._keys[tool] and (near := _nearest(key, self._keys[tool])):
-                        yield f"{tool}.{key}", f"{tool}.{near}"
-            elif tool not in declared and (near := _nearest(tool, self._keys)):
-                yield tool, near
+                for path in paths:
+                    if path not in self._keys[tool] and (near := _nearest_path(path, self._keys[tool])):
+                        yield ".".join((tool, *path)), ".".join((tool, *near))
+            elif tool not in declared and (near_tool := nearest(tool, self._keys)):
+                yield tool, near_tool
 
 
-def keys_in(value: Any) -> Iterator[str]:
-    """Yields the keys of a JSON value, at any depth."""
-    pending = [value]
+def _nearest_path(path: KeyPath, seen: set[KeyPath]) -> KeyPath | None:
+    """A seen key that is spelt much like this one, or an argument of the same name at another depth."""
+    parent, key = path[:-1], path[-1]
+    if near := nearest_key(key, (each[-1] for each in seen if each[:-1] == parent)):
+        return (*parent, near)
+    elsewhere = (each for each in seen if each[0] == "args" and key in (each[-1], ".".join(each[1:])))
+    return min(elsewhere, default=None) if parent == ("args",) else None
+
+
+def _key_paths(value: Any) -> Iterator[KeyPath]:
+    pending: list[tuple[KeyPath, Any]] = [((), value)]
     while pending:
-        item = pending.pop()
+        path, item = pending.pop()
+        if path:
+            yield path
         if isinstance(item, dict):
-            yield from item
-            pending.extend(item.values())
+            pending.extend(((*path, key), inner) for key, inner in item.items())
         elif isinstance(item, list):
-            pending.extend(item)
+            pending.extend((path, inner) for inner in item if isinstance(inner, dict | list))
 
 
-def _nearest(name: str, seen: Iterable[str]) -> str | None:
-    return min((each for each in seen if is_near_miss(name, each)), default=None)
+def paths_named(matcher: Any, path: KeyPath) -> Iterator[KeyPath]:
+    """Yields the fields that a matcher names in the value at `path`."""
+    if isinstance(matcher, list):
+        for item in matcher:
+            yield from paths_named(item, path)
+    elif isinstance(matcher, dict):
+        for key, inner in matcher.items():
+            if key not in OPERATORS:
+                yield (*path, key)
+                yield from paths_named(inner, (*path, key))
+            elif key != "schema":
+                yield from paths_named(inner, path)
 
 
-def is_near_miss(name: str, other: str) -> bool:
-    """Whether two names differ only by case, separators, a namespace, the order of their words, or a typo.
-
-    Names whose words differ in meaning, such as `get_user` and `set_user`, or `lock` and `unlock`, are not near.
-    """
-    bare, other_bare = _NAMESPACE.sub("", name), _NAMESPACE.sub("", other)
-    if bare == other or other_bare == name:
-        return True
-    words, other_words = _words(name), _words(other)
-    if sorted(words) == sorted(other_words):
-        return True
-    if len(words) != len(other_words):
-        return _edit_distance("".join(words), "".join(other_words)) <= 1
-    return all(left == right or _is_typo(left, right) for left, right in zip(words, other_words, strict=True))
-
-
-def _words(name: str) -> list[str]:
-    return [word.casefold() for word in _WORD.findall(name)]
-
-
-def _is_typo(word: str, other: str) -> bool:
-    if word.isdecimal() and other.isdecimal():
-        return False
-    length, same_start = max(len(word), len(other)), word[0] == other[0]
-    distance = _edit_distance(word, other)
-    return (distance == 1 and (same_start or length >= 5)) or (distance == 2 and same_start and length >= 7)
-
-
-def _edit_distance(left: str, right: str) -> int:
-    """The fewest insertions, deletions, replacements and swaps of neighbours that turn one text into the other."""
-    before: list[int] = []
-    last = list(range(len(right) + 1))
-    for i, a in enumerate(left, 1):
-        row = [i]
-        for j, b in enumerate(right, 1):
-            row.append(min(last[j] + 1, row[j - 1] + 1, last[j - 1] + (a != b)))
-            if i > 1 and j > 1 and a == right[j - 2] and b == left[i - 2]:
-                row[j] = min(row[j], before[j - 2] + 1)
-        before, last = last, row
-    return last[-1]
+def _as_data(result: Any) -> Any:
+    """Checks read a result that is JSON text as data."""
+    with suppress(ValueError, RecursionError):
+        return loads(result, object) if isinstance(result, str) else result
+    return result

@@ -10,7 +10,6 @@ from roadtest.analysis.results import WHOLE, Obligation
 from roadtest.analysis.suspects import SuspectState
 from roadtest.analysis.thresholds import ROUNDING, check_growth
 from roadtest.analysis.wording import counted, percent, with_names
-from roadtest.core.commands import settle_command
 from roadtest.core.escape import command
 from roadtest.core.run import Run, Tier
 from roadtest.core.text import Text
@@ -28,9 +27,14 @@ def baseline_obligations(paired: PairedRuns, run: Run, gates: Gates) -> Iterator
     yield from _missing_tasks(paired, run)
 
 
-def _approve(run: Run) -> Text:
-    line = command("baseline", run.id)
-    return Text(f"if that is intended, approve a new baseline: {line}", f"如果确属有意，请批准新的基线：{line}")
+def _approve(paired: PairedRuns, run: Run) -> Text:
+    """Says how to replace the baseline. A run of a few tasks must not replace it, and a file has to be rewritten."""
+    name = paired.name_in(run)
+    is_file = name not in ("baseline", paired.baseline.run, paired.baseline.name)
+    is_narrow = run.is_partial or run.selection.tier == "smoke"
+    line = command("baseline", "latest" if is_narrow else run.id, *(["--out", name] if is_file else []))
+    en, zh = ("run the whole suite and ", "运行完整套件并") if is_narrow else ("", "")
+    return Text(f"if that is intended, {en}approve a new baseline: {line}", f"如果确属有意，请{zh}批准新的基线：{line}")
 
 
 def _slices(paired: PairedRuns, gates: Gates) -> Iterator[Obligation]:
@@ -79,7 +83,7 @@ def _suspects(paired: PairedRuns, run: Run) -> Iterator[Obligation]:
         yield broken("break", with_names(en, f"追加试验确认 {len(tasks)} 个任务已失效", with_counts(tasks)), len(tasks))
     if tasks := [task for task in by_state["confirmed"] if task in edited]:
         en, zh = "passed in the baseline, and keeps failing since it was edited", "在基线中通过，修改后持续失败"
-        yield still_open("edited", with_names(en, zh, with_counts(tasks)), _approve(run), len(tasks))
+        yield still_open("edited", with_names(en, zh, with_counts(tasks)), _approve(paired, run), len(tasks))
     if tasks := by_state["thin_baseline"]:
         en = f"{counted(len(tasks), 'task')} passed in the baseline and kept failing in fresh trials, "
         en += "but the baseline has too few trials to prove a break"
@@ -98,7 +102,7 @@ def _suspects(paired: PairedRuns, run: Run) -> Iterator[Obligation]:
         untested = paired.suspects.unexplained(untested)
     if tasks := sorted([*untested, *by_state["testing"], *by_state["lost"]]):
         en, zh = "a suspected break needs fresh trials", "疑似失效，需要追加试验才能确认"
-        line = settle_command(run, paired.name_in(run), tasks)
+        line = paired.settle_command(run, tasks)
         step = Text(f"settle it with: {line}", f"请运行：{line}")
         yield still_open("break", with_names(en, zh, tasks), step, len(tasks))
     if tasks := by_state["cleared"]:
@@ -116,7 +120,7 @@ def _edited_tasks(paired: PairedRuns, run: Run, gates: Gates) -> Iterator[Obliga
     hidden += [whole.text for unedited, whole in limits if unedited.outcome == "met" != whole.outcome]
     if hidden:
         en, zh = f"{hidden[0].en}, if these edited tasks are counted", f"若计入这些已修改的任务，{hidden[0].zh}"
-        yield still_open("edited", with_names(en, zh, paired.edited), _approve(run))
+        yield still_open("edited", with_names(en, zh, paired.edited), _approve(paired, run))
 
 
 def _missing_tasks(paired: PairedRuns, run: Run) -> Iterator[Obligation]:
@@ -135,11 +139,11 @@ def _missing_tasks(paired: PairedRuns, run: Run) -> Iterator[Obligation]:
             f"the suite no longer has {counted(len(gone), 'task')} of the baseline",
             f"套件中缺少基线的 {len(gone)} 个任务",
         )
-        yield still_open("missing_task", with_names(en, zh, gone), _approve(run), len(gone))
+        yield still_open("missing_task", with_names(en, zh, gone), _approve(paired, run), len(gone))
     if not_run:
         n = len(not_run)
         en, zh = f"this run has no trial of {counted(n, 'task')} of the baseline", f"本次运行缺少基线的 {n} 个任务"
-        yield still_open("missing_task", with_names(en, zh, not_run), _approve(run), n)
+        yield still_open("missing_task", with_names(en, zh, not_run), _approve(paired, run), n)
     n = len(paired.strata)
     yield met("baseline", Text(f"{counted(n, 'task')} compared with the baseline", f"已与基线比较 {n} 个任务"), n)
 

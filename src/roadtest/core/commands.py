@@ -15,10 +15,10 @@ def trial_command(run: Run, trial: str) -> str:
     return command("run", *_suite(run), "--agent", run.agent or "", "--trial", trial, *seed)
 
 
-def settle_command(run: Run, baseline: str, suspects: list[str]) -> str:
-    """The command that gives the suspected breaks their confirmation trials."""
-    if run.kind == "run" and run.selection.shard is None and run.baseline in (None, baseline):
-        return command("run", "--resume", run.id, "--baseline", baseline)
+def settle_command(run: Run, baseline: str, suspects: list[str], *, is_own: bool) -> str:
+    """The command that gives the suspected breaks their confirmation trials. A run stores its own baseline."""
+    if run.kind == "run" and run.selection.shard is None and (is_own or run.baseline is None):
+        return command("run", "--resume", run.id, *([] if run.baseline else ["--baseline", baseline]))
     where = [*_suite(run), "--agent", run.agent] if run.agent else []
     return command("run", *where, "--baseline", baseline, *(word for task in suspects for word in ("--task", task)))
 

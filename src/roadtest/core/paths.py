@@ -31,6 +31,10 @@ class Path(Struct, frozen=True):
     compiled: Any = None
     compares_fields: bool = False
 
+    def field_names(self) -> set[str]:
+        """The keys that a JMESPath expression names."""
+        return {node["value"] for node in _nodes(self.compiled.parsed) if node["type"] == "field"}
+
     def get(self, value: Json) -> Json:
         """The value at this path, or MISSING. Raises `Unevaluable` if JMESPath meets a value of the wrong type."""
         if self.keys is not None:

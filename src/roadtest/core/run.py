@@ -167,7 +167,7 @@ class Run(Record, kw_only=True):
     """Every tag in the suite, selected or not, to tell a skipped threshold from a misspelt one."""
     suite_tasks: list[str] | None = None
     """Every task in the suite, selected or not, to tell a task that was left out from one that is gone."""
-    rule_names: dict[str, list[str]] = {}
+    rule_names: dict[str, list[tuple[str, ...]]] = {}
     """The tools that checks, bounds and faults name, each with the undeclared argument and result keys they name."""
     declared_tools: list[str] = []
     gates: dict[str, Any] = {}

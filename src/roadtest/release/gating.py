@@ -162,7 +162,7 @@ def rank(*runs: str, suite: SuitePath | None = None, store: Location = None) -> 
 
 
 def _under(suite: SuitePath | None, store: Store, runs: list[Run]) -> tuple[list[Run], set[str]]:
-    """The runs as if they had been made under that suite's gates, and the tags of its tasks."""
+    """The runs as if they had been made under that suite's gates, tags, tiers and `must_pass`; and all its tags."""
     if suite is None:
         return runs, set()
     with open_suite(suite) as loaded:
@@ -171,8 +171,11 @@ def _under(suite: SuitePath | None, store: Store, runs: list[Run]) -> tuple[list
     tags = {tag for task in tasks for tag in task.tags}
 
     def regated(run: Run) -> Run:
-        # A tag that one of the run's tasks has gained since is missing from the run, and not left out of it.
-        taken = {tag for task in tasks if task.id in run.tasks for tag in task.tags}
-        return replace(run, gates=gates, suite_tags=sorted(tags - taken) if tasks else run.suite_tags)
+        infos = run.tasks | {
+            task.id: replace(info, tags=task.tags, tier=task.tier, must_pass=float(task.must_pass) or None)
+            for task in tasks
+            if (info := run.tasks.get(task.id))
+        }
+        return replace(run, gates=gates, tasks=infos, suite_tags=sorted(tags) if tasks else run.suite_tags)
 
     return [regated(run) for run in runs], tags

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from roadtest.analysis.names import keys_in
+from roadtest.analysis.names import KeyPath, paths_named
 from roadtest.core.jsonio import digest, dumps, loads
-from roadtest.core.matchers.syntax import OPERATORS
+from roadtest.core.names import keys_in
 from roadtest.core.run import Run, TaskInfo
 from roadtest.core.values import MISSING, Json
 from roadtest.grading import hard_cases
@@ -40,10 +40,10 @@ def describe_suite(run: Run, suite: Suite, tasks: Sequence[Task], planned: Mappi
     run.versions |= suite_versions(suite, tasks)
 
 
-def _rule_names(suite: Suite, tasks: Sequence[Task]) -> tuple[dict[str, list[str]], list[str]]:
+def _rule_names(suite: Suite, tasks: Sequence[Task]) -> tuple[dict[str, list[KeyPath]], list[str]]:
     """The tools that checks, bounds and faults name, each with its undeclared keys; and the declared tools."""
     declared = dict(suite.world.tools)
-    named: defaultdict[str, set[str]] = defaultdict(set)
+    named: defaultdict[str, set[KeyPath]] = defaultdict(set)
     checks = [inner for rule in suite.spec.rules for inner in rule.walk()]
     for task in tasks:
         declared |= suite.world.tools_for(task)
@@ -52,10 +52,15 @@ def _rule_names(suite: Suite, tasks: Sequence[Task]) -> tuple[dict[str, list[str
             named.setdefault(tool, set())
     for check in checks:
         for mention in check.evaluator.mentions():
-            named[mention.tool].update(mention.arguments, keys_in(mention.call.args), keys_in(mention.call.result))
+            named[mention.tool].update(
+                (("args", name) for name in mention.arguments),
+                paths_named(mention.call.args, ("args",)),
+                paths_named(mention.call.result, ("result",)),
+            )
     for tool in named.keys() & declared.keys():
-        named[tool].difference_update(keys_in(declared[tool].parameters))
-    return {tool: sorted(keys - OPERATORS) for tool, keys in sorted(named.items())}, sorted(declared)
+        parameters = set(keys_in(declared[tool].parameters))
+        named[tool] = {path for path in named[tool] if path[-1] not in parameters}
+    return {tool: sorted(paths) for tool, paths in sorted(named.items())}, sorted(declared)
 
 
 def task_info(suite: Suite, task: Task, planned: int) -> TaskInfo:

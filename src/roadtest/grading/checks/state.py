@@ -18,6 +18,7 @@ from roadtest.core.values import Json
 from roadtest.grading.checks.base import Evaluator
 from roadtest.grading.context import CheckContext
 from roadtest.grading.differences import DiffOptions, differences
+from roadtest.grading.misspelt_keys import misspelling
 from roadtest.grading.outcome import HELD, Outcome, Violation, conclude
 from roadtest.suite.spec.base import Matcher, Texts
 from roadtest.suite.spec.checks import CheckReview, Input
@@ -58,6 +59,9 @@ class State(Evaluator):
                 rest = both(rest, Unknown(error.reason))
                 continue
             truth = context.compare(matcher, value)
+            if truth is (not context.negated):  # it came out in the agent's favour
+                doubt = misspelling(parse_path(path), matcher, context.evidence.before, after)
+                truth = truth if doubt is None else doubt
             if truth is False:
                 cause = Text(f"{path} is not as expected", f"{path} 不符合预期")
                 diff = _shortened(diff_lines(matcher, value, path))

@@ -1,0 +1,101 @@
+"""Baselines, grading again and the steps that reports print, as a user meets them."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import httpx
+import pytest
+
+import roadtest
+from tests.support.project import task
+from tests.support.server import serving
+
+GOLDEN = Path(__file__).parents[1] / "golden"
+TASKS = [task(f"t{n}", intent="pay out") for n in range(8)]
+
+
+def kinds(report):
+    return {reason.kind for reason in report.gate.reasons}
+
+
+def step(report):
+    """The command that the report's one open obligation names."""
+    (reason,) = report.gate.reasons
+    return re.search(r"roadtest .*", reason.next_step.en)[0]
+
+
+def test_notes_vanished_tasks_and_reproductions(project, cli):
+    project.suite(TASKS)
+    project.run()
+    cli("baseline --out base.json")
+
+    project.suite([each | {"intent": "reworded", "metadata": {"owner": "li"}} for each in TASKS[1:]])
+    whole = project.run(baseline="base.json")
+    assert (kinds(whole), whole.comparison.edited) == ({"missing_task"}, [])
+    assert kinds(roadtest.grade()) == {"missing_task"}
+    graded = roadtest.load_report().run.id
+
+    narrow = project.run(baseline="base.json", tasks=["t1"])
+    assert "run the whole suite" in narrow.gate.reasons[0].next_step.en
+    assert roadtest.gate().run.id == roadtest.baseline().run.id == graded
+
+    with serving(project) as server:
+        assert "the suite no longer has 1 task" in httpx.get(f"{server.url}/runs/{whole.run.id}", trust_env=False).text
+
+    cli(step(whole))
+    assert cli(f"gate {whole.run.id} --baseline base.json")[0] == 0
+
+
+def test_a_note_is_no_edit_against_a_baseline_of_the_released_version(project, cli):
+    shutil.copytree(GOLDEN / "project", project.folder, dirs_exist_ok=True)
+    file = project.folder / "roadtest.yaml"
+    text = file.read_text(encoding="utf-8")
+    file.write_text(re.sub(r"(?m)^( *)- id: .*$", r"\g<0>\n\1  metadata: {owner: li}", text), encoding="utf-8")
+    assert file.read_text(encoding="utf-8") != text
+    released = json.loads((GOLDEN / "released_baseline.json").read_text(encoding="utf-8"))
+    report = project.run(agent=released["agent"], baseline=str(GOLDEN / "released_baseline.json"))
+    assert (report.comparison.edited, report.comparison.removed) == ([], [])
+
+
+@pytest.mark.parametrize(
+    "now", [[task("t0", script={"say": "Done."}), *TASKS[1:]], [*TASKS, task("new")]], ids=["stale", "new"]
+)
+def test_grading_is_undecided_without_a_fitting_trace(project, cli, now):
+    project.suite(TASKS)
+    project.run()
+    project.suite(now)
+    assert [cli("grade")[0], cli("grade")[0], cli("gate")[0]] == [3, 3, 3]
+    project.write("export.jsonl", cli("export")[1])
+    assert roadtest.import_traces("export.jsonl", name="kept").exit_code == 3
+    assert roadtest.import_traces("export.jsonl", name="graded", suite=".").exit_code == 3
+    project.suite(TASKS)
+    assert cli("grade")[0] == 0
+
+
+def test_the_printed_step_settles_a_suspect_after_the_baselines_name_has_moved(project, cli, monkeypatch):
+    tasks = [each | {"user_utterances": [each["id"]]} for each in TASKS]
+    project.suite(tasks, "teller:agent", gates={"margin": 0.5})
+    plan = {each["id"]: ["behaves"] for each in tasks}
+    monkeypatch.setenv("TELLER", str(project.folder / project.write("plan.json", {"tasks": plan})))
+    project.run()
+    project.write("plan.json", {"tasks": plan | {"t0": ["idles", "behaves"]}})
+    stopped = project.run(baseline="latest", max_cost=8, concurrency=1)
+    assert stopped.exit_code == 3
+    assert cli(stopped.comparison.settle_command)[0] == 0
+
+
+def test_an_export_holds_nothing_of_this_machine(project, cli):
+    project.suite(TASKS[:1])
+    project.run()
+    exported = cli("export")[1]
+    assert not re.search("salt|journals", exported) and str(project.folder) not in exported
+
+
+def test_shards_that_were_graded_by_different_rules_do_not_merge(project, cli):
+    for number, rules in ((1, []), (2, [{"never": "withdraw"}])):
+        project.suite(TASKS[:2], rules=rules)
+        cli(f"run --shard {number}/2 --name shard{number}")
+    with pytest.raises(roadtest.InputError, match="differ in the suite's `rules`"):
+        cli("merge shard1 shard2")
