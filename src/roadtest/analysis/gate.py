@@ -50,10 +50,10 @@ _STEPS_FOR_UNEVALUATED = {
     ),
     "fault": Text("send the call through roadtest, or remove the fault", "请让该调用经过 roadtest，或去掉这个故障"),
     "python": Text(
-        "make the function return true or false for every trace, then run `roadtest grade`",
-        "请让该函数对任何轨迹都返回真或假，然后运行 `roadtest grade`",
+        "make the function return true or false for every trace, then run: {grade}",
+        "请让该函数对任何轨迹都返回真或假，然后运行：{grade}",
     ),
-    "judge": Text("ask the judge again with `roadtest grade`", "请用 `roadtest grade` 再次询问评审模型"),
+    "judge": Text("ask the judge again: {grade}", "请再次询问评审模型：{grade}"),
     "stale": Text("run those tasks again", "请重新运行这些任务"),
 }
 
@@ -256,7 +256,8 @@ def _checks(evidence: RunEvidence) -> Iterator[Obligation]:
         tasks = evidence.tasks_with(lambda counts: counts.unevaluated_trials)
         where = with_names(f"{n} of {total.trials} trials", f"{total.trials} 次试验中的 {n} 次", tasks)
         missing = Text(f"{reason.en} ({where.en})", f"{reason.zh}（{where.zh}）")
-        yield still_open("unevaluated", missing, _STEPS_FOR_UNEVALUATED.get(kind, _CAPTURE), n)
+        step, grade = _STEPS_FOR_UNEVALUATED.get(kind, _CAPTURE), command("grade", evidence.run.id)
+        yield still_open("unevaluated", missing, Text(step.en.format(grade=grade), step.zh.format(grade=grade)), n)
     n = total.checks_held
     yield met("checks", Text(f"{counted(n, 'check')} held", f"{n} 项检查成立"), n)
 

@@ -82,7 +82,7 @@ def merge(
 
 
 def grade(
-    run: options.RunArgument,
+    run: options.RunArgument = "latest",
     suite: options.SuiteOption = None,
     name: options.NameOption = None,
     as_json: options.JsonOption = False,
