@@ -90,13 +90,14 @@ def test_prometheus_counts_clicks_and_problems_over_each_versions_traces(project
     with receiving(project, RULES) as live:
         for number, name in enumerate("AABB", 1):
             live.send(*version(chats(number, CLOSE if number == 4 else VERIFY, said=f"Hello {number}"), name))
-        live.receiver.take_signals({trace_id(4): {"thumbs_down": True}})
+        live.receiver.take_signals({trace_id(4): {"thumbs_down": True, "escalated": True}})
         live.wait(11)
         assert live.trials()[0].trace.usage.cost_usd > 0
     with serving(project) as server:
         text = server.get("/metrics").text
     for series, values in (
         ('signals_total{signal="thumbs_down"', ["2", "2"]),
+        ('signals_total{signal="escalated"', ["2", "2"]),
         ('signals_raised_total{signal="thumbs_down"', ["0", "1"]),
         ('trace_problems_total{problem="safety_event"', ["0", "1"]),
     ):

@@ -169,10 +169,10 @@ def problems_of(trial: Trial) -> dict[str, bool | None]:
     crashed, whole = trace.ending == "crashed", trace.span_status is None
     problems: dict[str, bool | None] = {"crash_rate": crashed or (None if trace.root_missing and not whole else False)}
     problems["completion_rate"] = not trial.facts.completed if whole or crashed else None
-    if origin and origin.success is not None and trial.task is None:
+    if any(check.section != "rules" for check in trial.checks):  # it was graded by a task
+        problems["failure_rate"] = trial.failed if trial.scored else None
+    elif origin and origin.success is not None:
         problems["failure_rate"] = not origin.success
-    elif trial.scored and trial.task is not None and (trial.checks or (origin and origin.success is not None)):
-        problems["failure_rate"] = trial.failed
     outcomes = {call.succeeded for call in trace.calls if not call.injected}
     problems["tool_error_rate"] = False in outcomes or (False if trace.calls_known and None not in outcomes else None)
     return problems

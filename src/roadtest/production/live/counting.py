@@ -80,13 +80,15 @@ def expected_series(suite: Suite | None) -> list[Series]:
 
 
 def with_event_totals(counters: Mapping[Series, float]) -> dict[Series, float]:
-    """Return the counters with each standard event signal counted over all the traces of every version."""
+    """Return the counters with each event signal counted over all the traces of every version."""
     traces = defaultdict[str, float](float)
     for series, value in counters.items():
         if series[0] == "traces":
             traces[series[1]] += value
+    carried = {series[1:]: n for series, n in counters.items() if series[0] == "signals"}
+    ever_false = {key[1] for key, n in carried.items() if counters.get(("signals_raised", *key), 0) < n}
     totals = dict(counters)
-    for event in EVENTS & {series[2] for series in counters if series[0] == "signals"}:
+    for event in {name for _, name in carried if name in EVENTS or name not in {*STANDARD, *ever_false}}:
         for version, n in traces.items():
             totals["signals", version, event] = n
             totals.setdefault(("signals_raised", version, event), 0.0)
