@@ -166,7 +166,7 @@ def test_a_canary_that_users_take_over_more_often(project):
     assert "[red]v2 is worse in takeover_rate" in done.stdout
     found = roadtest.online(since="2026-03-02", compare=("[red]v2", "v1"), store=project.store)
     assert (found.exit_code, [each["traces"] for each in json.loads(json.dumps(found.to_dict()))["versions"]]) == (
-        0,
+        3,
         [50, 50],
     )
     for wrong in ({"window": "0d"}, {"window": "daily"}, {"since": "March"}):
