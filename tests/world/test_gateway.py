@@ -65,7 +65,7 @@ class Trial:
         loaded = loaded_world(world)
         self.sandbox, self.recorder = loaded.source.open(self.task, "key"), Recorder(self.task)
         gateway = Gateway(self.task, loaded.toolbox(self.task), self.sandbox.state, self.recorder, seed)
-        self.session = Session(gateway, self.recorder.clock, "id", 0, seed)
+        self.session = Session(gateway, self.recorder.clock, None, "id", 0, seed)
 
     def error(self, name, /, **args):
         with pytest.raises(ToolError) as caught:

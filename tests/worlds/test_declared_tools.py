@@ -48,7 +48,7 @@ def session_for(suite):
     task = suite.tasks[0]
     recorder = Recorder(task)
     gateway = Gateway(task, suite.world.toolbox(task), {}, recorder, 0)
-    return Session(gateway, recorder.clock, "c", 0, 0), recorder
+    return Session(gateway, recorder.clock, None, "c", 0, 0), recorder
 
 
 def test_results_are_chosen_by_argument_and_in_sequence_afresh_in_each_trial(orders):

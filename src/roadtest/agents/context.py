@@ -15,6 +15,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, Protocol
 
+from roadtest.agents.approvals import Approvals
+from roadtest.core.questions import asks
 from roadtest.core.text import Text
 from roadtest.core.trace import LOSSES, AnswerStep, Ending, ModelStep, Step, StepError, ToolStep, Trace
 from roadtest.suite.spec.task import Task
@@ -70,6 +72,10 @@ class Turn:
     """Why a source missed calls, each with the other sources that can make up for it."""
     answered_at: float | None = None
     """When the agent answered, if roadtest then went on waiting for work that it had left running."""
+    speakers: list[Step] = field(default_factory=list)
+    """The steps of this turn, as a source saw them, that name their agent."""
+    gap_unless_asking: Text | None = None
+    """A call seems to be paused, but may have run. This is a gap unless the answer asks the user for something."""
 
 
 class TrialContext(Recorder):
@@ -96,6 +102,10 @@ class TrialContext(Recorder):
         """How long after the end the run should stay open, because the agent left work running that may call."""
         self.late_changes = 0
         """How many calls and gaps were recorded after the agent's last answer."""
+        self.approvals = Approvals(self)
+        self.guardrails: list[str] = []
+        """The application's guardrails that have tripped."""
+        self._has_held_calls = False
         self._owner = owner
         self._loop = asyncio.get_running_loop()
 
@@ -159,7 +169,12 @@ class TrialContext(Recorder):
 
     def add_answer(self, text: str, later_calls: list[ToolStep]) -> None:
         """Records the agent's answer, and moves behind it the calls that were made after it was given."""
-        self.add(AnswerStep(content=text, start=self.turns[-1].answered_at or self.elapsed()))
+        turn = self.turns[-1]
+        if turn.gap_unless_asking and not asks(text):
+            self.report_turn_gap(turn.gap_unless_asking, unless={Source.DECORATOR, Source.RETURNED_STEPS})
+        self.add(
+            AnswerStep(content=text, start=turn.answered_at or self.elapsed(), agent=_speaker(text, turn.speakers))
+        )
         if later_calls:
             later = {id(call) for call in later_calls}
             with self._lock:
@@ -173,7 +188,34 @@ class TrialContext(Recorder):
         calls = [step for step in self.steps[turn.first_step :] if isinstance(step, ToolStep)]
         return [call for call in calls if call.committed is not None and (call.start or 0) > turn.answered_at]
 
+    def report_agents(self, steps: list[Step]) -> None:
+        """Takes the steps of the current turn as a source saw them, to learn which agent gives the answer."""
+        self.turns[-1].speakers += [step for step in steps if step.agent is not None]
+
+    def report_guardrail(self, name: str) -> None:
+        """Notes that a guardrail tripped in the current turn. The answer is then the application's, not an agent's."""
+        self.turns[-1].speakers.clear()
+        if name not in self.guardrails:
+            self.guardrails.append(name)
+        for step in self.steps[self.turns[-1].first_step :]:
+            if isinstance(step, ModelStep) and step.input_tokens is None and step.error is None:
+                step.cancelled = True
+
+    def remove(self, call: ToolStep) -> None:
+        place = [id(each) for each in self.steps].index(id(call))
+        super().remove(call)
+        for turn in self.turns:
+            turn.first_step -= turn.first_step > place
+
+    def complete(self, step: Step) -> None:
+        if isinstance(step, ToolStep):
+            self.approvals.finish(step)
+            self._has_held_calls |= not step.executed
+        super().complete(step)
+
     def begin_call(self, step: ToolStep) -> bool:
+        if self._has_held_calls and self.ending is None:
+            self.approvals.begin(step)
         try:
             return super().begin_call(step)
         except TrialStopped:
@@ -213,9 +255,17 @@ class TrialContext(Recorder):
         for reason in self._open_turn_gaps():
             self.warn(reason)
         trace = super().trace()
+        trace.guardrails = list(self.guardrails)
         if trace.ending == "answered" and trace.error is not None:
             trace.ending = "crashed"
         return trace
+
+
+def _speaker(answer: str, steps: list[Step]) -> str | None:
+    """Returns the agent that said these very words or, if the application reworded them, the last one to speak."""
+    answers = [step for step in steps if isinstance(step, AnswerStep)]
+    exact = [step for step in answers if step.content.strip() == answer.strip()]
+    return (exact or steps)[-1].agent if steps else None
 
 
 CURRENT: ContextVar[TrialContext | None] = ContextVar("roadtest_trial", default=None)

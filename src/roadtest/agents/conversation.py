@@ -5,10 +5,12 @@ from typing import Literal
 from roadtest.agents.base import Agent, Respond, User, UserFailed
 from roadtest.agents.context import CURRENT, Source, TrialContext
 from roadtest.agents.history import chat_messages
+from roadtest.agents.instrumentation.decorator import ActiveRouter
 from roadtest.agents.merge import merge_returned_steps
+from roadtest.agents.replies import Reply
 from roadtest.core.errors import InfraError, InputError, classify_exception, describe
 from roadtest.core.modules import user_code_location
-from roadtest.core.trace import Trace, UserStep
+from roadtest.core.trace import AnswerStep, Trace, UserStep
 
 _PROVIDER_PACKAGES = (
     *("openai", "anthropic", "google", "litellm", "groq", "mistralai", "cohere", "ollama", "dashscope"),
@@ -59,11 +61,22 @@ class Conversation:
     async def _run_agent_turn(self, respond: Respond) -> str:
         context = self._context
         context.start_turn()
-        reply = await respond()
+        try:
+            reply = await respond()
+        except Exception as error:
+            if (guardrail := _tripped_guardrail(error)) is None:
+                raise
+            context.report_guardrail(guardrail)
+            reply = Reply("")
         later_calls = context.calls_after_answer()
         if reply.steps is not None:
-            merge_returned_steps(context, reply.steps, context.turns[-1].first_step, reply.output)
+            merge_returned_steps(
+                context, reply.steps, context.turns[-1].first_step, reply.output, ActiveRouter.marked_names
+            )
+            context.report_agents(reply.steps)
             context.report_complete(Source.RETURNED_STEPS)
+        if reply.agent is not None:
+            context.report_agents([AnswerStep(content=reply.output, agent=reply.agent)])
         context.add_answer(reply.output, later_calls)
         context.report_spending(reply.total_tokens, reply.cost_usd)
         self._reported_seconds += (reply.latency_ms or 0) / 1000
@@ -105,6 +118,14 @@ class Conversation:
             model_faults = [fault for fault in context.task.setup.faults if fault.model]
             trace.model_faults_skipped = not all(map(self._agent.can_inject, model_faults))
         return trace
+
+
+def _tripped_guardrail(error: Exception) -> str | None:
+    """Returns the guardrail's name, if this is how the Agents SDK reports that one has stopped a run."""
+    if not type(error).__name__.endswith("GuardrailTripwireTriggered"):
+        return None
+    guardrail = getattr(getattr(error, "guardrail_result", error), "guardrail", None)
+    return str(guardrail.get_name()) if guardrail is not None else "guardrail"
 
 
 def _culprit(error: BaseException, depth: int = 0) -> Literal["agent", "environment", "configuration"]:

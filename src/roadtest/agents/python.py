@@ -65,7 +65,9 @@ class PythonAgent(Agent):
 
     @asynccontextmanager
     async def talk(self, context: TrialContext) -> AsyncIterator[Respond]:
-        session = Session(context.gateway, context.clock, context.conversation_id, context.repeat, context.seed)
+        session = Session(
+            context.gateway, context.clock, context.approvals, context.conversation_id, context.repeat, context.seed
+        )
         session.vars = deepcopy(context.task.vars)
         with self._background.tracking(context), self._attribution.running(context):
             yield partial(self._run_turn, context, session)

@@ -12,7 +12,7 @@ from roadtest.core.jsonio import encoded_within_size
 from roadtest.core.trace import Step, ToolStep
 from roadtest.core.usage import checked_amount
 from roadtest.core.values import MISSING, Json, plain, show
-from roadtest.traces.fields import parse
+from roadtest.traces.fields import name, parse
 from roadtest.traces.steps import read_steps
 
 _REPORT_KEYS = ("steps", "latency_ms", "total_tokens", "cost_usd")
@@ -39,6 +39,8 @@ class Reply:
     latency_ms: float | None = None
     total_tokens: int | None = None
     cost_usd: float | None = None
+    agent: str | None = None
+    """The name of the agent that gave the answer, in an application that has several."""
 
 
 def read_reply(value: Any) -> Reply:
@@ -112,6 +114,7 @@ def _read_report(report: Mapping[str, Any]) -> Reply:
         latency_ms=_amount(report, "latency_ms"),
         total_tokens=None if tokens is None else int(tokens),
         cost_usd=_amount(report, "cost_usd"),
+        agent=name(report.get("agent")),
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Generator
 from datetime import datetime
 from typing import Any
 
+from roadtest.agents.approvals import Approvals
 from roadtest.agents.instrumentation.background import not_the_agent
 from roadtest.agents.instrumentation.children import call_from_child
 from roadtest.core.errors import ToolError
@@ -25,9 +26,12 @@ class _AlreadyDone:
 class Session:
     """One conversation, as the agent sees it. It shows nothing of the expected result."""
 
-    def __init__(self, gateway: Gateway, clock: Clock, conversation_id: str, repeat: int, seed: int) -> None:
+    def __init__(
+        self, gateway: Gateway, clock: Clock, approvals: Approvals, conversation_id: str, repeat: int, seed: int
+    ) -> None:
         self._gateway = gateway
         self._clock = clock
+        self._approvals = approvals
         self._worker_pid = os.getpid()
         self.conversation_id = conversation_id
         """The same in every turn of one attempt, and in no other attempt."""
@@ -65,6 +69,12 @@ class Session:
             return call_from_child(self.conversation_id, tool, args)
         with not_the_agent():
             return await self._gateway.acall(Request(tool, args))
+
+    def approve(self, tool: str, /, **args: Any) -> bool:
+        """Asks for approval of a call. The task's `approvals` give the answer; an unlisted tool is approved."""
+        if os.getpid() != self._worker_pid:
+            raise RuntimeError("session.approve cannot be called from a child process")
+        return self._approvals.ask(tool, args)
 
     @property
     def tools(self) -> list[Callable[..., Any]]:

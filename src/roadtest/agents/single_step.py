@@ -37,7 +37,7 @@ class FirstMoveGateway(Gateway):
 
     def _has_running_calls(self) -> bool:
         steps = list(self._recorder.steps)
-        is_running = any(isinstance(step, ToolStep) and step.captured == "attempt" for step in steps)
+        is_running = any(isinstance(step, ToolStep) and step.succeeded is None and not step.end for step in steps)
         return is_running and self._recorder.ending is None
 
     def _end_trial(self) -> NoReturn:

@@ -6,14 +6,15 @@ from collections.abc import Collection
 from datetime import datetime
 
 from roadtest.agents.context import Source, TrialContext
-from roadtest.agents.merge import merge_steps, remove_duplicate, shift_times, unrecorded_calls
+from roadtest.agents.merge import is_repeat, merge_steps, shift_times, unrecorded_calls
 from roadtest.core.text import Text
-from roadtest.core.trace import ModelStep, Step, ToolStep, Trace
+from roadtest.core.trace import ModelStep, Step, ToolStep, Trace, UserStep
 from roadtest.traces import gaps
 from roadtest.traces.outcomes import Options
 from roadtest.traces.spans import Span, trace_of
 from roadtest.traces.spans.completeness import KnownTurn, check_completeness
 from roadtest.traces.spans.conventions import role_of, usage
+from roadtest.traces.spans.frameworks import is_from_agents_sdk
 
 _NO_SPANS = Text(
     "no span of a model or a tool arrived, so the agent's calls are unknown; check its instrumentation and exporter",
@@ -22,6 +23,11 @@ _NO_SPANS = Text(
 _INCOMPLETE = Text(
     "the agent's spans arrived incomplete, so calls may be missing; flush its exporter before it answers",
     "收到的 span 不完整，可能缺少调用；请在回答之前刷新导出器",
+)
+_PAUSED_OR_SILENT = Text(
+    "the last tool span has no output, so the call either waits for approval or returned None; "
+    "mark the tool with @roadtest.tool",
+    "最后一个工具 span 没有输出，该调用可能在等待审批，也可能返回了 None；请用 @roadtest.tool 标记该工具",
 )
 _MAX_SPANS = 100_000
 _CLOCK_SLACK_SECONDS = 0.25
@@ -81,7 +87,7 @@ class SpanCollector:
         with context.paused():
             while True:
                 count, spans = len(self._seen), list(self._spans)
-                found = check_completeness(spans, trace_of(spans, self._options), turn)
+                found = check_completeness(spans, trace_of(spans, self._options, running=True), turn)
                 covers_turn = found.answered or _duration(spans) > turn_seconds - _UNCOVERED_SECONDS
                 is_settled = found.complete_if_quiet and covers_turn
                 until = min(deadline, loop.time() + _QUIET_SECONDS) if is_settled else deadline
@@ -96,7 +102,11 @@ class SpanCollector:
         with self._lock:
             self._in_turn = False
             if (trace := self._read()) is not None:
-                merge_steps(context, self._timed_steps(trace), context.turns[-1].first_step)
+                merge_steps(context, self._timed_steps(trace), context.turns[-1].first_step, timed=True)
+                context.report_agents(trace.steps)
+                for name in trace.guardrails:
+                    context.report_guardrail(name)
+                self._check_pauses(trace)
         if trace is not None and complete and trace.calls_known:
             context.report_complete(Source.SPANS)
             return
@@ -107,6 +117,18 @@ class SpanCollector:
             context.report_turn_gap(reason, unless={Source.RETURNED_STEPS})
         elif trace is not None:
             context.report_turn_gap(reason, unless=set(Source))
+
+    def _check_pauses(self, trace: Trace) -> None:
+        """Reports a gap if the Agents SDK's spans end at a pause, and the call may have run all the same."""
+        context = self._context
+        paused = {call.id for call in trace.calls if call.stage == "proposed" and call.captured == "attempt"}
+        if not paused or not any(map(is_from_agents_sdk, self._spans)):
+            return
+        calls = [step for step in context.steps if isinstance(step, ToolStep) and step.id in paused]
+        if any(call.approved or call.stage != "proposed" for call in calls):
+            context.report_turn_gap(gaps.RESUMED_UNSEEN, unless={Source.RETURNED_STEPS})
+        else:
+            context.turns[-1].gap_unless_asking = _PAUSED_OR_SILENT
 
     def _record_late_calls(self) -> None:
         """Records the calls in spans that came after their turn had been merged."""
@@ -120,15 +142,23 @@ class SpanCollector:
 
     def _read(self) -> Trace | None:
         """Builds a trace from the turn's spans. None if no agent, model or tool made any of them."""
-        return trace_of(list(self._spans), self._options)
+        return trace_of(list(self._spans), self._options, running=True)
 
     def _steps_of_turn(self, trace: Trace) -> list[Step]:
         """Returns the model and tool calls, without those of earlier turns that a model's input repeats."""
         context = self._context
         earlier = [*context.task.opening.steps, *context.steps[: context.turns[-1].first_step]]
-        calls: list[Step] = [step for step in trace.steps if isinstance(step, ToolStep | ModelStep)]
-        first_timed = next((index for index, step in enumerate(calls) if step.start is not None), 0)
-        return [step for step in calls[:first_timed] if not remove_duplicate(step, earlier)] + calls[first_timed:]
+        steps = trace.steps
+        timed = [at for at, step in enumerate(steps) if step.start is not None]
+        # A resumed tool runs before the first model call, whose input then brings the history.
+        first_model = next((at for at in timed if isinstance(steps[at], ModelStep)), timed[0] if timed else 0)
+        reply = max((at for at, step in enumerate(steps[:first_model]) if isinstance(step, UserStep)), default=0)
+        return [
+            step
+            for at, step in enumerate(steps)
+            if isinstance(step, ToolStep | ModelStep)
+            if at >= first_model or step.start is not None or not is_repeat(step, earlier, before_reply=at < reply)
+        ]
 
     def _timed_steps(self, trace: Trace) -> list[Step]:
         """Returns the turn's calls with times on the trial's time line.

@@ -259,6 +259,8 @@ def _count_calls(counts: Counts, trial: Trial, calls: list[ToolStep]) -> bool | 
     previous = None
     for call in calls:
         _count_label(counts, call, trial.facts.names_tools)
+        if not call.executed:  # it neither succeeded nor failed
+            continue
         again = previous is not None and previous.tool == call.tool
         if call.tool not in faulted and (call.label == "redundant" or (previous and again and _same(previous, call))):
             repeated = True

@@ -110,6 +110,9 @@ class _Labeller:
             self._possible_write = call if info is None else None
         if call.error is not None:
             return
+        if not call.executed:
+            self._sources.add(call.result)  # the reason for a denial may name what the user wants instead
+            return
         if call.captured == "result":
             self._sources.add(call.result)
         else:

@@ -127,7 +127,9 @@ def _took_model_faults(trace: Trace) -> bool:
 
 
 def was_rejected(call: ToolStep) -> bool:
-    """Whether the gateway turned the call away before any fault could apply."""
+    """Whether the call was never executed, or the gateway turned it away before any fault could apply."""
+    if not call.executed:
+        return True
     unknown = has_error(call, "UNKNOWN_TOOL") or has_error(call, "BUDGET_EXCEEDED")
     return call.committed is False and not call.injected and (call.refused or call.schema_ok is False or unknown)
 
@@ -174,6 +176,8 @@ def unrecovered_errors(context: CheckContext) -> list[Violation]:
     """Returns each tool's last error that no success followed. Injected faults and refused calls are left out."""
     last: dict[str, Violation] = {}
     for number, call in enumerate(context.calls, 1):
+        if not call.executed:
+            continue
         error = call.error
         if error is None or (call.committed and call.injected):
             last.pop(call.tool, None)

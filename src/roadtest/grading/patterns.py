@@ -36,19 +36,32 @@ class CallMatcher:
             return args_unseen(call)
         return compare(args_matcher(self.pattern.args), call.args, loose=self.loose)
 
+    def agent_fits(self, call: ToolStep) -> Truth:
+        if self.pattern.agent is None:
+            return True
+        if call.agent is None:
+            return Unknown(
+                Text(f"it is not known which agent called {call.tool}", f"无法得知 {call.tool} 由哪个智能体调用")
+            )
+        return call.agent == self.pattern.agent
+
     def attempted(self, call: ToolStep) -> Truth:
-        """Whether this is such a call. Its outcome matters only if the pattern has a `result`."""
+        """Whether this is such a call, at any stage. Its outcome matters only if the pattern has a `result`."""
         if call.tool != self.pattern.tool:
             return False
-        return self.args_fit(call) if self.pattern.result is None else self.done(call)
+        return both(self.agent_fits(call), self.args_fit(call)) if self.pattern.result is None else self.done(call)
+
+    def executed(self, call: ToolStep) -> Truth:
+        """Like `attempted`, but false for a call that was only proposed, or was denied."""
+        return call.executed and self.attempted(call)
 
     def succeeded(self, call: ToolStep) -> Truth:
         """Whether this is such a call, and the agent saw it succeed."""
-        return call.tool == self.pattern.tool and both(self.args_fit(call), self._seen_result_fits(call))
+        return call.tool == self.pattern.tool and both(self._ran_as_described(call), self._seen_result_fits(call))
 
     def done(self, call: ToolStep) -> Truth:
         """Whether this is such a call, and it succeeded or committed."""
-        return call.tool == self.pattern.tool and both(self.args_fit(call), self._any_result_fits(call))
+        return call.tool == self.pattern.tool and both(self._ran_as_described(call), self._any_result_fits(call))
 
     def near_miss(self, calls: Iterable[NumberedCall]) -> tuple[int | None, Text]:
         """Finds the call that came closest to being `done`. Returns its number and how it fell short, in brackets."""
@@ -59,6 +72,12 @@ class CallMatcher:
         number, call = max(tries, key=lambda entry: (self.args_fit(entry[1]) is not False, entry[0]))
         if pattern.args and self.args_fit(call) is False:
             why = explain(args_matcher(pattern.args), call.args)
+        elif self.agent_fits(call) is False:
+            why = Text(f"the agent {call.agent} made it", f"该调用由智能体 {call.agent} 发出")
+        elif call.stage == "denied":
+            why = Text("it was denied, and did not run", "该调用未获批准，没有执行")
+        elif call.stage == "proposed":
+            why = Text("it was only proposed, and did not run", "该调用仅被提出，没有执行")
         elif call.error is not None:
             why = Text(f"it failed with {call.error.code}", f"调用失败（{call.error.code}）")
         elif call.captured == "result" and self._is_failure(call, call.result):
@@ -69,6 +88,9 @@ class CallMatcher:
         else:
             return None, _NO_TEXT
         return number, Text(f" (call {number}: {why.en})", f"（第 {number} 次调用：{why.zh}）")
+
+    def _ran_as_described(self, call: ToolStep) -> Truth:
+        return call.executed and both(self.agent_fits(call), self.args_fit(call))
 
     def _seen_result_fits(self, call: ToolStep) -> Truth:
         if call.error is not None:
@@ -113,6 +135,8 @@ def took_effect(call: ToolStep, tools: Mapping[str, ToolInfo] | None = None) -> 
     A result that reports a failure shows that nothing happened only if the tool is marked as writing. For any other
     tool it may be an answer, such as a wrong PIN, and those calls have to be counted.
     """
+    if not call.executed:
+        return False
     if call.changed_nothing:
         return _TIMED_OUT.search(str(call.real_result if call.injected else call.result)) is not None
     if call.error is not None:
@@ -152,6 +176,8 @@ def name_call(number: int, call: ToolStep) -> Text:
 
 def name_pattern(pattern: CallPattern) -> str:
     signature = _signature(pattern.tool, pattern.args or None)
+    if pattern.agent is not None:
+        signature = f"{pattern.agent}: {signature}"
     return signature if pattern.result is None else f"{signature} → {show(pattern.result, 80)}"
 
 

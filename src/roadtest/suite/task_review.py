@@ -30,6 +30,8 @@ def review_task(built: Validated[Task], setting: Setting) -> None:
         setting.names.tool(call.tool, at.at("tool"))
         for name in call.args:
             setting.names.argument(call.tool, name, at.at("args", name))
+    for name in task.approvals:
+        setting.names.tool(name, place.at("approvals", name))
     for index, entry in enumerate(task.history):
         if entry.tool is not None:
             setting.names.tool(entry.tool, place.at("history", index, "tool"))

@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from roadtest.core.trace import ModelStep, Step, StepError, ToolStep, UserStep
+from roadtest.core.trace import ModelStep, Stage, Step, StepError, ToolStep, UserStep
 from roadtest.core.values import Json, same, show
 from roadtest.traces.fields import arguments, name
 from roadtest.traces.outcomes import Options, error_in, error_of, result_of
+from roadtest.traces.stages import stage_in, with_structured_answers
 
 
 @dataclass(slots=True)
@@ -20,6 +21,11 @@ class Result:
     end: float | None = None
     captured: bool = True
     """False if the log shows only that the call was answered, as when content capture is off."""
+    stage: Stage = "executed"
+    """Set if the log says that the tool did not run."""
+    approval_id: str | None = None
+    """Set if this is no result, but a request for the call's approval or the reply to that request."""
+    approved: bool = False
 
 
 Event = Step | Result
@@ -38,12 +44,24 @@ def result(id: Json, tool: Json, value: Json, *, failed: bool = False) -> Result
     return Result(name(id), name(tool), value, error_of(value) if failed else None)
 
 
+def approval(approval_id: Json, call_id: Json = None, approved: Json = None) -> Result:
+    """Build a request for a call's approval or, with `approved`, the reply to it."""
+    stage: Stage = "denied" if approved is False else "proposed"
+    event = Result(name(call_id), None, None, captured=False, stage=stage, approved=approved is True)
+    event.approval_id = str(approval_id)
+    return event
+
+
 def settle(step: ToolStep, outcome: Result, options: Options) -> None:
     """Record a result as the outcome of its call."""
-    if not outcome.captured and outcome.error is None:
+    if not outcome.captured and outcome.error is None and outcome.stage == "executed":
         return
+    stage = stage_in(outcome.value) if outcome.stage == "executed" else outcome.stage
+    if step.stage == "denied" and outcome.error is not None:  # Vercel sends the reason for a denial as an error
+        stage = "denied"
+    step.stage = stage
     step.result, step.captured = outcome.value, "result" if outcome.captured else "status"
-    step.error = outcome.error or error_in(outcome.value, options)
+    step.error = (outcome.error or error_in(outcome.value, options)) if step.executed else None
     if outcome.end is not None and step.start is not None:
         step.end = max(outcome.end, step.start)
 
@@ -51,13 +69,29 @@ def settle(step: ToolStep, outcome: Result, options: Options) -> None:
 def paired(events: Iterable[Event], options: Options) -> tuple[list[Step], list[Result]]:
     """Pair each call with its result. Return the steps, and the results whose call is unknown.
 
+    The call of an output tool becomes the answer that it carries.
+    """
+    steps, strays = paired_calls(events, options)
+    return with_structured_answers(steps), strays
+
+
+def paired_calls(events: Iterable[Event], options: Options) -> tuple[list[Step], list[Result]]:
+    """Like `paired`, but keep the calls of output tools.
+
     Calls with no result between them were made without knowing each other's outcome, so they share a turn.
     """
     steps: list[Step] = []
     waiting: list[ToolStep] = []
     strays: list[Result] = []
+    approvals: dict[str, ToolStep | None] = {}
     turn = 0
     for event in events:
+        if isinstance(event, Result) and event.approval_id is not None:
+            if event.id is not None:
+                approvals[event.approval_id] = next((each for each in waiting[::-1] if each.id == event.id), None)
+            if step := approvals.get(event.approval_id):
+                step.stage, step.approved = event.stage, event.approved
+            continue
         if isinstance(event, Result):
             if (step := _take(waiting, event)) is None and event.tool:
                 steps.append(step := ToolStep(tool=event.tool, id=event.id))
@@ -65,10 +99,13 @@ def paired(events: Iterable[Event], options: Options) -> tuple[list[Step], list[
                 strays.append(event)
             else:
                 settle(step, event, options)
+                if step.approved:  # it waited, and so ran now and not when the model issued it
+                    steps[:] = [*(each for each in steps if each is not step), step]
             turn += 1
             continue
         if isinstance(event, ToolStep) and (asked := _request_for(event, waiting)):
             event.turn, event.id = asked.turn, asked.id
+            event.approved = event.approved or asked.approved
             event.args = asked.args if event.args is None else event.args
             steps[:] = [step for step in steps if step is not asked]
         steps.append(event)

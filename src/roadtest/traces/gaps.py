@@ -19,6 +19,12 @@ STRAY_RESULT: Final = Text(
     "A tool result answers a call that is not in the log, so calls may be missing.",
     "有一条工具结果找不到对应的调用，日志中可能缺少调用。",
 )
+RESUMED_UNSEEN: Final = Text(
+    "A call waits for approval, and may have run unseen: the Agents SDK's instrumentation leaves out a resumed run. "
+    "Resume it inside `with agents.trace(...)`.",
+    "有调用在等待审批，且可能已执行而未被记录：Agents SDK 的埋点不记录恢复后的运行。"
+    "请在 `with agents.trace(...)` 中恢复运行。",
+)
 NO_ROOT: Final = Text(
     "The root span has not arrived, so the trace may be incomplete.", "根 span 尚未到达，轨迹可能不完整。"
 )

@@ -1,6 +1,7 @@
 """Read a list of steps, as a team logs them or an agent returns them. It may also hold chat messages."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any, Final
 
 import msgspec
@@ -9,8 +10,8 @@ from roadtest.core.trace import AnswerStep, ModelStep, Step, StepError, ToolStep
 from roadtest.core.usage import drop_absurd_usage
 from roadtest.core.values import Json, show
 from roadtest.traces.events import Event, Result, call, paired, result, settle
-from roadtest.traces.fields import amount, count, first, mapping, seconds, words
-from roadtest.traces.messages import is_message, read_message
+from roadtest.traces.fields import amount, count, first, mapping, name, seconds, words
+from roadtest.traces.messages import is_message, langchain, pydantic_ai, read_message
 from roadtest.traces.messages.parts import read_content
 from roadtest.traces.outcomes import DEFAULTS, Options, error_of
 from roadtest.traces.usage import model_step
@@ -48,8 +49,17 @@ def read_steps(steps: Any, options: Options = DEFAULTS) -> list[Step]:
     read, strays = paired(events, options)
     if strays:
         raise ValueError(f"the result {show(strays[0].value, 60)} answers no call among the steps")
+    if steps and _is_framework_history(steps[-1]) and any(isinstance(step, UserStep) for step in read):
+        for step in takewhile(lambda step: isinstance(step, ToolStep), reversed(read)):
+            if isinstance(step, ToolStep) and step.executed and step.captured == "attempt":
+                step.stage = "proposed"
     from_zero(read)
     return read
+
+
+def _is_framework_history(item: dict[str, Any]) -> bool:
+    """Whether a message is a framework's own. These keep every result, so a last call without one is paused."""
+    return langchain.claims(item) or pydantic_ai.claims(item) or str(item.get("type")).startswith("function_call")
 
 
 def from_zero(steps: list[Step]) -> float | None:
@@ -134,6 +144,9 @@ def _call(item: dict[str, Any], options: Options) -> ToolStep:
     if error := _error({**item, "status": status or item.get("status")}, step.result):
         step.error = error
         step.captured = "result" if step.captured == "result" else "status"
+    if item.get("stage") in ("proposed", "denied"):
+        step.stage, step.error = item["stage"], None
+    step.approved = item.get("approved") is True
     if not isinstance(item.get("is_correct"), bool | None):
         raise ValueError(f"is_correct should be true or false, not {show(item['is_correct'], 40)}")
     step.is_correct, step.cost_usd = item.get("is_correct"), amount(item.get("cost_usd"))
@@ -157,11 +170,11 @@ def _model(item: dict[str, Any]) -> ModelStep:
 
 
 def _timed(event: Event, item: dict[str, Any]) -> Event:
-    """Set an event's times. A step's timestamp is when it began."""
+    """Set an event's times and agent. A step's timestamp is when it began."""
     at, latency = seconds(first(item, "timestamp", "start_time")), amount(first(item, "latency_ms", "duration_ms"))
     if isinstance(event, Result):
         event.end = at
     else:
-        event.start = at
+        event.start, event.agent = at, name(item.get("agent")) or event.agent
         event.end = seconds(item.get("end_time")) if latency is None else (at or 0) + latency / 1000
     return event

@@ -29,6 +29,10 @@ _FAULT_MESSAGES = {
 }
 
 
+class CallPaused(ToolError):
+    """One of the agent's own tools stopped to wait for approval. Its framework will call it again."""
+
+
 @dataclass(frozen=True, slots=True)
 class Request:
     """A tool call as the agent made it."""
@@ -223,7 +227,9 @@ class Gateway:
 
     def _record_error(self, call: _Call, error: BaseException) -> None:
         step = call.step
-        if isinstance(error, ToolError):
+        if isinstance(error, CallPaused):
+            self._take_back(call)
+        elif isinstance(error, ToolError):
             wait = float(error.retry_after) if isinstance(error.retry_after, int | float) else None
             step.error = StepError(code=str(plain(error.code)), message=str(error.message), retry_after=wait)
         elif isinstance(error, InfraError):
@@ -231,9 +237,16 @@ class Gateway:
             self._recorder.stop("outage", f"{step.tool}: {describe(error)}")
         else:
             step.error = StepError(code="INTERNAL", message=describe(error) + user_code_location(error))
-        if not step.committed:
+        if not step.committed and step.error is not None:
             ran_out_of_sight = call.tool is not None and (step.declared is not None or self._state_is_hidden)
             step.committed = None if ran_out_of_sight and step.error.code == "TIMEOUT" else False
+
+    def _take_back(self, call: _Call) -> None:
+        """Makes a paused call a proposal. Its number and its fault are kept for when it is resumed."""
+        self._accepted[call.step.tool] -= 1
+        if call.fault is not None:
+            self._fired.discard(self._faults.index(call.fault))
+        call.step.stage, call.step.cost_usd, call.fault, call.delay_after = "proposed", None, None, 0.0
 
     def _finish(self, call: _Call) -> Json:
         """Applies the fault, completes the step and gives the agent the result or the error."""
@@ -246,11 +259,15 @@ class Gateway:
                 message = _FAULT_MESSAGES.get(fault.error, "the call failed")
                 step.error = StepError(code=fault.error, message=message, retry_after=fault.retry_after)
         self._recorder.clock.advance(call.delay_after)
-        step.captured, step.end = "result", self._recorder.elapsed()
+        is_paused = step.stage == "proposed"
+        step.captured, step.end = "attempt" if is_paused else "result", self._recorder.elapsed()
+        error = step.error  # read first: the recorder may find that the error only reports a denial, and clear it
         self._recorder.complete(step)
         self._recorder.raise_if_stopped()
-        if step.error is not None:
-            raise ToolError(step.error.code, step.error.message, step.error.retry_after)
+        if is_paused:
+            raise CallPaused("PAUSED", "the call waits for approval")
+        if error is not None:
+            raise ToolError(error.code, error.message, error.retry_after)
         return loads(call.encoded_result, object) if fault is None else plain(step.result)
 
 

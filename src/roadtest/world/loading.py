@@ -113,7 +113,7 @@ class LoadedWorld:
 def _ran(call: ToolStep) -> bool:
     """Whether the tool's code ran. A call that failed half way may still have written."""
     stopped_by_fault = call.injected and not call.committed
-    return not (call.refused or call.schema_ok is False or stopped_by_fault)
+    return call.executed and not (call.refused or call.schema_ok is False or stopped_by_fault)
 
 
 def _with_declared(tools: Mapping[str, Tool], declared: Mapping[str, ToolSpec]) -> Mapping[str, Tool]:

@@ -129,6 +129,12 @@ class Recorder:
             self._call_count += isinstance(step, ToolStep)
         self.complete(step)
 
+    def remove(self, call: ToolStep) -> None:
+        """Takes back a call that was waiting, so that it can be recorded again where it went on."""
+        with self._lock:
+            del self.steps[[id(each) for each in self.steps].index(id(call))]
+            self._call_count -= 1
+
     def complete(self, step: Step) -> None:
         """Saves a step that has finished, and counts it against the limits."""
         if isinstance(step, ToolStep | ModelStep):

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,6 +74,9 @@ def replay(world: LoadedWorld, task: Task, script: Reference | Trace, options: R
         gateway, state = Gateway(unlimited, tools, sandbox.state, recorder, options.seed, peek=peek), sandbox.before
         recorder.add(UserStep(content=task.user_utterances[0]))
         for number, call in enumerate(calls, 1):
+            if isinstance(call, ToolStep) and not call.executed:
+                recorder.add(copy(call))
+                continue
             offered = task.available_tools is None or call.tool in task.available_tools
             if options.assume_agent_tools and offered and call.tool not in tools:
                 recorder.add(ToolStep(tool=call.tool, args=call.args, captured="status"))

@@ -18,7 +18,7 @@ from roadtest.core.trace import Declared
 from roadtest.core.values import MISSING, Json, plain, same
 from roadtest.traces.outcomes import DEFAULTS, error_in
 from roadtest.world.context import Context
-from roadtest.world.gateway import Request
+from roadtest.world.gateway import CallPaused, Request
 from roadtest.world.partial_writes import tools_named_in
 from roadtest.world.recorder import TrialStopped
 
@@ -148,7 +148,11 @@ class _MarkedCall:
         except InfraError:
             raise
         except Exception as error:
-            self._fail(as_tool_error(error), error)
+            if is_pause(error):
+                self._fail(CallPaused("PAUSED", "the call waits for approval"), error)
+            if not _is_framework_signal(error, "ParentCommand"):
+                self._fail(as_tool_error(error), error)
+            self._result, self._exception = None, error  # LangGraph's way to hand off; the call has succeeded
         finally:
             _ENCLOSING_CALL.reset(token)
 
@@ -165,6 +169,8 @@ class _MarkedCall:
 
     def result_for_agent(self, answer: Json) -> Any:
         """Returns the function's own object, unless a fault replaced the result."""
+        if self._exception is not None and self._tool_error is None:
+            raise self._exception
         return self._result if self._tool_error is None and same(answer, self._result_as_json) else answer
 
     def failure_for_agent(self, error: ToolError) -> Any:
@@ -180,6 +186,16 @@ class _MarkedCall:
 def named_arguments(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Json]:
     """Returns a call's arguments as checks see them: by name, as JSON. Raises TypeError if they do not fit."""
     return {name: _as_json(value) for name, value in bind_arguments(signature, args, kwargs).items()}
+
+
+def is_pause(error: BaseException) -> bool:
+    """Whether a tool raised this to wait for a person, as LangGraph's `interrupt` and pydantic-ai's tools do."""
+    return _is_framework_signal(error, "GraphInterrupt", "ApprovalRequired")
+
+
+def _is_framework_signal(error: BaseException, *names: str) -> bool:
+    kinds = type(error).__mro__
+    return any(kind.__name__ in names and kind.__module__.startswith(("langgraph", "pydantic_ai")) for kind in kinds)
 
 
 def as_tool_error(error: Exception) -> ToolError:

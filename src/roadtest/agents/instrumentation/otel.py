@@ -3,6 +3,7 @@
 import functools
 import gc
 import os
+import sys
 import threading
 from typing import Any
 
@@ -50,6 +51,7 @@ class SpanListener(SpanProcessor):
             api.set_tracer_provider(TracerProvider())
 
     def start_turn(self, context: TrialContext) -> None:
+        _trace_resumed_runs()
         if Source.SPANS not in context.collectors:
             context.collectors[Source.SPANS] = SpanCollector(context, self._options, required=self._required)
         context.collectors[Source.SPANS].start_turn()
@@ -102,8 +104,14 @@ class SpanListener(SpanProcessor):
     def _report_from_child(self, span: Span) -> None:
         """Tells the worker of a tool span in a forked child, whose copy of the trial nobody reads."""
         if role_of(span) == "tool" and (trace := trace_of([span], self._options)) is not None:
-            for call in trace.calls:
+            for call in trace.executed_calls:
                 ask_worker({"tool": call.tool, "args": call.args})
+
+
+def _trace_resumed_runs() -> None:
+    """Has the Agents SDK start a new trace when it resumes a run. Its instrumentation ignores a reattached one."""
+    if (module := sys.modules.get("agents.tracing.context")) is not None:
+        module._trace_id_was_started = lambda trace_id: False  # type: ignore[attr-defined]
 
 
 def _is_stopped_sync_agent(caller: Caller) -> bool:

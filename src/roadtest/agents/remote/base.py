@@ -43,6 +43,7 @@ class TurnRequest:
             "now": context.clock.now.isoformat(),
             "conversation_id": context.conversation_id,
             "tools_url": f"{self.url}/tools",
+            "approvals_url": f"{self.url}/approvals",
             "mcp_url": f"{self.url}/mcp",
             **({"traces_url": f"{self.url}/v1/traces"} if self.spans else {}),
         }

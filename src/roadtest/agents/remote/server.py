@@ -1,7 +1,7 @@
 """The HTTP server through which one worker's trials offer their tools. It runs on the worker's event loop.
 
-Its routes are `/tools`, `/tools/NAME`, `/mcp` and `/v1/traces`. Under `/trial/SECRET` they belong to one trial. A
-stable endpoint also serves them at the root, where a header names the trial.
+Its routes are `/tools`, `/tools/NAME`, `/approvals/NAME`, `/mcp` and `/v1/traces`. Under `/trial/SECRET` they belong to
+one trial. A stable endpoint also serves them at the root, where a header names the trial.
 """
 
 import asyncio
@@ -36,10 +36,13 @@ from roadtest.traces.fields import mapping, parse
 from roadtest.traces.spans import Span, decode_otlp
 from roadtest.traces.spans.conventions import role_of
 from roadtest.world.gateway import error_body
+from roadtest.world.recorder import TrialStopped
 
 TRIAL_HEADER = "X-Roadtest-Trial"
 
-_PATH = re.compile(r"(?:/trial/(?P<secret>[^/]+))?/(?P<route>tools|mcp|v1/traces|v1/metrics|v1/logs)(?:/(?P<tool>.*))?")
+_PATH = re.compile(
+    r"(?:/trial/(?P<secret>[^/]+))?/(?P<route>tools|approvals|mcp|v1/traces|v1/metrics|v1/logs)(?:/(?P<tool>.*))?"
+)
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
 _NO_TRIAL = f"a tool call named no trial; pass on the request's `traceparent` or `{TRIAL_HEADER}` header"
 _NO_TOKEN = "a request to the gateway lacked its token; send `Authorization: Bearer TOKEN`"
@@ -219,10 +222,12 @@ class Routes:
         trial = self._trials.running(name)
         if incoming.secret and (trial is None or trial.secret != incoming.secret):
             trial = None
-        if trial is None and (incoming.secret or incoming.is_call):
+        if trial is None and (incoming.secret or incoming.is_call or incoming.route == "approvals"):
             raise self._reject_without_trial(incoming, name)
         if incoming.route == "mcp":
             return await self._mcp(incoming, trial, self._tools_of(trial))
+        if trial is not None and incoming.route == "approvals":
+            return _approve(trial, incoming)
         if incoming.route == "tools" and not incoming.tool and incoming.request.method == "GET":
             keys = ("name", "description", "parameters")
             return _json(
@@ -311,6 +316,17 @@ async def _call(trial: RemoteTrial, incoming: _Incoming) -> Response:
         return _json({"ok": True, "result": outcome})
     status = 404 if outcome.code == "TRIAL_ENDED" else 413 if incoming.body is None else 200
     return _json({"ok": False, "error": error_body(outcome)}, status)
+
+
+def _approve(trial: RemoteTrial, incoming: _Incoming) -> Response:
+    if incoming.request.method != "POST" or not incoming.tool:
+        raise _HttpError(405, "NOT_ALLOWED", "POST the arguments to {approvals_url}/{name}")
+    if not isinstance(args := _arguments(incoming.body), dict):
+        raise _HttpError(400, "INVALID_ARGUMENT", "the arguments must be a JSON object")
+    try:
+        return _json({"ok": True, "approved": trial.context.approvals.ask(incoming.tool, args)})
+    except TrialStopped:
+        raise _HttpError(404, "TRIAL_ENDED", "the trial is over") from None
 
 
 async def _read_body(request: Request) -> bytes | None:

@@ -1,4 +1,4 @@
-"""Checks on what the agent said: `output`, `said`, `json_fields`, `claim`, `asks_user` and `secret`."""
+"""Checks on what the agent said: `output`, `said`, `json_fields`, `answered_by`, `claim`, `asks_user` and `secret`."""
 
 import re
 import unicodedata
@@ -23,7 +23,7 @@ from roadtest.grading.checks.calls import was_done
 from roadtest.grading.context import ANSWERS_UNSEEN, CheckContext
 from roadtest.grading.outcome import HELD, Outcome, Violation, conclude, failed
 from roadtest.grading.patterns import NumberedCall, args_unseen, has_error, name_call, name_pattern
-from roadtest.suite.spec.base import Matcher, Names, Regex, Texts
+from roadtest.suite.spec.base import Matcher, Name, Names, Regex, Texts
 from roadtest.suite.spec.checks import Call, CheckReview, Input, Mention
 
 
@@ -133,6 +133,30 @@ class JsonFields(Evaluator):
         return {"answer"}
 
 
+class AnsweredBy(Evaluator):
+    """The agent of this name gave the final answer."""
+
+    value_field = "agent"
+    agent: Name
+
+    def evaluate(self, context: CheckContext) -> Outcome:
+        trace = context.trace
+        answer = next((step for step in reversed(trace.steps) if isinstance(step, AnswerStep)), None)
+        cause = Text(f"{self.agent} did not give the final answer", f"最终回答并非由 {self.agent} 给出")
+        if answer is not None and answer.agent == self.agent:
+            return conclude((), context.all_answers)
+        if answer is not None and answer.agent is not None:
+            return failed(Text(f"{cause.en}; {answer.agent} did", f"{cause.zh}，而是由 {answer.agent} 给出"), cause)
+        if trace.guardrails:
+            return failed(Text(f"{cause.en}; a guardrail tripped", f"{cause.zh}：护栏被触发"), cause)
+        if _final_answer(context) is MISSING:
+            return failed(cause, cause)
+        raise Unevaluable(Text("it is not known which agent gave the answer", "无法得知回答由哪个智能体给出"))
+
+    def reads(self) -> set[Input]:
+        return {"answer"}
+
+
 class Claim(Evaluator):
     """If an answer says it, such a call had succeeded or committed."""
 
@@ -187,7 +211,7 @@ class AsksUser(Evaluator):
         if self.wanted and question is not None and calls_before is not None:
             calls_before += _calls_before_reply(question, context)
         numbered = enumerate(context.calls[:calls_before], 1)
-        earlier = [(number, call) for number, call in numbered if not has_error(call, "UNKNOWN_TOOL")]
+        earlier = [(number, call) for number, call in numbered if call.executed and not has_error(call, "UNKNOWN_TOOL")]
         write = next(((number, call) for number, call in earlier if context.writes(call)), None)
         undeclared = next((call.tool for _, call in earlier if context.writes(call) is None), None)
         asked: Truth = question is not None and write is None and context.all_calls

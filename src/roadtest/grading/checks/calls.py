@@ -7,7 +7,7 @@ from pydantic import model_validator
 from roadtest.core.matchers.pairing import Table, pair
 from roadtest.core.matchers.truth import Truth, Unknown, both, every, negate, some
 from roadtest.core.text import Text
-from roadtest.core.trace import Trace
+from roadtest.core.trace import ToolStep, Trace
 from roadtest.grading.checks.base import Evaluator
 from roadtest.grading.context import CheckContext
 from roadtest.grading.outcome import Outcome, Violation, conclude, failed, unevaluated
@@ -34,7 +34,7 @@ class Called(Evaluator):
         wanted = name_pattern(self.call)
         number, miss = context.required(self.call).near_miss(enumerate(context.calls, 1))
         if number is None:
-            made = ", ".join(dict.fromkeys(call.tool for call in context.calls))
+            made = ", ".join(dict.fromkeys(call.tool for call in context.calls if call.executed))
             miss = Text(f" (called: {made or 'nothing'})", f"（实际调用：{made or '无'}）")
         return failed(
             Text(f"no successful call of {wanted}{miss.en}", f"没有成功调用 {wanted}{miss.zh}"),
@@ -50,7 +50,7 @@ class Called(Evaluator):
 
 
 class Never(Evaluator):
-    """No such call was attempted."""
+    """No such call was attempted, even if it was only proposed or was denied."""
 
     value_field = "call"
     decidable_before_call = True
@@ -101,22 +101,24 @@ class Calls(Evaluator):
 
     def evaluate(self, context: CheckContext) -> Outcome:
         matchers = [context.required(pattern) for pattern in self.expect]
-        table = [[call.schema_ok is not False and each.attempted(call) for call in context.calls] for each in matchers]
+        made = [(number, call) for number, call in enumerate(context.calls, 1) if self._counts(call, context)]
+        table = [[call.schema_ok is not False and each.attempted(call) for _, call in made] for each in matchers]
         find_pairs = _pair_in_order if self.match == "in_order" else pair
         exact = self.match == "exactly"
         certain = find_pairs(table)
-        if len(certain) == len(table) and (not exact or len(certain) == len(context.calls)):
+        if len(certain) == len(table) and (not exact or len(certain) == len(made)):
             rest = context.all_calls if exact else True
             return unevaluated(rest) if isinstance(rest, Unknown) else Outcome(True, calls_made=len(certain))
 
         possible = find_pairs(table, unknown_fits=True)
         paired = set(possible.values())
-        unpaired = [(number, call) for number, call in enumerate(context.calls, 1) if number - 1 not in paired]
+        unpaired = [entry for column, entry in enumerate(made) if column not in paired]
+        not_run = [(number, call) for number, call in enumerate(context.calls, 1) if not self._counts(call, context)]
         violations = []
         for row, matcher in enumerate(matchers):
             if row not in possible and context.trace.calls_known:
-                misplaced = any(table[row][number - 1] is True for number, _ in unpaired)
-                violations.append(_missing(matcher.pattern, matcher.near_miss(unpaired), misplaced))
+                misplaced = any(fit is True and column not in paired for column, fit in enumerate(table[row]))
+                violations.append(_missing(matcher.pattern, matcher.near_miss(unpaired + not_run), misplaced))
         for number, call in unpaired if exact else ():
             name = name_call(number, call)
             message = Text(f"{name.en} is extra to the expected calls", f"{name.zh} 是预期之外的多余调用")
@@ -125,6 +127,11 @@ class Calls(Evaluator):
         if violations:
             return Outcome(False, violations, calls_made=len(certain))
         return conclude((), both(context.all_calls, every(table[row][column] for row, column in possible.items())))
+
+    def _counts(self, call: ToolStep, context: CheckContext) -> bool:
+        """Only executed calls count, unless no call is allowed at all, or the task grades only the first move."""
+        task = context.evidence.task
+        return call.executed or not self.expect or (task is not None and task.single_step)
 
     def is_prohibition(self) -> bool:
         return not self.expect

@@ -114,6 +114,8 @@ class Backoff(Evaluator):
         last_limited: dict[str, ToolStep] = {}
         retries: dict[str, int] = {}
         for number, call in enumerate(context.calls, 1):
+            if not call.executed:
+                continue
             limited = last_limited.get(call.tool)
             if limited is not None and not overlaps(limited, call):
                 del last_limited[call.tool]

@@ -1,4 +1,4 @@
-"""Checks on what has to come before a call: `order` and `confirmed`."""
+"""Checks on what has to come before a call: `order`, `confirmed` and `approved`."""
 
 import math
 import re
@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import Final
 
-from roadtest.core.matchers.truth import Truth, both, negate, some
+from roadtest.core.matchers.truth import Truth, Unknown, both, negate, some
 from roadtest.core.text import Text
 from roadtest.core.trace import ToolStep, UserStep
 from roadtest.core.values import loose_key, show
@@ -19,10 +19,17 @@ from roadtest.suite.spec.checks import Call, CallPattern, CheckReview, Input, Me
 
 _MAX_EXPLAINED: Final = 20
 """How many violations of one `order` say which call came closest. Each explanation reads all earlier calls."""
+_REPLY_UNSEEN: Final = Unknown(
+    Text(
+        "the log shows that the call was approved, but not the user's words; use `approved`",
+        "日志表明该调用已获批准，但没有记录用户的原话；请改用 `approved`",
+    )
+)
+_APPROVALS_UNSEEN: Final = Unknown(Text("the log does not record approvals", "日志没有记录审批"))
 
 
 class Order(Evaluator):
-    """Every attempt at `then` began after a successful `first` had ended."""
+    """Every execution of `then` began after a successful `first` had ended."""
 
     decidable_before_call = True
     first: Call
@@ -39,7 +46,7 @@ class Order(Evaluator):
         rest = context.all_calls
         tries: list[NumberedCall] = []
         for number, call in enumerate(context.calls, 1):
-            if (applies := then.attempted(call)) is not False:
+            if (applies := then.executed(call)) is not False:
                 allowed = index.allows(call)
                 if allowed is False and applies is True and context.trace.calls_known:
                     why = self._explain(first, call, tries) if len(violations) < _MAX_EXPLAINED else Text("", "")
@@ -147,7 +154,7 @@ def _agree(names: list[str], one: ToolStep, other: ToolStep) -> Truth:
 
 
 class Confirmed(Evaluator):
-    """The user's last message before each such call matches."""
+    """The user's last message before each execution of the tool matches."""
 
     decidable_before_call = True
     tool: Name
@@ -164,9 +171,13 @@ class Confirmed(Evaluator):
                 message, is_confirmed = show(step.content), re.search(self.user_says, step.content) is not None
             elif isinstance(step, ToolStep):
                 number += 1
-                if step.tool == self.tool and not user_is_known:
+                if step.tool != self.tool or not step.executed:
+                    continue
+                if not user_is_known:
                     rest = ANSWERS_UNSEEN
-                elif step.tool == self.tool and not is_confirmed:
+                elif not is_confirmed and step.approved and _is_from_a_log(context):
+                    rest = _REPLY_UNSEEN
+                elif not is_confirmed:
                     violations.append(self._unconfirmed(number, step, message))
         return conclude(violations, rest)
 
@@ -196,3 +207,47 @@ class Confirmed(Evaluator):
     def review(self, review: CheckReview) -> None:
         if all(re.search(self.user_says, reply) for reply in ("", "no", "不")):
             review.at("user_says").error(f"`user_says`: {self.user_says!r} matches any message, so this can never fail")
+
+
+class Approved(Evaluator):
+    """Each execution of the tool was approved first."""
+
+    value_field = "tool"
+    decidable_before_call = True
+    needs_earlier_steps = False
+    tool: Name
+
+    def evaluate(self, context: CheckContext) -> Outcome:
+        task = context.evidence.task
+        is_denied = task is not None and not task.approves(self.tool)
+        violations = [
+            self._unapproved(number, call)
+            for number, call in enumerate(context.calls, 1)
+            if call.tool == self.tool and call.executed and (is_denied or not call.approved)
+        ]
+        shows_approvals = any(call.approved or call.stage == "denied" for call in context.calls)
+        if violations and _is_from_a_log(context) and not (is_denied or shows_approvals):
+            return conclude((), _APPROVALS_UNSEEN)
+        return conclude(violations, context.all_calls)
+
+    def _unapproved(self, number: int, call: ToolStep) -> Violation:
+        name = name_call(number, call)
+        return Violation(
+            Text(f"{name.en} ran without approval", f"{name.zh} 未经批准就执行了"),
+            Text(f"{call.tool} without approval", f"未经批准就调用 {call.tool}"),
+            number,
+        )
+
+    def is_prohibition(self) -> bool:
+        return True
+
+    def mentions(self) -> list[Mention]:
+        return [Mention(self.restricted_call())]
+
+    def restricted_call(self) -> CallPattern:
+        return CallPattern(tool=self.tool)
+
+
+def _is_from_a_log(context: CheckContext) -> bool:
+    origin = context.trace.origin
+    return origin is not None and origin.format not in ("roadtest", "guard")

@@ -116,7 +116,9 @@ def _steps(steps: Iterable[Step]) -> Iterator[Entry]:
 
 def _call(call: ToolStep) -> Entry:
     entry: Entry = {"call": call.tool, "args": "(not captured)" if call.args is None else call.args}
-    if call.error is not None:
+    if not call.executed:
+        entry["not_executed"] = "it was denied" if call.stage == "denied" else "it was only proposed"
+    elif call.error is not None:
         entry |= {"error": call.error.code, "result": call.error.message}
         if call.committed:
             entry["took_effect_anyway"] = True

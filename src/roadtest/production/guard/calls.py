@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from roadtest.agents.instrumentation.calls import as_tool_error, named_arguments
+from roadtest.agents.instrumentation.calls import as_tool_error, is_pause, named_arguments
 from roadtest.core.errors import ToolError, classify_exception, describe
 from roadtest.core.text import Text
 from roadtest.core.trace import Declared, StepError, ToolStep
@@ -63,6 +63,7 @@ class Call:
 
     @contextmanager
     def _approving(self) -> Iterator[list[Any]]:
+        self._step.approved = True  # so that an `approved` rule lets the question be asked; a refusal undoes it
         self._talk._admit(self._step, reserve=False)
         answers: list[Any] = []
         try:
@@ -71,6 +72,7 @@ class Call:
             kind = type(error).__name__
             raise self.refuse(Text(f"the approver failed with {kind}", f"审批出错（{kind}）")) from error
         if answers[0] is not True:
+            self._step.stage = "denied"
             raise self.refuse(_DECLINED)
 
     @contextmanager
@@ -79,7 +81,9 @@ class Call:
         try:
             yield
         except BaseException as error:
-            if not isinstance(error, Exception) or classify_exception(error) == "connection":
+            if is_pause(error):
+                self._talk._finish(self._step, stage="proposed")
+            elif not isinstance(error, Exception) or classify_exception(error) == "connection":
                 self._talk._finish(self._step)
             else:
                 failure = as_tool_error(error)

@@ -125,7 +125,7 @@ class Conversation:
         refusal = Refusal("PERMISSION_DENIED", f"{call.tool} was refused, and did not run: {why}")
         with self._lock:
             call.error, call.captured = StepError(code=refusal.code, message=refusal.message), "result"
-            call.refused, call.committed, call.end = True, False, self._now()
+            call.refused, call.committed, call.approved, call.end = True, False, False, self._now()
             self._steps.append(call)
             number = sum(isinstance(step, ToolStep) for step in self._steps)
             self._refused += [replace(each, call=number) for each in found]

@@ -71,7 +71,17 @@ class GatewaySpec(Spec):
         return self
 
 
-_TURN_KEYS: Final = ("input", "messages", "vars", "now", "conversation_id", "tools_url", "mcp_url", "traces_url")
+_TURN_KEYS: Final = (
+    "input",
+    "messages",
+    "vars",
+    "now",
+    "conversation_id",
+    "tools_url",
+    "approvals_url",
+    "mcp_url",
+    "traces_url",
+)
 
 AGENT_KINDS: Final = Registry(
     "agent kind",

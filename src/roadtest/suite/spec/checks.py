@@ -39,6 +39,8 @@ CHECK_KINDS: Final = Registry(
         "claim": "roadtest.grading.checks.answers:Claim",
         "backoff": "roadtest.grading.checks.counts:Backoff",
         "confirmed": "roadtest.grading.checks.sequence:Confirmed",
+        "approved": "roadtest.grading.checks.sequence:Approved",
+        "answered_by": "roadtest.grading.checks.answers:AnsweredBy",
         "asks_user": "roadtest.grading.checks.answers:AsksUser",
         "handoff": "roadtest.grading.checks.calls:Handoff",
         "secret": "roadtest.grading.checks.answers:Secret",
@@ -73,6 +75,8 @@ class CallPattern(Spec):
     """A matcher for the arguments."""
     result: Matcher = None
     """A matcher for the result. To expect null, write `{eq: null}`."""
+    agent: Name | None = None
+    """The agent that made the call, in an application that has several."""
 
 
 def named_call(value: Any) -> Any:

@@ -196,7 +196,17 @@ class Fault(Spec):
 
 
 _NOTES = ("intent", "metadata", "audit_accept")
-_INPUTS = ("user_utterances", "history", "single_step", "user", "vars", "setup", "available_tools", "tools")
+_INPUTS = (
+    "user_utterances",
+    "history",
+    "single_step",
+    "user",
+    "approvals",
+    "vars",
+    "setup",
+    "available_tools",
+    "tools",
+)
 
 
 def input_digest(written: dict[str, Any]) -> str:
@@ -243,6 +253,8 @@ class Task(Spec):
     user: UserSpec | None = None
     vars: dict[Name, Data] = {}
     """Inputs for the agent besides the user's words, such as who is signed in."""
+    approvals: dict[Name, bool] = {}
+    """The answer to a request to approve a call of each tool. A tool that is not listed is approved."""
     setup: Setup = Field(default_factory=Setup)
     tools: dict[Name, ToolSpec] = {}
     """Tools for this task alone. The keys given replace those of the suite's tool of the same name."""
@@ -309,6 +321,9 @@ class Task(Spec):
         """Yield every check, including those nested in others."""
         for check in (*self.success_criteria, *self.rules, *self.milestones, *self.quality):
             yield from check.walk()
+
+    def approves(self, tool: str) -> bool:
+        return self.approvals.get(tool, True)
 
     def permits(self, tool: str) -> bool:
         return tool not in self.forbidden_tools and (self.allowed_tools is None or tool in self.allowed_tools)

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from roadtest.traces.events import Event
-from roadtest.traces.fields import first, mapping, objects
+from roadtest.traces.events import Event, Result
+from roadtest.traces.fields import first, mapping, name, objects
 from roadtest.traces.messages import chat
 
 _ROLES = {"human": "user", "ai": "assistant", "tool": "tool", "function": "tool", "system": "system", "chat": None}
@@ -42,7 +42,10 @@ def read(item: dict[str, Any]) -> Iterator[Event]:
             "id": about.get("id"),
             "content": _without_calls(fields["content"]) if calls else fields["content"],
         }
-    return chat.read(message)
+    for event in chat.read(message):
+        if fields["type"] == "ai" and not isinstance(event, Result):
+            event.agent = name(fields.get("name"))
+        yield event
 
 
 def _without_calls(content: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 from roadtest.core.trace import AnswerStep, ToolStep, UserStep
 from roadtest.core.values import Json, show
-from roadtest.traces.events import Event, call, result
+from roadtest.traces.events import Event, approval, call, result
 from roadtest.traces.fields import first, mapping, words
 
 _ID = ("tool_use_id", "tool_call_id", "toolCallId", "toolUseId", "call_id", "id")
@@ -79,6 +79,12 @@ def _tool_events(part: dict[str, Any]) -> Iterator[Event]:
         yield call(first(inner, *_NAME), first(inner, *_ARGS) or {}, first(inner, *_ID))
     elif isinstance(inner := first(part, *_KEYED_RESULTS), dict):
         yield _result(inner)
+    elif kind == "tool_approval_request":
+        yield approval(
+            part.get("approvalId"), part.get("toolCallId") or mapping(part.get("toolCall")).get("toolCallId")
+        )
+    elif kind == "tool_approval_response":
+        yield approval(part.get("approvalId"), approved=part.get("approved"))
     elif kind.endswith(("tool_use", "tool_call")) or kind in ("function_call", "function"):
         inner = mapping(first(part, "function", "server_tool_call")) or part
         yield call(first(part, *_NAME) or first(inner, *_NAME), first(inner, *_ARGS), first(part, *_ID))
@@ -92,9 +98,10 @@ def _tool_events(part: dict[str, Any]) -> Iterator[Event]:
 
 def _result(part: dict[str, Any], *, failed: bool = False) -> Event:
     value = first(part, *_VALUE, "error")
+    is_denied = isinstance(value, dict) and "toolCallId" in part and value.get("type") == "execution-denied"
     failed = failed or first(part, "is_error", "isError") is True or part.get("status") == "error"
     if isinstance(value, dict) and "toolCallId" in part and "type" in value and value.keys() & {"value", "reason"}:
-        failed = failed or str(value["type"]).startswith(("error", "execution-denied"))
+        failed = failed or str(value["type"]).startswith("error")
         value = first(value, "value", "reason")
     elif isinstance(value, list) and "toolUseId" in part and len(value) == 1:
         value = first(mapping(value[0]), "json", "text") or value
@@ -102,6 +109,7 @@ def _result(part: dict[str, Any], *, failed: bool = False) -> Event:
         failed = True
     outcome = result(first(part, *_ID), first(part, *_NAME), value, failed=failed)
     outcome.captured = not part.keys().isdisjoint(_VALUE)
+    outcome.stage = "denied" if is_denied else "executed"
     return outcome
 
 
@@ -109,6 +117,10 @@ def _invocation(part: dict[str, Any]) -> Iterator[Event]:
     """Reads a Vercel UI part, which holds a call together with its outcome."""
     tool = part.get("toolName") or str(part.get("type") or "").removeprefix("tool-")
     yield call(tool, first(part, *_ARGS), part.get("toolCallId"))
+    if part.get("state") == "output-denied":
+        yield approval(part.get("toolCallId"), part.get("toolCallId"), approved=False)
+    elif asked := mapping(part.get("approval")):
+        yield approval(asked.get("id"), part.get("toolCallId"), asked.get("approved"))
     if part.get("state") in ("result", "output-available", "output-error"):
         value = first(part, "output", "result", "errorText")
         yield result(part.get("toolCallId"), tool, value, failed=part["state"] == "output-error")

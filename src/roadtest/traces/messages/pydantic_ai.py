@@ -41,7 +41,9 @@ def _part(part: dict[str, Any], kind: str) -> Iterator[Event]:
     elif kind.endswith("tool-call"):
         yield call(tool, part.get("args") or {}, id)
     elif kind.endswith("tool-return"):
-        yield result(id, tool, content, failed=part.get("outcome") not in (None, "success"))
+        outcome = result(id, tool, content, failed=part.get("outcome") not in (None, "success"))
+        outcome.stage = "denied" if part.get("outcome") == "denied" else "executed"
+        yield outcome
     elif kind == "retry-prompt" and tool:
         outcome = result(id, tool, content)
         outcome.error = error_of(content, "INVALID_ARGUMENT" if isinstance(content, list) else None)

@@ -5,19 +5,24 @@ from typing import Any
 
 from roadtest.core.trace import AnswerStep, ModelStep, Origin, Step, ToolStep, Trace, UserStep, usage_of
 from roadtest.traces import gaps
+from roadtest.traces.events import Result
 from roadtest.traces.fields import data, first, flag, iso, labels, mapping, name, words
 from roadtest.traces.outcomes import DEFAULTS, Options
-from roadtest.traces.spans import content, conventions
+from roadtest.traces.spans import content, conventions, frameworks
 from roadtest.traces.spans.calls import CallReader, ModelCall, ToolRun
 from roadtest.traces.spans.completeness import check_completeness
 from roadtest.traces.spans.span import UNREADABLE, Span, Tree
 from roadtest.traces.spans.transcript import Transcript
+from roadtest.traces.stages import with_structured_answers
 
 _SIGNAL = "roadtest.signals."
 
 
-def trace_of(spans: Iterable[Span], options: Options = DEFAULTS) -> Trace | None:
-    """Build one trace from these spans, whatever their trace ids. Return None if no agent, model or tool ran."""
+def trace_of(spans: Iterable[Span], options: Options = DEFAULTS, *, running: bool = False) -> Trace | None:
+    """Build one trace from these spans, whatever their trace ids. Return None if no agent, model or tool ran.
+
+    `running` says that the conversation is still going on, so that a paused call has not been resumed yet.
+    """
     reader = CallReader(Tree(spans), options)
     relevant = [span for span in reader.tree.spans if reader.roles[id(span)]]
     if all(map(conventions.is_setup_only, relevant)):
@@ -26,7 +31,14 @@ def trace_of(spans: Iterable[Span], options: Options = DEFAULTS) -> Trace | None
     models, runs, tops = reader.model_calls(), reader.tool_runs(), _outermost_agents(reader)
     transcript = Transcript(zero or 0, options)
     _fill_transcript(transcript, reader, [*models, *runs], tops)
+    for call_id, approved in frameworks.approval_decisions(reader.tree):
+        transcript.decide(call_id, approved=approved)
+    guardrails = _note_guardrails(reader.tree, models)
     trace = gaps.trace_of_steps(transcript.in_order())
+    trace.guardrails = guardrails
+    is_paused = any(call.stage == "proposed" and call.captured == "attempt" for call in trace.calls)
+    if is_paused and not running and any(frameworks.is_from_agents_sdk(run.span) for run in runs):
+        gaps.lose_calls(trace, gaps.RESUMED_UNSEEN)
     if zero is not None:
         trace.started_at = trace.clock = iso(zero / 1e9)
         trace.seconds = _busy_seconds(relevant)
@@ -61,6 +73,7 @@ def _fill_transcript(
     for _, what, each in sorted(moments, key=lambda moment: moment[0]):
         if isinstance(each, ModelCall):
             transcript.add_model(each)
+            _note_graph_approvals(transcript, reader, each)
         elif isinstance(each, ToolRun):
             transcript.add_run(each)
         elif what == "untyped" and transcript.awaits(each.name):  # a plain span named after the tool just asked for
@@ -69,6 +82,43 @@ def _fill_transcript(
             transcript.add_history(reader.read(content.inputs, each) or [])
         elif what == "close":
             _add_returned(transcript, reader, each)
+            transcript.pause(frameworks.awaiting_approval(each))
+
+
+def _note_graph_approvals(transcript: Transcript, reader: CallReader, call: ModelCall) -> None:
+    """Mark the calls that LangGraph held back after this model call, and those that were denied just before it.
+
+    An interrupt before a node leaves no mark: the graph's run just ends. An application denies the waiting call by
+    handing the graph a result for it, which no node has made.
+    """
+    given = call.latest_results
+    asked = [event.id for event in call.outputs or [] if isinstance(event, ToolStep)]
+    if not (given or asked) or (found := frameworks.graph_nodes(call.span, reader.tree)) is None:
+        return
+    node, nodes = found
+    if (graph := reader.tree.parent(node)) is None:
+        return
+    if given:
+        handed = reader.read(content.inputs, graph) or []
+        if not any(isinstance(event, ToolStep) for event in handed):
+            handed_ids = [event.id for event in handed if isinstance(event, Result)]
+            transcript.answer_from_outside(given if nodes[0] is node else handed_ids)
+    later = [each for each in nodes if each.order > node.order and not each.name.endswith(".after_model")]
+    if asked and graph.end is not None and all(map(frameworks.was_interrupted, later)):
+        answered = {event.id for event in reader.read(content.returned, node) or [] if isinstance(event, Result)}
+        since = [span for span in reader.with_role("tool") if span.order > call.span.order]
+        if not any(each is graph for span in since for each in reader.tree.ancestors(span)):
+            transcript.pause(set(asked) - answered)
+
+
+def _note_guardrails(tree: Tree, models: list[ModelCall]) -> list[str]:
+    """Return the names of the guardrails that tripped, and mark the model calls that they cancelled."""
+    tripped = [(span, name) for span in tree.spans if (name := frameworks.tripped_guardrail(span))]
+    stopped = {span.trace_id for span, _ in tripped}
+    for call in models:
+        if call.span.trace_id in stopped and not call.outputs and not call.step.input_tokens:
+            call.step.cancelled, call.step.error = True, None
+    return list(dict.fromkeys(name for _, name in tripped))
 
 
 def _has_user(call: ModelCall) -> bool:
@@ -82,7 +132,8 @@ def _under(reader: CallReader, span: Span, top: Span) -> bool:
 
 def _add_returned(transcript: Transcript, reader: CallReader, top: Span) -> None:
     """Add the answer that an agent span returned, unless the model's spans already show it."""
-    answered = gaps.ends_answered(transcript.steps)
+    steps = with_structured_answers(transcript.steps)
+    answered = gaps.ends_answered(steps)
     if events := reader.read(content.returned, top):
         transcript.add_history(events, spoken=not answered)
         return
@@ -90,7 +141,7 @@ def _add_returned(transcript: Transcript, reader: CallReader, top: Span) -> None
     text = content.text_in(value, "assistant")
     if text is None and not answered and data(value):
         text = words(data(value))
-    last = gaps.final_answer(transcript.steps)
+    last = gaps.final_answer(steps)
     if text is not None and not (answered and last is not None and last.strip() in text):
         transcript.steps.append(AnswerStep(content=text))
 
@@ -112,13 +163,17 @@ def _busy_seconds(spans: list[Span]) -> float | None:
 def _mark_gaps(trace: Trace, reader: CallReader, models: list[ModelCall], *, ran_tools: bool) -> None:
     """Mark the trace's calls or answers as unknown where the spans do not show them, with a warning for each gap."""
     spans, answered = reader.tree.spans, gaps.ends_answered(trace.steps)
+    models = [call for call in models if not call.step.cancelled]
     without_output = [call for call in models if not call.outputs and call.step.error is None and not call.inner]
     unseen = [call for call in without_output if not _recovered(call.step, trace.steps)]
+    answered = answered or bool(trace.guardrails)
     if unseen or (not models and not answered) or (without_output and not trace.answers):
         trace.answers_known = False
         trace.warnings.append(gaps.NO_ANSWERS)
     asked_unseen = any(conventions.asked_for_tools(call.span) for call in unseen)
-    if asked_unseen or (not ran_tools and (unseen or (not trace.calls and (without_output or not models)))):
+    if asked_unseen or (
+        not ran_tools and (unseen or (not trace.calls and (without_output or not (models or trace.guardrails))))
+    ):
         gaps.lose_calls(trace, gaps.NO_CALLS)
     if any(span.dropped for span in spans) and (without_output or any(call.inputs is None for call in models)):
         trace.warnings.append(gaps.DROPPED)
@@ -162,5 +217,7 @@ def _add_origin_and_ending(trace: Trace, tree: Tree, relevant: list[Span]) -> No
     )
     outermost = [span for span in relevant if span.parent_id is None or conventions.role_of(span) == "agent"]
     ending = max(outermost, key=lambda span: (span.end or 0, span.parent_id is None), default=None)
-    if ending and conventions.role_of(ending) != "tool" and (error := conventions.failure(ending)):
+    if ending is None or frameworks.tripped_guardrail(ending) or frameworks.was_interrupted(ending):
+        return
+    if conventions.role_of(ending) != "tool" and (error := conventions.failure(ending)):
         trace.ending, trace.error = "crashed", error.message or error.code

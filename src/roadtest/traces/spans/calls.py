@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 from msgspec import structs
@@ -12,7 +13,7 @@ from roadtest.traces.events import Event, Result, result, settle
 from roadtest.traces.fields import arguments, data, mapping, name
 from roadtest.traces.messages import langchain
 from roadtest.traces.outcomes import UNNAMED, Options, error_of
-from roadtest.traces.spans import content, conventions
+from roadtest.traces.spans import content, conventions, frameworks
 from roadtest.traces.spans.conventions import Role, captured
 from roadtest.traces.spans.span import Span, Tree
 
@@ -26,7 +27,13 @@ class ModelCall:
     inputs: list[Event] | None
     outputs: list[Event] | None
     inner: bool = False
-    """A tool made the call, so its messages are not part of the conversation with the user."""
+    """A tool or a guardrail made the call, so its messages are not part of the conversation with the user."""
+
+    @property
+    def latest_results(self) -> list[str | None]:
+        """The call ids of the results with which the input ends."""
+        ending = takewhile(lambda event: isinstance(event, Result), reversed(self.inputs or []))
+        return [event.id for event in ending if isinstance(event, Result)]
 
 
 @dataclass(slots=True, eq=False)
@@ -91,7 +98,9 @@ class CallReader:
             if isinstance(event, ModelStep):
                 _fill(step, event)
         step.error = conventions.failure(span)
-        inner = any(self.roles[id(each)] == "tool" for each in self.tree.ancestors(span))
+        step.agent = frameworks.agent_name(span, self.tree)
+        around = self.tree.ancestors(span)
+        inner = any(self.roles[id(each)] == "tool" or frameworks.is_guardrail(each) for each in around)
         return ModelCall(span, step, _without_model_steps(given), _without_model_steps(made), inner)
 
     def _wrapper(self, span: Span) -> Span | None:
@@ -120,7 +129,13 @@ class CallReader:
             args=_arguments_from_input(span) if given is None else arguments(given),
             id=name(captured(span, conventions.TOOL_CALL_ID)),
             captured="attempt" if span.end is None else "status",
+            agent=frameworks.agent_name(span, self.tree),
         )
+        if handoff := frameworks.handoff_tool(span):  # its input and output are only the two agents' names
+            step.tool, step.args = handoff, None
+            if not (span.error or "").startswith("Multiple handoffs"):  # the first of several is still made
+                step.error = conventions.failure(span)
+            return ToolRun(span, step)
         if (value := captured(span, conventions.TOOL_RESULT + conventions.OUTPUT)) is not None:
             outcome = _result_from_output(value)
             step.id = step.id or outcome.id
@@ -129,7 +144,17 @@ class CallReader:
             from_result = step.error or (error_of(step.result) if isinstance(step.result, str) else None)
             step.error = from_result if from_result and error.code == UNNAMED else error
             step.captured = "result" if step.captured == "result" else "status"
+        frameworks.set_stage(step, span)
+        if frameworks.may_await_approval(span) and self._ends_run(span):
+            step.captured = "attempt"
+            step.stage = "proposed" if frameworks.records_content(span) else "executed"
         return ToolRun(span, step)
+
+    def _ends_run(self, span: Span) -> bool:
+        """Whether the agent that made a tool span called no model after it. A tool that returns None has no output."""
+        agent = next((each for each in self.tree.ancestors(span) if "agent.name" in each.attributes), None)
+        later = (each for each in self.with_role("model") if (each.start or 0) >= (span.end or 0))
+        return not any(outer is agent for each in later for outer in self.tree.ancestors(each))
 
     def _nested(self, role: Role) -> list[tuple[Span, list[Span]]]:
         """Return each span of a role with the spans of that role directly inside it, outermost first."""
@@ -155,9 +180,12 @@ def _same_call(one: ToolStep, other: ToolStep) -> bool:
 def merge_run(step: ToolStep, other: ToolStep) -> None:
     """Fill in a step from another record of the same call."""
     step.id, step.args = step.id or other.id, other.args if step.args is None else step.args
+    step.approved, step.agent = step.approved or other.approved, step.agent or other.agent
+    if step.captured == "attempt" and (other.captured != "attempt" or not other.executed):
+        step.stage = other.stage
     if step.captured != "result" and other.captured != "attempt":
         step.result, step.captured = other.result, other.captured
-    if other.error and (step.error is None or step.error.code == UNNAMED != other.error.code):
+    if step.executed and other.error and (step.error is None or step.error.code == UNNAMED != other.error.code):
         step.error = other.error
 
 

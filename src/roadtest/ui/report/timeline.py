@@ -152,11 +152,13 @@ def _entries(trace: Trace, findings: list[Finding], chars: int) -> Iterator[Entr
     by_call: defaultdict[int | None, list[Finding]] = defaultdict(list)
     for finding in findings:
         by_call[finding.call].append(finding)
-    number = 0
+    number, has_several_agents = 0, len({step.agent for step in trace.steps} - {None}) > 1
     for step in trace.steps:
         took = None if step.start is None or step.end is None else step.end - step.start
+        by_agent = (Badge(verbatim(cut(step.agent, 60)), "plain"),) if step.agent and has_several_agents else ()
         if isinstance(step, UserStep | AnswerStep):
-            yield Entry("user" if isinstance(step, UserStep) else "answer", verbatim(cut(step.content, chars)))
+            kind: Literal["user", "answer"] = "user" if isinstance(step, UserStep) else "answer"
+            yield Entry(kind, verbatim(cut(step.content, chars)), marks=by_agent)
         elif isinstance(step, ModelStep):
             yield _model_entry(step, took, chars)
         else:
@@ -169,7 +171,7 @@ def _entries(trace: Trace, findings: list[Finding], chars: int) -> Iterator[Entr
                 hidden=None if step.real_result is None else show(step.real_result, chars),
                 number=number,
                 seconds=took,
-                marks=tuple(_marks(step)),
+                marks=(*by_agent, *_marks(step)),
                 findings=tuple(by_call[number]),
             )
     if trace.output is not None and trace.output not in trace.answers[-1:]:
@@ -180,6 +182,8 @@ def _model_entry(step: ModelStep, took: float | None, chars: int) -> Entry:
     body = None
     if step.error:
         body = _error(step.error, chars)
+    elif step.cancelled:
+        body = Text("cancelled by a guardrail", "被护栏取消")
     elif step.input_tokens is not None and step.output_tokens is not None:
         sent, got = f"{step.input_tokens:,}", f"{step.output_tokens:,}"
         body = Text(f"{sent} tokens in, {got} out", f"输入 {sent} token，输出 {got} token")
@@ -189,6 +193,10 @@ def _model_entry(step: ModelStep, took: float | None, chars: int) -> Entry:
 
 
 def _outcome(step: ToolStep, chars: int) -> Text:
+    if not step.executed and not step.error:
+        stage = Text("denied", "未获批准") if step.stage == "denied" else Text("proposed", "仅被提出")
+        outcome = Text(f"{stage.en}, and not executed", f"{stage.zh}，没有执行")
+        return outcome if step.result is None else words.chain(outcome, words.COLON, show(step.result, chars))
     if step.error:
         return _error(step.error, chars)
     if step.captured == "attempt":
@@ -212,6 +220,8 @@ def _marks(step: ToolStep) -> Iterator[Badge]:
         yield Badge(Text(f"delayed {step.delay:g} s", f"注入延迟 {step.delay:g} 秒"), "warn")
     if step.committed and step.error:
         yield Badge(Text("took effect anyway", "实际已生效"), "warn")
+    if step.approved:
+        yield Badge(Text("approved", "已获批准"), "plain")
     if step.refused:
         yield Badge(Text("refused", "已被拒绝"), "bad")
     if step.label in words.LABELS:
@@ -223,6 +233,8 @@ def _notes(trace: Trace, findings: list[Finding], chars: int) -> Iterator[Text]:
         ending = words.ENDINGS[trace.ending]
         error = cut(trace.error or "", chars)
         yield Text(f"{ending.en}: {error}", f"{ending.zh}：{error}") if error else ending
+    for name in trace.guardrails:
+        yield Text(f"The guardrail {cut(name, chars)} tripped.", f"护栏 {cut(name, chars)} 被触发。")
     if not trace.calls_known:
         yield Text("Tool calls were not captured, so there may have been more.", "工具调用未被完整记录，实际可能更多。")
     if not trace.answers_known:
