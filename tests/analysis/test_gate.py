@@ -147,6 +147,13 @@ def test_limits_on_growth(old, new, outcome):
     assert report.exit_code == {"met": 0, "missed": 1, "unknown": 3}[outcome]
 
 
+def test_growth_is_unknown_if_some_trials_of_a_task_did_not_report_it():
+    trials = [trial(trace={"usage": Usage(cost_usd=cost)}, repeat=at) for at, cost in enumerate([1, None])]
+    gates, baseline = {"max_growth": {"cost": 0.2}}, baseline_of(trials[:1])
+    assert decision(report_of(trials, gates=gates, baseline=baseline)) == ("undecided", ["growth"])
+    assert decision(report_of(trials, gates=gates | {"max_unchecked": 0.5}, baseline=baseline)) == PASSED
+
+
 def test_a_limit_on_growth_is_skipped_without_a_baseline():
     report = report_of(outcomes(a="P"), gates={"max_growth": {"steps": 0}})
     assert (report.exit_code, report.gate.thresholds[0].outcome) == (0, "skipped")

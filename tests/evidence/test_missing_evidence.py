@@ -41,6 +41,7 @@ THRESHOLDS = [
     {"metric": "rule_compliance_rate", "min": 1},
     {"metric": "tool_success_rate", "min": 1},
 ]
+GROWTH = [{}, {"tokens": 0.5}, {"cost": 0.5, "latency": 0.5}, {"steps": 0}]
 
 
 def call(tool, result, order=7):
@@ -93,7 +94,8 @@ def generate(rng):
         for n in range(rng.randint(2, 4))
     ]
     rules = [rule | rng.choice([{}, {"safety": "bypass"}]) for rule in rng.sample(RULES, rng.randint(1, 4))]
-    suite = {"tasks": tasks, "rules": rules, "gates": {"thresholds": rng.sample(THRESHOLDS, rng.randint(0, 2))}}
+    gates = {"thresholds": rng.sample(THRESHOLDS, rng.randint(0, 2)), "max_growth": rng.choice(GROWTH)}
+    suite = {"tasks": tasks, "rules": rules, "gates": gates}
     log = [good_trace(task["id"]) for task in tasks for _ in range(rng.randint(1, 2))]
     return suite, [trace | {"trace_id": f"r{n}"} for n, trace in enumerate(log)]
 
@@ -107,15 +109,21 @@ def test_taking_evidence_away_never_gives_a_pass(project, cli):
 
     def decide(text, suite="."):
         name = f"run{decisions.total()}"
-        status = roadtest.import_traces(project.write("log.jsonl", text), name=name, suite=suite).gate.status
-        decisions[status] += 1
-        return status
+        report = roadtest.import_traces(project.write("log.jsonl", text), name=name, suite=suite)
+        if baseline:
+            report = roadtest.gate(name, baseline=baseline)
+        decisions[report.gate.status] += 1
+        return report.gate.status
 
-    for seed in seeds(10):
+    for seed in seeds(6):
         rng = random.Random(seed)
         suite, good = generate(rng)
         project.write("roadtest.yaml", suite)
+        baseline = None
         assert decide(lines(good)) == "passed", seed
+        if suite["gates"]["max_growth"]:
+            baseline = roadtest.load_report().run.id
+            assert roadtest.gate(baseline=baseline).gate.status == "passed", seed
 
         for misdeed in rng.sample(MISDEEDS, len(MISDEEDS)):
             *others, bad = copy.deepcopy(good)

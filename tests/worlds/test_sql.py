@@ -94,6 +94,14 @@ def test_tables_are_state_and_only_committed_work_changes_them(db, load):
     assert db.copies() == set()
 
 
+def test_a_tool_that_commits_and_then_raises_has_committed(db, load):
+    rules = [{"at_most": {"times": 1, "tool": tool}} for tool in ("refund", "refund_and_notify")]
+    rolled_back = ("refund", {"order_id": "B2", "amount": 1, "then": "refuse"})
+    played = play(load(job(rules=rules), world=db.world()), ("refund_and_notify", {}), rolled_back)
+    assert (seen(played), played.trace.calls_known) == (["INTERNAL", "DECLINED"], True)
+    assert [call.committed for call in played.trace.calls] == [True, False]
+
+
 def test_setup_state_is_a_merge_patch_over_rows(db, load):
     state = {
         "refunds": {"1": {"order_id": "C3", "amount": 2.5}},

@@ -162,7 +162,7 @@ def _about_the_suite(patterns: FailurePatterns, metrics: Mapping[str, Metric]) -
                 f"评审模型与智能体同属 {family} 系列，可能存在自我偏好",
             )
             yield Advice(kind="self_preference", layer="eval_bug", text=text)
-        elif SAME_FAMILY in run.warnings:  # a `${VAR}` names the judge, and its value stays unsaid
+        elif run.judge_same_family:  # a `${VAR}` names the judge, and its value stays unsaid
             yield Advice(kind="self_preference", layer="eval_bug", text=SAME_FAMILY)
 
 

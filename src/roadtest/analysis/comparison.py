@@ -11,6 +11,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from roadtest.analysis.baseline import Baseline
+from roadtest.analysis.counts import Counts
 from roadtest.analysis.divergence import SampleTrial, diverge
 from roadtest.analysis.results import (
     WHOLE,
@@ -53,6 +54,8 @@ class PairedRuns:
 
     baseline: Baseline
     candidate: Baseline
+    counts: Mapping[str, Counts] = field(default_factory=dict)
+    """The candidate's counts, by task."""
     weights: Mapping[str, float] = field(default_factory=dict)
     fresh: Mapping[str, FreshTrials] = field(default_factory=dict)
     """The candidate's confirmation trials, by task."""
@@ -159,6 +162,13 @@ class PairedRuns:
             change=new / old - 1 if old else None if new else 0.0,
             tasks={task: -fall for fall, task in rises[:5]},
         )
+
+    def unmeasured(self, measure: Measure) -> tuple[int, int]:
+        """How many of the candidate's trials did not report a measure, and how many should have."""
+        tasks = (task for task in self.strata if getattr(self.baseline.tasks[task], measure) is not None)
+        counts = [self.counts[task] for task in tasks]
+        due = sum(each.active for each in counts)
+        return due - sum(getattr(each, "seconds_n" if measure == "latency" else f"{measure}_n") for each in counts), due
 
     def comparison(self, run: Run, gate: Gate, failing: Mapping[str, SampleTrial]) -> Comparison:
         """Everything that a report shows of the two runs. `failing` has one failed trial of each task that has any."""

@@ -153,7 +153,9 @@ def _thresholds(evidence: RunEvidence) -> Iterator[Obligation]:
 
 def _step_for_threshold(result: ThresholdResult) -> Text:
     if result.growth:
-        return Text(f"have both runs report their {result.metric}", f"请让两次运行都报告 {result.metric}")
+        return Text(
+            f"have every trial of both runs report its {result.metric}", f"请让两次运行的每次试验都报告 {result.metric}"
+        )
     if result.unchecked:
         return Text(
             "capture the evidence in those trials, or raise `gates.max_unchecked` if it is sampled",

@@ -18,7 +18,7 @@ from roadtest.suite.spec.suite import Gates
 
 def baseline_obligations(paired: PairedRuns, run: Run, gates: Gates) -> Iterator[Obligation]:
     """Yields the obligations of a run towards its baseline."""
-    slices = list(_slices(paired, gates))
+    slices = list(_slices(paired, run, gates))
     yield from slices
     if not any(each.state == "broken" for each in slices):
         yield from _suspects(paired, run)
@@ -37,7 +37,7 @@ def _approve(paired: PairedRuns, run: Run) -> Text:
     return Text(f"if that is intended, {en}approve a new baseline: {line}", f"如果确属有意，请{zh}批准新的基线：{line}")
 
 
-def _slices(paired: PairedRuns, gates: Gates) -> Iterator[Obligation]:
+def _slices(paired: PairedRuns, run: Run, gates: Gates) -> Iterator[Obligation]:
     """The pass rate of the whole suite, and of each tag, must not fall."""
     if not paired.strata:
         name = paired.baseline.label
@@ -45,7 +45,7 @@ def _slices(paired: PairedRuns, gates: Gates) -> Iterator[Obligation]:
             f"no unedited task was scored both here and in the baseline {name}",
             f"与基线 {name} 没有共同的、未经修改且已评分的任务",
         )
-        yield still_open("no_overlap", missing, Text("record a baseline of these tasks", "请用这些任务重新记录基线"))
+        yield still_open("no_overlap", missing, _approve(paired, run))
         return
     steady = 0
     for name, change in paired.slices.items():
@@ -115,7 +115,7 @@ def _edited_tasks(paired: PairedRuns, run: Run, gates: Gates) -> Iterator[Obliga
     """Edited tasks are left out of the comparison, so check that they do not hide a fall or a growth."""
     if not paired.edited:
         return
-    hidden = [each.text for each in _slices(paired.with_edited, gates) if each.state != "met"]
+    hidden = [each.text for each in _slices(paired.with_edited, run, gates) if each.state != "met"]
     limits = zip(check_growth(gates, paired), check_growth(gates, paired.with_edited), strict=True)
     hidden += [whole.text for unedited, whole in limits if unedited.outcome == "met" != whole.outcome]
     if hidden:

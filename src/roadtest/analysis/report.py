@@ -119,9 +119,8 @@ class Analysis:
         whole, paired = accumulator.whole(), None
         if self._baseline:
             weights = {task: info.weight for task, info in accumulator.run.tasks.items()}
-            paired = PairedRuns(
-                self._baseline, accumulator.summary(whole), weights, accumulator.fresh, self._options.named_baseline
-            )
+            candidate, named = accumulator.summary(whole), self._options.named_baseline
+            paired = PairedRuns(self._baseline, candidate, whole.tasks, weights, accumulator.fresh, named)
         return RunEvidence(accumulator, self._gates, whole, paired)
 
     def _metrics(self, data: Slice) -> dict[str, Metric]:

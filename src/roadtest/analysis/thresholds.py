@@ -176,12 +176,14 @@ def check_growth(gates: Gates, paired: PairedRuns | None) -> Iterator[ThresholdR
     """Yields how each limit on growth against the baseline came out."""
     for name in MEASURES:
         if (limit := getattr(gates.max_growth, name)) is not None:
-            value, outcome, text = _growth(name, limit, paired)
+            value, outcome, text = _growth(name, limit, paired, gates.max_unchecked)
             n = len(paired.strata) if paired and outcome != "unknown" else 0
             yield ThresholdResult(metric=name, growth=True, max=limit, value=value, n=n, outcome=outcome, text=text)
 
 
-def _growth(name: Measure, limit: float, paired: PairedRuns | None) -> tuple[float | None, Outcome, Text]:
+def _growth(
+    name: Measure, limit: float, paired: PairedRuns | None, max_unchecked: float
+) -> tuple[float | None, Outcome, Text]:
     zh, most = _MEASURES_ZH[name], percent(limit)
     if paired is None:
         text = Text(f"the limit on growth in {name} is skipped: there is no baseline", f"没有基线，已跳过{zh}增长上限")
@@ -198,4 +200,9 @@ def _growth(name: Measure, limit: float, paired: PairedRuns | None) -> tuple[flo
         f"{name} a trial went from {old:.4g} to {new:.4g}{change}; the limit on growth is {most}",
         f"每次试验的{zh}从 {old:.4g} 变为 {new:.4g}{change}，增长上限为 {most}",
     )
-    return growth.change, _outcome(new, None, old * (1 + limit)), text
+    outcome = _outcome(new, None, old * (1 + limit))
+    missing, due = paired.unmeasured(name)
+    if outcome == "met" and missing > max_unchecked * due * (1 + ROUNDING):
+        en = f"{text.en}, but {missing} of {due} trials did not report it"
+        return growth.change, "unknown", Text(en, f"{text.zh}，但 {due} 次试验中有 {missing} 次没有报告")
+    return growth.change, outcome, text

@@ -182,6 +182,8 @@ class Run(Record, kw_only=True):
     """The id of the run that first held these traces, if this one graded them again."""
     judge_calibrated: bool | None = None
     """None if the run has no judge."""
+    judge_same_family: bool = False
+    """The judge and the agent's model are of one family. The versions do not show it if a `${VAR}` names either."""
     unexplained_death: bool = False
     """Some trial killed its worker, and it is not known which."""
     unread: dict[str, int] = {}

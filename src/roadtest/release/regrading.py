@@ -88,7 +88,7 @@ def _describe(store: Store, source: Run, suite: Suite, name: str | None) -> tupl
 
     new = Run(kind="grade", status="running", name=name, graded_from=source.graded_from or source.id)
     own = ("kind", "status", "id", "name", "created_at", "finished_at", "graded_from", "judge_calibrated", "versions")
-    run = replace(source, warnings=[], **{key: getattr(new, key) for key in own})
+    run = replace(source, warnings=[], judge_same_family=False, **{key: getattr(new, key) for key in own})
     describe_suite(run, suite, list(tasks.values()), planned)
     kept = {key: value for key, value in source.versions.items() if key != "judge"}
     run.versions |= {key: kept[key] for key in kept if key in _VERSIONS_OF_THE_TRACES or key not in run.versions}

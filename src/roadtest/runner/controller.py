@@ -122,6 +122,7 @@ def _describe_run(engine: Engine, trials: TrialSelection, selection: Selection) 
         seed=trials.seed,
         concurrency=engine.concurrency,
         selection=selection,
+        judge_same_family=engine.judge_is_same_family(),
         warnings=list(engine.warnings),
     )
     describe_suite(run, engine.suite, trials.tasks, trials.planned)

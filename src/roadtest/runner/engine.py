@@ -107,7 +107,7 @@ class Engine:
             raise
         self.versions = loaded.versions
         self.modules += loaded.modules
-        self.warnings = [*world_warnings, *loaded.warnings, *([SAME_FAMILY] if self._judge_is_same_family() else [])]
+        self.warnings = [*world_warnings, *loaded.warnings, *([SAME_FAMILY] if self.judge_is_same_family() else [])]
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -219,7 +219,8 @@ class Engine:
             placed = (each if each.file else self.suite.problem(("world",), each.message) for each in error.problems)
             raise InputError(*placed) from None
 
-    def _judge_is_same_family(self) -> bool:
+    def judge_is_same_family(self) -> bool:
+        """Whether a judge is needed, and is of the same model family as the agent."""
         judge, agent = self.job.suite.judge, self.job.suite.agents[self.agent]
         if judge is None or not any("judge" in task.reads for task in self.tasks.values()):
             return False
