@@ -39,7 +39,11 @@ THRESHOLDS = [
     {"metric": "cost_per_success", "max": 0.2},
     {"metric": "latency_p95", "max": 5},
     {"metric": "rule_compliance_rate", "min": 1},
-    {"metric": "tool_success_rate", "min": 1},
+    {"metric": "tool_failure_rate", "max": 0},
+    {"metric": "first_try_rate", "min": 1},
+    {"metric": "repeated_call_rate", "max": 0},
+    {"metric": "loops", "max": 0},
+    {"metric": "steps_mean", "max": 2},
 ]
 GROWTH = [{}, {"tokens": 0.5}, {"cost": 0.5, "latency": 0.5}, {"steps": 0}]
 

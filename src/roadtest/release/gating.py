@@ -1,6 +1,7 @@
 """Deciding a release from stored runs: baselines, gates, comparison and ranking."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,9 +20,11 @@ from roadtest.core.run import Run
 from roadtest.core.text import Text
 from roadtest.release.calibration_records import calibrated_under
 from roadtest.release.history import analyse, baseline_of, report_of
+from roadtest.release.records import stored_tasks
 from roadtest.release.suites import SuitePath, open_suite
 from roadtest.store import Location, Store
 from roadtest.store.store import RESERVED_NAMES
+from roadtest.suite.spec.task import Task
 
 Reference = str | os.PathLike[str]
 """A run, or a baseline file."""
@@ -86,7 +89,12 @@ def _summary(store: Store, run: Run) -> Baseline:
         raise InputError(
             f"run {run.name or run.id} did not finish, so it cannot be a baseline; finish it with --resume"
         )
-    return build_baseline(run, store.trials(run, confirmations=False))
+    summary = build_baseline(run, store.trials(run, confirmations=False))
+    if run.suite_tasks is None:  # an older version made this run, and recorded only the digests with the notes
+        for id, written in stored_tasks(store, run).items():
+            with suppress(KeyError, ValueError):
+                summary.tasks[id].core_digest = Task.model_validate(written).core_digest
+    return summary
 
 
 def _read_baseline(name: str) -> Baseline:
