@@ -154,6 +154,12 @@ def test_growth_is_unknown_if_some_trials_of_a_task_did_not_report_it():
     assert decision(report_of(trials, gates=gates | {"max_unchecked": 0.5}, baseline=baseline)) == PASSED
 
 
+def test_a_threshold_on_a_tag_is_not_dodged_by_another_case():
+    gates = {"thresholds": [{"metric": "pass_rate", "min": 0.5}, {"metric": "pass_rate", "min": 1, "tag": "pay"}]}
+    report = report_of(outcomes(a="P", b="F"), {"a": {"tags": ["pay"]}, "b": {"tags": ["Pay"]}}, gates=gates)
+    assert decision(report) == ("blocked", ["threshold"])
+
+
 def test_a_limit_on_growth_is_skipped_without_a_baseline():
     report = report_of(outcomes(a="P"), gates={"max_growth": {"steps": 0}})
     assert (report.exit_code, report.gate.thresholds[0].outcome) == (0, "skipped")

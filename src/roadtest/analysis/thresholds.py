@@ -45,7 +45,7 @@ def gate_problems(gates: Gates) -> Iterator[tuple[tuple[str | int, ...], str]]:
 
 def selects(threshold: Threshold, tags: frozenset[str] | list[str], tier: Tier) -> bool:
     """Whether a threshold applies to a task with these tags and this tier."""
-    if threshold.tag is not None and threshold.tag not in tags:
+    if threshold.tag is not None and threshold.tag.casefold() not in map(str.casefold, tags):
         return False
     return threshold.tier is None or TIERS.index(tier) <= TIERS.index(threshold.tier)
 
