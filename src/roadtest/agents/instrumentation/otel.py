@@ -10,11 +10,12 @@ from typing import Any
 from opentelemetry import trace as api
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 
-from roadtest.agents.context import Source, TrialContext
+from roadtest.agents.context import CURRENT, Source, TrialContext
 from roadtest.agents.instrumentation.attribution import CallAttribution, UnownedCall
 from roadtest.agents.instrumentation.background import Caller, current_caller, wait_while
 from roadtest.agents.instrumentation.decorator import ask_worker
 from roadtest.agents.spans import SpanCollector, is_call_span
+from roadtest.agents.trial_mark import TRIAL_ATTRIBUTE, trial_mark
 from roadtest.core.text import Text
 from roadtest.core.values import plain
 from roadtest.traces.outcomes import Options
@@ -70,13 +71,15 @@ class SpanListener(SpanProcessor):
         return [_convert(span) for caller, span in list(self._open.values()) if caller.trial is context]
 
     def on_start(self, span: Any, parent_context: Any = None) -> None:
-        if (caller := current_caller()) is None:
+        if (caller := current_caller()) is None:  # a span of one of the world's tools is test traffic too
+            span.set_attribute(TRIAL_ATTRIBUTE, trial_mark(CURRENT.get()))
             return
         if _is_stopped_sync_agent(caller):
             raise TrialStopped("the trial is over")  # its thread cannot be cancelled, and would go on calling tools
         is_adrift = caller.trial is None or caller.trial.ending is not None
         if is_adrift and span.parent and (parent := self._open.get(span.parent.span_id)):
             caller = parent[0]  # the agent passed its trace context to a long-lived thread of its own
+        span.set_attribute(TRIAL_ATTRIBUTE, trial_mark(caller.trial))
         self._open[span.context.span_id] = (caller, span)
 
     def on_end(self, span: ReadableSpan) -> None:

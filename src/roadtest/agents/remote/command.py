@@ -17,6 +17,7 @@ from roadtest.agents.context import TrialContext
 from roadtest.agents.instrumentation.background import wait_while
 from roadtest.agents.remote.base import TOO_LARGE, AgentError, RemoteAgent, TurnRequest
 from roadtest.agents.replies import Reply, read_text
+from roadtest.agents.trial_mark import marking_variables
 from roadtest.core.errors import InfraError, InputError
 from roadtest.core.jsonio import MAX_VALUE_BYTES, digest
 from roadtest.core.processes import end_tree, new_mark, tree_options
@@ -96,6 +97,7 @@ class CommandAgent(RemoteAgent):
         env = (
             self._env
             | {"TRACEPARENT": request.traceparent}
+            | marking_variables(self._env, request.context)
             | (_exporter_variables(request.url) if request.spans else {})
         )
         try:

@@ -16,6 +16,7 @@ from roadtest.agents.context import TrialContext
 from roadtest.agents.remote.base import TOO_LARGE, AgentError, RemoteAgent, TurnRequest
 from roadtest.agents.remote.server import TRIAL_HEADER
 from roadtest.agents.replies import Reply, parse_json, read_reply, read_text
+from roadtest.agents.trial_mark import with_mark
 from roadtest.core.errors import InfraError, InputError, describe
 from roadtest.core.jsonio import MAX_VALUE_BYTES, dumps
 from roadtest.core.text import Text
@@ -96,6 +97,7 @@ class HttpAgent(RemoteAgent):
         headers = httpx2.Headers({"Content-Type": "application/json", "traceparent": request.traceparent}, "utf-8")
         headers[TRIAL_HEADER] = request.context.conversation_id
         headers.update({name: fill_text(value, message, _header_part).strip() for name, value in spec.headers.items()})
+        headers["baggage"] = with_mark(headers.get("baggage"), request.context)
         url = fill_text(spec.http, message, _url_part)
         body = dumps(message if spec.body is None else fill(spec.body, message))
         timeout = httpx2.Timeout(None, connect=min(_CONNECT_SECONDS, request.context.task.budget.seconds / 2))
