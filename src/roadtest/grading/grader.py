@@ -1,6 +1,6 @@
 """Grades traces with what a suite provides: its tools, reference solutions, Python checks and judge."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -116,7 +116,16 @@ class Grader:
             evidence, id=header.id, utterance=header.utterance, repeat=header.repeat, seed=header.seed, attempts=earlier
         )
         trial.confirmation = header.confirmation
-        return self.scrubber.json(dumps(trial))
+        return self.scrubber_for(evidence.trace, evidence.task).json(dumps(trial))
+
+    def scrubber_for(self, trace: Trace, task: Task | None) -> Scrubber:
+        """What masks this trace before it is stored."""
+
+        def rule_secrets() -> Iterator[str]:
+            for check in task.checks() if task else self._spec.rules:
+                yield from check.secrets()
+
+        return self.scrubber.for_trace(trace, rule_secrets())
 
     def not_graded(self, header: TrialHeader, task: Task, trace: Trace) -> bytes:
         """The JSON of a trial whose grading does not finish. Its trace is kept, and it is no pass and no failure."""
@@ -154,7 +163,8 @@ class Grader:
 
     def _has_secret(self, evidence: Evidence) -> bool:
         """Whether the trace or its fixture will hold a mask once it is stored."""
-        return MASK.encode() in self.scrubber.json(dumps(evidence.trace)) or self._fixture_has_secret(evidence)
+        scrubber = self.scrubber_for(evidence.trace, evidence.task)
+        return MASK.encode() in scrubber.json(dumps(evidence.trace)) or self._fixture_has_secret(evidence)
 
     def _fixture_has_secret(self, evidence: Evidence) -> bool:
         """Whether the stored fixture holds a mask. Cached, since many trials share one large fixture."""

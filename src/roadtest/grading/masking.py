@@ -28,6 +28,7 @@ DEPENDS_ON_SECRET = Outcome(
         f"该检查依赖于已被屏蔽为 {MASK} 的内容，请重新运行该任务",
     ),
 )
+_KINDS_WITH_NAMED_ARGUMENTS = frozenset({"never", "order", "at_most", "confirmed", "called", "any_of", "not"})
 
 
 class _Recorded(msgspec.Struct):
@@ -43,16 +44,14 @@ class CheckRunner:
 
     def __init__(self, evidence: Evidence) -> None:
         self._evidence = evidence
-        unmasked_parts = _without_masked_parts(evidence) if evidence.masked else None
-        self._unmasked_parts = CheckContext(unmasked_parts).with_judging("none") if unmasked_parts else None
 
     def run(self, check: Check, context: CheckContext) -> Outcome:
         """Evaluates a check, and records the outcome if the trace will be masked."""
         outcome = run_check(check, context)
         if check.reads == {"judge"}:  # the judge is only ever shown masked text
             return outcome
-        if self._unmasked_parts is not None:
-            outcome = self._corrected(check, outcome, self._unmasked_parts)
+        if self._evidence.masked and (unmasked_parts := _without_masked_parts(self._evidence, check)):
+            outcome = self._corrected(check, outcome, CheckContext(unmasked_parts).with_judging("none"))
         records = self._evidence.trace.masked_outcomes
         if records is not None and outcome.held is not None:
             records.setdefault(digest(check.written()), msgspec.to_builtins(_Recorded(self._inputs(), outcome)))
@@ -113,10 +112,11 @@ def restore_tool_names(evidence: Evidence) -> None:
                 evidence.trace.calls_known = False
 
 
-def _without_masked_parts(evidence: Evidence) -> Evidence | None:
+def _without_masked_parts(evidence: Evidence, check: Check) -> Evidence | None:
     """The evidence as if each part with a mask in it had never been captured. None if there is no such part."""
     trace = evidence.trace
-    steps = [_without_masked_values(step) for step in trace.steps if not _is_masked_message(step)]
+    tested = _tested_arguments(check, evidence)
+    steps = [_without_masked_values(step, tested) for step in trace.steps if not _is_masked_message(step)]
     output = None if has_mask(trace.output) else trace.output
     state_is_masked = any(map(has_mask, (trace.state, trace.final_state, evidence.before)))
     has_all_messages = len(steps) == len(trace.steps) and output == trace.output
@@ -135,8 +135,30 @@ def _is_masked_message(step: Step) -> bool:
     return isinstance(step, AnswerStep | UserStep) and MASK in step.content
 
 
-def _without_masked_values(step: Step) -> Step:
-    if isinstance(step, ToolStep) and has_mask(step.args):
+def _tested_arguments(check: Check, evidence: Evidence) -> set[str] | None:
+    """The only arguments that a check's outcome can depend on. None if it may depend on any."""
+    names: set[str] = set()
+    for inner in check.walk():
+        if inner.kind not in _KINDS_WITH_NAMED_ARGUMENTS:
+            return None
+        for mention in inner.evaluator.mentions():
+            patterns = mention.call.args or {}
+            if not set(patterns) <= set(mention.argument_names):  # an operator or a path
+                return None
+            names.update(mention.argument_names)
+            declared = [call.declared for call in evidence.trace.calls if call.tool == mention.tool]
+            for info in filter(None, [evidence.tools.get(mention.tool), *declared]) if inner.kind == "at_most" else ():
+                if info.idempotent:
+                    return None
+                names.add(info.idempotency_key or "")
+    return names
+
+
+def _without_masked_values(step: Step, tested: set[str] | None) -> Step:
+    if isinstance(step, ToolStep) and any(
+        MASK in name or (has_mask(value) and (tested is None or name in tested))
+        for name, value in (step.args or {}).items()
+    ):
         step = msgspec.structs.replace(step, args=None)
     if isinstance(step, ToolStep) and has_mask([step.result, step.real_result]):
         step = msgspec.structs.replace(step, result=None, real_result=None, captured="status")

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from msgspec import convert, to_builtins
 from msgspec.structs import replace
 
-from roadtest.core.jsonio import digest, dumps, loads
-from roadtest.core.secrets import Scrubber
+from roadtest.analysis import Baseline
+from roadtest.core.jsonio import digest
+from roadtest.core.secrets import ProductionScrubber
 from roadtest.core.text import Text
 from roadtest.core.trace import Origin, Trace
 from roadtest.core.trial import Trial
@@ -25,7 +27,7 @@ class Incoming:
     """A trace or an exported trial on its way into a run."""
 
     trial: Trial
-    """As it may be stored, so redacted if the run is. A trace from a log has no verdict yet."""
+    """Redacted if the run is, but with its credentials, which grading masks. A trace from a log has no verdict yet."""
     exported: ExportLine | None = None
     """The line of an export that it came from, as it was read."""
     graded: Trial | None = None
@@ -42,6 +44,7 @@ class ImportGrader:
         self.suite, self.redactor = suite, redactor
         self._tasks = {task.id: task for task in suite.tasks} if suite else {}
         self._grader = suite_grader(suite, suite.tasks if suite else ())
+        self._scrubber = ProductionScrubber(known=self._grader.scrubber)
         self.warnings = self._grader.warnings
         self.checks_version = _checks_version(suite)
 
@@ -52,6 +55,8 @@ class ImportGrader:
         trace = self.redactor.trace(reading) if self.redactor else reading
         origin = trace.origin = trace.origin or Origin(format="plain")
         id = origin.id or fingerprint(trace)
+        if not id.isdigit() and self._scrubber.text(id) != id:  # a session's token as the trace's id
+            id = digest(id)
         return Incoming(Trial(id=id, task=origin.task_id, verdict="ungraded", findings=[], trace=trace))
 
     def compare(self, stored: Trial, incoming: Incoming) -> Relation:
@@ -61,7 +66,7 @@ class ImportGrader:
             return "other"
         found = relation(stored.trace, new.trace)
         if found == "other":  # credentials in the stored trace have been masked
-            found = relation(stored.trace, loads(Scrubber().json(dumps(new.trace)), Trace))
+            found = relation(stored.trace, self._masked(new).trace)
         if incoming.exported and self.suite is None:
             # Exported verdicts are kept, so one of two gradings of a trace must not hide what the other found.
             dropped, kept = (new, stored) if found == "known" else (stored, new)
@@ -73,13 +78,13 @@ class ImportGrader:
         """Set `graded` on each record. An exported trial keeps its verdict unless there is a suite."""
         if self.suite is None:
             for each in batch:
-                each.graded = each.trial if each.exported else None
+                each.graded = self._masked(each.trial) if each.exported else None
         due = [each for each in batch if each.graded is None]
         # An exported trial is graded before it is redacted, since pseudonyms could change its verdict.
         trials = [each.exported.trial if each.exported else each.trial for each in due]
         for each, old, new in zip(due, trials, self._grade_all(trials, fixtures), strict=True):
             if each.info and each.info.redacted:
-                keep_failures(old, new)
+                keep_failures(self._masked(old), new)
             each.graded = self._redacted(new) if each.exported else new
 
     def regrade(self, trials: Sequence[Trial], fixtures: Fixtures, *, redacted_after_grading: bool) -> list[Trial]:
@@ -93,8 +98,12 @@ class ImportGrader:
     def redact_value(self, value: Json) -> Json:
         return self.redactor.value(value) if self.redactor else value
 
+    def redact_message(self, message: str) -> str:
+        """Redact a message that may quote a record which could not be read."""
+        return self._scrubber.text(self.redact_value(message))
+
     def redact_record(self, record: RunRecord) -> RunRecord:
-        """Redact the parts of a run's record that may quote its data. The baseline holds only ids and counts."""
+        """Redact the parts of a run's record that may quote its data."""
         if self.redactor is None:
             return record
         text = self.redactor.text
@@ -109,20 +118,26 @@ class ImportGrader:
             name: value if name in ("baseline", "tools") else self.redact_value(value)
             for name, value in record.attachments.items()
         }
+        if "baseline" in attachments:
+            attachments["baseline"] = to_builtins(convert(attachments["baseline"], Baseline).for_sharing())
         return replace(record, run=run, attachments=attachments)
 
     def _grade_all(self, trials: Sequence[Trial], fixtures: Fixtures) -> list[Trial]:
         prepared = [_with_outcome(trial) if self._lacks_task(trial) else trial for trial in trials]
         graded = self._grader.regrade_all(prepared, self._tasks, fixtures)
         for old, new in zip(trials, graded, strict=True):
-            if self._lacks_task(old):
-                keep_failures(old, new)
+            # The guard saw the real values, and its log has only pseudonyms.
+            if self._lacks_task(old) or (old.trace.origin and old.trace.origin.format == "guard"):
+                keep_failures(self._masked(old), new)
         return graded
 
     def _lacks_task(self, trial: Trial) -> bool:
         """Whether roadtest ran the trial, for a task that this suite does not have."""
         origin = trial.trace.origin
         return (origin is None or origin.format == "roadtest") and trial.task not in self._tasks
+
+    def _masked(self, trial: Trial) -> Trial:
+        return self._grader.scrubber_for(trial.trace, self._tasks.get(trial.task or "")).record(trial)
 
     def _redacted(self, trial: Trial) -> Trial:
         return self.redactor.trial(trial) if self.redactor else trial

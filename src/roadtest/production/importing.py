@@ -193,7 +193,7 @@ def _records(
     """Yield the records that can be imported, and count the others."""
     for reading in map(_checked, readings):
         if isinstance(reading, Problem):
-            summary.count_problem(Problem(grader.redact_value(reading.message), reading.file, reading.line))
+            summary.count_problem(Problem(grader.redact_message(reading.message), reading.file, reading.line))
         else:
             origin = reading.origin if isinstance(reading, Trace) else None
             summary.formats[origin.format if origin else "roadtest"] += 1

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Final
 
 from roadtest.core.errors import describe
-from roadtest.core.jsonio import dumps, loads
-from roadtest.core.secrets import Scrubber
+from roadtest.core.jsonio import dumps
 from roadtest.core.text import Text
 from roadtest.core.trace import ModelStep, Origin, SpanStatus, Trace, usage_of
 from roadtest.core.trial import CHECK_SECTIONS, Section, Trial
@@ -16,6 +15,7 @@ from roadtest.core.values import MISSING
 from roadtest.grading import Evidence, Outcome, grade
 from roadtest.grading.findings import findings_of, result_of
 from roadtest.grading.grader import suite_grader
+from roadtest.grading.masking import has_mask
 from roadtest.models.prices import price_step
 from roadtest.production.triage.redaction import Redactor
 from roadtest.suite.spec.checks import Check
@@ -58,7 +58,7 @@ class LiveGrader:
 
     def __init__(self, suite: Suite | None, redactor: Redactor | None) -> None:
         self._grader = suite_grader(suite, suite.tasks if suite else ())
-        self._redactor, self._scrubber = redactor, Scrubber()
+        self._redactor = redactor
         self._options = Options.of(suite.spec.importing if suite else None)
         self._prices = suite.spec.prices if suite else {}
         self._rules = suite.spec.rules if suite else []
@@ -124,14 +124,18 @@ class LiveGrader:
         if _WARNINGS[status] not in trace.warnings:
             trace.warnings.append(_WARNINGS[status])
         decidable = [check for section, check in checks if section == "rules" and _violation_is_final(check, built)]
-        trial = grade(Evidence(trace, rules=decidable, tools=self._tools), id=built.id)
+        scrubber = self._grader.scrubber_for(trace, self._tasks.get(_task_id(trace) or ""))
+        evidence = Evidence(trace, rules=decidable, tools=self._tools, masked=has_mask(trace))
+        if trace.masked_outcomes is None and has_mask(scrubber.record(trace)):
+            trace.masked_outcomes = {}  # grading fills it in
+        trial = grade(evidence, id=built.id)
         for section, check in checks:
             if not any(check is each for each in decidable):
                 trial.findings += findings_of(section, check, _UNEVALUATED)
                 trial.checks.append(result_of(section, check, _UNEVALUATED))
         if not trial.failed:
             trial.verdict, trial.grade = "ungraded", None
-        return loads(self._scrubber.json(dumps(trial)), Trial)
+        return scrubber.record(trial)
 
     def _checks(self, trace: Trace) -> list[tuple[Section, Check]]:
         if (task := self._tasks.get(_task_id(trace) or "")) is None:
@@ -140,8 +144,11 @@ class LiveGrader:
 
 
 def keep_violations(trial: Trial, earlier: Trial) -> None:
-    """Copy the violations of earlier turns to a partly graded trial, so that an open turn does not hide them."""
-    if trial.trace.span_status is None:
+    """Copy the violations of earlier turns to a partly graded trial, so that an open turn does not hide them.
+
+    The same goes for a trial with masked values, which an earlier grading may have seen.
+    """
+    if trial.trace.span_status is None and trial.trace.masked_outcomes is None:
         return
     unknown = {(each.check, each.name) for each in trial.checks if each.section == "rules" and each.held is None}
     found = [each for each in earlier.findings if each.section == "rules" and not each.unevaluated]

@@ -16,9 +16,8 @@ from dataclasses import dataclass
 from typing import Final
 
 from roadtest.analysis.signals import STANDARD
-from roadtest.core.jsonio import dumps, loads
 from roadtest.core.run import Run
-from roadtest.core.secrets import Scrubber
+from roadtest.core.secrets import ProductionScrubber
 from roadtest.core.trial import Trial
 from roadtest.core.values import Json, is_number, show
 from roadtest.grading.grader import needs_judge
@@ -85,7 +84,7 @@ class Receiver:
         """Store signals, and return how many of their traces are here. The others wait for their traces."""
         if self._redactor is not None:
             signals = {id: self._redactor.value(named) for id, named in signals.items()}
-        signals = {id: loads(Scrubber().json(dumps(named)), dict) for id, named in signals.items()}
+        signals = {id: ProductionScrubber().record(named) for id, named in signals.items()}
         with writing(self._store) as tables:
             tables.add_signals(signals, self._timing.clock())
             conversation_of = tables.conversation_ids(signals)
@@ -182,7 +181,11 @@ class Receiver:
         spans |= tables.spans([id for members in change.groups.values() for id in members if id not in grown])
         former, assembled = tables.conversations(change.former), self._assemble(change.groups, spans)
         trials = {id: self._grader.grade_on_arrival(built) for id, built in assembled.items()}
-        continued = [id for id in trials if id in former and _has_only_new_turns(former[id], grown)]
+        continued = [
+            id
+            for id, trial in trials.items()
+            if id in former and (_has_only_new_turns(former[id], grown) or trial.trace.masked_outcomes is not None)
+        ]
         for id, held in tables.trials(continued).items():
             keep_violations(trials[id], held.trial)
         self._save(tables, [(trials[id], built) for id, built in assembled.items()], change.groups)
@@ -194,7 +197,8 @@ class Receiver:
 
     def _assemble(self, groups: Mapping[str, list[str]], spans: Mapping[str, list[Span]]) -> dict[str, AssembledTrace]:
         assembled = (
-            self._grader.assemble(id, [s for each in members for s in spans[each]]) for id, members in groups.items()
+            self._grader.assemble(id, [self._spans.unmasked(s) for each in members for s in spans[each]])
+            for id, members in groups.items()
         )
         return {built.id: built for built in assembled if built is not None}
 

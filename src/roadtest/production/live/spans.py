@@ -1,22 +1,25 @@
 """Store received spans, and group their traces into conversations."""
 
 import sqlite3
+import threading
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from typing import Final
+from typing import Any, Final
 
+from cachetools import TTLCache
 from msgspec.structs import replace
 
-from roadtest.core.jsonio import digest, dumps
-from roadtest.core.secrets import Scrubber
+from roadtest.agents.trial_mark import TRIAL_ATTRIBUTE
+from roadtest.core.jsonio import digest, dumps, loads
+from roadtest.core.secrets import ProductionScrubber
 from roadtest.production.live.grading import LATE_SUFFIX
 from roadtest.production.triage.redaction import Redactor
 from roadtest.store.live import LiveTables
 from roadtest.traces.spans import Links, Span, links_of
 from roadtest.traces.spans.links import ConversationJoiner
-from roadtest.traces.spans.span import BadSpan
+from roadtest.traces.spans.span import BadSpan, SpanEvent
 from roadtest.world.suite_loading import Suite
 
 MAX_SPANS: Final = 10_000
@@ -24,6 +27,10 @@ MAX_SPANS: Final = 10_000
 _TOO_MANY: Final = f"a trace may have {MAX_SPANS:,} spans"
 _MAX_NEIGHBOURS: Final = 16
 """How many traces near in time are tried for joining. Thousands of conversations may share a greeting."""
+_MAX_ORIGINAL_BYTES: Final = 128 << 20
+_ORIGINAL_SECONDS: Final = 86400
+
+_SpanKey = tuple[str, str, int | None, int | None]
 
 
 @dataclass(slots=True)
@@ -36,17 +43,31 @@ class Receipt:
 
 
 class SpanWriter:
-    """Stores each received span once, redacted and with credentials masked."""
+    """Stores each received span once, redacted and with credentials and card numbers masked.
+
+    A span that was masked stays in memory as it came, so that rules can still be graded on the real values when more
+    of its conversation arrives. Without that copy, as after a restart, a rule that depends on them is not evaluated.
+    """
 
     def __init__(self, suite: Suite | None, redactor: Redactor | None) -> None:
         checks = [*suite.spec.rules, *(check for task in suite.tasks for check in task.checks())] if suite else []
         secrets = {secret for check in checks for secret in check.secrets()}
-        self._redactor, self._scrubber = redactor, Scrubber(spared=secrets)
+        self._redactor, self._scrubber = redactor, ProductionScrubber(secrets)
+        self._originals = TTLCache[_SpanKey, bytes](_MAX_ORIGINAL_BYTES, _ORIGINAL_SECONDS, getsizeof=len)
+        self._lock = threading.Lock()
+
+    def unmasked(self, span: Span) -> Span:
+        """Return a stored span as it was received, if this process still has it. It must not be stored."""
+        with self._lock:
+            original = self._originals.get(_key(span))
+        return span if original is None else loads(original, Span)
 
     def prepare(self, readings: Iterable[Span | ValueError], receipt: Receipt) -> list[Span]:
         """Return the spans to store. An unreadable one becomes a placeholder that makes its trace's calls unknown."""
         spans = []
         for reading in readings:
+            if isinstance(reading, Span) and TRIAL_ATTRIBUTE in reading.attributes:
+                continue  # test traffic is accepted, and kept out of production's figures
             if isinstance(reading, Span) and len(reading.trace_id) != 32:
                 reading = BadSpan("a trace id should be 16 bytes long", None)
             if isinstance(reading, ValueError):
@@ -93,8 +114,18 @@ class SpanWriter:
 
     def _row(self, span: Span | None) -> tuple[str, str, bytes]:
         assert span is not None
-        body = self._scrubber.json(dumps(span))
+        content = dumps([span.name, span.attributes, span.events, span.error])
+        if (masked := self._scrubber.json(content)) != content:
+            with self._lock, suppress(ValueError):  # larger than the whole cache
+                self._originals[_key(span)] = dumps(span)
+            name, attributes, events, error = loads(masked, tuple[str, dict[str, Any], list[SpanEvent], str | None])
+            span = replace(span, name=name, attributes=attributes, events=events, error=error)
+        body = dumps(span)
         return span.trace_id, digest(body), body
+
+
+def _key(span: Span) -> _SpanKey:
+    return span.trace_id, span.span_id, span.start, span.end
 
 
 @dataclass(frozen=True, slots=True)
