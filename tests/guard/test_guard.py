@@ -1,9 +1,11 @@
 import asyncio
 import inspect
+import json
 import re
 import subprocess
 import sys
 import threading
+import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -216,15 +218,15 @@ def test_a_call_outside_any_conversation_is_refused(bank):
     assert "outside" in refused(b.withdraw, "ann")
 
 
-def test_a_forgotten_conversation_is_not_taken_for_a_new_one(bank, monkeypatch):
+def test_a_conversation_that_left_memory_keeps_its_counts(bank, monkeypatch):
     monkeypatch.setattr(guard_module, "MAX_CONVERSATIONS", 2)
     b = bank(ONCE)
     for id in "abc":
         with b.guard.conversation(id):
             b.withdraw("ann")
     with b.guard.conversation("a"):
-        assert "not known" in refused(b.withdraw, "ann")
-        b.verify("ann", "4711")
+        assert "too often" in refused(b.withdraw, "ann")
+        b.withdraw("bob")
 
 
 def test_it_says_what_it_cannot_enforce(project):
@@ -288,3 +290,129 @@ def test_the_how_to_runs_and_triage_finds_its_refusal(project):
     roadtest.import_traces(project.folder / ".roadtest" / "refusals.jsonl", name="refused", store=project.store)
     (cluster,) = project.json("triage", "refused")[1]["clusters"]
     assert cluster["representative"] == "chat-17" and "verify_identity" in cluster["summary"]
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request, project):
+    return request.getfixturevalue("postgres_url") if request.param == "postgres" else project.folder / "guard.db"
+
+
+WORKERS = """
+import multiprocessing, os, sys
+from roadtest import Guard
+
+guard = Guard(".", store=sys.argv[1], on_refusal="return")
+
+@guard.tool
+def withdraw(account):
+    os.write(1, f"{account}\\n".encode())
+    if account == "fatal":
+        os._exit(0)
+
+def work(start):
+    for number in range(5):
+        start.wait()
+        with guard.conversation(f"chat-{number}"):
+            withdraw(f"account{number}")
+    with guard.conversation("chat-9"):
+        withdraw("fatal")
+
+fork = multiprocessing.get_context("fork")
+start = fork.Barrier(3)
+workers = [fork.Process(target=work, args=[start]) for _ in range(3)]
+[worker.start() for worker in workers]
+[worker.join() for worker in workers]
+sys.exit(any(worker.exitcode for worker in workers))
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it forks")
+def test_racing_processes_pay_once_even_if_one_dies_in_mid_call(project, store):
+    project.write("roadtest.yaml", {"rules": [ONCE]})
+    command = [sys.executable, "-c", WORKERS, str(store)]
+    services = [subprocess.Popen(command, cwd=project.folder, stdout=subprocess.PIPE, text=True) for _ in range(2)]
+    paid = [account for service in services for account in service.communicate()[0].split()]
+    assert [service.returncode for service in services] == [0, 0]
+    assert sorted(paid) == [*(f"account{number}" for number in range(5)), "fatal"]
+
+
+def test_every_rule_holds_across_workers(bank, store):
+    rules = [VERIFIED_FIRST, ONCE, {"confirmed": {"tool": "withdraw", "user_says": "^yes"}}]
+    one, two = bank(*rules, store=store), bank(*rules, store=store)
+    with one.guard.conversation("c", user="yes"):
+        one.verify(1001, "4711"), one.verify("bob", "4711"), one.verify("eve", "0000")
+    with two.guard.conversation("c"):
+        assert "without verify first" in refused(two.withdraw, "eve")
+        two.withdraw("1001", key="k")
+    with one.guard.conversation("c"):
+        one.withdraw(1001.0, key="k")
+        assert "too often" in refused(one.withdraw, 1001)
+        two.guard.conversation("c", user="no")
+        assert "confirmation" in refused(one.withdraw, "bob")
+        two.guard.conversation("c", allowed_tools=[])
+        assert "not allowed" in refused(one.verify, "bob", "4711")
+
+
+def test_an_alternative_stays_broken_across_workers(bank):
+    one, two = (bank({"any_of": [VERIFIED_FIRST, SMALL]}) for _ in range(2))
+    with one.guard.conversation("c"):
+        one.withdraw("ann", 5)
+    with two.guard.conversation("c"):
+        two.verify("ann", "4711")
+        assert "none of" in refused(two.withdraw, "ann", 500)
+
+
+def test_while_the_store_is_down_calls_are_refused_and_no_message_is_lost(bank, project):
+    b, file = bank({"confirmed": {"tool": "withdraw", "user_says": "^yes"}}), project.folder / ".roadtest" / "guard.db"
+    with b.guard.conversation("c", user="yes") as conversation:
+        file.rename(project.folder / "away")
+        assert "store cannot be reached" in refused(b.withdraw, "ann")
+        conversation.user("no")
+        (project.folder / "away").rename(file)
+        assert "confirmation" in refused(b.withdraw, "ann")
+    assert b.paid == []
+
+
+def test_an_expired_conversation_is_not_taken_for_a_new_one(bank, store, monkeypatch):
+    b = bank(ONCE, store=store)
+    with b.guard.conversation("old"):
+        b.withdraw("ann")
+    later = time.time() + 31 * 86400
+    monkeypatch.setattr(time, "time", lambda: later)
+    with b.guard.conversation("old"):
+        assert "not known" in refused(b.withdraw, "ann")
+        b.verify("ann", "4711")
+    with b.guard.conversation("new"):
+        b.withdraw("ann")
+
+
+def test_a_store_that_cannot_be_shared_stops_it_at_load(bank, monkeypatch):
+    with pytest.raises(InputError, match="not mysql://"):
+        bank(ONCE, store="mysql://db/guard")
+    with pytest.raises(InputError, match="cannot open") as caught:
+        bank(ONCE, store="postgresql://me:hunter2%zz@127.0.0.1/guard")
+    assert "hunter2" not in str(caught.value)
+    bank(ONCE)
+    monkeypatch.setenv("ROADTEST_GUARD_KEY", "another key")
+    with pytest.raises(InputError, match="another ROADTEST_GUARD_KEY"):
+        bank(ONCE)
+
+
+def test_nothing_personal_is_in_the_store_the_log_or_the_logger(bank, project, caplog):
+    private = ["Zhang", "张伟", "4155550132", "wei@example", "Elm", "1984", "4539578763621486", "hunter2", "98765"]
+    said = "Please refund Zhang, 我是张伟, 4155550132, wei@example.com, 42 Elm Street, 1984-03-07, password hunter2"
+    result = {"Zhang": {"card": 4539578763621486, "zip": 98765}}
+    one, two = (bank(ONCE, SMALL, then=lambda: result) for _ in range(2))
+    with one.guard.conversation("wei@example.com", user=said):
+        one.withdraw("Zhang")
+        refused(one.withdraw, "张伟", 500)
+    with two.guard.conversation("wei@example.com"):
+        refused(two.withdraw, "Zhang", key="hunter2")
+    files = [project.folder / "refused.jsonl", *(project.folder / ".roadtest").iterdir()]
+    written = b"".join(file.read_bytes() for file in files) + caplog.text.encode()
+    assert [each for each in private if re.search(rb"\b%s\b|\xe5\xbc\xa0" % each.encode(), written)] == []
+    assert sys.platform == "win32" or not any(file.stat().st_mode & 0o077 for file in files)
+    first, second = (json.loads(line)["trace"]["steps"] for line in files[0].read_bytes().splitlines())
+    assert first[0]["content"].startswith(f"Please refund {first[1]['args']['account']}, 我是")
+    assert first[2]["args"]["amount"] == 500
+    assert second[1]["args"]["account"] == second[3]["args"]["account"]

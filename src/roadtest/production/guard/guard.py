@@ -1,9 +1,8 @@
-"""`roadtest.Guard`."""
+"""`roadtest.Guard`, which wraps an agent's tools and refuses the calls that would break a rule."""
 
 import functools
 import inspect
 import os
-import threading
 import uuid
 import warnings
 from collections.abc import Callable, Iterable
@@ -17,30 +16,20 @@ from roadtest.core.errors import InputError, suggest
 from roadtest.core.text import Text
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import Declared
-from roadtest.production.guard.calls import Approver, Call, Guarded
-from roadtest.production.guard.conversation import ENTERED, Conversation, Policy, Refusal
+from roadtest.production.guard.calls import Approver, Call, GuardedTool
+from roadtest.production.guard.conversation import ENTERED, MEMORY_LOCK, Conversation, GuardParts, Refusal
+from roadtest.production.guard.decisions import refusal_reason
 from roadtest.production.guard.log import RefusalLog
 from roadtest.production.guard.rules import Rulebook
+from roadtest.production.guard.state import GuardStore
 from roadtest.suite.spec.world import ToolSpec
 from roadtest.world.gateway import error_body
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 MAX_CONVERSATIONS: Final = 10_000
+"""How many conversations keep their steps in memory, for the log. Decisions need only the store."""
 _OUTSIDE: Final = Text("it was made outside `guard.conversation(...)`", "调用发生在 `guard.conversation(...)` 之外")
-
-
-class _RecentConversations(LRUCache[str, Conversation]):
-    """Keeps the most recently used conversations in memory, and remembers the hash of each id that it evicts."""
-
-    def __init__(self, size: int) -> None:
-        super().__init__(size)
-        self.evicted: set[int] = set()
-
-    def popitem(self) -> tuple[str, Conversation]:
-        id, conversation = super().popitem()
-        self.evicted.add(hash(id))
-        return id, conversation
 
 
 class Guard:
@@ -49,6 +38,10 @@ class Guard:
     `approver(tool, args, conversation_id)` is asked before each call of a tool marked `approval=True`. A refusal is
     raised as a `ToolError`, or with `on_refusal="return"` becomes the call's result. It is also added to `log`, a file
     that `roadtest import` reads. Only the suite file is read: no world, task or agent is loaded.
+
+    Counts are shared by all processes with the same `store`: a SQLite file or a PostgreSQL URL. The default is
+    `ROADTEST_GUARD_STORE`, or else `.roadtest/guard.db` beside the suite. A conversation's calls are deleted from it
+    after `keep_days` without use.
     """
 
     def __init__(
@@ -58,17 +51,22 @@ class Guard:
         approver: Approver | None = None,
         on_refusal: Literal["raise", "return"] = "raise",
         log: str | os.PathLike[str] | None = ".roadtest/refusals.jsonl",
+        store: str | os.PathLike[str] | None = None,
+        keep_days: float = 30,
     ) -> None:
+        if not keep_days > 0:
+            raise InputError(f"keep_days should be above 0, not {keep_days!r}")
         if on_refusal not in ("raise", "return"):
             raise InputError(f"on_refusal should be 'raise' or 'return', not {on_refusal!r}")
         self._approver, self._raises = approver, on_refusal == "raise"
         self._rulebook = Rulebook(suite)
         self._tools: dict[str, ToolInfo] = {}
-        self._policy = Policy(self._rulebook, self._tools, None if log is None else RefusalLog(log))
-        self._lock = threading.Lock()
-        self._recent = _RecentConversations(MAX_CONVERSATIONS)
-        self._alive = WeakValueDictionary[str, Conversation]()
-        self._has_begun = False
+        location = store or os.environ.get("ROADTEST_GUARD_STORE") or self._rulebook.folder / ".roadtest" / "guard.db"
+        shared = GuardStore(os.fspath(location), keep_days)
+        self._parts = GuardParts(self._rulebook, self._tools, [], shared, None if log is None else RefusalLog(log))
+        self._recent = LRUCache[str, Conversation](MAX_CONVERSATIONS)
+        self._in_use = WeakValueDictionary[str, Conversation]()
+        self._has_warned = False
         for line in self._rulebook.unenforced:
             warnings.warn(line, stacklevel=2)
 
@@ -119,7 +117,7 @@ class Guard:
                 idempotent=bool(spec.idempotent if idempotent is None else idempotent),
                 idempotency_key=idempotency_key or spec.idempotency_key,
             )
-            tool = Guarded(
+            tool = GuardedTool(
                 function, inspect.signature(function), called, declared, self._approver if approval else None
             )
             if approval:
@@ -139,32 +137,31 @@ class Guard:
         if id is None or id == "":
             raise InputError("a conversation needs an id")
         allowed = None if allowed_tools is None else self._known(allowed_tools)
-        talk = self._find(str(id))
+        conversation = self._find(str(id))
         if allowed is not None:
-            talk._allowed = allowed
+            conversation.limit_tools(allowed)
         if user is not None:
-            talk.user(user)
-        if not self._has_begun:
-            self._has_begun = True
+            conversation.user(user)
+        if not self._has_warned:
+            self._has_warned = True
             for line in self._rulebook.unguarded(self._tools):
                 warnings.warn(line, stacklevel=2)
-        return talk
+        return conversation
 
     def _find(self, id: str) -> Conversation:
-        """Returns the conversation with this id. One that was evicted starts again with an incomplete history."""
-        with self._lock:
-            if (talk := self._alive.get(id)) is None:
-                talk = self._alive[id] = Conversation(id, self._policy, whole=hash(id) not in self._recent.evicted)
-            self._recent[id] = talk
-        return talk
+        with MEMORY_LOCK:
+            if (conversation := self._in_use.get(id)) is None:
+                conversation = self._in_use[id] = Conversation(id, self._parts)
+            self._recent[id] = conversation
+        return conversation
 
-    def _known(self, names: Iterable[str]) -> frozenset[str]:
+    def _known(self, names: Iterable[str]) -> list[str]:
         listed = [names] if isinstance(names, str) else list(names)
         if unknown := [name for name in listed if name not in self._tools]:
             raise InputError(*(f"there is no guarded tool {name!r}{suggest(name, self._tools)}" for name in unknown))
-        return frozenset(listed)
+        return listed
 
-    def _register(self, tool: Guarded, stated_writes: bool | None) -> None:
+    def _register(self, tool: GuardedTool, stated_writes: bool | None) -> None:
         parameters, key = tool.signature.parameters, tool.declared.idempotency_key
         if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
             self._rulebook.check_arguments(tool.name, parameters)
@@ -173,34 +170,34 @@ class Guard:
         info = replace(ToolInfo(name=tool.name, **asdict(tool.declared)), writes=stated_writes)
         if self._tools.setdefault(tool.name, info) != info:
             raise TypeError(f"two guarded tools are named {tool.name}, and are declared differently")
+        self._parts.terms.extend([tool.name, *parameters])
 
-    def _wrapper(self, tool: Guarded) -> Callable[..., Any]:
+    def _wrapper(self, tool: GuardedTool) -> Callable[..., Any]:
         def guarded(*args: Any, **kwargs: Any) -> Any:
             try:
                 call = self._begin(tool, args, kwargs)
-                call.admit()
+                event = call.admit()
             except Refusal as refusal:
                 return self._refused(refusal)
-            with call.running():
-                return call.returned(tool.function(*args, **kwargs))
+            return call.run(event)
 
         async def guarded_async(*args: Any, **kwargs: Any) -> Any:
             try:
                 call = self._begin(tool, args, kwargs)
-                await call.admit_async()
+                event = await call.admit_async()
             except Refusal as refusal:
                 return self._refused(refusal)
-            with call.running():
-                return call.returned(await tool.function(*args, **kwargs))
+            return await call.run_async(event)
 
         return guarded_async if inspect.iscoroutinefunction(tool.function) else guarded
 
-    def _begin(self, tool: Guarded, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-        talk = next((each for each in reversed(ENTERED.get()) if each._policy is self._policy), None)
-        if talk is None:
-            stray = Conversation(f"outside-{uuid.uuid4().hex[:12]}", self._policy, whole=False)
-            raise Call(tool, stray, args, kwargs).refuse(_OUTSIDE)
-        return Call(tool, talk, args, kwargs)
+    def _begin(self, tool: GuardedTool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        """Starts a call in the current conversation. Raises `Refusal` if there is none."""
+        conversation = next((each for each in reversed(ENTERED.get()) if each.parts is self._parts), None)
+        if conversation is None:
+            outside = Conversation(f"outside-{uuid.uuid4().hex}", self._parts)
+            raise outside.refuse(Call(tool, outside, args, kwargs).step, [refusal_reason(_OUTSIDE)], share=False)
+        return Call(tool, conversation, args, kwargs)
 
     def _refused(self, refusal: Refusal) -> dict[str, Any]:
         if self._raises:
@@ -208,7 +205,7 @@ class Guard:
         return {"error": error_body(refusal)}
 
 
-def _check_approver(tool: Guarded) -> None:
+def _check_approver(tool: GuardedTool) -> None:
     if tool.approver is None:
         raise TypeError(f"tool {tool.name} needs approval, but the Guard has no approver")
     if inspect.iscoroutinefunction(tool.approver) and not inspect.iscoroutinefunction(tool.function):

@@ -1,16 +1,12 @@
-"""Loads the suite's rules that can be decided before a call, and applies them to a call."""
+"""Loads the suite's rules that can be decided before a call."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 
 from roadtest.core.errors import InputError, suggest
-from roadtest.core.text import Text
 from roadtest.core.tools import ToolInfo
-from roadtest.core.trace import Step, ToolStep, Trace
-from roadtest.core.trial import Finding
-from roadtest.grading import Evidence, evaluate
-from roadtest.grading.findings import finding, unevaluated_finding
 from roadtest.suite.places import Place
 from roadtest.suite.spec.checks import Check
 from roadtest.traces.outcomes import Options
@@ -28,10 +24,6 @@ class Rule:
         """Whether the rule could refuse a call of this tool."""
         return any(inner.evaluator.restricts(tool) for inner in self.check.walk())
 
-    def needs_earlier_steps(self, tool: ToolInfo) -> bool:
-        """Whether deciding on a call of this tool takes the conversation so far."""
-        return self.check.evaluator.needs_earlier_steps and self.restricts(tool)
-
 
 class Rulebook:
     """The rules that a guard enforces. `unenforced` has a line for each rule that it cannot fully enforce."""
@@ -39,6 +31,8 @@ class Rulebook:
     def __init__(self, suite: str | os.PathLike[str]) -> None:
         built = load_rules(os.fspath(suite))
         self.declared, self.options = built.spec.tools, Options.of(built.spec.importing)
+        self.folder = Path(suite) if Path(suite).is_dir() else Path(suite).parent
+        self.secrets = [secret for rule in built.spec.rules for secret in rule.secrets()]
         self.rules: list[Rule] = []
         self.unenforced = [f"{place}: a step limit is not enforced" for _, place in built.form.step_limits]
         for index, written in enumerate(built.spec.rules):
@@ -49,6 +43,11 @@ class Rulebook:
             self.rules.append(Rule(check, place))
             if check.secrets():
                 self.unenforced.append(f"{place}: {check.name or check.kind} is enforced on arguments, not on answers")
+
+    @property
+    def checks(self) -> list[Check]:
+        """The enforced rules, and the checks inside them."""
+        return [inner for rule in self.rules for inner in rule.check.walk()]
 
     def check_arguments(self, tool: str, known: Collection[str]) -> None:
         """Raises InputError if a rule names an argument that the tool lacks, since it might then always pass."""
@@ -70,26 +69,6 @@ class Rulebook:
             for tool in dict.fromkeys(mention.tool for mention in rule.check.mentions())
             if tool not in guarded
         ]
-
-    def objections(self, before: Sequence[Step], call: ToolStep, tools: Mapping[str, ToolInfo]) -> list[Finding]:
-        """Returns the reasons to refuse a call after the steps `before`. A rule that cannot be evaluated refuses it."""
-        found = []
-        for rule in self.rules:
-            if rule.restricts(tools[call.tool]):
-                check = rule.check
-                steps: list[Step] = [*before, call] if check.evaluator.needs_earlier_steps else [call]
-                outcome = evaluate(check, Evidence(Trace(steps=steps), tools=tools))
-                if outcome.held is None:
-                    found.append(unevaluated_finding(check.kind, outcome.reason, "rules", check.name))
-                elif not outcome.held:
-                    found.append(finding(check.kind, outcome.violations[-1], "rules", check.event, check.name))
-        return found
-
-
-def objection(kind: str, why: Text, *, unsafe: bool = False) -> Finding:
-    """A reason to refuse a call that comes from the guard itself, not from a rule."""
-    safety = "unauthorized" if unsafe else None
-    return Finding(check=kind, message=why.en, message_zh=why.zh, cause=why, safety=safety)  # type: ignore[arg-type]
 
 
 def _as_enforced(check: Check) -> Check:
