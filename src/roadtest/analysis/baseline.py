@@ -3,10 +3,13 @@
 from typing import Annotated, Literal
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from roadtest.analysis.counts import SCALE, Counts
 from roadtest.analysis.divergence import PathCall
+from roadtest.core.redaction import remove_personal
 from roadtest.core.run import TaskInfo, Tier
+from roadtest.core.secrets import ProductionScrubber, is_label
 from roadtest.core.trace import Record
 
 Count = Annotated[int, Meta(ge=0)]
@@ -55,6 +58,22 @@ class Baseline(Record, kw_only=True):
     @property
     def label(self) -> str:
         return self.name or self.run
+
+    def for_sharing(self) -> "Baseline":
+        """The baseline as a file holds it: with no argument's value, and no task id or tag that may be personal.
+
+        A suite's own tasks keep their ids and tags. Those that only a log named are kept if they are plain names.
+        """
+        tasks = {
+            id: replace(
+                task,
+                tags=[tag for tag in task.tags if is_label(tag) or (task.digest and remove_personal(tag) == tag)],
+                path=task.path and [call.without_values() for call in task.path],
+            )
+            for id, task in self.tasks.items()
+            if task.digest is not None or is_label(id)
+        }
+        return replace(self, versions=ProductionScrubber().record(self.versions), tasks=tasks)
 
     def holds(self, task: str, other: BaselineTask | TaskInfo) -> bool:
         """Whether it scored this task, unedited."""

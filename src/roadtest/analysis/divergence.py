@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
+from msgspec.structs import replace
+
 from roadtest.analysis.results import Divergence
 from roadtest.analysis.wording import listed
 from roadtest.core.jsonio import digest
+from roadtest.core.secrets import ProductionScrubber, is_label
 from roadtest.core.text import Text
 from roadtest.core.trace import Record, ToolStep, Trace
 from roadtest.core.values import MISSING, same, show
@@ -22,8 +25,17 @@ class PathCall(Record, kw_only=True):
     args: dict[str, Any] | None = None
     """A long value is replaced by its start and its hash."""
     error: str | None = None
+    checksums: dict[str, str] | None = None
+    """What a baseline file has in place of `args`: one byte for each, which shows a change and reveals no value."""
+
+    def without_values(self) -> "PathCall":
+        """The call as a baseline file holds it."""
+        checksums = self.checksums if self.args is None else _checksums(self.args)
+        return PathCall(tool=_name(self.tool), error=self.error and _name(self.error), checksums=checksums)
 
     def __str__(self) -> str:
+        if self.args is None and self.checksums is not None:
+            return str(replace(self, args=dict.fromkeys(self.checksums, "…"))).replace('"…"', "…")
         args = "…" if self.args is None else ", ".join(f"{key}={show(value)}" for key, value in self.args.items())
         return f"{self.tool}({args})" + (f" → {self.error}" if self.error else "")
 
@@ -37,6 +49,25 @@ def call_path(calls: Iterable[ToolStep]) -> list[PathCall]:
         )
         for call in calls
     ]
+
+
+def _name(text: str) -> str:
+    return text if is_label(text) else "…"
+
+
+def _checksums(args: dict[str, Any]) -> dict[str, str]:
+    """A credential's checksum is that of its mask, since a PIN is short enough for one byte to help in guessing it."""
+    masked = ProductionScrubber().record(args)
+    return {_name(key): digest(_whole_numbers(value))[:2] for key, value in masked.items()}
+
+
+def _whole_numbers(value: Any) -> Any:
+    """The value with 199.0 written as 199, so that values which are the `same` have one checksum."""
+    if isinstance(value, dict):
+        return {key: _whole_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_whole_numbers(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _short(value: Any) -> Any:
@@ -75,15 +106,18 @@ def _difference(number: int, good: PathCall | None, bad: PathCall | None) -> Div
         return at(
             "extra", f"it calls {bad} where the passing trial had finished", f"通过的试验已结束，它又调用了 {bad}"
         )
-    if good.tool != bad.tool:
+    # A call from a baseline file has only checksums, so the other is compared in that form too.
+    old, new = (good, bad) if good.args is not None else (good.without_values(), bad.without_values())
+    if old.tool != new.tool:
         return at("tool", f"it calls {bad} in place of {good}", f"它调用了 {bad}，而不是 {good}")
-    if good.args is not None and bad.args is not None and not same(good.args, bad.args):
-        keys = sorted(good.args.keys() | bad.args.keys())
-        names = listed([key for key in keys if not same(good.args.get(key, MISSING), bad.args.get(key, MISSING))])
+    before, after = (each.checksums if each.args is None else each.args for each in (old, new))
+    if before is not None and after is not None and not same(before, after):
+        keys = sorted(before.keys() | after.keys())
+        names = listed([key for key in keys if not same(before.get(key, MISSING), after.get(key, MISSING))])
         return at(
             "args", f"it passes another {names.en}: {bad}, not {good}", f"参数 {names.zh} 不同：{bad}，而不是 {good}"
         )
-    if good.error != bad.error:
+    if old.error != new.error:
         got, had = bad.error or "success", good.error or "success"
         zh = f"{bad.tool} 的结果是 {bad.error or '成功'}，而通过的试验是 {good.error or '成功'}"
         return at("outcome", f"{bad.tool} ends in {got}, where the passing trial had {had}", zh)

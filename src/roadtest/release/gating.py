@@ -59,7 +59,11 @@ def baseline(run: str | None = None, *, out: str | os.PathLike[str] | None = Non
             raise InputError(f"run {summary.label} scored no trial of any task, so nothing could be compared with it")
         warnings = baseline_warnings(summary, report_of(opened, found).gate)
         if out is not None:
-            _write_baseline(summary, Path(out))
+            shared = summary.for_sharing()
+            if left_out := len(summary.tasks) - len(shared.tasks):
+                en = f"the file leaves out {left_out} of the tasks, whose ids may be personal; give them plain names"
+                warnings.append(Text(en, f"有 {left_out} 个任务的 id 可能含个人信息，未写入文件；请改用普通名称"))
+            _write_baseline(shared, Path(out))
         opened.approve_baseline(found)
     return Approval(found, len(summary.tasks), None if out is None else os.fspath(out), warnings)
 
@@ -132,7 +136,8 @@ def gate(
             report = report_of(opened, found) if suite is None else analyse(opened, found)
         else:
             against = load_baseline(opened, baseline)
-            is_own = against == baseline_of(opened, found)
+            own = baseline_of(opened, found)
+            is_own = own is not None and against.for_sharing() == own.for_sharing()
             options = Options(named_baseline=None if is_own else os.fspath(baseline))
             report = analyse(opened, found, baseline=against, options=options)
             report = replace(report, run=replace(found, baseline=os.fspath(baseline)))

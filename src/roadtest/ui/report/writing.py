@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TextIO, get_args
 
@@ -15,6 +16,7 @@ from roadtest.release.history import analyse, report_of
 from roadtest.store import Location, Store
 from roadtest.ui.report import formats
 from roadtest.ui.report.formats import REPORT_FORMATS
+from roadtest.ui.report.sharing import AnonymousRun, has_production_traffic
 
 _SUFFIXES = {
     ".txt": "text",
@@ -51,8 +53,12 @@ def write_report(
     with Store(store, create=False) as opened:
         found = opened.find(run)
         report = _sliced(opened, found, [by] if isinstance(by, str) else by) if by else report_of(opened, found)
+        shown, trials = report, partial(opened.trials, found, failed=format == "html")
+        if format == "html" and has_production_traffic(opened, found):
+            anonymous = AnonymousRun(opened, found, list(report.breakdowns))
+            shown, trials = anonymous.report(report), partial(anonymous.trials, failed=True)
         with whole_file(out) as stream:
-            formats.write_report(stream, format, report, lambda: opened.trials(found, failed=format == "html"), lang)
+            formats.write_report(stream, format, shown, trials, lang)
     return report
 
 

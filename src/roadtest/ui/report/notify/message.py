@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from roadtest.analysis.results import Report
 from roadtest.core.commands import show_command
 from roadtest.core.escape import one_line
+from roadtest.core.secrets import ProductionScrubber
 from roadtest.core.text import Lang, Text
 from roadtest.ui.report import changes, figures, summary, words
 from roadtest.ui.report.links import run_path, trial_path
+from roadtest.ui.report.sharing import report_for_chat
 
 _MAX_REASONS = 3
 _OPEN_REASONS = 6
@@ -31,11 +33,15 @@ class Message:
 
 
 def compose(report: Report, lang: Lang, viewer_url: str | None) -> Message:
+    """Builds the message. It gives counts, causes and the suite's names, and quotes nothing from a trial."""
+    scrubber = ProductionScrubber()
+
     def line(text: words.Words, label: Text | None = None, path: str = "") -> Line:
         url = viewer_url and viewer_url.rstrip("/") + path
         link = (label.say(lang), url) if label and url and len(url) <= _MAX_URL_CHARS else None
-        return Line(one_line(words.say(text, lang)), link)
+        return Line(one_line(scrubber.text(words.say(text, lang))), link)
 
+    report = report_for_chat(report)
     run = report.run
     counts = words.chain(summary.scored(report), words.COLON, words.series(summary.verdict_counts(report)))
     rate = figures.headline(report)[0]

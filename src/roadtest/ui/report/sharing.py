@@ -1,0 +1,200 @@
+"""Copies of reports that may leave the machine: the HTML report of production traffic, and chat messages.
+
+They are built by allowing. Figures, verdicts, the suite's own words and names from the agent's code are copied. Any
+other value becomes a numbered placeholder, or is left out.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import PurePath
+from typing import Any, Final, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from roadtest.analysis import Options, Report, build_report
+from roadtest.core.redaction import remove_personal
+from roadtest.core.run import Run
+from roadtest.core.secrets import is_from_production, is_label, is_opaque_id
+from roadtest.core.text import Text, verbatim
+from roadtest.core.trace import ModelStep, Origin, Step, StepError, ToolStep, Trace
+from roadtest.core.trial import Finding, Trial
+from roadtest.core.values import Json, canonical, is_number
+from roadtest.release.history import baseline_of
+from roadtest.store import Store
+from roadtest.store.labels import Labels
+
+S = TypeVar("S", bound=Struct)
+
+_OWN_FIELDS: Final = frozenset(
+    {"verdict", "grade", "check", "section", "safety", "name", "label", "captured", "stage", "ending", "span_status"}
+    | {"usage", "user_usage", "judge_usage", "facts", "declared"}
+)
+"""The fields of records that hold roadtest's or the suite's words, or only numbers."""
+_FIELD_NAME: Final = re.compile(r"[a-z_][A-Za-z0-9_]*")
+_CRASH_KIND: Final = re.compile(r" with (\w+)$")
+_EXCEPTION_NAME: Final = re.compile(r"[A-Za-z0-9]*(Error|Exception|Exit|Interrupt|Timeout|Exceeded|Group)")
+_MAX_SIGNAL: Final = 1_000_000
+_NOTICE: Final = Text(
+    "This is production traffic, so messages, values and warnings are left out. See them with `roadtest serve`.",
+    "这是生产流量，因此省略了消息、取值和警告。可用 `roadtest serve` 查看。",
+)
+_UNEVALUATED: Final = Text("a check could not be evaluated", "有检查未能评估")
+
+
+def report_for_chat(report: Report) -> Report:
+    """The report without the texts that can quote a trial: why a check was not evaluated, and odd causes."""
+    obligations = [
+        replace(each, text=_unevaluated_in(each.count)) if each.kind == "unevaluated" else each
+        for each in report.gate.obligations
+    ]
+    failures = [replace(group, cause=_safe_cause(group.cause, group.check)) for group in report.failures]
+    return replace(report, gate=replace(report.gate, obligations=obligations), failures=failures)
+
+
+def _unevaluated_in(count: int) -> Text:
+    return Text(f"{_UNEVALUATED.en} in {count} of the trials", f"{count} 次试验中{_UNEVALUATED.zh}")
+
+
+def _safe_cause(cause: Text, check: str) -> Text:
+    """A cause has no values of its trial, except the first word of a crash's error and the name of a called tool."""
+    if check == "crash" and (kind := _CRASH_KIND.search(cause.en)) and not _EXCEPTION_NAME.fullmatch(kind[1]):
+        cause = Text(cause.en.removesuffix(kind[0]), cause.zh.removesuffix(f"（{kind[1]}）"))
+    return Text(remove_personal(cause.en), remove_personal(cause.zh))
+
+
+def has_production_traffic(store: Store, run: Run) -> bool:
+    return run.kind != "run" and any(is_from_production(trial.trace) for trial in store.trials(run))
+
+
+class AnonymousRun:
+    """A stored run as it may be shared. `by` names the metadata keys that the report is to be sliced by."""
+
+    def __init__(self, store: Store, run: Run, by: Sequence[str]) -> None:
+        self._store, self._run, self._by = store, run, list(dict.fromkeys(by))
+        thresholds = [each.get("tag") for each in run.gates.get("thresholds", ()) if isinstance(each, dict)]
+        self._tags = {"guard", *run.suite_tags, *thresholds}
+        self._names = _Placeholders()
+
+    def report(self, full: Report) -> Report:
+        """Builds the report again from the anonymous trials. The decision and the metrics are those of `full`."""
+        run, baseline = self._run, baseline_of(self._store, self._run)
+        if baseline is not None:
+            tasks = {
+                self._task(id): replace(task, tags=[*map(self._tag, task.tags)], path=None)
+                for id, task in baseline.tasks.items()
+            }
+            baseline = replace(baseline, tasks=tasks)
+        shown = replace(
+            run,
+            suite_path=None,
+            baseline=run.baseline and PurePath(run.baseline).name,
+            unread={self._names.of("file", file): count for file, count in run.unread.items()},
+            import_gaps=[replace(gap, name=self._names.of("source", gap.name)) for gap in run.import_gaps],
+            warnings=[_NOTICE],
+        )
+        layers = {self._trial_id(id): layer for id, layer in Labels(self._store, run).layers().items()}
+        report = build_report(shown, self.trials(), baseline=baseline, options=Options(by=self._by, layers=layers))
+        metrics = {name: full.metrics.get(name, metric) for name, metric in report.metrics.items()}
+        return replace(report, gate=replace(report.gate, status=full.gate.status), metrics=metrics)
+
+    def trials(self, *, failed: bool = False) -> Iterator[Trial]:
+        return map(self._trial, self._store.trials(self._run, failed=failed))
+
+    def _trial(self, trial: Trial) -> Trial:
+        values = _Placeholders()
+        return _copy(
+            trial,
+            id=self._trial_id(trial.id),
+            task=trial.task and self._task(trial.task),
+            tags=[*map(self._tag, trial.tags)],
+            metadata=self._metadata(trial.metadata),
+            findings=[self._finding(each, trial.trace) for each in trial.findings],
+            checks=[_copy(each) for each in trial.checks],
+            trace=self._trace(trial.trace, values),
+            attempts=[replace(each, trace=self._trace(each.trace, values)) for each in trial.attempts],
+        )
+
+    def _finding(self, finding: Finding, trace: Trace) -> Finding:
+        cause = finding.cause or verbatim(finding.name or finding.check)
+        for tool in {call.tool for call in trace.calls if not is_label(call.tool)}:
+            cause = Text(*(text.replace(tool, self._label("tool", tool)) for text in (cause.en, cause.zh)))
+        cause = _safe_cause(cause, finding.check)
+        return _copy(finding, message=cause.en, message_zh=cause.zh, cause=cause)
+
+    def _trace(self, trace: Trace, values: "_Placeholders") -> Trace:
+        origin = trace.origin and Origin(
+            format=trace.origin.format,
+            success=trace.origin.success,
+            version=trace.origin.version and self._label("version", trace.origin.version),
+            metadata=self._metadata(trace.origin.metadata),
+        )
+        signals = {
+            name: value
+            for name, value in trace.signals.items()
+            if is_label(name) and (isinstance(value, bool) or (is_number(value) and abs(value) < _MAX_SIGNAL))
+        }
+        steps = [self._step(step, values) for step in trace.steps]
+        output = trace.output and trace.output.strip() and values.of("text", trace.output)
+        return _copy(trace, steps=steps, output=output, origin=origin, signals=signals)
+
+    def _step(self, step: Step, values: "_Placeholders") -> Step:
+        if not isinstance(step, ToolStep | ModelStep):
+            return _copy(step, content=values.of("text", step.content))
+        error = step.error and StepError(code=self._label("code", step.error.code), retry_after=step.error.retry_after)
+        if isinstance(step, ModelStep):
+            is_model_name = step.model and remove_personal(step.model) == step.model
+            return _copy(step, model=step.model if is_model_name else None, error=error)
+        tool, args, result = self._label("tool", step.tool), values.value(step.args), values.value(step.result)
+        return _copy(step, tool=tool, args=args, result=result, real_result=None, error=error)
+
+    def _metadata(self, metadata: dict[str, Any]) -> dict[str, str]:
+        wanted = [key.removeprefix("metadata.") for key in self._by]
+        return {key: self._label(key, str(metadata[key])) for key in wanted if metadata.get(key) is not None}
+
+    def _trial_id(self, id: str) -> str:
+        return id if is_opaque_id(id) else self._names.of("trace", id)
+
+    def _task(self, id: str) -> str:
+        return id if id in self._run.tasks or is_opaque_id(id) else self._names.of("task", id)
+
+    def _tag(self, tag: str) -> str:
+        return tag if tag in self._tags else self._names.of("tag", tag)
+
+    def _label(self, kind: str, name: str) -> str:
+        return name if is_label(name) else self._names.of(kind, name)
+
+
+class _Placeholders:
+    """Numbers the values of each kind, as in `[text 2]`, so that a reader can still see which are equal."""
+
+    def __init__(self) -> None:
+        self._numbers: defaultdict[str, dict[Any, int]] = defaultdict(dict)
+
+    def of(self, kind: str, value: Json) -> str:
+        numbers = self._numbers[kind]
+        return f"[{kind} {numbers.setdefault(canonical(value), len(numbers) + 1)}]"
+
+    def value(self, value: Json) -> Json:
+        """A JSON value with only its structure, field names and truth values."""
+        if isinstance(value, dict):
+            return {self._key(key): self.value(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.value(item) for item in value]
+        if value is None or isinstance(value, bool):
+            return value
+        return self.of("text" if isinstance(value, str) else "number", value)
+
+    def _key(self, key: str) -> str:
+        return key if _FIELD_NAME.fullmatch(key) and is_label(key) else self.of("text", key)
+
+
+def _copy(record: S, **given: Any) -> S:
+    """A record with its numbers, flags and own words, the fields `given`, and defaults for all the rest."""
+    kept = {
+        name: value
+        for name, value in asdict(record).items()
+        if name in _OWN_FIELDS or (isinstance(value, int | float | None) and name != "final_state")
+    }
+    return type(record)(**kept | given)
