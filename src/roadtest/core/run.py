@@ -158,6 +158,8 @@ class Run(Record, kw_only=True):
     planned: int | None = None
     """None where traces come from outside, and all that there are were planned."""
     repeats: int | None = None
+    max_repeats: int | None = None
+    """Set under `--repeats auto`. Trials beyond a task's planned ones, up to this repeat, settle its slices."""
     seed: int | None = None
     concurrency: int | None = None
     selection: Selection = field(default_factory=Selection)

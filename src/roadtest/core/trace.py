@@ -185,6 +185,21 @@ class Origin(Record, kw_only=True):
     metadata: dict[str, Any] = {}
 
 
+class Replay(Record, kw_only=True):
+    """How a trial went beside its twin: the trial with the same id in the recording that it replayed."""
+
+    run: str
+    """The id of the recorded run."""
+    twin_passed: bool | None = None
+    """None if the twin was not scored."""
+    replayed: int = 0
+    """How many of the agent's model calls got their recorded reply."""
+    live: int = 0
+    """How many of the agent's or the simulated user's model calls were sent."""
+    stopped: bool = False
+    """It needed a live call where none was allowed, and was cut short there."""
+
+
 class Trace(Record, kw_only=True):
     """Everything that happened in one conversation, as a list of steps."""
 
@@ -226,6 +241,7 @@ class Trace(Record, kw_only=True):
     """Set if a secret was masked: the outcome of each check before that, for grading the trace again."""
     signals: dict[str, Any] = {}
     origin: Origin | None = None
+    replay: Replay | None = None
     warnings: list[Text] = []
 
     @property

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from roadtest.core.errors import InputError
 from roadtest.core.trace import Trace
@@ -24,6 +25,8 @@ class TrialPlan:
     position: int = 0
     """Where it stands in the run's list of trials."""
     confirmation: bool = False
+    replay: Literal["never", "then_live", "only"] = "then_live"
+    """Whether a recording may answer its model calls, and whether live calls may follow."""
     attempts: list[Attempt] = field(default_factory=list)
     """Earlier attempts that were lost. They are graded with it, so that what they did still counts."""
     fixtures: dict[str, Json] = field(default_factory=dict)
@@ -63,7 +66,7 @@ def plan_confirmation(task: Task, number: int, repeats: int, seed: int) -> Trial
     """Plans a task's confirmation trial `number`, from 0. These follow its repeats, and take the phrasings in turn."""
     utterance = number % len(task.user_utterances)
     plan = make_plan(task.id, utterance, repeats + number, seed, _FIRST_CONFIRMATION_POSITION + number)
-    return replace(plan, confirmation=True)
+    return replace(plan, confirmation=True, replay="never")
 
 
 def plan_retry(plan: TrialPlan, lost: Trial, fixtures: dict[str, Json]) -> TrialPlan:
