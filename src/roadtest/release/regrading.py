@@ -63,8 +63,8 @@ def _regrade(store: Store, source: Run, suite: Suite, name: str | None) -> Repor
     stored = store.stored_trials(source)
     while batch := list(islice(stored, 200)):
         trials = grader.regrade_all([each.trial for each in batch], tasks, fixtures)
-        if redacted:
-            for old, new in zip(batch, trials, strict=True):
+        for old, new in zip(batch, trials, strict=True):
+            if redacted or (new.trace.origin and new.trace.origin.format == "guard"):  # both have only pseudonyms
                 keep_failures(old.trial, new)
         trials = [mark_stale(trial) if trial.task in stale else trial for trial in trials]
         store.save(run, [StoredTrial(trial, each.position) for trial, each in zip(trials, batch, strict=True)])

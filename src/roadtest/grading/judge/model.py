@@ -76,7 +76,7 @@ class ModelJudge:
 
     def judge_input(self, evidence: Evidence) -> JudgeInput:
         """Formats a trial's evidence for the judge. Raises Unevaluable if it is missing or too long."""
-        return build_judge_input(evidence, self._spec.max_evidence, self._scrubber)
+        return build_judge_input(evidence, self._spec.max_evidence, self._scrubber.for_trace(evidence.trace))
 
     def pick(self, criterion: str, first: JudgeInput, second: JudgeInput) -> JudgeReply[JudgePreference]:
         """Asks which of two conversations is better. The caller swaps them to cancel out position bias."""

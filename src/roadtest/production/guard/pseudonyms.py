@@ -51,7 +51,8 @@ class Pseudonyms:
 
     def __init__(self, terms: Iterable[str]) -> None:
         """`terms` are texts of the suite and the tools, whose words are kept."""
-        own = {word.lower() for term in terms for word in re.findall(r"[^\W\d_]+", term)}
+        words = re.findall(r"@[\w.-]+|[^\W_]+", " ".join(terms).replace("\\", "").lower())
+        own = {word for word in words if word.startswith("@") or (is_label(word) and not word.isdigit())}
         self._kept = {*_ENGLISH.split(), *own, MASK}
         self._replacements: dict[str, str] = {}
         self._taken: set[str] = set()
@@ -90,10 +91,15 @@ class Pseudonyms:
     def _word(self, word: str) -> str:
         if word.lower() in self._kept or re.fullmatch(r"[0-9]{1,2}", word):
             return word
-        if "@" in word or word.isascii():
+        local, sign, domain = word.partition("@")
+        if sign and f"@{domain}".lower() in self._kept:  # a rule may be about where mail is sent
+            return f"{self._replace(local)}@{domain}"
+        if sign or word.isascii():
             return self._replace(word)
         parts = _CHINESE_WORD.split(word)  # the known words are at the odd positions
-        return "".join(part if at % 2 or not part else self._replace(part) for at, part in enumerate(parts))
+        return "".join(
+            part if at % 2 or not part or part in self._kept else self._replace(part) for at, part in enumerate(parts)
+        )
 
     def _replace(self, word: str) -> str:
         if word not in self._replacements:

@@ -5,6 +5,7 @@ which makes it safe across threads, forks and restarts of the database.
 """
 
 import hmac
+import json
 import os
 import secrets
 import sqlite3
@@ -117,7 +118,7 @@ class GuardStore:
             execute("INSERT INTO roadtest_guard (id) VALUES (?) ON CONFLICT DO NOTHING", id)
             query = "SELECT events, allowed, expired FROM roadtest_guard WHERE id = ?"
             events, allowed, expired = execute(query if self._path else f"{query} FOR UPDATE", id).fetchone()
-            history = History(loads(events or "[]", list[Event]), allowed and loads(allowed, Any), bool(expired))
+            history = History(loads(events or "[]", list[Event]), json.loads(allowed or "null"), bool(expired))
             yield history
             saved = (dumps(history.events).decode(), dumps(history.allowed_tools).decode(), int(time.time()))
             execute("UPDATE roadtest_guard SET events = ?, allowed = ?, used_at = ? WHERE id = ?", *saved, id)

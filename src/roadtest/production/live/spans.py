@@ -53,7 +53,7 @@ class SpanWriter:
         checks = [*suite.spec.rules, *(check for task in suite.tasks for check in task.checks())] if suite else []
         secrets = {secret for check in checks for secret in check.secrets()}
         self._redactor, self._scrubber = redactor, ProductionScrubber(secrets)
-        self._originals = TTLCache[_SpanKey, bytes](_MAX_ORIGINAL_BYTES, _ORIGINAL_SECONDS, getsizeof=len)
+        self._originals: TTLCache[_SpanKey, Any] = TTLCache(_MAX_ORIGINAL_BYTES, _ORIGINAL_SECONDS, getsizeof=len)
         self._lock = threading.Lock()
 
     def unmasked(self, span: Span) -> Span:
