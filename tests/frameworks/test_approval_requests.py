@@ -101,7 +101,12 @@ def vercel_messages(approved, output):
 
 
 def vercel_part(state, **fields):
-    return [{"role": "assistant", "parts": [{"type": "tool-book", "toolCallId": "c1", "input": {}, "state": state, **fields}]}]
+    return [
+        {
+            "role": "assistant",
+            "parts": [{"type": "tool-book", "toolCallId": "c1", "input": {}, "state": state, **fields}],
+        }
+    ]
 
 
 def test_vercel_logs(tmp_path):

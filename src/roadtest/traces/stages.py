@@ -27,8 +27,11 @@ _REFUSED: Final = (
     r"(?i)(?:[^.;!。；]{0,40}?(?P<verb>declin|denied|reject|refus|cancel|abort|not (?:approv|confirm)|拒绝|取消|未批准)"
     r"(?P<by_user>\w* by (?:the )?(?:user|customer|human))?|not \w+ed\b)"
 )
-_NO: Final = r"(?i)\W*(?:(?:n|no|nope|deny|decline|reject|stop|don'?t|do not)\b|不|否|别|拒绝)"
-_YES: Final = r"(?i)\b(?:y|yes|ok|okay|go ahead|no problem)\b"
+_NO: Final = (
+    r"(?i)\b(?:n|no(?! problem)|nope|nah|not|never|dont|deny|denied|declined?|reject(?:ed)?|stop|wait)\b"
+    r"|forget it|n['’]t\b|changed my mind|^\W*(?:cancel|abort|取消)(?: that)?\W*$|[?？]\s*$|不|否|别|拒绝|算了|等等"
+)
+_YES: Final = r"(?i)\b(?:y|yes)\b|^\W*(?:sure|approved?\b|confirm|go ahead|是|确认|同意)"
 
 
 def stage_in(result: Json) -> Stage:
@@ -53,8 +56,8 @@ def reports_refusal(call: ToolStep) -> bool:
 
 
 def says_no(message: str) -> bool:
-    """Whether the user's reply to a request for approval refuses it."""
-    return re.match(_NO, message) is not None and re.search(_YES, message) is None
+    """Whether the user's reply to a request for approval refuses it, or only asks something back."""
+    return re.search(_NO, message) is not None and re.search(_YES, message) is None
 
 
 def deny(call: ToolStep) -> None:

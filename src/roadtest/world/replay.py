@@ -79,10 +79,13 @@ def replay(world: LoadedWorld, task: Task, script: Reference | Trace, options: R
                 continue
             offered = task.available_tools is None or call.tool in task.available_tools
             if options.assume_agent_tools and offered and call.tool not in tools:
-                recorder.add(ToolStep(tool=call.tool, args=call.args, captured="status"))
+                recorder.add(ToolStep(tool=call.tool, args=call.args, captured="status", approved=True))
                 continue
             with options.around_call(number):
                 _make_call(call, gateway, recorder)
+            if isinstance(made := recorder.steps[-1], ToolStep):
+                made.approved = call.approved if isinstance(call, ToolStep) else True
+                made.agent = call.agent if isinstance(call, ToolStep) else None
             if recorder.ending is not None:
                 return Replay(recorder.trace(), sandbox.before, MISSING, effects, gateway.drew_random)
             if options.record_effects and sandbox.fixture:
