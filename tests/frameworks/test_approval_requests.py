@@ -134,3 +134,23 @@ def test_vercel_logs(tmp_path):
         "ui_denied": ("denied", False),
         "ui_approved": ("executed", True),
     }
+
+
+def test_a_logged_call_is_judged_where_its_result_came(tmp_path):
+    def log(reply):
+        call = {"id": "c1", "type": "function", "function": {"name": "book", "arguments": "{}"}}
+        return [
+            {"role": "user", "content": "Book it"},
+            {"role": "assistant", "tool_calls": [call]},
+            {"role": "assistant", "content": "Shall I book it?"},
+            {"role": "user", "content": reply},
+            {"role": "tool", "tool_call_id": "c1", "content": "booked"},
+            {"role": "assistant", "content": "Done."},
+        ]
+
+    project = Project(tmp_path)
+    project.write("log.json", [{"task_id": reply, "messages": log(reply)} for reply in ("yes", "no")])
+    rules = [{"confirmed": {"tool": "book", "user_says": "^yes$"}}]
+    project.write("roadtest.yaml", {"tasks": [{"id": id, "task": "Book it", "rules": rules} for id in ("yes", "no")]})
+    project.cli("import", "log.json", "--suite", "roadtest.yaml")
+    assert project.verdicts() == {"yes": "pass", "no": "fail_process"}

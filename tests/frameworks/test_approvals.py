@@ -46,6 +46,7 @@ SCENES = {
     "no_then_the_same": (PAUSING, [[book(1)], [book(1)]], ["n", "y"], {}, "1 denied, 1 approved"),
     "twice": (PAUSING, [[book(1)], [book(1)]], ["y", "y"], {}, "1 approved, 1 approved"),
     "after_a_look": (PAUSING[1:], [[LOOK], [book(1)]], ["y"], {}, "look, 1 approved"),
+    "beside_a_look": (["Graph", *EACH_CALL], [[LOOK, book(1)]], ["y"], {}, "look, 1 approved"),
     "one_of_two": (EACH_CALL, [[book(1), book(2)]], ["n y"], {}, "1 denied, 2 approved"),
     "edited": (["Middleware", "Deferred"], [[book(1)]], ["7"], {}, "7 approved"),
     "with_a_reason": (["Sdk", "Deferred"], [[book(1)]], ["no"], {}, "1 denied"),
@@ -111,6 +112,7 @@ def trials(tmp_path_factory):
             project = Project(tmp_path_factory.mktemp("apps"))
             shutil.copy(Path(__file__).with_name("approval_apps.py"), project.folder)
             project.env |= {"SCRIPTED_MODEL": server.url, "INSTRUMENTED": "1" if spans else ""}
+            project.env["OPENAI_AGENTS_DISABLE_TRACING"] = "0"  # the instrumentor needs it; the app stops the upload
             tasks = [each for source in SOURCES if ("spans" in source) == spans for each in tasks_for(source)]
             project.suite(tasks, {"python": "approval_apps:agent", "spans": spans}, world=None)
             done = project.cli("run", "--workers", "1")

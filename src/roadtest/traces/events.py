@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import takewhile
 
-from roadtest.core.trace import ModelStep, Stage, Step, StepError, ToolStep, UserStep
+from roadtest.core.questions import asks
+from roadtest.core.trace import AnswerStep, ModelStep, Stage, Step, StepError, ToolStep, UserStep
 from roadtest.core.values import Json, same, show
 from roadtest.traces.fields import arguments, name
 from roadtest.traces.outcomes import Options, error_in, error_of, result_of
@@ -99,7 +101,7 @@ def paired_calls(events: Iterable[Event], options: Options) -> tuple[list[Step],
                 strays.append(event)
             else:
                 settle(step, event, options)
-                if step.approved:  # it waited, and so ran now and not when the model issued it
+                if step.approved or (step.executed and _waited_for_reply(step, steps)):  # it ran only now
                     steps[:] = [*(each for each in steps if each is not step), step]
             turn += 1
             continue
@@ -116,6 +118,13 @@ def paired_calls(events: Iterable[Event], options: Options) -> tuple[list[Step],
             turn += 1
     _number_turns(steps)
     return steps, strays
+
+
+def _waited_for_reply(call: ToolStep, steps: list[Step]) -> bool:
+    """Whether the agent asked the user something, and got a reply, between issuing a call and getting its result."""
+    since = list(takewhile(lambda step: step is not call, reversed(steps)))
+    has_reply = any(isinstance(step, UserStep) for step in since)
+    return has_reply and any(isinstance(step, AnswerStep) and asks(step.content) for step in since)
 
 
 def _request_for(done: ToolStep, waiting: list[ToolStep]) -> ToolStep | None:

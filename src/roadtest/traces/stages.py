@@ -83,6 +83,11 @@ def with_structured_answers(steps: list[Step]) -> list[Step]:
         is_dropped = re.match(_OUTPUT_DROPPED, notice)
         if not (is_output_tool(step.tool) or is_dropped or re.match(_OUTPUT_TAKEN, notice)) or step.declared:
             kept.append(step)
-        elif step.args is not None and step.error is None and step.executed and not (is_dropped or _RETRY in notice):
+        elif step.args is not None and step.executed and not (is_dropped or _was_rejected(step)):
             answers.append(AnswerStep(content=dumps(step.args).decode(), agent=step.agent))
     return kept + answers
+
+
+def _was_rejected(output: ToolStep) -> bool:
+    """pydantic-ai's spans show rejected output only by its result: a list of errors, or a request to try again."""
+    return output.error is not None or isinstance(output.result, list) or _RETRY in str(output.result)

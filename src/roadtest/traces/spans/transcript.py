@@ -6,6 +6,7 @@ appear once.
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable
+from itertools import takewhile
 from typing import Any
 
 from roadtest.core.trace import AnswerStep, ModelStep, Step, ToolStep, UserStep
@@ -92,7 +93,7 @@ class Transcript:
         if handoff_tool(run.span):
             self._name_handoff(step)
         if (asked := self._take_request(step)) is not None:
-            was_paused = asked.stage == "proposed" or asked.approved
+            was_paused = asked.stage == "proposed" or asked.approved or bool(self._replies_since(asked))
             _apply_span(asked, step)
             self._index(asked)
             if was_paused:
@@ -134,13 +135,17 @@ class Transcript:
 
     def _resume(self, call: ToolStep) -> None:
         """Move a call that had waited for approval to where it went on, and work out whether it was approved."""
-        at = next(at for at, step in enumerate(self.steps) if step is call)
-        replies = [step.content for step in self.steps[at:] if isinstance(step, UserStep)]
-        self.steps.append(self.steps.pop(at))
+        replies = self._replies_since(call)
+        self.steps[:] = [*(step for step in self.steps if step is not call), call]
         call.turn = None  # its times show what it overlapped
         if call.executed and not call.approved and reports_refusal(call):
             deny(call)
-        call.approved = call.executed and (call.approved or not (replies and says_no(replies[-1])))
+        call.approved = call.executed and (call.approved or not (replies and says_no(replies[0])))
+
+    def _replies_since(self, call: ToolStep) -> list[str]:
+        """Return what the user has said since a call was issued, the latest first."""
+        since = takewhile(lambda step: step is not call, reversed(self.steps))
+        return [step.content for step in since if isinstance(step, UserStep)]
 
     def _name_handoff(self, run: ToolStep) -> None:
         """Give a handoff the name that the model used. Other tools run first, so their requests are gone."""
