@@ -226,6 +226,13 @@ class Unhandled(Guarded):
     run = Sdk.run
 
 
+class ToolGuarded(Sdk):
+    def make(self):
+        stop = agents.ToolInputGuardrail(lambda data: agents.ToolGuardrailFunctionOutput.reject_content("Too dear."))
+        tools = [agents.function_tool(book, tool_input_guardrails=[stop])]
+        return agents.Agent(name="desk", model=sdk_model, tools=tools)
+
+
 class Deferred(App):
     """pydantic-ai, with a tool that requires approval."""
 

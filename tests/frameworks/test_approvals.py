@@ -1,7 +1,6 @@
 """Approvals, handoffs, guardrails and structured output in real frameworks, through each source of calls."""
 
 import json
-import os
 import shutil
 from pathlib import Path
 
@@ -20,7 +19,7 @@ SOURCES = {
     "spans": {},
     "spans+marked+steps": {"marked": True, "report": True},
 }
-STRIDE = int(os.environ.get("ROADTEST_TEST_STRIDE", "5"))
+STRIDE = 5
 BY_AGENT = [
     {"answered_by": "desk"},
     {"answered_by": "triage"},
@@ -61,6 +60,7 @@ OTHERS = {
     "graph_output": ("GraphOutput", [[LOOK], [["Summary", {"booked": True}]]]),
     "handoff": ("Team", [[["ask", {"input": "free?"}]], [["transfer_to_desk", {}]], [book(1)]]),
     "two_handoffs": ("Team", [[["help", {}], ["transfer_to_desk", {}]]]),
+    "tool_guardrail": ("ToolGuarded", [[book(1)]]),
     "guardrail": ("Guarded", []),
     "unhandled_guardrail": ("Unhandled", []),
 }
@@ -87,7 +87,7 @@ def cases(source):
     """Spans see every scene in every application. The other sources take turns, which keeps the test quick."""
     pairs = [(name, app) for name, (apps, *_) in SCENES.items() for app in apps]
     if source == "marked":  # the decorator alone sees a pause only inside the tool, or through `session.approve`
-        pairs = [(name, app) for name, app in pairs if "task" in name or "Inside" in app]
+        pairs = [(name, app) for name, app in pairs if "task" in name or app == "GraphInside"]
     if source == "steps":  # a history alone shows neither edits, nor that a result is only the reason for a denial
         pairs = [(name, app) for name, app in pairs if app != "Graph" and name not in ("edited", "with_a_reason")]
     return pairs if source in ("spans", "import") else pairs[list(SOURCES).index(source) % STRIDE :: STRIDE]
@@ -169,3 +169,7 @@ def test_a_tripped_guardrail_is_no_crash_and_leaves_the_usage_known(trials, name
     trace = trials[name].trace
     assert (trace.guardrails, trace.ending, trace.usage.total_tokens) == (["relevance"], "answered", 120)
     assert "off topic" not in trace.answers
+
+
+def test_a_call_that_a_tool_guardrail_stopped_did_not_run(trials):
+    assert summary(trials["spans-tool_guardrail"].trace.calls) == "1 denied"

@@ -416,3 +416,9 @@ def test_nothing_personal_is_in_the_store_the_log_or_the_logger(bank, project, c
     assert first[0]["content"].startswith(f"Please refund {first[1]['args']['account']}, 我是")
     assert first[2]["args"]["amount"] == 500
     assert second[1]["args"]["account"] == second[3]["args"]["account"]
+
+
+def test_an_approved_rule_needs_the_approver(bank):
+    asking = bank({"approved": "withdraw"}, approval=True, approver=lambda *_: True)
+    assert asking.withdraw("ann") == {"paid": 3}
+    assert "without approval" in refused(bank({"approved": "withdraw"}).withdraw, "ann")

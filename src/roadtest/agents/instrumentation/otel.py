@@ -3,7 +3,6 @@
 import functools
 import gc
 import os
-import sys
 import threading
 from typing import Any
 
@@ -11,6 +10,7 @@ from opentelemetry import trace as api
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 
 from roadtest.agents.context import CURRENT, Source, TrialContext
+from roadtest.agents.instrumentation import agents_sdk
 from roadtest.agents.instrumentation.attribution import CallAttribution, UnownedCall
 from roadtest.agents.instrumentation.background import Caller, current_caller, wait_while
 from roadtest.agents.instrumentation.decorator import ask_worker
@@ -52,7 +52,7 @@ class SpanListener(SpanProcessor):
             api.set_tracer_provider(TracerProvider())
 
     def start_turn(self, context: TrialContext) -> None:
-        _trace_resumed_runs()
+        agents_sdk.complete_spans()
         if Source.SPANS not in context.collectors:
             context.collectors[Source.SPANS] = SpanCollector(context, self._options, required=self._required)
         context.collectors[Source.SPANS].start_turn()
@@ -109,12 +109,6 @@ class SpanListener(SpanProcessor):
         if role_of(span) == "tool" and (trace := trace_of([span], self._options)) is not None:
             for call in trace.executed_calls:
                 ask_worker({"tool": call.tool, "args": call.args})
-
-
-def _trace_resumed_runs() -> None:
-    """Has the Agents SDK start a new trace when it resumes a run. Its instrumentation ignores a reattached one."""
-    if (module := sys.modules.get("agents.tracing.context")) is not None:
-        module._trace_id_was_started = lambda trace_id: False  # type: ignore[attr-defined]
 
 
 def _is_stopped_sync_agent(caller: Caller) -> bool:

@@ -84,6 +84,8 @@ def _why_unenforceable(check: Check) -> str | None:
         call = inner.evaluator.restricted_call()
         if call is not None and call.result is not None:
             return "it depends on the result of the call that it would refuse"
+        if any(mention.call.agent for mention in inner.evaluator.mentions()):
+            return "the guard does not know which agent makes a call"
         if not inner.evaluator.decidable_before_call:
             return f"the guard cannot decide `{inner.kind}` before a call"
     return None

@@ -10,6 +10,8 @@ from roadtest.traces.spans.conventions import INPUT, KIND, OUTPUT, TOOL_NAME
 from roadtest.traces.spans.span import Span, Tree
 from roadtest.traces.stages import deny
 
+STAGE: Final = "roadtest.stage"
+"""An attribute by which a tool span says that the call was only proposed, or was denied."""
 _INTERRUPT: Final = r"(?:[\w.]+\.)?(?:GraphInterrupt|NodeInterrupt|ApprovalRequired)\b"
 _SDK_REJECTION: Final = r"Tool execution rejected|Tool execution for .* was manually rejected"
 _TRIPPED: Final = r"Guardrail tripwire triggered(?:.*'guardrail': ['\"](.*?)['\"][,}])?"
@@ -44,7 +46,9 @@ def was_interrupted(span: Span) -> bool:
 
 def set_stage(step: ToolStep, span: Span) -> None:
     """Correct a step that was read from a tool's span, if the span stands for a pause or a denial."""
-    if was_interrupted(span):
+    if span.attributes.get(STAGE) == "denied":
+        deny(step)
+    elif was_interrupted(span) or span.attributes.get(STAGE) == "proposed":
         step.stage, step.captured, step.error = "proposed", "attempt", None
     elif "pydantic_ai.tool.deferral.name" in span.attributes:  # something outside the agent runs it
         step.captured, step.error = "attempt", None
