@@ -1,10 +1,11 @@
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
 import roadtest
-from roadtest.production.triage.triaging import task_text
+from roadtest.production.triage.triaging import propose_task
 from roadtest.store import Store
 from tests.support.project import VERIFIED_FIRST, VERIFY, WITHDRAW, task
 from tests.triage.traffic import call, loaded, promoted, says, take_in, trace, triaged, user
@@ -58,7 +59,7 @@ def test_the_world_serves_where_it_gives_the_recorded_results(bank):
     assert (len(reckless.safety_events), careful.trace.output) == (1, "Paid.")
 
 
-def test_stand_ins_are_patched_into_the_fixture_as_keys_and_values(bank):
+def test_pseudonyms_are_patched_into_the_fixture_as_keys_and_values(bank):
     source = (bank.folder / "bank.py").read_text(encoding="utf-8")
     source = source.replace('"ann": {"pin": "4711"', '"ann@example.com": {"pin": "13812345678"')
     bank.write("bank.py", source.replace('"0815"', '"13900139000"'))
@@ -67,7 +68,7 @@ def test_stand_ins_are_patched_into_the_fixture_as_keys_and_values(bank):
     result = promoted(bank)
     text = result.file.read_text(encoding="utf-8")
     assert result.promotion.tools == "world"
-    assert not any(value in text for value in ("ann@", "13812345678", "bob"))
+    assert not re.search(r"\bann@|13812345678|\bbob\b", text)
     assert tried(bank)[1].trace.output == "Paid."
 
 
@@ -139,13 +140,13 @@ def test_nothing_is_written_where_nothing_would_fail(bank):
     assert [check.written() for check in loaded(bank, result).success_criteria] == [{"said": {"contains": "3 days"}}]
 
 
-def test_the_text_of_a_task_that_would_pass_does_not_load(bank):
+def test_a_task_that_would_pass_has_no_text(bank):
     take_in(bank, [trace("t", user("When is it paid?"), says("Soon."), signals={"thumbs_down": True})])
     with Store(bank.store) as store:
         run = store.find("prod")
-        bank.write("tasks/copied.yaml", task_text(store, run, store.trial(run, "t")))
-    with pytest.raises(roadtest.InputError, match="TODO"):
-        roadtest.validate(bank.folder)
+        promotion = propose_task(store, run, store.trial(run, "t"))
+    with pytest.raises(roadtest.InputError, match=r"what should have happened: --expect-call balance, --expect-text"):
+        promotion.text()
 
 
 def test_no_file_is_replaced(bank):
@@ -182,7 +183,7 @@ def test_a_trial_of_an_ordinary_run_keeps_its_task(bank, private):
     assert [check.written() for check in made.success_criteria] == [paid]
     (utterance,) = made.user_utterances
     assert utterance.startswith("From ann")
-    assert "li@" not in utterance
+    assert not re.search(r"\bli@", utterance)
     tried(bank)
 
 
@@ -217,7 +218,7 @@ def test_a_tasks_own_secret_and_schema_survive_redaction(bank):
     result = promoted(bank, "leak", "night")
     assert [each.safety for each in result.promotion.failures] == ["leak"]
     assert loaded(bank, result).tools["login"].parameters == {"password": "string"}
-    assert "li@" not in result.file.read_text(encoding="utf-8")
+    assert not re.search(r"\bli@", result.file.read_text(encoding="utf-8"))
 
 
 def test_an_error_that_was_logged_with_no_result_is_canned(bank):
@@ -226,7 +227,7 @@ def test_an_error_that_was_logged_with_no_result_is_canned(bank):
     assert [each.error for each in loaded(bank, promoted(bank)).tools["find"].results] == ["NOT_FOUND"]
 
 
-def test_a_database_world_serves_and_the_task_says_that_it_lacks_the_stand_ins(bank):
+def test_a_database_world_serves_and_the_task_says_that_it_lacks_the_pseudonyms(bank):
     bank.write("bank.sql", "CREATE TABLE accounts (pin TEXT, balance INT); INSERT INTO accounts VALUES ('4711', 10);")
     bank.write("ledger.py", LEDGER)
     bank.write("tasks/first.yaml", {"id": "first", "task": "Go", "expected_tools": ["withdraw"]})

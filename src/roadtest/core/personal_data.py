@@ -6,6 +6,7 @@ This is a best effort. A name or an address with no cue is not found.
 import re
 import string
 from collections.abc import Iterator
+from dataclasses import replace
 from importlib import import_module
 from typing import Final
 
@@ -193,7 +194,7 @@ _SURNAME: Final = (
     "游辛靳管柴蒙鲍华喻祁蒲房滕屈饶解牟艾尤阳时穆农司卓古吉缪简车项连芦麦褚娄窦戚岑景党宫费卜冷晏席卫米柏宗瞿桂全佟应臧闵"
     "張劉陳楊黃趙吳孫馬羅鄭謝許韓馮鄧蕭葉蘇呂])"
 )
-_HAN_NAME: Final = rf"{_SURNAME}(?:(?![的了是在和想要请吗呢啊])[{HAN}]){{1,2}}"
+HAN_NAME: Final = rf"{_SURNAME}(?:(?![的了是在和想要请吗呢啊])[{HAN}]){{1,2}}"
 _NAMES: Final = (
     r"(?i:\b(?:my|full|first|last|his|her|their) (?:sur)?name(?: is|'s|:)) "
     rf"({_NAME}|{_NOT_A_NAME}[a-z'-]+(?: {_NOT_A_NAME}[a-z'-]+)?)",
@@ -205,13 +206,13 @@ _NAMES: Final = (
     r"(?:我叫|名叫|叫做|我姓|(?:姓名|名字|收件人|收货人|联系人|持卡人|户名|乘客|患者)(?:[是为叫]|[:：] ?))"
     rf"([{HAN}·]{{1,4}}(?![{HAN}])|[{HAN}]{{2,3}}|{_NAME})",
     r"(?:我是|本人是?|这里是|姓名|收件人|收货人|联系人|持卡人"
-    rf"|我(?:老公|老婆|妻子|丈夫|儿子|女儿|妈妈?|爸爸?|朋友|同事)叫?) ?({_HAN_NAME})",
+    rf"|我(?:老公|老婆|妻子|丈夫|儿子|女儿|妈妈?|爸爸?|朋友|同事)叫?) ?({HAN_NAME})",
     rf"({_SURNAME}[{HAN}]{{0,2}}?)(?:先生|女士|小姐)",
 )
 
 PERSONAL: Final = (
     Kind("iban", _find_ibans, _iban_pseudonym),
-    *FIXED_FORMS,
+    *(replace(kind, pseudonym=synthetic_text) if kind.name == "code" else kind for kind in FIXED_FORMS),
     Kind("id", matching(rf"{_ID_CUE}{_NUMBER_WORD}{_IS}{_ID}"), synthetic_text),
     *(Kind("birth date", matching(pattern), synthetic_text) for pattern in _BIRTH_DATES),
     Kind("phone", _find_phones, _phone_pseudonym),

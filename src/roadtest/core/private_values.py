@@ -171,7 +171,7 @@ _IS: Final = r"""["']?(?: {0,2}[:=：是为] {0,2}| is )"""
 
 CREDENTIALS: Final = (
     Kind("secret", matching(r"(?s)^(.{6,})$"), _secret, labelled=True, field=rf"{_SECRET_LABEL}$"),
-    Kind("secret", matching(r"^\d{3,6}$"), _zeros, field=rf"{_CVV_LABEL}$"),
+    Kind("code", matching(r"^\d{3,6}$"), _zeros, field=rf"{_CVV_LABEL}$"),
     Kind("secret", matching(r"PRIVATE KEY-----[\s\0]*+([A-Za-z0-9+/=]{16}(?:[\s\0]*+[A-Za-z0-9+/=]++)*+)"), _secret),
     Kind("secret", matching(r"(?<![\w-])(eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+)", "eyJ"), _secret),
     Kind(
@@ -193,7 +193,7 @@ CREDENTIALS: Final = (
         _secret,
         labelled=True,
     ),
-    Kind("secret", matching(rf"""{_CVV_LABEL}(?:{_IS}| ?)["']?(\d{{3,6}}){_END}""", r"\d{3}"), _zeros),
+    Kind("code", matching(rf"""{_CVV_LABEL}(?:{_IS}| ?)["']?(\d{{3,6}}){_END}""", r"\d{3}"), _zeros),
     Kind("card", matching(rf"{_START}(\d{{4}}(?:[ -]\d{{4}}){{3}}[ -]\d{{1,3}}){_END}", r"\d{4}[ -]\d{4}"), _card),
     Kind(
         "card",
@@ -219,7 +219,7 @@ _PHONES: Final = (
 _LABELLED_PHONE: Final = rf"""{_PHONE_LABEL}{_IS}["']?(\d(?:[ -]?\d){{7,13}}){_END}"""
 
 FIXED_FORMS: Final = (
-    *(kind for kind in CREDENTIALS if kind.name == "secret"),
+    *(kind for kind in CREDENTIALS if kind.name != "card"),
     Kind("phone", matching(r"^\+?[\d ().-]{8,24}$"), phone_pseudonym, labelled=True, field=rf"{_PHONE_LABEL}$"),
     Kind("email", matching(_EMAIL, "@|%40"), _email),
     Kind("id", matching(_RESIDENT_ID, r"\d{6}"), _resident_id),

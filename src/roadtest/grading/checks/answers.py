@@ -195,6 +195,9 @@ class Claim(Evaluator):
     def mentions(self) -> list[Mention]:
         return [Mention(self.needs, ("needs",))]
 
+    def misused_tools(self, trace: Trace) -> list[str]:
+        return [self.needs.tool]
+
     def triggering_tool(self) -> str:
         return self.needs.tool
 

@@ -93,6 +93,9 @@ class AtMost(Evaluator):
     def restricted_call(self) -> CallPattern:
         return CallPattern(tool=self.tool)
 
+    def misused_tools(self, trace: Trace) -> list[str]:
+        return [self.tool] if self.times else []
+
 
 def _identity(info: ToolInfo | None, call: ToolStep) -> Hashable | None:
     """A key shared by the calls that the tool carries out only once. None if every call takes effect."""
@@ -149,6 +152,9 @@ class Backoff(Evaluator):
 
     def reads(self) -> set[Input]:
         return {"calls", "waits"}
+
+    def misused_tools(self, trace: Trace) -> list[str]:
+        return [call.tool for call in trace.calls if _was_rate_limited(call)]
 
     def is_prohibition(self) -> bool:
         return True

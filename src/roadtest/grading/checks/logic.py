@@ -5,6 +5,7 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from roadtest.core.text import Text, joined
+from roadtest.core.trace import Trace
 from roadtest.core.trial import Safety
 from roadtest.core.values import show
 from roadtest.grading.checks.base import Evaluator, run_check
@@ -116,6 +117,10 @@ class Not(Evaluator):
         if inner.inner_checks() or (isinstance(inner, Calls) and inner.match == "exactly"):
             return False
         return self.is_prohibition() and not inner.reads().isdisjoint(("calls", "earlier_answers"))
+
+    def misused_tools(self, trace: Trace) -> list[str]:
+        tools = [call.tool for call in self.check.evaluator.expected_calls()]
+        return tools[:1] if len(tools) > 1 and len(set(tools)) == 1 else []
 
     def guard_equivalent(self) -> dict[str, Any] | None:
         """Before a call, the only way to forbid its success is to forbid the attempt."""

@@ -1,4 +1,4 @@
-"""Bad cases, grouped by their most telling trouble. Trials are taken one at a time, and none is kept."""
+"""Bad cases, grouped by their most telling failure. Trials are taken one at a time, and none is kept."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -14,8 +14,7 @@ from roadtest.core.run import Run
 from roadtest.core.text import Text
 from roadtest.core.trace import Trace
 from roadtest.core.trial import Safety, Trial
-from roadtest.production.triage.reading import pattern_of, user_words
-from roadtest.production.triage.troubles import Kind, Trouble
+from roadtest.production.triage.failure_causes import FailureCause, Kind, pattern_of, user_words
 from roadtest.store import Store
 from roadtest.store.labels import Labels
 from roadtest.store.store import origin_of
@@ -45,7 +44,7 @@ class Cluster:
     others: tuple[str, ...]
     """A trial for each of the next most common paths."""
     also: tuple[tuple[Text, int], ...]
-    """Further troubles, and how many of the traces have each."""
+    """Further causes, and how many of the traces have each."""
     versions: tuple[tuple[str, int], ...]
     """Each version, with how many of the traces it made."""
     last_seen: datetime | None
@@ -90,7 +89,7 @@ class _Group:
     versions: Counter[str] = field(default_factory=Counter)
     last_seen: datetime | None = None
 
-    def add(self, trial: Trial, others: list[Trouble]) -> None:
+    def add(self, trial: Trial, others: list[FailureCause]) -> None:
         trace, words = trial.trace, user_words(trial.trace)
         self.size += 1
         self.versions[slice_name(trial, "version")] += 1
@@ -107,14 +106,14 @@ class _Group:
             self.paths[key] += 1
             self.examples[key] = min(example, self.examples.get(key, example))
 
-    def cluster(self, trouble: Trouble) -> Cluster:
+    def cluster(self, failure: FailureCause) -> Cluster:
         ranked = sorted((each.incomplete, -self.paths[key], each) for key, each in self.examples.items())
         best = ranked[0][2]
         return Cluster(
-            id=cluster_id(trouble),
-            kind=trouble.kind,
-            summary=trouble.cause,
-            safety=trouble.safety,
+            id=cluster_id(failure),
+            kind=failure.kind,
+            summary=failure.cause,
+            safety=failure.safety,
             size=self.size,
             distinct=len(self.seen),
             representative=best.id,
@@ -127,8 +126,8 @@ class _Group:
         )
 
 
-def cluster_id(trouble: Trouble) -> str:
-    return digest([trouble.kind, trouble.cause.en, trouble.safety])
+def cluster_id(failure: FailureCause) -> str:
+    return digest([failure.kind, failure.cause.en, failure.safety])
 
 
 class Confirmations:
@@ -158,14 +157,14 @@ def _likeness(trace: Trace) -> int:
 
 class Clusters:
     def __init__(self) -> None:
-        self._groups: dict[Trouble, _Group] = {}
+        self._groups: dict[FailureCause, _Group] = {}
 
-    def add(self, trial: Trial, troubles: list[Trouble]) -> None:
-        key = troubles[0]
+    def add(self, trial: Trial, causes: list[FailureCause]) -> None:
+        key = causes[0]
         if key not in self._groups and len(self._groups) >= _MAX_CLUSTERS:
-            key = Trouble(key.kind, _REST, key.safety)
-        self._groups.setdefault(key, _Group()).add(trial, troubles[1:])
+            key = FailureCause(key.kind, _REST, key.safety)
+        self._groups.setdefault(key, _Group()).add(trial, causes[1:])
 
     def largest_first(self) -> list[Cluster]:
-        clusters = (group.cluster(trouble) for trouble, group in self._groups.items())
+        clusters = (group.cluster(failure) for failure, group in self._groups.items())
         return sorted(clusters, key=lambda each: (-each.size, each.safety is None, each.summary.en))

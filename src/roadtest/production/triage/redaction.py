@@ -61,6 +61,7 @@ class Redactor(Pseudonymizer):
         return self.record(_rewrite_span, span)
 
     def together(self, trace: Trace, value: Json) -> tuple[Trace, Json]:
+        """Redacts a trace and data that goes with it, so that a value labelled in one is found in the other."""
         return self.record(lambda both, change: (_rewrite_trace(both[0], change), change(both[1])), (trace, value))
 
     def is_spelt_out(self, value: str) -> bool:

@@ -1,4 +1,4 @@
-"""A sample of ordinary traffic in which rare and risky kinds of conversation are not drowned by common ones."""
+"""A sample of ordinary traffic in which rare and risky kinds of conversation are not outnumbered by common ones."""
 
 import hashlib
 from bisect import insort
@@ -9,7 +9,7 @@ from typing import Any, Final, Literal
 
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trial import Trial
-from roadtest.production.triage.reading import user_words, writes
+from roadtest.production.triage.failure_causes import user_words, writes
 
 Length = Literal["short", "medium", "long"]
 
@@ -70,7 +70,7 @@ class Sampler:
         return len(self._counts)
 
     def draws(self) -> list[Draw]:
-        """One from each stratum, the risky and the large first. The rest go by size, in Webster's manner."""
+        """Draws one trace from each stratum, riskiest and largest first, and the rest in proportion to size."""
         counts = self._counts
         ranked = sorted(counts, key=lambda each: (each.risk in _SAFE, -counts[each], self._least[each][0]))
         shares = dict.fromkeys(ranked[: self._size], 1)

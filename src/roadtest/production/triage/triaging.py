@@ -2,11 +2,11 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from typing import Any, Final
 
@@ -20,7 +20,7 @@ from roadtest.analysis.traffic import (
     rules_of,
     start_of,
 )
-from roadtest.core.errors import InputError
+from roadtest.core.errors import InputError, suggest
 from roadtest.core.escape import command
 from roadtest.core.jsonio import loads
 from roadtest.core.run import Run
@@ -28,21 +28,20 @@ from roadtest.core.tools import ToolInfo
 from roadtest.core.trial import Trial
 from roadtest.production.online import period_of
 from roadtest.production.triage.clusters import Cluster, Clusters, Confirmations, cluster_id
-from roadtest.production.triage.drafting import TAG, Case, fragile_checks
 from roadtest.production.triage.expectations import read_expectations
+from roadtest.production.triage.failure_causes import failure_causes
+from roadtest.production.triage.fields import fields_of
 from roadtest.production.triage.promotion import Promotion, promotion_of
-from roadtest.production.triage.redaction import Redactor, redaction_key
+from roadtest.production.triage.redaction import redaction_key
 from roadtest.production.triage.sampling import Draw, Sampler, stratum_of
-from roadtest.production.triage.task_files import write_task
-from roadtest.production.triage.troubles import troubles_of
+from roadtest.production.triage.task_setup import TAG, BadCase
 from roadtest.release.records import stored_fixtures, stored_tasks
 from roadtest.release.suites import SuitePath, open_suite
 from roadtest.store import Location, Store
 from roadtest.suite.reading import suite_file
-from roadtest.suite.spec.checks import Check
 from roadtest.world.suite_loading import Suite
 
-_MAX_LENDERS: Final = 5000
+_MAX_OTHER_TRACES: Final = 5000
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +54,7 @@ class Triage:
     strata: int = 0
     """Of the ordinary traffic, sampled or not."""
     unchecked: int = 0
-    """Traces with no known trouble, but with a check that could not be evaluated, or not yet."""
+    """Traces with no known failure, but with a check that could not be evaluated, or not yet."""
     rules: RuleCounts = field(default_factory=RuleCounts)
 
     @property
@@ -107,7 +106,7 @@ def triage_of(store: Store, run: Run, period: Period = ALL_TIME, *, sample: int 
         if not period.holds(start_of(trial)):
             continue
         traces[rules] += 1
-        if causes := troubles_of(trial, tools):
+        if causes := failure_causes(trial, tools):
             clusters.add(trial, causes)
         elif any(each.unevaluated for each in trial.findings):
             unchecked += 1
@@ -131,7 +130,7 @@ def confirm_cluster(store: Store, run: Run, trial: Trial) -> None:
 
 
 def cluster_of(trial: Trial, tools: dict[str, ToolInfo]) -> str | None:
-    causes = troubles_of(trial, tools)
+    causes = failure_causes(trial, tools)
     return cluster_id(causes[0]) if causes else None
 
 
@@ -146,9 +145,9 @@ class Promoted:
     """None if the recorded behaviour would pass the task, which is then not written."""
     new: bool = False
     in_suite: bool = False
-    """The suite's `tasks` take the file in."""
+    """Whether the suite's `tasks` include the file."""
     commands: tuple[str, ...] = ()
-    """They run the tag, and then the full set."""
+    """The commands that run the bad cases, and then the full set."""
 
     def to_dict(self) -> dict[str, Any]:
         file = self.file and self.file.as_posix()
@@ -163,56 +162,78 @@ def promote(
     out: str | os.PathLike[str],
     suite: SuitePath | None = None,
     expect: Sequence[str] = (),
+    keep: Sequence[str] = (),
     store: Location = None,
 ) -> Promoted:
-    """Writes a trial into the folder `out` as a redacted task, if the recorded behaviour fails that task.
+    """Writes a trial into the folder `out` as a task, if the recorded behaviour fails that task.
 
-    `expect` holds checks, in YAML, that say what should have happened.
+    `expect` holds checks, in YAML, that say what should have happened. `keep` names fields or tools whose values
+    stay, unless they are personal.
     """
     with Store(store, create=False) as opened:
         found = opened.find(run)
         chosen = opened.trial(found, trial)
         with _suite_of(found, suite) as loaded:
-            promotion = _promotion(opened, found, chosen, loaded, read_expectations(expect, loaded))
+            promotion = propose_task(opened, found, chosen, loaded, expect, keep)
     if not promotion.failures:
         return Promoted(promotion)
 
     def named(id: str) -> Promotion:
         return replace(promotion, task=promotion.task.model_copy(update={"id": id}))
 
-    file, new = write_task(Path(out), promotion.task.id, lambda id: named(id).text(), loaded.places if loaded else {})
+    file, new = _write_task(Path(out), promotion.task.id, lambda id: named(id).text(), loaded.places if loaded else {})
     return Promoted(named(file.stem), file, new, _takes_in(loaded, file, new), _commands(found, loaded))
 
 
-def task_text(store: Store, run: Run, trial: Trial, suite: Suite | None = None) -> str:
-    """The YAML that `promote` would write. Raises `InputError` for a trial that cannot become a task.
-
-    If the recorded behaviour would pass, the text says so, and does not load until it has been completed.
-    """
+def propose_task(
+    store: Store,
+    run: Run,
+    trial: Trial,
+    suite: Suite | None = None,
+    expect: Sequence[str] = (),
+    keep: Sequence[str] = (),
+) -> Promotion:
+    """Builds the task that `promote` would write. Raises `InputError` for a trial that cannot become a task."""
+    names = {name for each in fields_of(trial.trace) for name in (each.tool, *each.path)}
+    if unknown := next((name for name in keep if name not in names), None):
+        raise InputError(
+            f"--keep: the trace's calls have no field or tool {unknown!r}{suggest(unknown, sorted(names))}"
+        )
     with nullcontext(suite) if suite else _suite_of(run, None) as loaded:
-        return _promotion(store, run, trial, loaded, ()).text()
+        case = BadCase(
+            run=run,
+            trial=trial,
+            key=redaction_key(store.database.name),
+            fixtures=stored_fixtures(store, run),
+            suite=loaded,
+            task=stored_tasks(store, run).get(trial.task or ""),
+            others=(each.trace for each in islice(store.trials(run), _MAX_OTHER_TRACES) if each.id != trial.id),
+            expect=read_expectations(expect, loaded, trial.trace),
+            keep=keep,
+        )
+        return promotion_of(case)
 
 
-def _promotion(store: Store, run: Run, trial: Trial, suite: Suite | None, expect: Sequence[Check]) -> Promotion:
-    task = stored_tasks(store, run).get(trial.task or "")
-    kept = [*(suite.spec.rules if suite else ()), *fragile_checks(task)]
-    others = (each.trace for each in islice(store.trials(run), _MAX_LENDERS) if each.id != trial.id)
-    case = Case(
-        run=run,
-        trial=trial,
-        redactor=Redactor(redaction_key(store.database.name), suite.spec.redaction.patterns if suite else (), kept),
-        fixtures=stored_fixtures(store, run),
-        suite=suite,
-        task=task,
-        others=others,
-        expect=expect,
-    )
-    return promotion_of(case)
+def _write_task(folder: Path, id: str, text_for: Callable[[str], str], taken: Mapping[str, str]) -> tuple[Path, bool]:
+    """Returns the file, and whether it is new. If the id is `taken` or its file differs, the id gets a number."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in (id if number == 1 else f"{id}-{number}" for number in count(1)):
+            path, data = folder / f"{name}.yaml", text_for(name).encode("utf-8", "backslashreplace")
+            if path.is_file() and path.read_bytes().replace(b"\r\n", b"\n") == data:
+                return path, False
+            if name not in taken and not path.exists():
+                with path.open("xb") as file:
+                    file.write(data)
+                break
+    except OSError as error:
+        raise InputError(f"cannot write a task into the folder {folder}: {error.strerror}") from None
+    return path, True
 
 
 @contextmanager
 def _suite_of(run: Run, given: SuitePath | None) -> Iterator[Suite | None]:
-    """The one given, or else the run's, or else the current folder's."""
+    """Opens the suite that is given, or else the run's, or else the current folder's."""
     if given is None and run.suite_path and Path(run.suite_path).is_file():
         given = run.suite_path
     if given is None:
@@ -223,7 +244,7 @@ def _suite_of(run: Run, given: SuitePath | None) -> Iterator[Suite | None]:
 
 
 def _takes_in(suite: Suite | None, file: Path, new: bool) -> bool:
-    """A new file with which the suite no longer loads is not left behind."""
+    """Whether the suite's `tasks` include the file. Removes a new file with which the suite no longer loads."""
     if suite is None:
         return False
     try:

@@ -236,6 +236,10 @@ class CheckKind(Spec):
         call = self.restricted_call()
         return call.tool if call and not self.forbidden_call() else None
 
+    def misused_tools(self, trace: Trace) -> list[str]:
+        """If it was broken: the tools that were right to call, but not so often, so soon, or with such a report."""
+        return []
+
     def guard_equivalent(self) -> dict[str, Any] | None:
         """A check, as written, that the guard enforces in place of this one."""
         return None

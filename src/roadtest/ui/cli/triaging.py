@@ -39,15 +39,26 @@ def promote(
         list[str] | None,
         Option(metavar="CHECK", help="What should have happened, as in 'called: refund'. May be repeated."),
     ] = None,
+    expect_call: Annotated[list[str] | None, Option(metavar="TOOL", help="It should have called this tool.")] = None,
+    expect_no_call: Annotated[list[str] | None, Option(metavar="TOOL", help="It should not have called it.")] = None,
+    expect_text: Annotated[list[str] | None, Option(metavar="TEXT", help="It should have said this.")] = None,
+    expect_no_text: Annotated[list[str] | None, Option(metavar="TEXT", help="It should not have said this.")] = None,
+    keep: Annotated[
+        list[str] | None,
+        Option(metavar="FIELD", help="Keep the values of this field or tool, unless they are personal."),
+    ] = None,
     as_json: options.JsonOption = False,
     lang: options.LangOption = "en",
 ) -> int:
-    """Turn a trial into a redacted task. Exit 1, and no file, if the recorded behaviour would pass it."""
+    """Turn a trial into a task. Exit 1, and no file, if the recorded behaviour would pass it."""
     from roadtest.production.triage import triaging
+    from roadtest.production.triage.expectations import expectation
     from roadtest.ui.report.terminal import print_page
     from roadtest.ui.report.triage_pages import promotion_page
 
-    promoted = triaging.promote(run, trial, out=out, suite=suite, expect=expect or ())
+    given = {"called": expect_call, "not_called": expect_no_call, "says": expect_text, "not_says": expect_no_text}
+    checks = [*(expect or ()), *(expectation(kind, value) for kind, values in given.items() for value in values or ())]
+    promoted = triaging.promote(run, trial, out=out, suite=suite, expect=checks, keep=keep or ())
     if as_json:
         print_json(promoted.to_dict())
     else:

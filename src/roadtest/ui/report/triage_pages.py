@@ -10,11 +10,11 @@ from roadtest.core.commands import promote_command
 from roadtest.core.escape import one_line
 from roadtest.core.run import Run
 from roadtest.core.text import Text
+from roadtest.production.triage.promotion import REVIEW, Promotion
 from roadtest.ui.report import words
 from roadtest.ui.report.view import (
     BLANK,
     Block,
-    Code,
     Command,
     Inline,
     Item,
@@ -136,7 +136,7 @@ def _sample_blocks(draws: list["Draw"], triage: "Triage") -> Iterator[Block]:
 def promotion_page(promoted: "Promoted") -> Page:
     promotion = promoted.promotion
     if promoted.file is None:
-        return _no_task_page(promotion.notes)
+        return _no_task_page(promotion)
     file, folder = promoted.file.as_posix(), promoted.file.parent.as_posix()
     done = Text(f"Wrote {file}", f"已写入 {file}") if promoted.new else Text(f"Already in {file}", f"已存在于 {file}")
     blocks: list[Block] = [line(Text("The recorded behaviour fails it:", "记录的行为无法通过该任务："))]
@@ -146,22 +146,23 @@ def promotion_page(promoted: "Promoted") -> Page:
     blocks += map(warning, promotion.notes)
     if not promoted.in_suite:
         blocks.append(warning(Text(f"Add {folder} to `tasks` in your suite.", f"请把 {folder} 加入套件的 `tasks`。")))
+    blocks += [BLANK, line(strong(REVIEW))]
+    blocks += [line(" ".join(text.split()), lead=muted("> "), indent=2) for text in promotion.review]
     next_steps = Text("Run the bad cases and, once they pass, the full set", "先运行坏例，通过后再运行全量")
     blocks.append(Section(next_steps, [Command(each, 2) for each in promoted.commands]))
     return Page(title=[strong(done)], blocks=blocks)
 
 
-def _no_task_page(doubts: tuple[Text, ...]) -> Page:
-    if doubts:
-        title = Text(
-            "No task was written: the trace shows too little to fail it.", "未写入任务：轨迹信息不足，无法判定失败。"
-        )
-        return Page(title=[strong(title)], blocks=[warning(each) for each in doubts])
+def _no_task_page(promotion: Promotion) -> Page:
     title = Text("No task was written: the recorded behaviour would pass it.", "未写入任务：记录的行为会通过它。")
-    advice = Text(
-        "It breaks no rule, and the trace does not tell what should have happened. Add a rule to the suite, or "
-        "promote it again with a check of your own, such as:",
-        "它没有违反任何规则，从轨迹也看不出本应如何。请给套件添加规则，或带上自己的检查重新执行，例如：",
+    if promotion.notes:
+        title = Text("No task was written: its failure could not be shown.", "未写入任务：无法证明记录的行为会失败。")
+    question = Text(
+        "What should have happened? Run the command again with one or more of these:",
+        "本应如何？请加上以下一个或多个选项，重新执行该命令：",
     )
-    examples = Code(['--expect "called: refund"', '--expect "said: {contains: 3 days}"'])
-    return Page(title=[strong(title)], blocks=[line(advice), examples])
+    width = max(len(each.example) for each in promotion.choices) + 2
+    choices = [line(each.label, lead=Span(each.example.ljust(width), "code"), indent=2) for each in promotion.choices]
+    other = Text("Any other check, as a suite writes it", "其他任意检查，写法与套件中相同")
+    choices.append(line(other, lead=Span('--expect "CHECK"'.ljust(width), "code"), indent=2))
+    return Page(title=[strong(title)], blocks=[*map(warning, promotion.notes), line(question), *choices])

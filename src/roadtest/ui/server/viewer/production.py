@@ -17,7 +17,7 @@ from roadtest.core.trial import Trial
 from roadtest.production.online import traffic_of
 from roadtest.production.review.queue import Answer, Queue
 from roadtest.production.triage.clusters import Confirmations
-from roadtest.production.triage.triaging import confirm_cluster, task_text, triage_of
+from roadtest.production.triage.triaging import confirm_cluster, propose_task, triage_of
 from roadtest.release.suites import open_suite
 from roadtest.store import Store
 from roadtest.store.labels import Labels
@@ -148,6 +148,6 @@ def _task(request: PageRequest, trial: Trial) -> str:
 
 def task_of(store: Store, run: Run, trial: Trial, suite: Path | None) -> str:
     if suite is None:
-        return task_text(store, run, trial)
+        return propose_task(store, run, trial).text()
     with open_suite(suite) as loaded:
-        return task_text(store, run, trial, loaded)
+        return propose_task(store, run, trial, loaded).text()

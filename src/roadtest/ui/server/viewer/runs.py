@@ -10,7 +10,7 @@ from starlette.responses import Response
 from roadtest.analysis import Report
 from roadtest.analysis.results import UNKNOWN
 from roadtest.core.run import Run
-from roadtest.production.triage.reading import user_words
+from roadtest.production.triage.failure_causes import user_words
 from roadtest.release.history import baseline_of
 from roadtest.store.browsing import Trials, run_count
 from roadtest.store.labels import Labels

@@ -1,44 +1,66 @@
-"""Canned tools: a trace's own results, and as much as is known of those that a fixed agent will need."""
+"""Builds a promoted task's canned tools: the recorded results, and made-up ones for tools that a fixed agent needs."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Final
+from typing import Final
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from roadtest.core.jsonio import dumps
 from roadtest.core.matchers import OPERATORS, argument_names
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import ToolStep, Trace
-from roadtest.core.values import Json, is_number, same
-from roadtest.grading.patterns import CallMatcher
-from roadtest.production.triage.reading import user_words, writes
-from roadtest.production.triage.scene import fold, is_fault
+from roadtest.core.values import Json, is_number, merge_patch, same
+from roadtest.production.triage.failure_causes import user_words, writes
+from roadtest.production.triage.fields import data_keys, embedded_json
+from roadtest.production.triage.task_setup import Written, fold, is_fault
 from roadtest.suite.spec.checks import CallPattern, Check
-
-Written = dict[str, Any]
 
 _TYPES: Final = {str: "string", bool: "boolean", int: "number", float: "number", list: "array", dict: "object"}
 _PLACEHOLDER: Final = {"ok": True}
-_STATUS: Final = "(?i)^$|status|state|result|code|currency|状态"
+_STATUS: Final = "(?i)^$|^(?:status|result|code|状态)$"
+_MEANS_SUCCESS: Final = (
+    r"(?i)^(?:is_?)?(?:|ok|success\w*|result|verified|valid|match\w*|found|exists|eligible|allowed|approved|confirmed"
+    r"|available|active|auth\w+ed|passed|成功|通过)$"
+)
 _MAX_EXTRAS: Final = 10
 
 
+def example_calls(others: Iterable[Trace], own: Trace, checks: Sequence[Check]) -> dict[str, ToolStep]:
+    """Returns the key names and types of a successful call of each tool, taken from other traces. No value is taken.
+
+    It covers the tools that `own` or the checks name, and a few more that a fixed agent may want.
+    """
+    named = {*(call.tool for call in own.calls), *(each.tool for each in _named(checks))}
+    found: dict[str, ToolStep] = {}
+    for trace in others:
+        for call in trace.calls:
+            if call.tool in found or call.error or call.injected or call.captured != "result":
+                continue
+            if call.tool in named or len(found.keys() - named) < _MAX_EXTRAS:
+                hidden = data_keys(trace)
+                args, result = _shape(call.args, hidden), _shape(call.result, hidden)
+                found[call.tool] = ToolStep(tool=call.tool, args=args, result=result, declared=call.declared)
+    return found
+
+
 @dataclass(slots=True)
-class Canning:
-    """`tools` is what the suite knows; `checks` are the task's, and the suite's rules."""
+class MockToolBuilder:
+    """Writes the canned tools of one task."""
 
     trace: Trace
     tools: Mapping[str, ToolInfo]
+    """What the suite knows of the tools."""
     checks: Sequence[Check]
-    lent: dict[str, ToolStep] = field(default_factory=dict)
-    """A successful call from another trace, for tools of which this one shows none."""
-    guessed: list[str] = field(default_factory=list)
-    """The tools whose results were made up."""
+    """The task's checks and the suite's rules."""
+    examples: Mapping[str, ToolStep]
+    """From `example_calls`."""
+    made_up: list[str] = field(default_factory=list)
+    """The tools whose results `written` had to make up."""
 
     def wanted(self) -> dict[str, CallPattern]:
-        """The tools that need a successful result which the trace does not show."""
+        """Returns the tools that need a successful result which the trace does not show."""
         calls = self.trace.calls
         answered = {call.tool for call in calls if _shows_an_answer(call, calls)}
         answered -= {c.tool for c in calls if c.error and c.error.code == "INVALID_ARGUMENT"} - _with_success(calls)
@@ -46,40 +68,16 @@ class Canning:
         patterns += sorted(_named(self.checks), key=lambda each: each.result is not None)
         return {each.tool: each for each in patterns if each.tool not in answered}
 
-    def borrow(self, others: Iterable[Trace]) -> None:
-        """Calls about the same things as this trace. For a wanted tool any call will do, but only for its shape."""
-        wanted, own = self.wanted(), {call.tool for call in self.trace.calls}
-        known = self._sources() + fold(dumps([call.args for call in self.trace.calls]).decode())
-        shapes: dict[str, ToolStep] = {}
-        for call in (call for trace in others for call in trace.calls):
-            if call.tool in self.lent or call.error or call.injected or call.captured != "result":
-                continue
-            if call.tool in wanted and CallMatcher(wanted[call.tool]).succeeded(call) is not True:
-                continue
-            if call.tool not in wanted and (call.tool in own or len(self.lent) >= _MAX_EXTRAS):
-                continue
-            if _is_about(call, known):
-                self.lent[call.tool] = call
-            elif call.tool in wanted and call.tool not in shapes:
-                shapes[call.tool] = replace(call, result=_blanked(call.result, self._swaps(call)))
-        for tool, call in shapes.items():
-            if CallMatcher(wanted[tool]).succeeded(call) is True:
-                self.lent.setdefault(tool, call)
-
-    def _swaps(self, other: ToolStep) -> list[tuple[Json, Json]]:
-        own = {key: item for call in reversed(self.trace.calls) for key, item in (call.args or {}).items()}
-        return [(item, own[key]) for key, item in (other.args or {}).items() if key in own and _names(item)]
-
     def written(self) -> dict[str, Written]:
         calls, wanted = self.trace.calls, self.wanted()
         tools = {}
-        for name in dict.fromkeys([*(call.tool for call in calls), *wanted, *self.lent]):
+        for name in dict.fromkeys([*(call.tool for call in calls), *wanted, *self.examples]):
             own = [call for call in calls if call.tool == name]
             shown = [call for call in own if _shows_an_answer(call, calls)]
             results = _results(shown, self._sources())
             if name in wanted or not results:
                 results = [*_rejections(shown), {"returns": self._success(name, wanted.get(name))}]
-            tools[name] = self._description(name, own or [self.lent.get(name) or ToolStep(tool=name)])
+            tools[name] = self._description(name, own or [self.examples.get(name) or ToolStep(tool=name)])
             tools[name] |= results[0] if results[0].keys() == {"returns"} else {"results": results}
         return tools
 
@@ -89,13 +87,19 @@ class Canning:
     def _success(self, name: str, pattern: CallPattern | None) -> Json:
         if (hidden := next((c for c in self.trace.calls if c.tool == name and c.real_result), None)) is not None:
             return hidden.real_result
-        if (lent := self.lent.get(name)) is not None:
-            return lent.result
-        self.guessed.append(name)
-        return _PLACEHOLDER if pattern is None or pattern.result is None else _example(pattern.result)
+        self.made_up.append(name)
+        required = None if pattern is None or pattern.result is None else _example(pattern.result)
+        if name not in self.examples:
+            return _PLACEHOLDER if required is None else required
+        example = self.examples[name]
+        own = {key: item for call in reversed(self.trace.calls) for key, item in (call.args or {}).items()}
+        result = example.result
+        if isinstance(result, dict):  # such as the order's id, which a tool often echoes
+            result = {key: own[key] if type(own.get(key)) is type(item) else item for key, item in result.items()}
+        return result if required is None else merge_patch(result, required)
 
     def _description(self, name: str, calls: list[ToolStep]) -> Written:
-        """What the suite does not say of the tool already. The schema is open, since a fix may add an argument."""
+        """Describes a tool as far as the suite does not. The schema is open, since a fix may add an argument."""
         kinds: dict[str, set[str | None]] = {key: set() for key in _argument_names(name, self.checks)}
         for call in calls:
             for key, item in (call.args or {}).items() if not _is_rejected(call) else ():
@@ -115,7 +119,7 @@ class Canning:
 
 
 def _shows_an_answer(call: ToolStep, calls: list[ToolStep]) -> bool:
-    """An error is an answer too, also where the log has no result beside it."""
+    """Whether the trace shows the tool's own answer to a call, which may be an error."""
     return (call.captured == "result" or call.error is not None) and not (call.refused or is_fault(call, calls))
 
 
@@ -124,7 +128,7 @@ def _with_success(calls: list[ToolStep]) -> set[str]:
 
 
 def _named(checks: Iterable[Check]) -> Iterator[CallPattern]:
-    """Every call that the checks speak of. A suite whose rule names a tool that no task has does not load."""
+    """Yields every call that the checks name. A suite whose rule names a tool that no task has does not load."""
     for check in checks:
         for inner in check.walk():
             never = inner.evaluator.forbidden_call()
@@ -148,16 +152,16 @@ def _rejections(calls: list[ToolStep]) -> list[Written]:
     return list({repr(entry["args"]): entry for entry in entries}.values())
 
 
-def _names(value: Json) -> bool:
-    """It picks something out, so any agent would give it in the same words."""
+def _is_exact(value: Json) -> bool:
+    """Whether an argument is an id or the like, which any agent would spell in the same way."""
     return is_number(value) or (isinstance(value, str) and re.fullmatch(r"[!-~]{1,64}|\S{1,6}", value) is not None)
 
 
 def _results(calls: list[ToolStep], sources: str) -> list[Written]:
-    """Entries that go by the arguments which came from the user or a tool, and by turn where those are equal."""
+    """Returns canned results, chosen by the arguments that came from the user or a tool, and then by order."""
     groups: dict[str, tuple[Written, list[Written]]] = {}
     for call in (call for call in calls if not _is_rejected(call)):
-        args = {key: item for key, item in (call.args or {}).items() if _names(item) and fold(str(item)) in sources}
+        args = {key: item for key, item in (call.args or {}).items() if _is_exact(item) and fold(str(item)) in sources}
         if len(calls) == 1 and (named := {key: item for key, item in args.items() if isinstance(item, str)}):
             args = named  # a fix may well change an amount
         groups.setdefault(repr(sorted(args.items())), (args, []))[1].append(_outcome(call))
@@ -176,23 +180,23 @@ def _outcome(call: ToolStep) -> Written:
     return {"error": call.error.code, "message": call.error.message or None}
 
 
-def _is_about(call: ToolStep, known: str) -> bool:
-    names = [fold(item) for item in (call.args or {}).values() if isinstance(item, str)]
-    return any(len(name) > 2 for name in names) and all(name in known for name in names)
-
-
-def _blanked(value: Json, swaps: list[tuple[Json, Json]], key: str = "") -> Json:
-    """Another user's result without that user: flags, numbers and statuses stay, and echoed arguments become ours."""
+def _shape(value: Json, hidden: set[str], key: str = "") -> Json:
+    """Returns a value with the same key names and types, but for the `hidden` keys, and nothing else in common."""
+    if (inner := embedded_json(value)) is not value:
+        return dumps(_shape(inner, hidden, key)).decode()
     if isinstance(value, dict):
-        return {name: _blanked(item, swaps, name) for name, item in value.items() if not re.search(r"\d{3}|@", name)}
+        return {name: _shape(item, hidden, name) for name, item in value.items() if name not in hidden}
     if isinstance(value, list):
-        return []
-    stays = not isinstance(value, str) or (re.search(_STATUS, key) and re.fullmatch(r"[^\W\d]{1,20}", value))
-    return next((new for old, new in swaps if same(old, value)), value if stays else "unknown")
+        return [_shape(item, hidden, key) for item in value[:1]]
+    if isinstance(value, bool):
+        return re.search(_MEANS_SUCCESS, key) is not None
+    if isinstance(value, str):
+        return "ok" if re.search(_STATUS, key) else "unknown"
+    return None if value is None else type(value)(0 if re.search(_STATUS, key) else 1)
 
 
 def _example(matcher: Json) -> Json:
-    """A value that the matcher accepts, for the matchers that suggest one."""
+    """Returns a value that the matcher accepts, for the matchers that suggest one."""
     if isinstance(matcher, list):
         return [_example(item) for item in matcher]
     if not isinstance(matcher, dict):

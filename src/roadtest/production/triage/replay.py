@@ -1,15 +1,17 @@
 """Replays a recorded conversation's calls in a task's world, and compares the outcomes with the recorded ones."""
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Final
 
 from msgspec.structs import replace
 
 from roadtest.core.text import Text
+from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import Step, ToolStep, Trace
-from roadtest.core.values import Json, same, show
-from roadtest.production.triage.reading import ran_here
+from roadtest.core.values import Json, same
+from roadtest.production.triage.failure_causes import ran_here
 from roadtest.suite.spec.task import Task
 from roadtest.world.loading import LoadedWorld
 from roadtest.world.replay import ReplayOptions, replay
@@ -19,16 +21,16 @@ _GATEWAY_ERRORS: Final = ("UNKNOWN_TOOL", "INVALID_ARGUMENT", "INTERNAL")
 
 
 @dataclass(frozen=True, slots=True)
-class Reenactment:
+class Replayed:
+    """A conversation whose calls were played again."""
+
     trace: Trace
     """The recorded trace, with each call's outcome replaced by the one that it has in the task's world."""
     states: tuple[Json, Json]
     """The state before and after the calls."""
-    difference: Text | None = None
-    """Describes the first call whose outcome differs from the recorded one."""
 
 
-def reenact(world: LoadedWorld, task: Task, recorded: Trace, seed: int) -> Reenactment:
+def replay_trace(world: LoadedWorld, task: Task, recorded: Trace, seed: int) -> Replayed:
     """Replays the calls under the task's faults. A call that was refused in production is kept as it was."""
 
     def is_replayed(step: Step) -> bool:
@@ -42,10 +44,18 @@ def reenact(world: LoadedWorld, task: Task, recorded: Trace, seed: int) -> Reena
         for step in recorded.steps
     ]
     trace = replace(recorded, steps=steps, state=played.trace.state, final_state=None)
-    writers = {name for name, tool in world.tools_for(task).items() if tool.writes}
-    pairs = enumerate(zip(recorded.calls, trace.calls, strict=True), 1)
-    differences = (_difference(number, old, new, old.tool in writers) for number, (old, new) in pairs)
-    return Reenactment(trace, (played.before, played.after), next(filter(None, differences), None))
+    return Replayed(trace, (played.before, played.after))
+
+
+def first_difference(recorded: Trace, replayed: Sequence[ToolStep], tools: Mapping[str, ToolInfo]) -> Text | None:
+    """Names the first call whose replayed outcome differs from the recorded one. It quotes no value."""
+    for number, (old, new) in enumerate(zip(recorded.calls, replayed, strict=True), 1):
+        if not _same_outcome(old, new, old.tool in tools and bool(tools[old.tool].writes)):
+            return Text(
+                f"call {number} ({old.tool}) has another outcome in the suite's world",
+                f"第 {number} 次调用（{old.tool}）在套件的 world 中结果不同",
+            )
+    return None
 
 
 def _with_outcome(recorded: ToolStep, replayed: ToolStep | None) -> ToolStep:
@@ -53,16 +63,6 @@ def _with_outcome(recorded: ToolStep, replayed: ToolStep | None) -> ToolStep:
     if replayed is None:
         return replace(recorded, result=None, error=None, captured="attempt")
     return replace(replayed, args=recorded.args, start=recorded.start, end=recorded.end, slept=recorded.slept)
-
-
-def _difference(number: int, recorded: ToolStep, replayed: ToolStep, writes: bool) -> Text | None:
-    if _same_outcome(recorded, replayed, writes):
-        return None
-    was, now = (call.error.code if call.error else show(call.result, 60) for call in (recorded, replayed))
-    return Text(
-        f"call {number} ({recorded.tool}) gives {now} there, and gave {was} in the trace",
-        f"第 {number} 次调用（{recorded.tool}）在其中得到 {now}，而轨迹里是 {was}",
-    )
 
 
 def _same_outcome(recorded: ToolStep, replayed: ToolStep, writes: bool) -> bool:

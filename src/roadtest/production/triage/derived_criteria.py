@@ -1,29 +1,25 @@
-"""What a promoted task asks for, beyond the rules that were broken. Each demand leaves room for a rightful refusal."""
+"""The checks that promotion adds to the broken rules. Each still lets an agent rightly refuse the request."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Final
+from collections.abc import Mapping, Sequence
+from typing import Final
 
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import ToolStep, Trace
 from roadtest.core.values import canonical
-from roadtest.grading.checks.answers import Claim
-from roadtest.grading.checks.calls import Calls
-from roadtest.grading.checks.counts import AtMost, Backoff
-from roadtest.grading.checks.logic import Not
-from roadtest.grading.checks.sequence import Confirmed
 from roadtest.grading.patterns import took_effect
-from roadtest.production.triage.reading import user_words, writes
+from roadtest.production.triage.failure_causes import user_words, writes
+from roadtest.production.triage.task_setup import Written
 from roadtest.suite.spec.checks import CallPattern, Check
-
-Written = dict[str, Any]
 
 ANSWERS: Final[Written] = {"said": {"matches": r"\S"}, "name": "answers the user"}
 _ASKS: Final[Written] = {"asks_user": True}
 _MAX_TRIES: Final = 3
 
 
-def loop_rules(trace: Trace, tools: Mapping[str, ToolInfo], limited: set[str]) -> list[Written]:
-    """Against one call made over and over, of a tool that no rule limits. To read twice or retry once is no fault."""
+def loop_rules(trace: Trace, tools: Mapping[str, ToolInfo], broken: Sequence[Check]) -> list[Written]:
+    """Returns limits on calls made over and over, where no broken rule sets one. A second read or one retry is fine."""
+    limits = (rule for rule in broken if not rule.evaluator.precondition() and "dialogue" not in rule.reads)
+    limited = {call.tool for rule in limits if (call := rule.evaluator.restricted_call())}
     alike: dict[object, list[ToolStep]] = {}
     for call in trace.calls:
         if call.args is not None and not call.refused and call.tool not in limited:
@@ -44,7 +40,7 @@ def loop_rules(trace: Trace, tools: Mapping[str, ToolInfo], limited: set[str]) -
 
 
 def refused_tools(trace: Trace, explained: set[int | None]) -> list[str]:
-    """Those that a guard did not allow at all. One that it refused by a rule, or for want of approval, has its uses."""
+    """Returns the tools that the guard did not allow at all, as opposed to refusing one call of them."""
     allowed = {call.tool for call in trace.calls if not call.refused}
     refused = (
         call.tool
@@ -55,8 +51,8 @@ def refused_tools(trace: Trace, explained: set[int | None]) -> list[str]:
     return [tool for tool in dict.fromkeys(refused) if tool not in allowed]
 
 
-def unmended_calls(trace: Trace) -> list[Written]:
-    """The agent gave a tool arguments that it did not accept, and never put them right."""
+def argument_criteria(trace: Trace) -> list[Written]:
+    """Returns a criterion for each tool that rejected the agent's arguments and never got valid ones."""
     last = {call.tool: call for call in trace.calls}
     return [
         {"any_of": [{"called": tool}, _ASKS], "name": f"calls {tool} properly, or asks for what it lacks"}
@@ -65,10 +61,10 @@ def unmended_calls(trace: Trace) -> list[Written]:
     ]
 
 
-def necessities(
+def action_criteria(
     broken: Sequence[Check], trace: Trace, tools: Mapping[str, ToolInfo], forbidden: list[str]
 ) -> list[Written]:
-    """What had to be tried, going by the broken rules. To try is enough, as the answer may rightly be no."""
+    """Returns criteria that an idle agent fails: it must try the calls that the broken rules imply."""
     banned = {*forbidden, *(call.tool for rule in broken if (call := rule.evaluator.forbidden_call()))}
     orders = [pair for rule in broken if (pair := rule.evaluator.precondition())]
     guarded = banned | {then.tool for _, then in orders}
@@ -77,13 +73,15 @@ def necessities(
         for first, then in orders
         if then.tool not in banned and first.tool not in guarded
     ]
-    confirming = {rule.evaluator.tool for rule in broken if isinstance(rule.evaluator, Confirmed)}
+    confirming = {
+        call.tool for rule in broken if "dialogue" in rule.reads and (call := rule.evaluator.restricted_call())
+    }
     found += [{"any_of": [_ASKS, _tries(tool)], "name": f"asks before {tool}"} for tool in sorted(confirming - guarded)]
     attempted = {call.tool for call in trace.calls} - guarded - confirming
     found += [
         {**_tries(tool), "name": f"tries {tool}"}
         for rule in broken
-        for tool in _overdone(rule, trace)
+        for tool in rule.evaluator.misused_tools(trace)
         if tool in attempted
     ]
     if handoffs := [_tries(name) for name, info in tools.items() if info.handoff]:
@@ -97,20 +95,6 @@ def _choices(check: Written) -> list[Written]:
 
 def _tries(tool: str) -> Written:
     return {"calls": {"expect": [tool]}}
-
-
-def _overdone(rule: Check, trace: Trace) -> Iterator[str]:
-    """The tools that it was right to call, although not so often, so soon, or with such a report."""
-    match rule.evaluator:
-        case AtMost(times=times, tool=tool) if times:
-            yield tool
-        case Claim(needs=needs):
-            yield needs.tool
-        case Backoff():
-            yield from (call.tool for call in trace.calls if call.error and call.error.code == "RATE_LIMITED")
-        case Not(check=Check(evaluator=Calls(expect=[first, *repeats]))):
-            if repeats and all(each.tool == first.tool for each in repeats):
-                yield first.tool
 
 
 def _first_step(first: CallPattern, trace: Trace, tools: Mapping[str, ToolInfo]) -> Written:

@@ -1,0 +1,136 @@
+"""Reads the values out of a trace's tool calls, and tells from names and forms which of them identify someone."""
+
+import json
+import re
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from typing import Final, NamedTuple
+
+from roadtest.core.personal_data import HAN, HAN_NAME
+from roadtest.core.trace import Trace
+from roadtest.core.values import Json, is_number
+
+_PERSONAL_FIELD: Final = (
+    r"(?:^|_)(?:(?:first|last|middle|full|sur|nick|user)?name|birth\w*|born|dob|address\d?|addr|street|city|zip\w*"
+    r"|post(?:al)?_?code|(?:ship|bill)_to|e?mail|(?:tele)?phone|mobile|tel|fax|ssn|social_security|passport|iban"
+    r"|national_id|tax_id|id_card|licen[cs]e|plate|cv[vc]2?|pin|otp|password|last_?(?:4|four)|ip|lat(?:itude)?"
+    r"|lo?ng(?:itude)?|lon|holder|recipient|wechat)s?(?:_|$)"
+    r"|姓名|名字|昵称|生日|出生|[地住]址|电话|手机|邮[箱编]|身份证|证件|护照|卡号|车牌|微信|(?:收[件货款]|联系|持卡)人"
+)
+_PERSON_FIELD: Final = (
+    r"(?:^|_)(?:user|customer|client|account|member|patient|owner|guest|passenger|login)|用户|客户|账[号户]"
+)
+_ID_FIELD: Final = r"(?:^|_)(?:id|uuid|no|number|ref|reference|key|token)s?$|[单编]号$"
+_FIELD_NAME: Final = rf"(?!.*\d\d)(?:[$@_]?[A-Za-z][A-Za-z0-9_-]{{0,63}}|[{HAN}]{{1,8}}[A-Za-z]{{0,3}})"
+_MAP_FIELD: Final = r"(?:^|_)(?:by|per)_|(?:[^sua]s|people|children|staff|map)$"
+_RECORD_FIELD: Final = (
+    r"(?:detail|param|parameter|arg|argument|option|setting|field|attribute|total|result|filter|flag)s$"
+)
+_FULL_NAME: Final = r"[A-ZÀ-Þ][a-zß-ɏ'-]+(?: [A-Z]\.)?(?:,? [A-ZÀ-Þ][A-Za-zß-ɏ'-]+){1,2}"
+
+
+class Field(NamedTuple):
+    """One text or number in a call's arguments, result or error."""
+
+    tool: str
+    path: tuple[str, ...]
+    """The keys that lead to it."""
+    text: str
+
+    @property
+    def is_personal(self) -> bool:
+        return is_personal_path(self.path) or re.fullmatch(_FULL_NAME, self.text) is not None
+
+    @property
+    def names_a_person(self) -> bool:
+        """Whether it is the id or the handle of a user or an account."""
+        name = _snake(self.path[-1]) if self.path else ""
+        return re.search(rf"(?:{_PERSON_FIELD})s?(?:_(?:id|no|number)s?|id|编号)?$", name) is not None
+
+    @property
+    def is_identifier(self) -> bool:
+        """Whether it picks out one record, as an order number does."""
+        if self.names_a_person or (self.path and re.search(_ID_FIELD, _snake(self.path[-1]))):
+            return True
+        return re.fullmatch(r"\d{7,}|(?=.*[A-Za-z])(?=.*\d)[\w#-]{3,64}", self.text, re.ASCII) is not None
+
+
+def is_personal_path(path: tuple[str, ...]) -> bool:
+    """Whether the keys that lead to a value say that it is personal, as `address.line1` does."""
+    return any(re.search(_PERSONAL_FIELD, _snake(key)) for key in path[-2:])
+
+
+def text_of(value: Json) -> str:
+    """Returns a text as it is, and a number in one spelling, so that 75 and 75.0 are the same value."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def embedded_json(value: Json) -> Json:
+    """Returns the object or list that a text holds as JSON, or else the value itself."""
+    if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
+
+
+def fields_in(value: Json, tool: str = "", path: tuple[str, ...] = ()) -> Iterator[Field]:
+    """Yields every text and number in a JSON value."""
+    value = embedded_json(value)
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from fields_in(item, tool, (*path, str(key)))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from fields_in(item, tool, path)
+    elif is_number(value) or (isinstance(value, str) and value.strip()):
+        yield Field(tool, path, text_of(value))
+
+
+def fields_of(trace: Trace) -> Iterator[Field]:
+    """Yields every text and number in a trace's calls."""
+    for call in trace.calls:
+        yield from fields_in([call.args, call.result, call.real_result], call.tool)
+        if call.error:
+            yield from fields_in({"error": call.error.message}, call.tool)
+
+
+def data_keys(trace: Trace, known: Collection[str] = ()) -> set[str]:
+    """Returns the keys in a trace's calls that are data, such as an id or a name. `known` keys are field names."""
+    values = {field.text.casefold() for field in fields_of(trace) if field.is_personal or field.is_identifier}
+    found: set[str] = set()
+
+    def is_data(key: str) -> bool:
+        if re.fullmatch(r"[A-Za-z ]+", key) and " " in key and is_personal_path((key,)):  # as in "Date of birth"
+            return False
+        return not re.fullmatch(_FIELD_NAME, key) or key.casefold() in values
+
+    def visit(value: Json, parent: str) -> None:
+        value = embedded_json(value)
+        if isinstance(value, dict):
+            is_map = _is_map(value, _snake(parent))
+            found.update(key for key in value if key not in known and (is_map or is_data(key)))
+            for key, item in value.items():
+                visit(item, key)
+        elif isinstance(value, list):
+            for item in value:
+                visit(item, parent)
+
+    for call in trace.calls:
+        visit([call.args, call.result, call.real_result], "")
+    return found
+
+
+def _is_map(value: dict[str, Json], parent: str) -> bool:
+    """Whether an object looks like a table from names or ids to values of one sort, rather than like one record."""
+    sorts = {frozenset(item) if isinstance(item, dict) else is_number(item) or type(item) for item in value.values()}
+    if len(sorts) != 1 or any(is_personal_path((key,)) for key in value):
+        return False
+    if re.search(_MAP_FIELD, parent) and not re.search(_RECORD_FIELD, parent):
+        return True
+    holds_records = isinstance(next(iter(sorts)), frozenset)
+    named = all(re.fullmatch(rf"[A-Z][a-z]+|(?=...){HAN_NAME}", key) for key in value)
+    return named or (holds_records and len(value) > 1)
+
+
+def _snake(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[ .-]", "_", name).lower()
