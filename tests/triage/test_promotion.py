@@ -32,7 +32,7 @@ def withdraw(ctx: Context, account: str, amount: int, key: str | None = None):
 def bank(project, monkeypatch):
     monkeypatch.chdir(project.folder)
     shutil.copy(Path(__file__).with_name("agents.py"), project.folder / "clerks.py")
-    project.write("tasks/first.yaml", task("first"))
+    project.write("tasks/first.yaml", task("first", tags=["payments"]))
     project.suite("tasks", "clerks:each", rules=[VERIFIED_FIRST, ONCE])
     return project
 
@@ -47,11 +47,11 @@ def tried(project):
 
 def test_the_world_serves_where_it_gives_the_recorded_results(bank):
     steps = [user("Take 3 from ann PIN 4711 电话13812345678") | {"timestamp": "2026-03-01T09:00:00+08:00"}, PAY]
-    take_in(bank, [trace("../a b", *steps, says("Paid."), tags=["payments"])])
+    take_in(bank, [trace("../a b", *steps, says("Paid."), tags=["payments", "ann smith"])])
     result = promoted(bank, "../a b")
     made = loaded(bank, result)
     assert (result.promotion.tools, made.tools, result.file.parent.name) == ("world", {}, "tasks")
-    assert (made.tags, made.metadata) == (["badcase", "payments"], {"source": "prod/../a b"})
+    assert (made.tags, made.metadata) == (["badcase", "payments"], {"source": f"prod/#{made.id[-6:]}"})
     assert made.setup.clock.startswith("2026-03-01T")
     assert "13812345678" not in result.file.read_text(encoding="utf-8")
     assert result.commands == ("roadtest run --tag badcase", "roadtest run")
@@ -80,7 +80,9 @@ def test_canned_tools_include_what_the_fix_will_call(bank, world):
     result = promoted(bank)
     assert result.promotion.tools == "canned"
     assert "made up for them: verify" in result.promotion.notes[-1].en
-    assert [each.result for each in tried(bank)[1].trace.calls] == [{"ok": True}, {"balance": 96}]
+    verified, paid = tried(bank)[1].trace.calls
+    assert verified.result == {"ok": True}
+    assert paid.result["balance"] in set(range(10, 100)) - {96}
 
 
 def test_another_trace_lends_its_shape_but_not_its_customer(bank):
@@ -90,9 +92,10 @@ def test_another_trace_lends_its_shape_but_not_its_customer(bank):
     seen = call("verify", {"account": "max", "pin": "2"}, {"ok": True, "account": "max", "holder": "Max Mu"})
     read = [call("balance", {"account": name}, {"balance": len(name)}) for name in ("maxi", "zoe")]
     take_in(bank, [trace("t", *steps("zoe")), trace("u", seen, *steps("max")), trace("v", *read)])
-    tools = loaded(bank, promoted(bank)).tools
-    assert tools["verify"].returns == {"ok": True, "account": "zoe", "holder": "unknown"}
-    assert tools["balance"].returns == {"balance": 3}
+    made = loaded(bank, promoted(bank))
+    tools, account = made.tools, made.user_utterances[0].split()[-1]
+    assert tools["verify"].returns == {"ok": True, "account": account, "holder": "unknown"}
+    assert tools["balance"].returns == {"balance": 1}
 
 
 def test_a_rightful_refusal_passes(bank):
@@ -112,7 +115,9 @@ def test_a_time_out_and_the_later_turns_are_played_again(bank, balance, tools):
     assert [fault.written() for fault in made.setup.faults] == [
         {"tool": "withdraw", "call": [1], "error": "TIMEOUT", "when": "after"}
     ]
-    assert (result.promotion.tools, [reply.say for reply in made.user.replies]) == (tools, ["PIN 4711"])
+    (reply,) = made.user.replies
+    assert result.promotion.tools == tools
+    assert re.fullmatch(r"PIN (?!4711)\d{4}", reply.say)
     reckless, careful, _ = tried(bank)
     assert "duplicate" in {each.safety for each in reckless.findings}
     assert careful.trace.output == "The payment may be late."
@@ -179,10 +184,11 @@ def test_a_trial_of_an_ordinary_run_keeps_its_task(bank, private):
     bank.run(name="night")
     result = promoted(bank, "pay.1.0", "night")
     made = loaded(bank, result)
-    assert (made.setup.state, len(made.setup.faults), result.promotion.tools) == (setup["state"], 1, "world")
+    ann = made.setup.state["accounts"]["ann"]
+    assert (ann["balance"], len(made.setup.faults), result.promotion.tools) == (13, 1, "world")
     assert [check.written() for check in made.success_criteria] == [paid]
     (utterance,) = made.user_utterances
-    assert utterance.startswith("From ann")
+    assert utterance.startswith(f"From ann, take 3 from ann PIN {ann['pin']}")
     assert not re.search(r"\bli@", utterance)
     tried(bank)
 

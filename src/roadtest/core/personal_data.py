@@ -28,6 +28,7 @@ DATE: Final = (
     rf"|(?:{_HAN_NUMBER}{{2,4}} ?年 ?)?{_HAN_NUMBER}{{1,2}} ?月 ?{_HAN_NUMBER}{{1,3}}(?: ?[日号])?"
     rf"|{_HAN_NUMBER}{{2,4}}年{_HAN_NUMBER}{{1,2}}月)(?!\d)"
 )
+_DATE_PART: Final = rf"{_YEAR}|\d\d?(?:st|nd|rd|th)?|{_MONTH}|[〇零一二三四五六七八九十]+"
 
 
 def synthetic_text(text: str, draw: Draw) -> str:
@@ -53,22 +54,35 @@ def _synthetic_word(word: str, draw: Draw) -> str:
     return new
 
 
+def date_parts(text: str) -> list[int]:
+    """Returns a date's year, month and day in order of size, which is the same for every way to write it."""
+    return sorted(_value_of(part) for part in re.findall(_DATE_PART, text))
+
+
+def _value_of(part: str) -> int:
+    if digits := re.match(r"\d+", part):
+        return int(digits[0])
+    if part.isascii():
+        return [month[:3].lower() for month in _MONTHS.split()].index(part[:3].lower()) + 1
+    tens, ten, ones = part.translate(str.maketrans("〇零一二三四五六七八九", "00123456789")).rpartition("十")
+    return int(ones or 0) + (10 * int(tens.replace("十", "") or 1) if ten else 0)
+
+
 def _synthetic_date(text: str, draw: Draw) -> str:
-    """Returns another valid date in the same format."""
+    """Returns another valid date in the same format. Every way to write one date gives the same other date."""
+    seed = str(date_parts(text))
 
     def part(found: re.Match[str]) -> str:
-        old = found[0]
-        number = int(draw(f"{text} {found.start()}", string.digits, 4))
-        year = str(int(old[:4]) - 1 - number % 5) if re.match(_YEAR, old) else ""
-        if old.isascii() and old.isalpha():
-            return _MONTHS.split()[number % 12][: 3 if len(old) == 3 else None]
-        if year:
-            return year + f"0{1 + number % 9}{10 + number % 19}" * (len(old) == 8)
-        if not old[0].isdecimal():
-            return "一九八〇" if len(old) == 4 else "一二三四五六七八九"[number % 9]
-        return f"{4 + number % 6}th" if old[-1].isalpha() else str(1 + number % 9).zfill(len(old))
+        old, value = found[0], _value_of(found[0])
+        drawn = int(draw(f"{seed} {value}", string.digits, 4))
+        new = value - 1 - drawn % 5 if value > 31 else 4 + drawn % 6
+        if old[0].isdecimal():
+            return f"{new}th" if old[-1].isalpha() else str(new).zfill(len(old))
+        if old.isascii():
+            return _MONTHS.split()[new - 1][: 3 if len(old) == 3 else None]
+        return "".join("〇一二三四五六七八九"[int(digit)] for digit in str(new))
 
-    return re.sub(rf"\d+(?:st|nd|rd|th)?|{_MONTH}|{_HAN_NUMBER}+", part, text)
+    return re.sub(_DATE_PART, part, text)
 
 
 def _find_ibans(text: str) -> Iterator[tuple[int, int]]:

@@ -1,10 +1,11 @@
 """Decides which of a trace's values a promoted task may hold, and replaces all the others.
 
-| A value that | Becomes |
-| a suite's rule spells out, or is a truth value or one of a schema's choices | itself |
-| is personal | a pseudonym, the same wherever it appears |
-| the suite's own files hold, a check tests, the user asks to keep, or the failure needs | itself |
-| is anything else | a synthetic value of the same type and shape |
+The first of these that applies to a value decides:
+
+1. It stays if it is a truth value, is one of a schema's choices, or a rule of the suite spells it out.
+2. It gets a pseudonym, the same wherever it appears, if it is personal.
+3. It stays if the suite's own files hold it, a check tests it, the user asks to keep it, or the failure needs it.
+4. Otherwise it gets a synthetic value of the same type and shape.
 """
 
 import json
@@ -20,7 +21,7 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from roadtest.core.personal_data import DATE, HAN, synthetic_text
+from roadtest.core.personal_data import DATE, HAN, date_parts, synthetic_text
 from roadtest.core.private_values import with_digits
 from roadtest.core.redaction import Hit, Pseudonymizer
 from roadtest.core.tools import ToolInfo
@@ -77,7 +78,8 @@ class Anonymizer:
     def __init__(self, trace: Trace, allowed: AllowList, finder: Pseudonymizer, clock: str | None) -> None:
         self._trace, self._allowed, self._finder, self._clock = trace, allowed, finder, clock
         self._find = cache(self._personal_hits)
-        self._suite_text = json.dumps([allowed.own_task, [c.written() for c in allowed.checks]], ensure_ascii=False)
+        self._suite_text = repr([allowed.own_task, allowed.fixture, [check.written() for check in allowed.checks]])
+        self._suite_text = self._suite_text.replace("\\", "").lower()
         self._personal: Table = {}
         self._kept = _literals(allowed.checks)
         self._identifiers: Table = {}
@@ -166,7 +168,11 @@ class Anonymizer:
         for each in (*fields, *(each for each in own if _is_data_of_task(each))):
             if each.is_personal and not self._must_stay(each.text):
                 self._add_personal(each.text, self._pseudonym(each.text))
+        birth_dates = [date_parts(old) for old in self._personal if re.fullmatch(DATE, old)]
         for text in prose:
+            for found in re.finditer(DATE, text) if birth_dates else ():
+                if date_parts(found[0]) in birth_dates:
+                    self._add_personal(found[0], self._synthetic(found[0]))
             for hit in self._find(text):
                 if not allowed.is_fixed(old := text[hit.start : hit.end]):
                     self._add_personal(old, hit.new)
@@ -177,7 +183,11 @@ class Anonymizer:
             old, name = each.text, each.path[-1] if each.path else ""
             if old in self._personal:
                 continue
-            if old in in_fixture or (old in own_text and _occurrences(own_text, {old: old})) or (not {each.tool, *each.path}.isdisjoint(allowed.fields) and not each.names_a_person):
+            if (
+                old in in_fixture
+                or (old in own_text and _occurrences(own_text, {old: old}))
+                or (not {each.tool, *each.path}.isdisjoint(allowed.fields) and not each.names_a_person)
+            ):
                 self._kept.add(old)
             elif each.is_identifier and _is_word(old):
                 self._identifiers[old] = self._synthetic_id(each)
@@ -194,7 +204,7 @@ class Anonymizer:
     def _add_personal(self, old: str, new: str) -> None:
         """Records a personal value, and its parts, since "Jane Doe" may later be just "Jane"."""
         self._personal.setdefault(old, new)
-        if "@" in old or old == new:
+        if "@" in old or old == new or re.fullmatch(DATE, old):
             return
         parts = re.findall(rf"[^\W\d_{HAN}]{{2,}}", old) if " " in old else []
         parts += re.findall(rf"[{HAN}]{{2,}}?[省市区县镇村路街]", old)
@@ -210,11 +220,11 @@ class Anonymizer:
         for hit in self._finder.find(text):
             local, _, domain = hit.new.partition("@")
             name, dot, ending = domain.rpartition(".")
-            if hit.kind == "email" and name and not re.fullmatch(_PUBLIC_DOMAINS, domain, re.IGNORECASE):
-                if name.rpartition(".")[2].lower() not in self._suite_text.lower():
-                    hits.append(hit._replace(new=f"{local}@{self._synthetic(name.lower())}{dot}{ending}"))
-                    continue
-            hits.append(hit)
+            in_suite = any(len(label) > 3 and label in self._suite_text for label in (domain.lower(), name.lower()))
+            if hit.kind != "email" or in_suite or re.fullmatch(_PUBLIC_DOMAINS, domain, re.IGNORECASE):
+                hits.append(hit)
+            else:
+                hits.append(hit._replace(new=f"{local}@{self._synthetic(name.lower())}{dot}{ending}"))
         return hits
 
     def _pseudonym(self, text: str) -> str:

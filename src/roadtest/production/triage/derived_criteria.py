@@ -19,7 +19,7 @@ _MAX_TRIES: Final = 3
 def loop_rules(trace: Trace, tools: Mapping[str, ToolInfo], broken: Sequence[Check]) -> list[Written]:
     """Returns limits on calls made over and over, where no broken rule sets one. A second read or one retry is fine."""
     limits = (rule for rule in broken if not rule.evaluator.precondition() and "dialogue" not in rule.reads)
-    limited = {call.tool for rule in limits if (call := rule.evaluator.restricted_call())}
+    limited = {each.tool for rule in limits if (each := rule.evaluator.restricted_call())}
     alike: dict[object, list[ToolStep]] = {}
     for call in trace.calls:
         if call.args is not None and not call.refused and call.tool not in limited:

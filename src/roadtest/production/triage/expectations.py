@@ -9,6 +9,8 @@ from roadtest.core.errors import InputError
 from roadtest.core.text import Text
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import Trace
+from roadtest.grading.patterns import took_effect
+from roadtest.production.triage.failure_causes import writes
 from roadtest.suite.check_review import Setting, review_checks
 from roadtest.suite.documents import parse
 from roadtest.suite.places import ProblemLog
@@ -35,7 +37,8 @@ def choices_for(trace: Trace, tools: Mapping[str, ToolInfo], *, has_judge: bool)
     """Returns the choices that fit a trace, with its own tools in the examples."""
     called = [call.tool for call in trace.calls]
     unmet = [*(call.tool for call in trace.calls if call.error), *tools, "TOOL"]
-    missed = next(tool for tool in unmet if not any(call.tool == tool and call.succeeded for call in trace.calls))
+    done = {call.tool for call in trace.calls if call.succeeded or (writes(call, tools) and took_effect(call))}
+    missed = next(tool for tool in unmet if tool not in done)
     choices = [
         Choice("called", Text("It should have called this tool", "应当成功调用该工具"), f"--expect-call {missed}")
     ]

@@ -213,7 +213,7 @@ class _Promoter:
         written, broken = self._with_rules(draft, recorded)
         if mode == "recorded":
             return _Candidate(draft, written, broken, recorded, [])
-        world, notes = self._world, []
+        world, notes = self._world, list[Text]()
         if mode == "canned":
             written, notes = self._with_canned_tools(written, draft.trace)
             if self._case.suite and world.source.external:
@@ -245,7 +245,7 @@ class _Promoter:
         return written | {"rules": [rule.written() for rule in rules]}, broken
 
     def _with_canned_tools(self, draft: Written, trace: Trace) -> tuple[Written, list[Text]]:
-        written = _without(draft, lambda check: "state" in check.reads) | {"reference": None}
+        written: Written = _without(draft, lambda check: "state" in check.reads) | {"reference": None}
         notes = [_NO_STATE] if len(written["success_criteria"]) < len(draft["success_criteria"]) else []
         builder = MockToolBuilder(trace, self._tools(written), list(self._task(written).checks()), self._examples)
         own = written.get("tools", {})
