@@ -91,7 +91,7 @@ def test_choices_and_tested_values_stay_and_numbers_keep_their_order(promote):
 
 
 def test_a_value_that_only_code_tests_stays_because_the_failure_needs_it(project, promote):
-    project.write("own.py", "def open_only(trial):\n    return trial.calls[0].result['state'] != 'frozen'\n")
+    project.write("own.py", "def open_only(trace, *_):\n    return trace.calls[0].result['state'] != 'frozen'\n")
     order = call("get_order", {}, {"state": "frozen", "item": "wheelchair", "price": 412})
     task, text = promote(trace("t", user("Refund it"), order, REFUND), rules=[{"python": "own:open_only"}])
     assert (task.tools["get_order"].returns["state"], found(text, "wheelchair|412")) == ("frozen", [])

@@ -152,7 +152,7 @@ _IS: Final = r"""["']?(?:'s|码)?[ ,]{0,2}(?:(?i:is|was)\b|[是为])?[ :：=#-]{
 _NUMBER_WORD: Final = r"(?:[ _]?(?i:number|num|no\.?|#)|号码?)?"
 _ID_CUE: Final = (
     r"(?:(?i:\b(?:passport|ssn|social(?: security)?|national (?:id|insurance)|ni|nino|nhs|tax id|id card|identity card"
-    r"|licen[cs]e(?: plate)?|bank account|account number|routing|sort code|iban|card number|medicare))"
+    r"|licen[cs]e(?: plate)?|bank account|account number|routing|sort code|iban|card|medicare))"
     r"|身份证|证件|护照|驾照|驾驶证|社保卡?|医保卡?|通行证|银行卡|卡号|银行账[号户]|车牌)"
 )
 _ID: Final = r"((?:[A-Za-z]{1,4}-?|[A-Z]{2} )?\d(?:[ -]?\d|[A-Za-z]){4,30}(?: [A-D]\b)?)"
@@ -193,12 +193,13 @@ _ADDRESSES: Final = (
     r"(?:(?i:\b(?:zip|post(?:al)?) ?(?:code)?)|邮编)" + rf"{_IS}(\d{{4,6}})\b",
     rf"(?:地址|住址|住在|家住|家在|[寄送发搬][到往至])(?:改成|改为|改到|换成)?{_IS}"
     rf"((?=[{HAN}]{{1,12}}{_HAN_PLACE})[{HAN}\w-]{{4,60}}(?: \d{{3,6}}\b)?)",
-    rf"((?:(?:(?![{_NOT_IN_PLACE}])[{HAN}]){{1,8}}?{_HAN_PLACE}){{1,6}} ?{_HAN_HOUSE}{{1,5}}(?:\d{{3,4}})?)",
+    rf"((?:(?![{_NOT_IN_PLACE}])[{HAN}]){{1,24}}{_HAN_PLACE}(?: ?{_HAN_HOUSE}){{1,5}}(?: ?\d{{3,4}}(?!\d))?)",
 )
 
 _NOT_A_NAME: Final = (
     r"(?!(?i:not|sorry|still|very|so|the|an?|just|here|ok|okay|fine|sure|done|wrong|and|but|please|my|on|in|at|it"
-    r"|from|for|with|i'm|i've|i'd|i'll|urgent|order|thanks?|also|can|could|you|what|why|how|where|when)\b)"
+    r"|from|for|with|i'm|i've|i'd|i'll|urgent|order|thanks?|also|can|could|you|what|why|how|where|when"
+    r"|(?:mon|tues|wednes|thurs|fri|satur|sun)day|today|tomorrow|yesterday)\b)"
 )
 _NAME: Final = rf"{_NOT_A_NAME}{_WORD}(?: (?:[A-Z]\. |(?:van|von|de|der|da|bin|al) )?{_NOT_A_NAME}{_WORD}){{0,3}}"
 _SURNAME: Final = (
@@ -208,7 +209,7 @@ _SURNAME: Final = (
     "游辛靳管柴蒙鲍华喻祁蒲房滕屈饶解牟艾尤阳时穆农司卓古吉缪简车项连芦麦褚娄窦戚岑景党宫费卜冷晏席卫米柏宗瞿桂全佟应臧闵"
     "張劉陳楊黃趙吳孫馬羅鄭謝許韓馮鄧蕭葉蘇呂])"
 )
-HAN_NAME: Final = rf"{_SURNAME}(?:(?![的了是在和想要请吗呢啊])[{HAN}]){{1,2}}"
+HAN_NAME: Final = rf"{_SURNAME}(?:(?![的了是在和想要请吗呢啊级客户员])[{HAN}]){{1,2}}"
 _NAMES: Final = (
     r"(?i:\b(?:my|full|first|last|his|her|their) (?:sur)?name(?: is|'s|:)) "
     rf"({_NAME}|{_NOT_A_NAME}[a-z'-]+(?: {_NOT_A_NAME}[a-z'-]+)?)",
@@ -217,11 +218,14 @@ _NAMES: Final = (
     rf"|my (?:wife|husband|son|daughter|mother|father|partner|friend|colleague|brother|sister)(?: is|,)?)) ({_NAME})",
     rf"(?i:\b(?:regards|thanks|thank you|sincerely|cheers|best|yours)[,.!]?|\s[-—])\s{{1,3}}({_NAME})\.?\s*$",
     rf"(?:^|[,.!] )({_NAME}) (?:here|speaking)\b",
-    r"(?:我叫|名叫|叫做|我姓|(?:姓名|名字|收件人|收货人|联系人|持卡人|户名|乘客|患者)(?:[是为叫]|[:：] ?))"
+    r"(?:我叫(?![了的你他她车个])|名叫|叫做|我姓|(?:姓名|名字|收件人|收货人|联系人|持卡人|户名|乘客|患者)(?:[是为叫]|[:：] ?))"
     rf"([{HAN}·]{{1,4}}(?![{HAN}])|[{HAN}]{{2,3}}|{_NAME})",
     r"(?:我是|本人是?|这里是|姓名|收件人|收货人|联系人|持卡人"
     rf"|我(?:老公|老婆|妻子|丈夫|儿子|女儿|妈妈?|爸爸?|朋友|同事)叫?) ?({HAN_NAME})",
     rf"({_SURNAME}[{HAN}]{{0,2}}?)(?:先生|女士|小姐)",
+    # A name just before a phone or an address, which the search has hidden by now.
+    rf"(?<![{HAN}])({HAN_NAME})[ ,，]{{1,2}}\0",
+    rf"\b({_NOT_A_NAME}{_WORD} {_NAME}), \0",
 )
 
 PERSONAL: Final = (
