@@ -7,6 +7,7 @@ import re
 import string
 from collections.abc import Iterator
 from dataclasses import replace
+from datetime import UTC, datetime
 from importlib import import_module
 from typing import Final
 
@@ -122,6 +123,8 @@ _NATIONAL_IDS: Final = {  # python-stdnum's module, and the way in which that nu
     "mx.curp": r"[A-Z]{4}\d{6}[A-Z]{6}[A-Z\d]\d",
     "se.personnummer": r"\d{6,8}-\d{4}",
 }
+_JOINED: Final = r"[A-Za-z0-9-]"
+_OLD_DATE_YEARS: Final = 12
 _PHONE_REGIONS: Final = ("US", "CN", "GB", "DE", "FR", "AU", "JP")
 
 
@@ -136,12 +139,32 @@ def _find_phones(text: str) -> Iterator[tuple[int, int]]:
     """Finds international numbers, and the national numbers of a few countries."""
     if not re.search(r"(?:\d[ ()./-]{0,2}){8}", text):
         return
-    from phonenumbers import PhoneNumberMatcher
+    from phonenumbers import Leniency, PhoneNumberMatcher, is_valid_number
 
     for region in _PHONE_REGIONS:
-        for match in PhoneNumberMatcher(text, region):
-            if len(re.findall(r"[\d+]", match.raw_string)) >= 9:  # a shorter one may be a date or an order
+        for match in PhoneNumberMatcher(text, region, Leniency.POSSIBLE):
+            written = match.raw_string
+            if len(re.findall(r"[\d+]", written)) < 9 or re.match(_JOINED, text[max(match.start - 1, 0) : match.start]):
+                continue  # a date, or the end of an order number
+            if is_valid_number(match.number) or re.match(r"[+(]|0\d{2,4}[ -]\d{3}", written):
                 yield match.start, match.end
+
+
+def _find_other_cards(text: str) -> Iterator[tuple[int, int]]:
+    """Finds long numbers with a card's checksum, whichever network they belong to."""
+    for match in re.finditer(r"(?<![\w-])(?:\d{15,19}|\d{4}(?:[ -]\d{4}){3})(?![\w-])", text, re.ASCII):
+        from stdnum import luhn
+
+        if luhn.is_valid(re.sub(r"\D", "", match[0])):
+            yield match.span()
+
+
+def _find_old_dates(text: str) -> Iterator[tuple[int, int]]:
+    """Finds dates so long ago that, in a customer's message, they are most likely birth dates."""
+    for match in re.finditer(rf"(?<![\w-]){DATE}", text, re.ASCII):
+        *others, year = date_parts(match[0])
+        if 1900 < year < datetime.now(UTC).year - _OLD_DATE_YEARS and others and others[0] <= 12 and others[-1] <= 31:
+            yield match.span()
 
 
 def _phone_pseudonym(text: str, draw: Draw) -> str:
@@ -156,6 +179,7 @@ _ID_CUE: Final = (
     r"|身份证|证件|护照|驾照|驾驶证|社保卡?|医保卡?|通行证|银行卡|卡号|银行账[号户]|车牌)"
 )
 _ID: Final = r"((?:[A-Za-z]{1,4}-?|[A-Z]{2} )?\d(?:[ -]?\d|[A-Za-z]){4,30}(?: [A-D]\b)?)"
+_BRITISH_INSURANCE: Final = r"[A-Z]{2} ?\d\d ?\d\d ?\d\d ?[A-Z]"
 _PHONE_CUE: Final = (
     r"(?:(?i:\b(?:phone|mobile|cell|tel|fax|whatsapp|my number|(?:call|text|reach|ring|contact)(?: me)?(?: back)?"
     r"(?: at| on)?))|电话|手机|联系方式|联系我?|拨打|致电|座机)"
@@ -185,15 +209,16 @@ _HAN_PLACE: Final = r"(?:省|市|区|县|镇|乡|村|路|街|大道|巷|弄|胡�
 _HAN_HOUSE: Final = r"(?:[A-Za-z\d一二三四五六七八九十-]{1,6} ?(?:号楼|号院|号|栋|幢|座|单元|楼|层|室|弄))"
 _NOT_IN_PLACE: Final = "我你的是在到往给请把了址"
 _ADDRESSES: Final = (
-    rf"\b({_HOUSE} (?:(?:{_WORD}|[NSEW]\.?|\d+(?:st|nd|rd|th)) ){{1,4}}(?i:{_STREET})\b{_TOWN})",
+    rf"\b((?:{_UNIT},|{_HOUSE}) (?:(?:{_WORD}|[NSEW]\.?|\d+(?:st|nd|rd|th)) ){{1,4}}(?i:{_STREET})\b{_TOWN})",
     rf"{_ADDRESS_CUE}:? ({_HOUSE} (?:{_WORD}(?: {_WORD}){{0,3}}|(?:[a-z]+ ){{1,3}}{_STREET}\b){_TOWN})",
     rf"(?i:address(?: is|:)|\blive (?:at|in|on)) ({_WORD}(?: {_WORD}){{0,3}}(?: \d{{1,4}}\b)?{_TOWN})",
-    rf"\b({_HOUSE} {_WORD}(?: {_WORD}){{0,3}}(?:,? {_UNIT})?, {_WORD}(?: {_WORD}){{0,2}},? {_POSTCODE})",
+    rf"\b((?:{_UNIT},|{_HOUSE}) {_WORD}(?: {_WORD}){{0,3}}(?:,? {_UNIT})?"
+    rf", {_WORD}(?: {_WORD}){{0,2}},? {_POSTCODE})",
     rf"\b((?i:p\.? ?o\.? box) \d{{1,6}}{_TOWN}|{_POSTCODE})",
     r"(?:(?i:\b(?:zip|post(?:al)?) ?(?:code)?)|邮编)" + rf"{_IS}(\d{{4,6}})\b",
     rf"(?:地址|住址|住在|家住|家在|[寄送发搬][到往至])(?:改成|改为|改到|换成)?{_IS}"
     rf"((?=[{HAN}]{{1,12}}{_HAN_PLACE})[{HAN}\w-]{{4,60}}(?: \d{{3,6}}\b)?)",
-    rf"((?:(?![{_NOT_IN_PLACE}])[{HAN}]){{1,24}}{_HAN_PLACE}(?: ?{_HAN_HOUSE}){{1,5}}(?: ?\d{{3,4}}(?!\d))?)",
+    rf"((?:(?![{_NOT_IN_PLACE}])[{HAN}]){{1,24}}{_HAN_PLACE}(?: ?{_HAN_HOUSE}){{1,5}}(?: ?\d{{3,6}}(?!\d))?)",
 )
 
 _NOT_A_NAME: Final = (
@@ -233,6 +258,9 @@ PERSONAL: Final = (
     *(replace(kind, pseudonym=synthetic_text) if kind.name == "code" else kind for kind in FIXED_FORMS),
     Kind("id", matching(rf"{_ID_CUE}{_NUMBER_WORD}{_IS}{_ID}"), synthetic_text),
     *(Kind("birth date", matching(pattern), synthetic_text) for pattern in _BIRTH_DATES),
+    Kind("birth date", _find_old_dates, synthetic_text),
+    Kind("card", _find_other_cards, synthetic_text),
+    Kind("id", matching(rf"\b{_BRITISH_INSURANCE}\b"), synthetic_text),
     Kind("phone", _find_phones, _phone_pseudonym),
     Kind("id", _find_national_ids, synthetic_text),
     Kind(
