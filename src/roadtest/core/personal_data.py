@@ -209,7 +209,8 @@ _HAN_PLACE: Final = r"(?:省|市|区|县|镇|乡|村|路|街|大道|巷|弄|胡�
 _HAN_HOUSE: Final = r"(?:[A-Za-z\d一二三四五六七八九十-]{1,6} ?(?:号楼|号院|号|栋|幢|座|单元|楼|层|室|弄))"
 _NOT_IN_PLACE: Final = "我你的是在到往给请把了址"
 _ADDRESSES: Final = (
-    rf"\b((?:{_UNIT},|{_HOUSE}) (?:(?:{_WORD}|[NSEW]\.?|\d+(?:st|nd|rd|th)) ){{1,4}}(?i:{_STREET})\b{_TOWN})",
+    rf"\b((?:{_UNIT},|{_HOUSE}) (?:(?:{_WORD}|[NSEW]\.?|\d+(?:st|nd|rd|th)) ){{1,4}}"
+    rf"(?i:{_STREET})\b{_TOWN})",
     rf"{_ADDRESS_CUE}:? ({_HOUSE} (?:{_WORD}(?: {_WORD}){{0,3}}|(?:[a-z]+ ){{1,3}}{_STREET}\b){_TOWN})",
     rf"(?i:address(?: is|:)|\blive (?:at|in|on)) ({_WORD}(?: {_WORD}){{0,3}}(?: \d{{1,4}}\b)?{_TOWN})",
     rf"\b((?:{_UNIT},|{_HOUSE}) {_WORD}(?: {_WORD}){{0,3}}(?:,? {_UNIT})?"

@@ -156,7 +156,8 @@ class Anonymizer:
 
     def free_text(self, table: Table) -> list[str]:
         """Returns the sentences in the trace's calls that stay, and so need a person's review."""
-        return sorted(new for old, new in table.items() if not _is_word(old) and new == self.text(old) != MASK)
+        sentences = (old for old in table if not _is_word(old) and old not in self._personal)
+        return sorted(table[old] for old in sentences if table[old] == self.text(old))
 
     def _sort_values(self) -> None:
         allowed = self._allowed
