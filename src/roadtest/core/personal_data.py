@@ -244,7 +244,8 @@ _NAMES: Final = (
     rf"|my (?:wife|husband|son|daughter|mother|father|partner|friend|colleague|brother|sister)(?: is|,)?)) ({_NAME})",
     rf"(?i:\b(?:regards|thanks|thank you|sincerely|cheers|best|yours)[,.!]?|\s[-—])\s{{1,3}}({_NAME})\.?\s*$",
     rf"(?:^|[,.!] )({_NAME}) (?:here|speaking)\b",
-    r"(?:我叫(?![了的你他她车个])|名叫|叫做|我姓|(?:姓名|名字|收件人|收货人|联系人|持卡人|户名|乘客|患者)(?:[是为叫]|[:：] ?))"
+    r"(?:我叫(?![了的你他她车个])|名叫|叫做|我姓|(?:姓名|名字"
+    r"|收件人|收货人|联系人|持卡人|户名|乘客|患者)(?:[是为叫]|[:：] ?))"
     rf"([{HAN}·]{{1,4}}(?![{HAN}])|[{HAN}]{{2,3}}|{_NAME})",
     r"(?:我是|本人是?|这里是|姓名|收件人|收货人|联系人|持卡人"
     rf"|我(?:老公|老婆|妻子|丈夫|儿子|女儿|妈妈?|爸爸?|朋友|同事)叫?) ?({HAN_NAME})",
