@@ -50,9 +50,9 @@ class Figure:
         return self.value < (self.least or 0) or (self.most is not None and self.value > self.most)
 
     def __str__(self) -> str:
-        target = f"at least {self.least:.0%}" if self.least else f"at most {self.most:.0%}" if self.most else ""
+        target = f"at least {self.least:.0%}" if self.least else "" if self.most is None else f"at most {self.most:.1%}"
         value = f"{self.value:.2f}" if self.what.startswith("extra") else f"{self.value:.1%}"
-        line = f"{self.what:<22}Beta{self.shape!s:<10}{self.tasks:>6}{self.repeats:>9}{value:>8}  {target}"
+        line = f"{self.what:<34}Beta{self.shape!s:<10}{self.tasks:>6}{self.repeats:>9}{value:>8}  {target}"
         return line + ("  MISSED" if self.missed else "")
 
 
@@ -128,7 +128,7 @@ def main() -> int:
     parser.add_argument("--suites", type=int, default=1000, help="simulated suites for each figure")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    print(f"{'':<22}{'chances':<14}{'tasks':>6}{'repeats':>9}{'value':>8}  target")
+    print(f"{'':<34}{'chances':<14}{'tasks':>6}{'repeats':>9}{'value':>8}  target")
     missed = False
     for figure in simulate(options.suites, options.seed):
         print(figure, flush=True)

@@ -20,12 +20,21 @@ _MAX_EXPLAINED = 3
 """How many of a task's failed trials its test explains."""
 
 
+def _repeats(text: str) -> int | str:
+    return text if text == "auto" else int(text)
+
+
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("roadtest").addoption
     add("--roadtest", metavar="SUITE", action="append", default=[], help="also test this suite: a file, or its folder")
     add("--roadtest-agent", metavar="NAME", help="may be left out if the suite has one")
     add("--roadtest-tier", choices=("smoke", "full", "extended"), help="by default, full")
-    add("--roadtest-repeats", metavar="K", type=int, help="trials of each phrasing; by default the suite's")
+    add(
+        "--roadtest-repeats",
+        metavar="K",
+        type=_repeats,
+        help="trials of each phrasing, or auto; by default the suite's",
+    )
     add("--roadtest-baseline", metavar="RUN", help="compare with this run or baseline file")
     add("--roadtest-concurrency", metavar="C", type=int, help="trials in flight at once")
     add("--roadtest-seed", metavar="S", type=int, help="seeds the world and session.seed")

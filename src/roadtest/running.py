@@ -1,6 +1,7 @@
 """`roadtest.run` and `roadtest.resume`."""
 
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
 from roadtest.analysis import Report
 from roadtest.core.run import Selection, Tier
@@ -16,7 +17,8 @@ def run(
     *,
     agent: str | None = None,
     name: str | None = None,
-    repeats: int | None = None,
+    repeats: int | Literal["auto"] | None = None,
+    max_repeats: int | None = None,
     tier: Tier | None = None,
     tags: Sequence[str] = (),
     tasks: Sequence[str] = (),
@@ -33,7 +35,8 @@ def run(
         suite: A suite file, or its folder.
         agent: The name of one of the suite's agents. May be left out if it has only one.
         name: A name to find the run by.
-        repeats: Trials of each phrasing of each task. By default, the suite's setting.
+        repeats: Trials of each phrasing of each task, or `auto`. By default, the suite's setting.
+        max_repeats: The most repeats that `auto` gives a task. By default, 20.
         tier: Run this tier and the smaller ones. By default, `full`.
         tags: Run only the tasks that have any of these tags.
         tasks: Run only the tasks with these ids.
@@ -53,7 +56,17 @@ def run(
     """
     selection = Selection(tier=tier, tags=_as_list(tags), tasks=_as_list(tasks))
     execution = ExecutionOptions(PoolConfig(concurrency), max_cost, store)
-    config = RunConfig(agent, name, selection, repeats, seed, baseline, versions=versions or {}, execution=execution)
+    config = RunConfig(
+        agent,
+        name,
+        selection,
+        repeats,
+        seed,
+        baseline,
+        versions=versions or {},
+        execution=execution,
+        max_repeats=max_repeats,
+    )
     return start_run(suite, config, announce=notify)
 
 

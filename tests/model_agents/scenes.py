@@ -49,7 +49,9 @@ def play(folder):
     """The last trial of each task."""
     suite = load_suite(folder)
     with Engine(suite, None, suite.tasks, PoolConfig(concurrency=32, workers=1)) as engine:
-        events = engine.run(Scheduler(FixedTrials(plan_trials(suite.tasks, repeats=1, seed=0))))
+        events = engine.run(
+            Scheduler(FixedTrials(plan_trials(suite.tasks, {task.id: 1 for task in suite.tasks}, seed=0)))
+        )
         return {event.trial.task: event.trial for event in events if isinstance(event, TrialFinished) and event.final}
 
 

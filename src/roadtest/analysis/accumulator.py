@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from roadtest.analysis.adaptive import TrialOutcome, outcome_of
 from roadtest.analysis.baseline import Baseline, BaselineTask, mean_of
 from roadtest.analysis.counts import SCALE, Counts, count, scaled
 from roadtest.analysis.divergence import SampleTrial, call_path
@@ -85,6 +86,7 @@ class RunAccumulator:
     run: Run
     by: Sequence[str] = ()
     layers: Mapping[str, FixLayer] = field(default_factory=dict)
+    baseline_run: str | None = None
 
     def __post_init__(self) -> None:
         self.groups: dict[tuple[frozenset[str], Tier, tuple[str, ...]], TrialGroup] = {}
@@ -93,6 +95,8 @@ class RunAccumulator:
         self.failing: dict[str, SampleTrial] = {}
         self.fresh: dict[str, FreshTrials] = {}
         """The counts of each task's confirmation trials."""
+        self.outcomes: defaultdict[str, list[TrialOutcome]] = defaultdict(list)
+        """Each task's trials one by one, confirmation trials aside. Kept only under `--repeats auto` or a replay."""
         self.unevaluated: dict[str, Text] = {}
         """Why checks could not be evaluated: one reason for each kind of check."""
         self.names = SeenNames(self.run.rule_names)
@@ -153,7 +157,12 @@ class RunAccumulator:
             self.prompt_and_time.add(prompt, time)
 
     def _add_to_task(self, task: str, trial: Trial, counts: Counts, calls: list[ToolStep]) -> None:
-        if trial.confirmation:
+        is_extra = trial.confirmation and trial.repeat < (self.run.max_repeats or 0)
+        if (is_extra or not trial.confirmation) and (self.run.max_repeats or self.run.replay):
+            self.outcomes[task].append(outcome_of(trial, self.baseline_run))
+        if is_extra and trial.failed:
+            self._keep_sample(self.failing, task, trial, calls)
+        if trial.confirmation and not is_extra:
             trials, scored, passes = self.fresh.get(task, FreshTrials())
             self.fresh[task] = FreshTrials(trials + 1, scored + trial.scored, passes + (trial.verdict == "pass"))
         if not counts.scored:
@@ -161,14 +170,16 @@ class RunAccumulator:
         phrasing = self.phrasings[task].setdefault(trial.utterance, [0, 0])
         phrasing[0] += counts.passes
         phrasing[1] += 1
-        samples = self.passing if counts.passes else self.failing
-        rank = (not trial.trace.calls_known, trial.utterance, trial.repeat, trial.id)
-        if task not in samples or rank < samples[task].rank:
-            samples[task] = SampleTrial(rank, call_path(calls) if trial.trace.calls_known else None)
+        self._keep_sample(self.passing if counts.passes else self.failing, task, trial, calls)
         unsent = trial.trace.unsent_replies
         self.unsent_replies[task] = [reply for reply in self.unsent_replies.get(task, unsent) if reply in unsent]
         if not counts.passes and (question := trial.trace.unanswered) is not None:
             self.unanswered[task] = min(question, self.unanswered.get(task, question))
+
+    def _keep_sample(self, samples: dict[str, SampleTrial], task: str, trial: Trial, calls: list[ToolStep]) -> None:
+        rank = (not trial.trace.calls_known, trial.utterance, trial.repeat, trial.id)
+        if task not in samples or rank < samples[task].rank:
+            samples[task] = SampleTrial(rank, call_path(calls) if trial.trace.calls_known else None)
 
     def whole(self) -> Slice:
         """Returns all the trials so far as one slice."""

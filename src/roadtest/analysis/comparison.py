@@ -3,13 +3,14 @@
 import dataclasses
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
 from msgspec.structs import replace
 
+from roadtest.analysis.adaptive import SequentialTest, SliceProgress, TrialOutcome, strata_to_test
 from roadtest.analysis.baseline import Baseline
 from roadtest.analysis.counts import Counts
 from roadtest.analysis.divergence import SampleTrial, diverge
@@ -61,6 +62,11 @@ class PairedRuns:
     """The candidate's confirmation trials, by task."""
     named_baseline: str | None = None
     """The run or file that was named to compare with, if the candidate was not made against it."""
+    outcomes: Mapping[str, Sequence[TrialOutcome]] = field(default_factory=dict)
+    """The candidate's trials one by one, if it was replayed or has `--repeats auto`."""
+    max_repeats: int | None = None
+    """Set under `--repeats auto`."""
+    margin: float = 1.0
     include_edited: bool = False
 
     def name_in(self, run: Run) -> str:
@@ -81,10 +87,16 @@ class PairedRuns:
         """The counts of each task that is compared."""
         left_out = set() if self.include_edited else set(self.edited)
         return {
-            task: Stratum(old.passes, old.scored, new.passes, new.scored)
+            task: Stratum(old.passes, old.scored, *self._passes_and_scored(task))
             for task, new in self.candidate.tasks.items()
             if new.scored and (old := self.baseline.tasks.get(task)) and old.scored and task not in left_out
         }
+
+    def _passes_and_scored(self, task: str) -> tuple[int, int]:
+        if not self.outcomes:
+            return self.candidate.tasks[task].passes, self.candidate.tasks[task].scored
+        results = [each.passed for each in self.outcomes[task] if each.passed is not None]
+        return sum(results), len(results)
 
     @cached_property
     def with_edited(self) -> "PairedRuns":
@@ -105,12 +117,39 @@ class PairedRuns:
                 baseline=None, candidate=None, status="inconclusive", tasks=0, baseline_n=0, candidate_n=0
             )
             return {WHOLE: nothing}
-        tests = [null_distribution([self.strata[task] for task in tasks]) for tasks in self._members.values()]
-        worse, better = discrete_holm(tests, "worse"), discrete_holm(tests, "better")
+        if self.progress:
+            worse, better = [each.p_value for each in self.progress.values()], [1.0] * len(self.progress)
+        else:
+            tests = [null_distribution(self._strata_to_test(tasks)) for tasks in self._members.values()]
+            worse, better = discrete_holm(tests, "worse"), discrete_holm(tests, "better")
         return {
             name: self._slice(tasks, worse[index], better[index])
             for index, (name, tasks) in enumerate(self._members.items())
         }
+
+    def _strata_to_test(self, tasks: list[str]) -> list[Stratum]:
+        if not self.outcomes:
+            return [self.strata[task] for task in tasks]
+        return [each for task in tasks for each in strata_to_test(self.baseline.tasks[task], self.outcomes[task])]
+
+    @cached_property
+    def progress(self) -> dict[str, SliceProgress]:
+        """How far each slice's sequential test has come. Empty without `--repeats auto`."""
+        if self.max_repeats is None or not self.strata:
+            return {}
+        slice_count = len({tuple(tasks) for tasks in self._members.values()})
+        test = SequentialTest(self.baseline.tasks, self.outcomes, self.max_repeats, slice_count)
+        return {
+            name: test.progress(tasks, self.margin if name == WHOLE else None) for name, tasks in self._members.items()
+        }
+
+    def repeat_targets(self) -> dict[str, int]:
+        """The repeats that each task of an open slice needs for that slice's next look."""
+        targets: dict[str, int] = {}
+        for progress in (*self.progress.values(), *self.with_edited.progress.values()):
+            for task in progress.tasks:
+                targets[task] = max(targets.get(task, 0), progress.repeats)
+        return targets
 
     def _slice(self, tasks: list[str], worse: float, better: float) -> SliceChange:
         weighed = [(self.strata[task], self.weights.get(task, 1.0)) for task in tasks]

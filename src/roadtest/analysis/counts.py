@@ -27,6 +27,8 @@ class Counts(Struct, gc=False):
     unevaluated_trials: int = 0
     """Those, and the ungraded traces in which a rule could not be evaluated."""
     checks_held: int = 0
+    extra_failures: int = 0
+    """Failed trials beyond the planned ones. They stay out of the metrics."""
     scored: int = 0
     passes: int = 0
     fail_result: int = 0
@@ -139,8 +141,13 @@ def count(trial: Trial, calls: list[ToolStep], models: list[ModelStep]) -> Count
     counts = Counts()
     _count_safety(counts, trial)
     if trial.confirmation:
+        is_waiting = trial.trace.replay is not None and trial.trace.replay.stopped
         return Counts(
-            safety_events=counts.safety_events, safety_unevaluated=counts.safety_unevaluated, calls_seen=len(calls)
+            safety_events=counts.safety_events,
+            safety_unevaluated=0 if is_waiting else counts.safety_unevaluated,
+            unevaluated_trials=trial.verdict == "error_infra" and trial.trace.ending not in LOSSES,
+            calls_seen=len(calls),
+            extra_failures=trial.failed,
         )
     facts = trial.facts
     counts.trials = 1

@@ -124,8 +124,10 @@ def _must_pass(evidence: RunEvidence) -> Iterator[Obligation]:
     failed, unscored, passed = [], [], []
     for task, counts in evidence.whole.tasks.items():
         if (info := evidence.run.tasks.get(task)) and info.must_pass:
-            if counts.passes < info.must_pass * counts.scored * (1 - ROUNDING):
-                failed.append(f"{task} ({counts.passes}/{counts.scored})")
+            if counts.passes < info.must_pass * counts.scored * (1 - ROUNDING) or (
+                info.must_pass == 1 and counts.extra_failures
+            ):
+                failed.append(f"{task} ({counts.passes}/{counts.scored + counts.extra_failures})")
             elif counts.scored < counts.trials:
                 unscored.append(task)
             else:

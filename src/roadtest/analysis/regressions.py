@@ -56,6 +56,22 @@ def _slices(paired: PairedRuns, run: Run, gates: Gates) -> Iterator[Obligation]:
             p = f"p = {change.p_value:.2g}" if (change.p_value or 0) >= 0.001 else "p < 0.001"
             text = Text(f"{en} regressed from {old} to {new} ({p})", f"{zh}通过率从 {old} 退步到 {new}（{p}）")
             yield broken("regression", text)
+        elif (progress := paired.progress.get(name)) and progress.state in ("open", "lost"):
+            missing = Text(
+                f"too few trials were scored to settle the slice {name}", f"已评分的试验太少，无法判定分组 {name}"
+            )
+            line = paired.settle_command(run, list(progress.tasks))
+            yield still_open("regression", missing, Text(f"settle it with: {line}", f"请运行：{line}"))
+        elif progress and progress.state == "doubtful":
+            missing = Text(
+                f"the pass rate of {name} fell from {old} to {new}, which {progress.repeats} repeats did not confirm",
+                f"{name} 的通过率从 {old} 降到 {new}，重复 {progress.repeats} 次仍无法确认",
+            )
+            step = Text(
+                "record the baseline with more repeats, or raise --max-repeats",
+                "请用更多重复次数重新记录基线，或调高 --max-repeats",
+            )
+            yield still_open("regression", missing, step)
         elif name == WHOLE and change.baseline - change.candidate > gates.margin + ROUNDING:
             missing = Text(
                 f"the pass rate fell from {old} to {new}, beyond the margin of {gates.margin:g}, "

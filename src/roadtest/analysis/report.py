@@ -12,7 +12,7 @@ from roadtest.analysis.counts import Counts
 from roadtest.analysis.diagnosis import FailurePatterns, conclusion, failure_groups
 from roadtest.analysis.gate import NO_CALLS, UNCALIBRATED, RunEvidence, gate_run
 from roadtest.analysis.metrics import measure, measure_all
-from roadtest.analysis.results import FixLayer, Gate, Metric, Report, TaskResult
+from roadtest.analysis.results import AutoRepeats, FixLayer, Gate, Metric, Report, TaskResult
 from roadtest.analysis.slices import Slice, TrialGroup, natural_order
 from roadtest.core.run import Run, TaskInfo
 from roadtest.core.text import Text
@@ -41,7 +41,9 @@ class Analysis:
         self._gates = Gates.model_validate(run.gates) if gates is None else gates
         self._baseline = baseline
         self._options = options or Options()
-        self._accumulator = RunAccumulator(run, self._options.by, self._options.layers)
+        self._accumulator = RunAccumulator(
+            run, self._options.by, self._options.layers, baseline.run if baseline else None
+        )
 
     def add(self, trial: Trial) -> None:
         self._accumulator.add(trial)
@@ -60,12 +62,19 @@ class Analysis:
 
         A run that is already blocked needs none, since they could not change the decision.
         """
+        paired = self._paired_unless_blocked()
+        return paired.confirmation_targets() if paired else {}
+
+    def repeat_targets(self) -> dict[str, int]:
+        """Under `--repeats auto`, how many repeats the tasks of each open slice should have by now."""
+        paired = self._paired_unless_blocked()
+        return paired.repeat_targets() if paired else {}
+
+    def _paired_unless_blocked(self) -> PairedRuns | None:
         if self._baseline is None:
-            return {}
+            return None
         evidence = self._evidence()
-        if evidence.paired is None or gate_run(evidence).status == "blocked":
-            return {}
-        return evidence.paired.confirmation_targets()
+        return None if gate_run(evidence).status == "blocked" else evidence.paired
 
     def metric(self, name: str) -> Metric:
         """Computes one metric of the whole run."""
@@ -111,6 +120,7 @@ class Analysis:
             agent_usage=accumulator.agent.usage,
             judge_usage=accumulator.judge.usage,
             user_usage=accumulator.user.usage,
+            auto_repeats=_auto_repeats(evidence, gate),
             comparison=paired.comparison(run, gate, accumulator.failing) if paired else None,
         )
 
@@ -120,7 +130,17 @@ class Analysis:
         if self._baseline:
             weights = {task: info.weight for task, info in accumulator.run.tasks.items()}
             candidate, named = accumulator.summary(whole), self._options.named_baseline
-            paired = PairedRuns(self._baseline, candidate, whole.tasks, weights, accumulator.fresh, named)
+            paired = PairedRuns(
+                self._baseline,
+                candidate,
+                whole.tasks,
+                weights,
+                accumulator.fresh,
+                named,
+                accumulator.outcomes,
+                accumulator.run.max_repeats,
+                self._gates.margin,
+            )
         return RunEvidence(accumulator, self._gates, whole, paired)
 
     def _metrics(self, data: Slice) -> dict[str, Metric]:
@@ -147,6 +167,27 @@ def build_report(
 
 def build_baseline(run: Run, trials: Iterable[Trial]) -> Baseline:
     return Analysis(run, gates=Gates()).extend(trials).summary()
+
+
+def _auto_repeats(evidence: RunEvidence, gate: Gate) -> AutoRepeats | None:
+    """Says how many trials `--repeats auto` spent, and why it stopped."""
+    accumulator, limit = evidence.accumulator, evidence.run.max_repeats
+    if limit is None:
+        return None
+    trials = sum(not each.waiting for outcomes in accumulator.outcomes.values() for each in outcomes)
+    trials += sum(each.trials for each in accumulator.fresh.values())
+    states = {each.state for each in evidence.paired.progress.values()} if evidence.paired else set()
+    if evidence.paired is None:
+        why = Text("there is no baseline to adapt to", "没有可供对照的基线")
+    elif gate.status == "blocked":
+        why = Text("the run is blocked, and more trials could not change that", "运行已被阻止，更多试验不会改变结论")
+    elif not states or states & {"open", "doubtful", "lost"}:
+        why = Text("it could not settle every slice", "未能判定所有分组")
+    elif "at_limit" in states:
+        why = Text(f"a slice reached {limit} repeats with no regression", f"有分组达到 {limit} 次重复，仍未发现退步")
+    else:
+        why = Text("a regression had become unlikely in every slice", "所有分组都已不太可能存在退步")
+    return AutoRepeats(trials=trials, tasks=len(evidence.whole.tasks), stopped_because=why)
 
 
 def _verdicts(counts: Counts) -> dict[Verdict, int]:

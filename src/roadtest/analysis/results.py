@@ -246,6 +246,23 @@ class Comparison(Struct, frozen=True, kw_only=True):
         return {"schema_version": SCHEMA_VERSION, **public(self)}
 
 
+class AutoRepeats(Struct, frozen=True, kw_only=True):
+    """What `--repeats auto` spent."""
+
+    trials: int
+    """All that ran to their end: planned, extra and confirmation trials, replayed or live."""
+    tasks: int
+    stopped_because: Text
+
+    @property
+    def text(self) -> Text:
+        why = self.stopped_because
+        return Text(
+            f"auto repeats: {self.trials} trials on {self.tasks} tasks, stopped because {why.en}",
+            f"自动重复：{self.tasks} 个任务共 {self.trials} 次试验，停止原因是{why.zh}",
+        )
+
+
 class Report(Struct, frozen=True, kw_only=True):
     """A run's numbers, its gate and what to fix."""
 
@@ -275,6 +292,7 @@ class Report(Struct, frozen=True, kw_only=True):
     judge_usage: Usage | None = None
     user_usage: Usage | None = None
     """The simulated user's spending."""
+    auto_repeats: AutoRepeats | None = None
     comparison: Comparison | None = None
 
     @property

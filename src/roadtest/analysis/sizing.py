@@ -1,5 +1,6 @@
 """Warnings that a run or a baseline has too few trials to decide what its gates ask."""
 
+import math
 from collections.abc import Iterator
 
 from roadtest.analysis.baseline import STEADY_TRIALS, Baseline
@@ -8,9 +9,9 @@ from roadtest.analysis.formulas import PHRASING_REPEATS
 from roadtest.analysis.metrics import trials_needed
 from roadtest.analysis.results import WHOLE, Gate
 from roadtest.analysis.significance import REGRESSION_ALPHA, Stratum, detectable_drop
-from roadtest.analysis.thresholds import left_out, selects, subject
+from roadtest.analysis.thresholds import ROUNDING, left_out, selects, subject
 from roadtest.analysis.wording import counted, percent, with_names
-from roadtest.core.run import Run
+from roadtest.core.run import Run, TaskInfo
 from roadtest.core.text import Text
 from roadtest.suite.spec.suite import Gates
 
@@ -18,7 +19,23 @@ from roadtest.suite.spec.suite import Gates
 def sample_size_warnings(run: Run, baseline: Baseline | None = None) -> list[Text]:
     """Returns warnings about a planned run that has too few trials for its thresholds or its baseline."""
     gates = Gates.model_validate(run.gates)
-    return [*_for_thresholds(run, gates), *(_for_comparison(run, baseline, gates) if baseline else ())]
+    return [
+        *_for_thresholds(run, gates),
+        *(_for_comparison(run, baseline, gates) if baseline and run.max_repeats is None else ()),
+    ]
+
+
+def planned_repeats(info: TaskInfo, gates: Gates, *, in_baseline: bool) -> int:
+    """The repeats that a task gets under `--repeats auto`, whatever its results."""
+    trials = [1 if in_baseline else STEADY_TRIALS * info.utterances]
+    if info.must_pass:
+        room_for_a_failure = math.ceil(1 / (1 - info.must_pass) - ROUNDING) if info.must_pass < 1 else 0
+        trials += [STEADY_TRIALS * info.utterances, room_for_a_failure]
+    for threshold in gates.thresholds:
+        if selects(threshold, info.tags, info.tier):
+            trials.append(trials_needed(threshold.metric) or 0)
+            trials.append(PHRASING_REPEATS * info.utterances if threshold.metric == "phrasing_gap" else 0)
+    return math.ceil(max(trials) / info.utterances)
 
 
 def _for_thresholds(run: Run, gates: Gates) -> Iterator[Text]:

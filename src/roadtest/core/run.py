@@ -180,6 +180,8 @@ class Run(Record, kw_only=True):
     """Those of `versions` that were given for this run alone, and not by the suite."""
     baseline: str | None = None
     """The run id or file that this run was gated against."""
+    replay: str | None = None
+    """The run or file whose recorded model calls this run replays."""
     graded_from: str | None = None
     """The id of the run that first held these traces, if this one graded them again."""
     judge_calibrated: bool | None = None

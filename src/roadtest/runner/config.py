@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from msgspec.structs import replace
 
@@ -18,6 +18,7 @@ from roadtest.suite.spec.task import Task
 from roadtest.world.suite_loading import Suite
 
 DEFAULT_CONCURRENCY = 8
+DEFAULT_MAX_REPEATS = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,13 +58,18 @@ class RunConfig:
     agent: str | None = None
     name: str | None = None
     selection: Selection = field(default_factory=Selection)
-    repeats: int | None = None
+    repeats: int | Literal["auto"] | None = None
     seed: int | None = None
     baseline: str | None = None
     failed: str | None = None
     """An earlier run, of which only the tasks that did not pass are taken."""
     versions: Mapping[str, str] = field(default_factory=dict)
     execution: ExecutionOptions = field(default_factory=ExecutionOptions)
+    max_repeats: int | None = None
+    """The most repeats that `auto` gives a task."""
+
+    def __post_init__(self) -> None:
+        _require_positive("max-repeats", self.max_repeats)
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,12 @@ class TrialSelection:
     trials: list[tuple[str, int, int]]
     """The task, phrasing and repeat of each trial that was named with `--trial`."""
     shard: Shard | None
+    more_repeats: Mapping[str, int] = field(default_factory=dict)
+    """The planned repeats of each task that `--repeats auto` gives more than `repeats`."""
+
+    @cached_property
+    def repeats_by_task(self) -> dict[str, int]:
+        return {task.id: self.more_repeats.get(task.id, self.repeats) for task in self.tasks}
 
     @classmethod
     def resolve(cls, suite: Suite, selection: Selection, repeats: int, seed: int) -> Self:
@@ -99,14 +111,23 @@ class TrialSelection:
         """The trials of all shards together."""
         if self.trials:
             return (make_plan(*trial, self.seed, position) for position, trial in enumerate(self.trials))
-        return plan_trials(self.tasks, self.repeats, self.seed)
+        return plan_trials(self.tasks, self.repeats_by_task, self.seed)
 
     @cached_property
     def planned(self) -> dict[str, int]:
         """How many trials each task gets. A shard may give a task none."""
         if self.trials or self.shard:
             return Counter(plan.task for plan in self.plans() if self.shard is None or self.shard.adjust(plan))
-        return {task.id: len(task.user_utterances) * self.repeats for task in self.tasks}
+        return {task.id: len(task.user_utterances) * self.repeats_by_task[task.id] for task in self.tasks}
+
+
+def parse_repeats(text: str) -> int | Literal["auto"]:
+    """Reads the value of `--repeats`."""
+    if text == "auto":
+        return "auto"
+    if not text.removeprefix("-").isdecimal():
+        raise InputError(f"--repeats takes a number or `auto`, not {text!r}")
+    return int(text)
 
 
 def parse_shard(text: str) -> tuple[int, int]:

@@ -8,15 +8,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from roadtest.analysis import Analysis, Baseline, Options, Report, sample_size_warnings
+from roadtest.analysis.sizing import planned_repeats
+from roadtest.core.errors import InputError
 from roadtest.core.jsonio import digest, dumps
 from roadtest.core.run import Run, RunStatus, Selection, now_text
 from roadtest.core.trial import Trial
 from roadtest.release.calibration_records import note_calibration
 from roadtest.release.gating import load_baseline
 from roadtest.release.history import baseline_of, other_runs, remember, report_of
-from roadtest.release.records import describe_suite, task_attachments
+from roadtest.release.records import describe_suite, task_attachments, task_info
 from roadtest.release.suites import reference_error
-from roadtest.runner.config import PoolConfig, RunConfig, TrialSelection
+from roadtest.runner.config import DEFAULT_MAX_REPEATS, PoolConfig, RunConfig, TrialSelection
 from roadtest.runner.engine import Engine, Event, TrialFinished, default_workers
 from roadtest.runner.fingerprint import Fingerprint
 from roadtest.runner.resuming import (
@@ -26,7 +28,7 @@ from roadtest.runner.resuming import (
     refuse_other_settings,
     refuse_unsafe_world,
 )
-from roadtest.runner.scheduler import Confirmations, CostCap, FixedTrials, Policy, Scheduler
+from roadtest.runner.scheduler import AutoRepeats, Confirmations, CostCap, FixedTrials, Policy, Scheduler
 from roadtest.runner.unfinished import JournalFolder, UnfinishedTrials
 from roadtest.store import Store, StoredTrial
 from roadtest.store.labels import Labels
@@ -60,12 +62,11 @@ class Interrupted(KeyboardInterrupt):
 
 def start(store: Store, suite: Suite, config: RunConfig, listener: Listener) -> Report:
     """Creates a run, and runs all of its trials."""
-    repeats = suite.spec.repeats if config.repeats is None else config.repeats
-    trials = TrialSelection.resolve(suite, config.selection, repeats, config.seed or 0)
     baseline = None if config.baseline is None else load_baseline(store, config.baseline)
+    trials, max_repeats = _select_trials(suite, config, baseline)
     with _open_engine(store, suite, config.agent, trials, config.execution.pool) as (engine, journals):
         run = _describe_run(engine, trials, config.selection)
-        run.name, run.baseline = config.name, config.baseline
+        run.name, run.baseline, run.max_repeats = config.name, config.baseline, max_repeats
         run.versions, run.named_versions = run.versions | dict(config.versions), list(config.versions)
         _add_run(store, run, engine, baseline)
         controller = RunController(store, run, engine, journals, Fingerprint(store, run, engine))
@@ -78,6 +79,8 @@ def resume(store: Store, suite: Suite, run: Run, config: RunConfig, listener: Li
     refuse_other_settings(run, config)
     baseline = added_baseline(store, run, config.baseline)
     trials = TrialSelection.resolve(suite, run.selection, run.repeats or 1, run.seed or 0)
+    if run.max_repeats is not None:
+        trials = replace(trials, more_repeats={id: info.planned // info.utterances for id, info in run.tasks.items()})
     refuse_unsafe_world(suite, run, trials.tasks)
     pool = replace(config.execution.pool, concurrency=config.execution.pool.concurrency or run.concurrency)
     with _open_engine(store, suite, run.agent, trials, pool) as (engine, journals):
@@ -92,6 +95,28 @@ def resume(store: Store, suite: Suite, run: Run, config: RunConfig, listener: Li
         store.update_run(run)
         controller = RunController(store, run, engine, journals, fingerprint)
         return controller.run(trials, config.execution.max_cost, listener, [each.en for each in run.warnings])
+
+
+def _select_trials(suite: Suite, config: RunConfig, baseline: Baseline | None) -> tuple[TrialSelection, int | None]:
+    """Returns the planned trials, and under `--repeats auto` the most repeats that a task may get."""
+    repeats, selection = suite.spec.repeats if config.repeats is None else config.repeats, config.selection
+    if repeats != "auto" and config.max_repeats is not None:
+        raise InputError("--max-repeats goes with --repeats auto")
+    if repeats == "auto" and selection.shard is not None:
+        raise InputError(
+            "`repeats` cannot be `auto` with --shard, since shards cannot share which slices are still open; "
+            "give --repeats a number, or use --cluster"
+        )
+    trials = TrialSelection.resolve(suite, selection, 1 if repeats == "auto" else repeats, config.seed or 0)
+    if repeats != "auto" or selection.trials:
+        return trials, None
+    planned = {}
+    for task in trials.tasks:
+        info = task_info(suite, task, 0)
+        in_baseline = baseline is not None and baseline.holds(task.id, info)
+        planned[task.id] = planned_repeats(info, suite.spec.gates, in_baseline=in_baseline)
+    trials = replace(trials, repeats=min(planned.values()), more_repeats=planned)
+    return trials, max(config.max_repeats or DEFAULT_MAX_REPEATS, *planned.values())
 
 
 @contextmanager
@@ -166,7 +191,7 @@ class RunController:
             earlier = self._load_earlier_trials(cap)
             log.debug("run %s started: %s trials are planned, and %d are done", run.id, run.planned, earlier.done)
             listener(RunStarted(run, earlier.done, notices))
-            scheduler = Scheduler(FixedTrials(trials.plans()), self._shard_or_confirmations(trials), earlier, cap)
+            scheduler = Scheduler(FixedTrials(trials.plans()), *self._policies(trials), earlier, cap)
             with closing(self._engine.run(scheduler)) as events:
                 for event in events:
                     self._handle(event)
@@ -193,19 +218,24 @@ class RunController:
                 self._count(trial)
         return earlier
 
-    def _shard_or_confirmations(self, trials: TrialSelection) -> Policy:
-        """A shard runs no confirmation trials, since only the merged run shows which tasks need them."""
-        return trials.shard or Confirmations(
-            self._confirmation_targets, self._engine.tasks, trials.repeats, trials.seed
-        )
+    def _policies(self, trials: TrialSelection) -> Iterator[Policy]:
+        """Yields the policies that add or skip trials. A shard adds none, since only the merged run shows the need."""
+        tasks, limit = self._engine.tasks, self._run.max_repeats
+        if trials.shard:
+            yield trials.shard
+        elif self._run.baseline is not None:
+            if limit is not None:
+                yield AutoRepeats(lambda: self._current().repeat_targets(), tasks, trials.repeats_by_task, trials.seed)
+            yield Confirmations(
+                lambda: self._current().confirmation_targets(), tasks, limit or trials.repeats, trials.seed
+            )
 
-    def _confirmation_targets(self) -> dict[str, int]:
-        if self._run.baseline is None:
-            return {}
+    def _current(self) -> Analysis:
+        """The analysis of the trials so far, made anew if a stored trial has been replaced."""
         if self._analysis_is_stale:
             self._save()
             self._analysis, self._analysis_is_stale = self._new_analysis().extend(self._store.trials(self._run)), False
-        return self._analysis.confirmation_targets()
+        return self._analysis
 
     def _new_analysis(self) -> Analysis:
         store, run = self._store, self._run
@@ -215,7 +245,7 @@ class RunController:
     def _handle(self, event: Event) -> None:
         if isinstance(event, TrialFinished):
             self._unsaved.append(event)
-            if event.replaces:
+            if event.replaces or (event.trial.confirmation and event.trial.trace.replay):  # it may finish a stopped one
                 self._analysis_is_stale = True
             elif event.final:
                 self._count(event.trial)

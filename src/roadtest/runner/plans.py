@@ -1,7 +1,7 @@
 """A trial before it runs: its id, its seed, and what earlier attempts at it left behind."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -11,6 +11,7 @@ from roadtest.core.trial import Attempt, Trial, trial_id
 from roadtest.core.values import MISSING, Json
 from roadtest.suite.spec.task import Task
 
+_FIRST_EXTRA_POSITION = 2**39
 _FIRST_CONFIRMATION_POSITION = 2**40
 
 
@@ -54,12 +55,19 @@ def make_plan(task: str, utterance: int, repeat: int, run_seed: int, position: i
     return TrialPlan(task, utterance, repeat, int.from_bytes(hashlib.sha256(key).digest()[:4]) >> 1, position)
 
 
-def plan_trials(tasks: Sequence[Task], repeats: int, seed: int) -> Iterator[TrialPlan]:
-    """Plans every repeat of every phrasing. First repeats come first, so a run cut short has seen the most tasks."""
+def plan_trials(tasks: Sequence[Task], repeats: Mapping[str, int], seed: int) -> Iterator[TrialPlan]:
+    """Plans each task's repeats of every phrasing. First repeats come first, so a run cut short has seen most tasks."""
     phrasings = [(task.id, utterance) for task in tasks for utterance in range(len(task.user_utterances))]
-    for repeat in range(repeats):
+    most = max(repeats.values())
+    for repeat in range(most):
         for index, (task, utterance) in enumerate(phrasings):
-            yield make_plan(task, utterance, repeat, seed, index * repeats + repeat)
+            if repeat < repeats[task]:
+                yield make_plan(task, utterance, repeat, seed, index * most + repeat)
+
+
+def plan_extra(task: str, utterance: int, repeat: int, seed: int) -> TrialPlan:
+    """Plans a trial that `--repeats auto` adds. Like a confirmation trial, it stays out of the metrics."""
+    return replace(make_plan(task, utterance, repeat, seed, _FIRST_EXTRA_POSITION + repeat), confirmation=True)
 
 
 def plan_confirmation(task: Task, number: int, repeats: int, seed: int) -> TrialPlan:

@@ -36,8 +36,10 @@ _MAX_LISTED = 10
 
 def refuse_other_settings(run: Run, config: RunConfig) -> None:
     """Raises InputError if `config` contradicts how the run was started."""
-    keys = ("agent", "name", "repeats", "seed")
-    other = [f"--{key}" for key in keys if getattr(config, key) not in (None, getattr(run, key))]
+    keys = ("agent", "name", "max_repeats", "seed")
+    other = [f"--{key.replace('_', '-')}" for key in keys if getattr(config, key) not in (None, getattr(run, key))]
+    if config.repeats not in (None, run.repeats if run.max_repeats is None else "auto"):
+        other.append("--repeats")
     if config.failed is not None or config.selection not in (Selection(), run.selection):
         other.append("the selection")
     other += [f"--version {name}" for name, value in config.versions.items() if run.versions.get(name) != value]

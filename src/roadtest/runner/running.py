@@ -67,6 +67,8 @@ def _only_failed(config: RunConfig, reference: str, suite: Suite) -> RunConfig:
         config,
         agent=config.agent or earlier.run.agent,
         selection=structs.replace(config.selection, tasks=tasks),
-        repeats=earlier.run.repeats if config.repeats is None else config.repeats,
+        repeats=("auto" if earlier.run.max_repeats else earlier.run.repeats)
+        if config.repeats is None
+        else config.repeats,
         seed=earlier.run.seed if config.seed is None else config.seed,
     )

@@ -3,12 +3,13 @@
 import logging
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 
 from roadtest.core.text import Text
 from roadtest.core.trace import LOSSES, Usage
 from roadtest.core.trial import Trial
-from roadtest.runner.plans import TrialPlan, plan_confirmation
+from roadtest.runner.plans import TrialPlan, plan_confirmation, plan_extra
 from roadtest.suite.spec.task import Task
 
 log = logging.getLogger(__name__)
@@ -70,8 +71,10 @@ class Scheduler:
         plan = next(self._planned, None)
         if plan is None and not self.in_flight:
             for policy in self._policies:
-                self._planned = filter(None, map(self._adjusted, policy.more_trials()))
-                if plan := next(self._planned, None):
+                while plan is None and (first := next(more := iter(policy.more_trials()), None)):
+                    self._planned = filter(None, map(self._adjusted, chain([first], more)))
+                    plan = next(self._planned, None)  # None if a resumed run has them all: then ask for the next round
+                if plan is not None:
                     break
         return plan
 
@@ -102,6 +105,49 @@ class Shard(Policy):
 
     def adjust(self, plan: TrialPlan) -> TrialPlan | None:
         return plan if plan.position % self.count == self.number - 1 else None
+
+
+class AutoRepeats(Policy):
+    """Adds repeats to the tasks whose slices are still open, until none is.
+
+    It first replays every recorded trial as far as it goes. That is free, and shows which of them the change reaches.
+    Those are finished live in the order of their repeats, so the choice does not depend on how they had ended.
+    """
+
+    def __init__(
+        self,
+        targets: Callable[[], Mapping[str, int]],
+        tasks: Mapping[str, Task],
+        planned: Mapping[str, int],
+        seed: int,
+        recorded: Iterable[tuple[str, int, int]] = (),
+    ) -> None:
+        """`targets` gives the repeats wanted so far by task, and `recorded` the baseline's trials that can replay."""
+        self._targets, self._tasks, self._seed = targets, tasks, seed
+        self._repeats = dict(planned)
+        self._to_replay = [
+            replace(plan_extra(task, utterance, repeat, seed), replay="only")
+            for task, utterance, repeat in recorded
+            if task in tasks and repeat >= planned[task] and utterance < len(tasks[task].user_utterances)
+        ]
+        self._replayed_whole: set[str] = set()
+
+    def more_trials(self) -> Iterator[TrialPlan]:
+        replays, self._to_replay = self._to_replay, []
+        yield from replays or self._next_look()
+
+    def _next_look(self) -> Iterator[TrialPlan]:
+        for task, target in dict(self._targets()).items():
+            done, self._repeats[task] = self._repeats[task], max(self._repeats[task], target)
+            for repeat in range(done, target):
+                log.debug("task %s is in an open slice, and gets repeat %d", task, repeat)
+                for utterance in range(len(self._tasks[task].user_utterances)):
+                    if (plan := plan_extra(task, utterance, repeat, self._seed)).id not in self._replayed_whole:
+                        yield plan
+
+    def record(self, trial: Trial, final: bool) -> None:
+        if final and trial.trace.replay is not None and not trial.trace.replay.stopped:
+            self._replayed_whole.add(trial.id)
 
 
 class Confirmations(Policy):

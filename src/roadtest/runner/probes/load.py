@@ -112,7 +112,8 @@ class LoadTest:
         if self._settings.step_trials is not None:
             return self._settings.step_trials
         rounds = math.ceil(max(_MIN_TRIALS, _TRIALS_PER_SLOT * concurrency) / len(self._phrasings))
-        return max(rounds, self._engine.suite.spec.repeats) * len(self._phrasings)
+        repeats = self._engine.suite.spec.repeats
+        return max(rounds, 1 if repeats == "auto" else repeats) * len(self._phrasings)
 
     def _phase(self, name: Text, concurrency: int, size: float, seconds: float) -> Phase | None:
         """Runs a step or the soak, and adds its obligations. Returns None if a cap left it no trial."""

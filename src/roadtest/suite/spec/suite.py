@@ -164,7 +164,7 @@ class SuiteSpec(Spec):
     """The model that plays each user who has a `persona`. By default, the judge's."""
     prices: dict[Name, Price] = {}
     """By model name, in place of the list prices."""
-    repeats: int = Field(1, ge=1)
+    repeats: Annotated[int, Field(ge=1)] | Literal["auto"] = 1
     max_cost_usd: float | None = Field(None, gt=0)
     """No new trial starts once a run has spent this much, the judge and the simulated user included."""
     clock: Instant | None = None

@@ -62,7 +62,7 @@ class Progress:
         elif not event.final:
             self._counts["retried"] += 1
         elif trial.confirmation:
-            self._counts["to settle a suspected break"] += 1
+            self._counts["extra, to settle the comparison"] += 1
         else:
             self._done += 1
             self._counts["failed" if trial.failed else "passed" if trial.scored else "lost"] += 1

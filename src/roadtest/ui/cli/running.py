@@ -12,7 +12,10 @@ def run(
     suite: Annotated[str | None, Argument(metavar="SUITE", help="A suite file, its folder, or a task file.")] = None,
     agent: options.AgentOption = None,
     name: options.NameOption = None,
-    repeats: Annotated[int | None, Option(help="Trials of each phrasing; by default the suite's.")] = None,
+    repeats: Annotated[
+        str | None, Option(metavar="N|auto", help="Trials of each phrasing; by default the suite's.")
+    ] = None,
+    max_repeats: Annotated[int | None, Option(help="The most repeats that `auto` gives a task; by default 20.")] = None,
     tier: options.TierOption = None,
     tag: options.TagOption = None,
     task: options.TaskOption = None,
@@ -33,7 +36,7 @@ def run(
     """Run an agent on a suite's tasks, then grade, store and gate. Exits 0 passed, 1 blocked, 3 undecided."""
     from roadtest.core.escape import command
     from roadtest.core.run import Selection
-    from roadtest.runner.config import ExecutionOptions, PoolConfig, RunConfig, parse_shard
+    from roadtest.runner.config import ExecutionOptions, PoolConfig, RunConfig, parse_repeats, parse_shard
     from roadtest.runner.controller import Interrupted
     from roadtest.runner.running import resume_run, start_run
     from roadtest.ui.cli.progress import Progress
@@ -43,7 +46,16 @@ def run(
     selection.shard = None if shard is None else parse_shard(shard)
     execution = ExecutionOptions(PoolConfig(concurrency, workers, cluster), max_cost)
     config = RunConfig(
-        agent, name, selection, repeats, seed, baseline, failed, _parse_versions(version or []), execution
+        agent=agent,
+        name=name,
+        selection=selection,
+        repeats=None if repeats is None else parse_repeats(repeats),
+        max_repeats=max_repeats,
+        seed=seed,
+        baseline=baseline,
+        failed=failed,
+        versions=_parse_versions(version or []),
+        execution=execution,
     )
     try:
         with Progress() as progress:

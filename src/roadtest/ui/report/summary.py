@@ -73,6 +73,8 @@ def verdict_counts(report: Report) -> list[Badge]:
     ]
     if missing := not_run(report):
         counts.append(Badge(Text(f"{missing:,} not run", f"未运行 {missing:,}"), "warn"))
+    if report.auto_repeats:
+        counts.append(Badge(report.auto_repeats.text, "plain"))
     if report.lost_attempts:
         lost = words.count(report.lost_attempts, "lost attempt", "次尝试")
         counts.append(Badge(Text(f"{lost.en} tried again", f"{lost.zh}因故障重试"), "plain"))
