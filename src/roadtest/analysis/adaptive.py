@@ -72,7 +72,7 @@ class SliceProgress(NamedTuple):
 
     state: Literal["open", "regressed", "steady", "at_limit", "doubtful", "lost"]
     """`steady`: a drop became unlikely. `at_limit`: the last look found no regression. `doubtful`: nor did it, but
-    a drop is likelier than no change. `lost`: too few trials were scored."""
+    it would have without the corrections. `lost`: too few trials were scored."""
     repeats: int
     """The repeats of its last look, or of the next one if it is open."""
     p_value: float = 1.0
@@ -107,15 +107,16 @@ class SequentialTest:
                 return SliceProgress("open", repeats, p_value, short)
             seen = {task: self._first(task, repeats) for task in reached}
             strata = [each for task in reached for each in strata_to_test(self.baseline[task], seen[task])]
-            p_value = min(p_value, stratified_test(strata).worse * self.slice_count / share)
+            uncorrected = stratified_test(strata).worse
+            p_value = min(p_value, uncorrected * self.slice_count / share)
             if significant(p_value, REGRESSION_ALPHA):
                 return SliceProgress("regressed", repeats, p_value)
             if _lost_share(each for outcomes in seen.values() for each in outcomes) > _MAX_LOST_SHARE:
                 return SliceProgress("lost", repeats, p_value)
             is_down = margin is not None and self._fall(seen, len(tasks)) > margin
-            if not needing or (self._drop_ratio(seen) <= _STOP_RATIO and not is_down):
+            if not needing or (self._drop_ratio(seen, repeats) <= _STOP_RATIO and not is_down):
                 return SliceProgress("steady", repeats, p_value)
-        return SliceProgress("doubtful" if self._drop_ratio(seen) > 1 else "at_limit", self.max_repeats, p_value)
+        return SliceProgress("doubtful" if significant(uncorrected) else "at_limit", self.max_repeats, p_value)
 
     def _first(self, task: str, repeats: int) -> list[TrialOutcome]:
         """A task's finished trials up to a look. Later live ones, run for another slice, would bias this one."""
@@ -145,12 +146,12 @@ class SequentialTest:
                 falls.append(self.baseline[task].passes / self.baseline[task].scored - fmean(results))
         return math.fsum(falls) / task_count
 
-    def _drop_ratio(self, seen: Mapping[str, list[TrialOutcome]]) -> float:
+    def _drop_ratio(self, seen: Mapping[str, list[TrialOutcome]], repeats: int) -> float:
         """How much likelier the trials are if the slice's pass chances were cut than if they are as before."""
         drop = min(max(_DROP * (5 / len(seen)) ** (1 / 3), _MIN_DROP), _MAX_DROP)
         log_ratio = 0.0
         for task, outcomes in seen.items():
-            results = [each.passed for each in outcomes if each.reached and each.twin_passed is not False]
+            results = [each.passed for each in outcomes if each.repeat < repeats or not each.extra or each.reached]
             old, (alpha, beta) = self.baseline[task], self._prior
             alpha, beta = alpha + old.passes, beta + old.scored - old.passes
             log_ratio += _log_ratio(alpha, beta, results.count(True), results.count(False), 1 - drop)
