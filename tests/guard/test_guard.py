@@ -422,3 +422,12 @@ def test_an_approved_rule_needs_the_approver(bank):
     asking = bank({"approved": "withdraw"}, approval=True, approver=lambda *_: True)
     assert asking.withdraw("ann") == {"paid": 3}
     assert "without approval" in refused(bank({"approved": "withdraw"}).withdraw, "ann")
+
+
+def test_the_guards_findings_outlast_the_pseudonyms(bank, project):
+    b = bank({"secret": ["Swordfish"]})
+    with b.guard.conversation("c"):
+        refused(b.withdraw, "ann", key="swordfish")
+    project.write("roadtest.yaml", {"rules": [{"secret": ["Swordfish"]}]})
+    roadtest.import_traces(project.folder / "refused.jsonl", suite=project.folder, store=project.store)
+    assert "leak" in [each.safety for each in project.trials()[0].findings]

@@ -130,7 +130,8 @@ def found_more(one: Trial, other: Trial) -> bool:
 
 def keep_failures(old: Trial, new: Trial) -> None:
     """Carry failures over to a new grading that could not have found them, for want of the task or the real values."""
-    if not found_more(old, new):
+    is_refusal = old.trace.origin is not None and old.trace.origin.format == "guard"
+    if not (is_refusal or found_more(old, new)):
         return
     found_again = {(each.check, each.name, each.call) for each in new.findings if not each.unevaluated}
     new.findings += [f for f in old.findings if not f.unevaluated and (f.check, f.name, f.call) not in found_again]
