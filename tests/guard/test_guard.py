@@ -420,8 +420,11 @@ def test_nothing_personal_is_in_the_store_the_log_or_the_logger(bank, project, c
 
 def test_an_approved_rule_needs_the_approver(bank):
     asking = bank({"approved": "withdraw"}, approval=True, approver=lambda *_: True)
-    assert asking.withdraw("ann") == {"paid": 3}
-    assert "without approval" in refused(bank({"approved": "withdraw"}).withdraw, "ann")
+    with asking.guard.conversation("c1"):
+        assert asking.withdraw("ann") == {"paid": 3}
+    silent = bank({"approved": "withdraw"})
+    with silent.guard.conversation("c2"):
+        assert "without approval" in refused(silent.withdraw, "ann")
 
 
 def test_the_guards_findings_outlast_the_pseudonyms(bank, project):
