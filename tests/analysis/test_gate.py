@@ -2,7 +2,7 @@ import pytest
 
 from roadtest.analysis import gate_problems, sample_size_warnings
 from roadtest.core.run import Selection
-from roadtest.core.trace import Usage
+from roadtest.core.trace import ToolStep, Usage
 from roadtest.suite.spec.suite import Gates
 from tests.analysis.made import baseline_of, call, check, decision, finding, outcomes, report_of, run_of, trial
 
@@ -158,6 +158,22 @@ def test_a_threshold_on_a_tag_is_not_dodged_by_another_case():
     gates = {"thresholds": [{"metric": "pass_rate", "min": 0.5}, {"metric": "pass_rate", "min": 1, "tag": "pay"}]}
     report = report_of(outcomes(a="P", b="F"), {"a": {"tags": ["pay"]}, "b": {"tags": ["Pay"]}}, gates=gates)
     assert decision(report) == ("blocked", ["threshold"])
+
+
+@pytest.mark.parametrize(
+    ("metric", "bound", "partial"),
+    [
+        ("tool_failure_rate", {"max": 0}, {"steps": [call("pay", captured="attempt")]}),
+        ("first_try_rate", {"min": 1}, {"steps": [call("pay", captured="attempt")]}),
+        ("repeated_call_rate", {"max": 0}, {"steps": [ToolStep(tool="pay", label="ok")] * 2}),
+        ("satisfaction", {"min": 1}, {"checks": [check(None, "judge", "quality", name="satisfaction")]}),
+    ],
+)
+def test_a_threshold_is_open_if_trials_lack_the_part_that_it_is_measured_from(metric, bound, partial):
+    whole = trial(steps=[call("pay")], checks=[check(True, "judge", "quality", name="satisfaction")])
+    gates = {"thresholds": [{"metric": metric, **bound}]}
+    assert decision(report_of([whole], gates=gates)) == PASSED
+    assert decision(report_of([whole, trial(repeat=1, **partial)], gates=gates)) == ("undecided", ["threshold"])
 
 
 def test_a_limit_on_growth_is_skipped_without_a_baseline():

@@ -49,6 +49,8 @@ class TrialGroup:
         """The squared counts of the trials with no task, which the intervals need."""
         self.series = _Series()
         self.signals: Signals = {}
+        self.without_outcomes = self.without_args = 0
+        """How many of the measured trials may have a call whose outcome, or whose arguments, were not captured."""
 
     def add(self, task: str | None, counts: Counts) -> None:
         row = astuple(counts)
@@ -59,6 +61,9 @@ class TrialGroup:
     def measure(self, trace: Trace, calls: list[ToolStep], models: list[ModelStep]) -> None:
         """Keeps a trial's signals, and the values that percentiles are computed from."""
         series = self.series
+        unknown = not trace.calls_known
+        self.without_outcomes += unknown or any(call.executed and call.succeeded is None for call in calls)
+        self.without_args += unknown or any(call.args is None for call in calls)
         if trace.calls_known:
             series["steps"].append(len(calls))
         if trace.signals:

@@ -5,7 +5,6 @@ from typing import Literal
 
 from roadtest.analysis import formulas
 from roadtest.analysis.comparison import MEASURES, Measure, PairedRuns
-from roadtest.analysis.counts import Counts
 from roadtest.analysis.metrics import METRICS, describe, measure, trials_needed
 from roadtest.analysis.results import UNKNOWN, Metric, ThresholdResult
 from roadtest.analysis.signals import PREFIX, STANDARD
@@ -21,6 +20,14 @@ Outcome = Literal["met", "missed", "unknown", "skipped"]
 ROUNDING = 1e-9
 """A value this close to its bound, as a share of the bound, is on it: 0.1 + 0.7 meets `min: 0.8`."""
 
+_FROM_OUTCOMES = (
+    "first_try_rate",
+    "tool_failure_rate",
+    "invalid_argument_share",
+    "retry_success_rate",
+    "error_recovery_rate",
+)
+_FROM_ARGUMENTS = ("schema_pass_rate", "argument_accuracy", "loops", "repeated_call_rate", "context_use_rate")
 _MEASURES_ZH: dict[Measure, str] = {"steps": "步数", "latency": "耗时", "tokens": "token 用量", "cost": "费用"}
 
 
@@ -92,7 +99,7 @@ def check_threshold(threshold: Threshold, run: Run, whole: Slice, gates: Gates) 
         if outcome == "missed" and _could_still_be_met(threshold, data):
             outcome, unchecked = "unknown", data.total.unevaluated
         elif outcome == "met":
-            missing = _trials_without_evidence(threshold.metric, metric, data.total)
+            missing = _trials_without_evidence(threshold.metric, metric, data)
             if missing > gates.max_unchecked * data.total.active * (1 + ROUNDING):
                 outcome, unchecked = "unknown", missing
     return ThresholdResult(
@@ -118,9 +125,9 @@ def _could_still_be_met(threshold: Threshold, data: Slice) -> bool:
     return best is not None and _outcome(best, threshold.min, threshold.max) == "met"
 
 
-def _trials_without_evidence(name: str, metric: Metric, counts: Counts) -> int:
+def _trials_without_evidence(name: str, metric: Metric, data: Slice) -> int:
     """How many of the trials that were not lost lack what a metric is measured from."""
-    info = describe(name)
+    info, counts = describe(name), data.total
     if info is None or name in ("ungraded_rate", "error_infra_rate", "completion_rate", "timeout_rate", "crash_rate"):
         return 0
     if info.layer == "online" or name == "rule_compliance_rate":
@@ -129,6 +136,13 @@ def _trials_without_evidence(name: str, metric: Metric, counts: Counts) -> int:
         return counts.active - counts.seconds_n
     if name in ("model_error_rate", "context_window_use"):
         return counts.active - counts.model_calls_n
+    if name in _FROM_OUTCOMES:
+        return sum(group.without_outcomes for group in data.groups)
+    if name in _FROM_ARGUMENTS:
+        return sum(group.without_args for group in data.groups)
+    if name == "satisfaction":  # the judge is not asked about every failed trial, so only passes are due
+        rated = [task for task in data.tasks.values() if task.satisfaction_n]
+        return counts.ungraded + sum(max(task.passes - task.satisfaction_n, 0) for task in rated)
     if info.layer == "trajectory":
         return counts.active - counts.steps_n
     return counts.ungraded if info.layer in ("result", "score") else 0
