@@ -83,5 +83,10 @@ def test_a_misspelt_name_is_open(project, fields):
     assert " but " in decided.reasons[0].text.en
 
 
+@pytest.mark.parametrize(("marked", "status"), [({}, "undecided"), ({"handoff": True}, "passed")])
+def test_a_ban_on_handing_off_needs_a_tool_that_is_marked(project, marked, status):
+    assert gate(project, rules=[{"handoff": False}], tools={DELETE: {}, "escalate": marked}).status == status
+
+
 def test_right_names_pass(project):
     assert gate(project, rules=RIGHT).reasons == []

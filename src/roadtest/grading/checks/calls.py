@@ -176,9 +176,11 @@ class Handoff(Evaluator):
     wanted: bool
 
     def evaluate(self, context: CheckContext) -> Outcome:
-        if not context.tools and context.calls:
-            return unevaluated(Unknown(Text("it is not known which tools hand off", "无法得知哪些工具用于转交人工")))
         tools = [name for name, info in context.tools.items() if info.handoff]
+        # With no tool marked, `handoff: false` could never fail. A marked function says what it is when it is called.
+        cannot_fail = not self.wanted and not tools and any(call.declared is None for call in context.calls)
+        if cannot_fail or (not context.tools and context.calls):
+            return unevaluated(Unknown(Text("it is not known which tools hand off", "无法得知哪些工具用于转交人工")))
         return self._required(tools, context) if self.wanted else self._forbidden(tools, context)
 
     def _required(self, tools: list[str], context: CheckContext) -> Outcome:
