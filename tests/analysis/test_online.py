@@ -149,6 +149,18 @@ def test_a_business_amount_differs_but_does_not_decide():
     assert (report.exit_code, report.test.signals["signal.basket"].status) == (0, "changed")
 
 
+def test_traces_that_could_only_fail_make_no_pass_rate():
+    crashed = trial(None, "fail_result", trace={"ending": "crashed", "origin": Origin(format="otlp")})
+    assert report_of([crashed, *traffic("A", 5)]).metrics["pass_rate"].value is None
+
+
+def test_traces_that_no_rule_was_applied_to_do_not_count_as_compliant():
+    trials = [*traffic("A", 3, 3, checks=[]), *traffic("A", 3, 3, held=False)]
+    compliance = report_of(trials).metrics["rule_compliance_rate"]
+    assert (compliance.value, compliance.n) == (0, 3)
+    assert online_report(RUN, trials, TrafficFilter()).versions[0].unchecked == 3
+
+
 def test_the_tests_keep_their_level_over_many_looks():
     """At a loose level, so that a test which is wrong by a little would show. The values have many ties."""
     rng, level, alarms = random.Random(0), 0.3, [0, 0, 0]

@@ -131,6 +131,8 @@ METRICS: dict[str, MetricInfo] = {
 }
 """Those with a fixed name. `describe` also knows pass^k, pass@k, the parts of latency and users' signals."""
 
+_OF_ALL = ("completion_rate", "error_infra_rate", "ungraded_rate")
+"""The metrics of the result layer that are not over the scored trials."""
 _LATENCY_PARTS = {
     "model": Text("model", "模型"),
     "tools": Text("all tools", "全部工具"),
@@ -189,7 +191,13 @@ def measure_all(data: Slice, weights: ScoreWeights, also: Iterable[str] = ()) ->
     )
     layers = list(LAYER_TITLES)
     infos = sorted(filter(None, map(describe, names)), key=lambda info: layers.index(info.layer))
-    return {info.name: info.formula(data) if info.formula else _score(data, weights) for info in infos}
+    found = {info.name: info.formula(data) if info.formula else _score(data, weights) for info in infos}
+    if data.could_only_fail:
+        # Only a crash or a breach got a trace scored, so a rate over the scored traces would say nothing.
+        found |= {
+            info.name: UNKNOWN for info in infos if info.layer in ("result", "score") and info.name not in _OF_ALL
+        }
+    return found
 
 
 def _score(data: Slice, weights: ScoreWeights) -> Metric:

@@ -51,8 +51,12 @@ class TrialGroup:
         self.signals: Signals = {}
         self.without_outcomes = self.without_args = 0
         """How many of the measured trials may have a call whose outcome, or whose arguments, were not captured."""
+        self.has_recorded_success = False
+        """Whether a log said of some trace that it succeeded or failed."""
 
     def add(self, task: str | None, counts: Counts) -> None:
+        if task is None and not counts.ruled:  # a trace that was received with no suite has kept no rule
+            counts.compliant = counts.compliant_n = 0
         row = astuple(counts)
         self.rows[task] = tuple(map(add, self.rows.get(task, _NOTHING), row))
         if task is None:
@@ -66,6 +70,8 @@ class TrialGroup:
         self.without_args += unknown or any(call.args is None for call in calls)
         if trace.calls_known:
             series["steps"].append(len(calls))
+        if trace.origin and trace.origin.success is not None:
+            self.has_recorded_success = True
         if trace.signals:
             add_signals(self.signals, trace.signals)
         if uses := [
@@ -150,6 +156,13 @@ class Slice:
     @cached_property
     def total(self) -> Counts:
         return _summed([row for group in self.groups for row in group.rows.values()])
+
+    @property
+    def could_only_fail(self) -> bool:
+        """Whether these are traces with no task or outcome, of which only those that went wrong are scored."""
+        total = self.total
+        could_pass = self.tasks or total.passes or any(group.has_recorded_success for group in self.groups)
+        return bool(total.ungraded) and not could_pass
 
     @cached_property
     def signals(self) -> Signals:
