@@ -4,6 +4,7 @@ import re
 from datetime import UTC, datetime
 
 from roadtest.production.triage.triaging import triage
+from roadtest.release.suites import open_suite
 from roadtest.store import Store
 from tests.server.traffic import (
     CLOSE,
@@ -20,7 +21,7 @@ from tests.server.traffic import (
 )
 from tests.support.project import VERIFIED_FIRST
 from tests.support.server import serving
-from tests.viewer.stocking import text_of
+from tests.viewer.stocking import links_of, text_of
 
 
 def version(spans, name):
@@ -102,3 +103,21 @@ def test_prometheus_counts_clicks_and_problems_over_each_versions_traces(project
         ('trace_problems_total{problem="safety_event"', ["0", "1"]),
     ):
         assert re.findall(re.escape(series) + r".*\} (\d+)", text) == values
+
+
+def test_a_thumbs_down_becomes_a_task_once_a_person_says_what_should_have_happened(project):
+    with receiving(project) as live:
+        live.send(*chats(1, VERIFY))
+        live.receiver.take_signals({trace_id(1): {"thumbs_down": True}})
+    with serving(project) as server:
+        server.follow_redirects = True
+        asked = server.post(f"/runs/live/confirm?trial={trace_id(1)}")
+        assert "What should have happened?" in text_of(asked) and "task.yaml" not in asked.text
+        assert "left empty" in text_of(server.get(f"{asked.url}&should=called&value="))
+        made = server.get(f"{asked.url}&should=called&value=withdraw")
+        assert "Review its free text" in text_of(made) and "--expect" in text_of(made)
+        task = server.get(next(link for link in links_of(made) if "task.yaml" in link)).text
+    (project.folder / "case.yaml").write_text(task, encoding="utf-8")
+    project.write("roadtest.yaml", {"rules": RULES, "tasks": "case.yaml"})
+    with open_suite(project.folder) as suite:
+        assert "withdraw" in str(suite.tasks[0].written()["success_criteria"])

@@ -1,5 +1,6 @@
 """The commands that reports offer, quoted for the shell."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from roadtest.core.escape import command
@@ -28,6 +29,11 @@ def rerun_step(run: Run) -> Text:
     if run.kind == "run":
         line = command("run", "--resume", run.id)
         return Text(f"run what is missing: {line}", f"请补跑缺少的试验：{line}")
+    if run.kind == "live":
+        line = command("online", "--compare", "OLD", "NEW")
+        return Text(
+            f"live traffic has no end, so test a version: {line}", f"线上流量没有终点，请改为检验某个版本：{line}"
+        )
     if run.planned is None:
         return Text("import the traces that are missing", "请导入缺少的轨迹")
     return Text("run the suite again", "请重新运行套件")
@@ -41,12 +47,13 @@ def show_command(run: Run, trial: str) -> str:
     return command("show", run.id, *(["--"] if trial.startswith("-") else []), trial)
 
 
-def promote_command(run: Run, trial: str) -> str:
+def promote_command(run: Run, trial: str, expect: Sequence[str] = ()) -> str:
     """By the run's id, since a name passes to the next run that takes it."""
     name = run.name if run.kind == "live" and run.name else run.id
+    options = ["--out", "tasks/badcases", *(part for check in expect for part in ("--expect", check))]
     if trial.startswith("-"):
-        return command("promote", "--out", "tasks/badcases", "--", name, trial)
-    return command("promote", name, trial, "--out", "tasks/badcases")
+        return command("promote", *options, "--", name, trial)
+    return command("promote", name, trial, *options)
 
 
 def _suite(run: Run) -> list[str]:

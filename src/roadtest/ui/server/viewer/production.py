@@ -1,6 +1,7 @@
 """The production pages: traffic by version, clusters of bad cases, and turning a bad case into a task."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -17,6 +18,8 @@ from roadtest.core.trial import Trial
 from roadtest.production.online import traffic_of
 from roadtest.production.review.queue import Answer, Queue
 from roadtest.production.triage.clusters import Confirmations
+from roadtest.production.triage.expectations import expectation
+from roadtest.production.triage.promotion import REVIEW, Promotion
 from roadtest.production.triage.triaging import confirm_cluster, propose_task, triage_of
 from roadtest.release.suites import open_suite
 from roadtest.store import Store
@@ -118,16 +121,28 @@ def confirm(request: PageRequest) -> Response:
 
 
 def task_page(request: PageRequest) -> Response:
-    trial = _confirmed(request)
+    """Shows a confirmed case's task, or asks what should have happened if no check states its failure."""
+    trial, expect, problems = _confirmed(request), [], []
     try:
-        text, problems = _task(request, trial), []
+        expect = _expectation(request)
+        promotion: Promotion | None = _propose(request, trial, expect)
     except InputError as error:
-        text, problems = None, [str(each) for each in error.problems]
-    return request.render("task.html", run=request.run, trial=trial, text=text, problems=problems)
+        expect, problems = [], [str(each).removeprefix("--expect: ") for each in error.problems]
+        promotion = _propose_or_none(request, trial) if "should" in request.query else None
+    return request.render(
+        "task.html", run=request.run, trial=trial, promotion=promotion, expect=expect, problems=problems, review=REVIEW
+    )
 
 
 def task_file(request: PageRequest) -> Response:
-    return download(_task(request, _confirmed(request)), "bad_case.yaml", "application/yaml")
+    promotion = _propose(request, _confirmed(request), _expectation(request))
+    return download(promotion.text(), f"{promotion.task.id}.yaml", "application/yaml")
+
+
+def _expectation(request: PageRequest) -> list[str]:
+    """Reads the form's answer. Only the form's own kinds of check are taken, so that a URL cannot name code to run."""
+    kind = request.query.get("should")
+    return [expectation(kind, request.query.get("value", ""))] if kind else []
 
 
 def _confirmed(request: PageRequest) -> Trial:
@@ -141,13 +156,18 @@ def _confirmed(request: PageRequest) -> Trial:
     return trial
 
 
-def _task(request: PageRequest, trial: Trial) -> str:
+def _propose(request: PageRequest, trial: Trial, expect: Sequence[str]) -> Promotion:
     suite = request.site.suite.path if request.site.suite and not request.run.suite_path else None
-    return run_in_subprocess(request.store, task_of, request.run, trial, suite)
+    return run_in_subprocess(request.store, propose_with_suite, request.run, trial, suite, expect)
 
 
-def task_of(store: Store, run: Run, trial: Trial, suite: Path | None) -> str:
-    if suite is None:
-        return propose_task(store, run, trial).text()
-    with open_suite(suite) as loaded:
-        return propose_task(store, run, trial, loaded).text()
+def _propose_or_none(request: PageRequest, trial: Trial) -> Promotion | None:
+    try:
+        return _propose(request, trial, [])
+    except InputError:
+        return None
+
+
+def propose_with_suite(store: Store, run: Run, trial: Trial, suite: Path | None, expect: Sequence[str]) -> Promotion:
+    with nullcontext() if suite is None else open_suite(suite) as loaded:
+        return propose_task(store, run, trial, loaded, expect)
