@@ -173,7 +173,7 @@ def problems_of(trial: Trial) -> dict[str, bool | None]:
         problems["failure_rate"] = trial.failed if trial.scored else None
     elif origin and origin.success is not None:
         problems["failure_rate"] = not origin.success
-    outcomes = {call.succeeded for call in trace.calls if not call.injected}
+    outcomes = {call.succeeded for call in trace.calls if call.executed and not call.injected}
     problems["tool_error_rate"] = False in outcomes or (False if trace.calls_known and None not in outcomes else None)
     return problems
 
