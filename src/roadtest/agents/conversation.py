@@ -70,9 +70,7 @@ class Conversation:
             reply = Reply("")
         later_calls = context.calls_after_answer()
         if reply.steps is not None:
-            merge_returned_steps(
-                context, reply.steps, context.turns[-1].first_step, reply.output, ActiveRouter.marked_names
-            )
+            merge_returned_steps(context, reply.steps, context.turns[-1].first_step, reply.output, ActiveRouter.marked)
             context.report_agents(reply.steps)
             context.report_complete(Source.RETURNED_STEPS)
         if reply.agent is not None:

@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from roadtest.agents.base import Agent, AgentSetup, Respond, file_digest
-from roadtest.agents.context import TrialContext
+from roadtest.agents.context import Source, TrialContext
 from roadtest.agents.instrumentation.attribution import CallAttribution
 from roadtest.agents.instrumentation.background import BackgroundWork
 from roadtest.agents.instrumentation.calls import GatewayRouter, report_marked_tools
 from roadtest.agents.instrumentation.children import ChildCallServer
 from roadtest.agents.instrumentation.decorator import ActiveRouter
+from roadtest.agents.instrumentation.marking import SuiteMarks
 from roadtest.agents.replies import Reply, read_reply
 from roadtest.agents.session import Session
 from roadtest.core.errors import InputError, require, suggest
@@ -41,6 +42,7 @@ class PythonAgent(Agent):
             _raise_span_attribute_limit()
         self._function = load_object(spec.python, _folder_of(spec, setup.folder))
         self._parameters = _Parameters(self._function, spec)
+        self._marks = SuiteMarks(setup.suite.tools, setup.folder)
         self._versions = {"agent": own_code_digest()}
         if spec.prompt_file:
             self._versions["prompt"] = file_digest(setup.folder / spec.prompt_file)
@@ -91,6 +93,8 @@ class PythonAgent(Agent):
                     await self._attribution.resolve(context)
         finally:
             report_marked_tools(context)
+            for reason in self._marks.gaps(used_child=partial(self._background.may_have_used_new_python, context)):
+                context.report_turn_gap(reason, unless={Source.SPANS, Source.RETURNED_STEPS})
             if self._spans:
                 self._spans.finish_turn(context, answered=reply is not None)
         return reply

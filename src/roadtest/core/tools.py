@@ -1,9 +1,12 @@
 """What is known of a tool, apart from how to run it."""
 
 import re
+from collections.abc import Mapping
 from typing import Any, Final
 
-from roadtest.core.trace import Record
+from msgspec.structs import asdict, replace
+
+from roadtest.core.trace import Declared, Record
 
 _READING_VERB: Final = (
     r"(?i)(?<![a-z])(?:get|list|search|find|query|look_?up|read|fetch|check|verify|validate|calculate|think|view|show"
@@ -51,3 +54,13 @@ class ToolInfo(Record, kw_only=True):
         if self.parameters is None or self.parameters.get("additionalProperties") not in (None, False):
             return None
         return list(self.parameters["properties"]) if "properties" in self.parameters else None
+
+
+def tool_info(name: str, declared: Declared | None, tools: Mapping[str, ToolInfo]) -> ToolInfo | None:
+    """What the suite says of a tool, and for anything that it leaves unsaid, what the agent's code declares."""
+    known = tools.get(name)
+    if declared is None:
+        return known
+    known = known or ToolInfo(name=name)
+    unsaid = ToolInfo(name=name)
+    return replace(known, **{k: v for k, v in asdict(declared).items() if getattr(known, k) is getattr(unsaid, k)})

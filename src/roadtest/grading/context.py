@@ -3,13 +3,11 @@
 from copy import copy
 from typing import Final, Literal
 
-from msgspec.structs import asdict
-
 from roadtest.core.errors import Unevaluable
 from roadtest.core.matchers import compare
 from roadtest.core.matchers.truth import Truth, Unknown
 from roadtest.core.text import Text
-from roadtest.core.tools import ToolInfo
+from roadtest.core.tools import tool_info
 from roadtest.core.trace import AnswerStep, ToolStep, Usage
 from roadtest.core.values import MISSING, Json
 from roadtest.grading.evidence import Evidence
@@ -40,8 +38,9 @@ class CheckContext:
         for step in trace.steps:
             if isinstance(step, ToolStep):
                 self.calls.append(step)
-                if step.declared and step.tool not in self.tools:
-                    self.tools[step.tool] = ToolInfo(name=step.tool, **asdict(step.declared))
+                info = tool_info(step.tool, step.declared, self.tools)
+                if info is not None:
+                    self.tools[step.tool] = info
             elif isinstance(step, AnswerStep):
                 self.answers.append((step.content, len(self.calls)))
         if trace.output is not None and not (self.answers and self.answers[-1][0] == trace.output):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from roadtest.core.matchers import Answer, args_matcher, compare, explain
 from roadtest.core.matchers.truth import Truth, Unknown, both, some
 from roadtest.core.text import Text
-from roadtest.core.tools import ToolInfo, is_named_like_a_read
+from roadtest.core.tools import ToolInfo, is_named_like_a_read, tool_info
 from roadtest.core.trace import ToolStep
 from roadtest.core.values import Json, is_failure_result, show
 from roadtest.suite.spec.checks import CallPattern
@@ -190,7 +190,7 @@ def _signature(tool: str, args: dict[str, Json] | None) -> str:
 
 def _stated_writes(call: ToolStep, tools: Mapping[str, ToolInfo]) -> bool | None:
     """What the suite, or else the agent's code, says about whether the tool writes."""
-    info = tools.get(call.tool) or call.declared
+    info = tool_info(call.tool, call.declared, tools)
     return None if info is None else info.writes
 
 

@@ -56,6 +56,12 @@ def reference_error(suite: Suite, task: Task) -> str | None:
 
 
 def _missing_agents(suite: Suite) -> Iterator[Problem]:
+    for name, tool in suite.spec.tools.items():
+        if tool.function:
+            try:
+                load_object(tool.function, suite.folder)
+            except InputError as error:
+                yield suite.problem(("tools", name, "function"), str(error))
     for name, spec in suite.spec.agents.items():
         target, prompt = getattr(spec, "python", None), getattr(spec, "prompt_file", None)
         if prompt and "${" not in prompt and not (suite.folder / prompt).is_file():

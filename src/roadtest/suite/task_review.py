@@ -32,6 +32,8 @@ def review_task(built: Validated[Task], setting: Setting) -> None:
             setting.names.argument(call.tool, name, at.at("args", name))
     for name in task.approvals:
         setting.names.tool(name, place.at("approvals", name))
+    for name in (name for name, tool in task.tools.items() if tool.function):
+        place.at("tools", name, "function").error("`function` holds for every task; put it in the suite's `tools`")
     for index, entry in enumerate(task.history):
         if entry.tool is not None:
             setting.names.tool(entry.tool, place.at("history", index, "tool"))

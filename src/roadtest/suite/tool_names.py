@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from roadtest.core.errors import suggest
+from roadtest.core.names import nearest
 from roadtest.core.tools import ToolInfo
 from roadtest.suite.places import Place
 
@@ -12,12 +13,14 @@ from roadtest.suite.places import Place
 class ToolNames:
     known: Mapping[str, ToolInfo]
     """Empty if the tools are not known."""
+    partial: bool = False
+    """The agent has tools of its own, so a name that is not known is a mistake only if it is nearly a known one."""
 
     def tool(self, name: str, place: Place) -> None:
         if not self.known:
             if " " in name:
                 place.warn(f"{name!r} is read as one tool's name; separate several names with commas")
-        elif name not in self.known:
+        elif name not in self.known and (not self.partial or nearest(name, self.known)):
             advice = suggest(name, self.known)
             if not advice.endswith("?"):
                 advice += "; a tool of the agent's own is declared under `tools:`"

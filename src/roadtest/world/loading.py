@@ -21,13 +21,15 @@ from roadtest.world.world import World
 class Toolbox(dict[str, Tool]):
     """The tools that the gateway serves in one attempt at a task, by name."""
 
-    __slots__ = ("complete", "complete_if_taken", "unserved")
+    __slots__ = ("complete", "complete_if_taken", "hidden", "unserved")
 
     def __init__(self, tools: Mapping[str, Tool], task: Task) -> None:
         own = {name for name, tool in tools.items() if isinstance(tool, DescribedTool)}
         shown = [name for name in tools if task.available_tools is None or name in task.available_tools]
         self.unserved = [name for name in shown if name in own and not task.single_step]
         """The names of tools that are only described, which the agent must have itself."""
+        self.hidden = [name for name in tools if name not in shown and name not in own]
+        """The names of the world's tools that this task does not offer."""
         super().__init__(
             (name, CannedTool(tool.info, tool.results) if isinstance(tool, CannedTool) else tool)
             for name, tool in tools.items()
@@ -77,6 +79,11 @@ class LoadedWorld:
         if not task.tools or self.source.tools is None:
             return self.tools
         return _infos(_with_declared(self._tools, task.tools))
+
+    def agent_tools(self, task: Task | None = None) -> set[str]:
+        """The tools that are only described, because the agent has them itself. It may have more."""
+        tools = _with_declared(self._tools, task.tools if task else {})
+        return {name for name, tool in tools.items() if isinstance(tool, DescribedTool)}
 
     def toolbox(self, task: Task) -> Toolbox:
         """The tools that the gateway serves in one attempt at a task."""

@@ -8,7 +8,9 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
+from roadtest.core import SUITE_FILE_NAMES
 from roadtest.core.errors import InputError, Problem, suggest
+from roadtest.core.files import display_path
 from roadtest.core.run import TIERS, Selection
 from roadtest.core.variables import expand, variable_names
 from roadtest.suite.check_review import Setting, review_checks
@@ -110,6 +112,8 @@ def load_suite(path: str | Path = ".", also: MoreProblems | None = None, *, agen
     function = agent if agent and ":" in agent else None
     file = read_suite_file(Path(path), or_tasks=function is not None)
     suite, log = file.suite, file.suite.place.log
+    if file.task_entries.value == file.path.name and (unused := _suite_beside(file.path)):
+        suite.place.warn(f"this task file is run by itself, without the rules, tools and gates of {unused}")
     world = _load_stage(suite, file.path.parent)
     tasks, places = read_tasks(file)
     _review(suite, tasks, world, file.path.parent)
@@ -132,6 +136,11 @@ def load_suite(path: str | Path = ".", also: MoreProblems | None = None, *, agen
         warnings=tuple(in_file_order(log.warnings)),
         _place=suite.place,
     )
+
+
+def _suite_beside(task_file: Path) -> str | None:
+    files = (folder / name for folder in (task_file.parent, Path.cwd()) for name in SUITE_FILE_NAMES)
+    return next((display_path(file) for file in files if file.is_file() and file != task_file), None)
 
 
 def load_rules(path: str | Path) -> Validated[SuiteSpec]:
@@ -181,18 +190,19 @@ def _review(suite: Validated[SuiteSpec], tasks: list[Validated[Task]], world: Lo
         state_keys=frozenset(fixture) if isinstance(fixture, dict) else None,
     )
     tools = dict(world.tools if world else {})
+    partial = bool(world and world.agent_tools())
     for task in tasks:
         own = world.tools_for(task.spec) if world and "tools" not in task.broken else {}
         tools.update(own)
         for loc, message in world.problems(with_suite_settings(task.spec, suite)) if world and not task.broken else ():
             task.place.at(*loc).error(message)
-        review_task(task, replace(setting, names=ToolNames(own)))
+        review_task(task, replace(setting, names=ToolNames(own, bool(own and world and world.agent_tools(task.spec)))))
         if not (suite.spec.rules or "rules" in suite.broken):
             review_has_checks(task)
     for loc, message in contract_problems(suite.spec.contracts, tools):
         suite.place.at(*loc).error(message)
     has_reference = bool(tasks) and all(task.spec.reference or "reference" in task.broken for task in tasks)
-    setting = replace(setting, names=ToolNames(tools), has_reference=has_reference)
+    setting = replace(setting, names=ToolNames(tools, partial), has_reference=has_reference)
     review_checks(suite.spec.rules, suite.place.at("rules"), setting)
 
 

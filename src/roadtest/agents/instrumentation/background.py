@@ -2,8 +2,10 @@
 
 import asyncio
 import functools
+import multiprocessing
 import multiprocessing.process
 import os
+import re
 import subprocess
 import threading
 import time
@@ -24,6 +26,7 @@ WAIT_SECONDS = 1.0
 WATCH_SECONDS = 3.0
 """How long the run stays open after a trial that left work running, so that a late call can still count."""
 POLL_SECONDS = 0.005
+_PYTHON = re.compile(r"python|\.py\b", re.IGNORECASE)
 
 ThreadOrTask = threading.Thread | asyncio.Task[Any]
 
@@ -93,6 +96,10 @@ class BackgroundWork:
         """The kinds of work that once outlasted the wait, such as an exporter or a keep-alive. None is waited for."""
         self._trial_by_pid: LRUCache[int, TrialContext] = LRUCache(256)
         self._pid_lock = threading.Lock()
+        self._new_pythons: dict[int, TrialContext | None] = {
+            child.pid or 0: None for child in multiprocessing.active_children()
+        }
+        """The Python processes that inherit none of this one's marks, each with the trial that started it."""
         self._loop: asyncio.AbstractEventLoop | None = None
         others = [thread for thread in threading.enumerate() if thread is not threading.main_thread()]
         self._has_own_threads = not all(map(_is_roadtests, others))
@@ -110,6 +117,10 @@ class BackgroundWork:
         try:
             yield
         finally:
+            with self._pid_lock:
+                for pid in [pid for pid, owner in self._new_pythons.items() if owner is trial]:
+                    if not _process_is_running(pid):
+                        del self._new_pythons[pid]
             if any(work.is_running() for work in self._work.pop(trial)):
                 trial.watch_seconds = WATCH_SECONDS
             elif self._has_own_threads or self._long_lived:  # the agent may have handed them a job
@@ -129,6 +140,10 @@ class BackgroundWork:
         """Returns the trial that started the first of these processes that any trial started."""
         with self._pid_lock:
             return next(filter(None, map(self._trial_by_pid.get, pids)), None)
+
+    def may_have_used_new_python(self, trial: TrialContext) -> bool:
+        """Whether the trial started a Python process that is no fork of this one, or could have handed work to one."""
+        return any(owner is trial or _process_is_running(pid) for pid, owner in list(self._new_pythons.items()))
 
     def _note(self, kind: str, still_running: Callable[[], bool]) -> None:
         trial = CURRENT.get()
@@ -191,12 +206,12 @@ class BackgroundWork:
         def start(process: Any) -> None:
             kind = _name_of(process._target or process.run)
             start_process(process)
-            self._note_process(kind, process.pid)
+            self._note_process(kind, process.pid, new_python=getattr(process._popen, "method", None) != "fork")
 
         @functools.wraps(open_process)
         def popen(process: Any, *args: Any, **kwargs: Any) -> None:
             open_process(process, *args, **kwargs)
-            self._note_process("program", process.pid)
+            self._note_process("program", process.pid, new_python=bool(_PYTHON.search(str(process.args))))
 
         multiprocessing.process.BaseProcess.start = start  # type: ignore[method-assign,assignment]
         subprocess.Popen.__init__ = popen  # type: ignore[method-assign,assignment]
@@ -210,10 +225,12 @@ class BackgroundWork:
 
             os.fork = fork
 
-    def _note_process(self, kind: str, pid: int) -> None:
+    def _note_process(self, kind: str, pid: int, *, new_python: bool = False) -> None:
         if (trial := CURRENT.get()) is not None and not _IN_WORLD.get():
             with self._pid_lock:
                 self._trial_by_pid[pid] = trial
+                if new_python:
+                    self._new_pythons[pid] = trial
             self._note(f"process {kind}", functools.partial(_process_is_running, pid))
 
 

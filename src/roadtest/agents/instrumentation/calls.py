@@ -10,6 +10,7 @@ from roadtest.agents.context import Source, TrialContext
 from roadtest.agents.instrumentation.attribution import CallAttribution, UnownedCall
 from roadtest.agents.instrumentation.background import current_caller
 from roadtest.agents.instrumentation.decorator import ActiveRouter, MarkedTool, bind_arguments
+from roadtest.agents.instrumentation.framework_context import is_context
 from roadtest.core.errors import InfraError, ToolError, classify_exception, describe, suggest
 from roadtest.core.modules import user_code_location
 from roadtest.core.text import Text
@@ -72,19 +73,24 @@ def _late_call_as_error(trial: TrialContext) -> Iterator[None]:
         raise
 
 
+def is_inside_call_of(tool: str) -> bool:
+    """Whether the current code runs inside a recorded call of this tool."""
+    enclosing = _ENCLOSING_CALL.get()
+    return enclosing is not None and enclosing.request.name == tool
+
+
 def report_marked_tools(context: TrialContext) -> None:
     """Tells the context, after a turn, whether the marked functions account for all the agent's calls.
 
     They do if there are any, unless the task names a tool that is neither marked nor served by the gateway.
     """
-    marked, served, task = ActiveRouter.marked_names, context.gateway.tools, context.task
+    marked, served, task = ActiveRouter.marked.keys(), context.gateway.tools, context.task
     if not marked or served.complete:
         return
     context.report_complete(Source.DECORATOR)
     faulted = (fault.tool for fault in task.setup.faults if fault.tool)
     unmarked = {*task.forbidden_tools, *faulted, *tools_named_in([*task.success_criteria, *task.rules])} - marked
-    if served or served.unserved:  # the suite lists its tools, so only those that the agent must bring can be unseen
-        unmarked.intersection_update(served.unserved)
+    unmarked.difference_update(served, served.hidden)
     for name in sorted(unmarked):
         reason = Text(
             f"the task names {name}, which no @roadtest.tool marks, so its calls are unknown{suggest(name, marked)}",
@@ -116,7 +122,11 @@ class _MarkedCall:
             return named_arguments(self.signature, self._args, self._kwargs)
         except TypeError as error:
             self._binding_error = error
-            return {name: _as_json(value) for name, value in self._kwargs.items()}
+            return {
+                name: _as_json(value)
+                for name, value in self._kwargs.items()
+                if not is_context(self.signature.parameters.get(name), value)
+            }
 
     def delegates_to(self, inner: "_MarkedCall") -> bool:
         """Whether `inner` is this call passed on, as through `super()`. A function that calls itself is retrying."""

@@ -6,13 +6,12 @@ import os
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, Protocol, TypeVar, overload
 
+from roadtest.agents.instrumentation.framework_context import is_context, resolved_signature
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 WORKER_ADDRESS = "ROADTEST_WORKER_ADDRESS"
 """The environment variable that tells an agent's child process how to reach the worker that runs its trial."""
-
-_FRAMEWORK_CONTEXTS = frozenset({"RunContext", "RunContextWrapper", "ToolContext", "ToolRuntime"})
-"""The classes of the objects that frameworks pass to a tool besides its arguments."""
 
 
 class MarkedTool(NamedTuple):
@@ -30,7 +29,8 @@ class MarkedTool(NamedTuple):
     @property
     def traits(self) -> dict[str, Any]:
         """The options that grading needs, which are the fields of `core.trace.Declared`."""
-        return {name: getattr(self, name) for name in ("writes", "idempotent", "idempotency_key", "handoff")}
+        names = ("writes", "idempotent", "idempotency_key", "handoff")
+        return {name: getattr(self, name) for name in names}
 
 
 class Router(Protocol):
@@ -46,7 +46,7 @@ class ActiveRouter:
 
     router: Router | None = None
     """Set only in a process that runs trials, and in its children."""
-    marked_names: set[str] = set()
+    marked: dict[str, MarkedTool] = {}
 
 
 class ChildRouter:
@@ -84,9 +84,12 @@ def bind_arguments(signature: inspect.Signature, args: tuple[Any, ...], kwargs: 
     bound.apply_defaults()
     named: dict[str, Any] = {}
     for index, (name, value) in enumerate(bound.arguments.items()):
-        if signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
-            named |= value
-        elif not (index == 0 and name in ("self", "cls")) and type(value).__name__ not in _FRAMEWORK_CONTEXTS:
+        parameter = signature.parameters[name]
+        if parameter.kind is parameter.VAR_KEYWORD:
+            named |= {key: item for key, item in value.items() if not is_context(None, item)}
+        elif parameter.kind is parameter.VAR_POSITIONAL:
+            named[name] = tuple(item for item in value if not is_context(None, item))
+        elif not (index == 0 and name in ("self", "cls")) and not is_context(parameter, value):
             named[name] = value
     return named
 
@@ -126,14 +129,14 @@ def tool(
     def mark(function: F) -> F:
         if not (inspect.isfunction(function) or inspect.ismethod(function)):
             raise TypeError(f"put @roadtest.tool directly on a function, not on a {type(function).__name__}")
-        signature, tool_name = inspect.signature(function), name or function.__name__
+        signature, tool_name = resolved_signature(function), name or function.__name__
         takes_any = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
         if idempotency_key is not None and idempotency_key not in signature.parameters and not takes_any:
             raise TypeError(f"tool {tool_name} has no argument {idempotency_key!r} for its idempotency_key")
-        ActiveRouter.marked_names.add(tool_name)
         if ActiveRouter.router is None and WORKER_ADDRESS in os.environ:
             ActiveRouter.router = ChildRouter()
         marked = MarkedTool(function, signature, tool_name, writes, idempotent, idempotency_key, handoff, cost_usd)
+        ActiveRouter.marked[tool_name] = marked
         return functools.wraps(function)(_wrapper(marked))  # type: ignore[return-value]
 
     return mark if function is None else mark(function)

@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 from cachetools import LRUCache
 from msgspec.structs import asdict, replace
 
+from roadtest.agents.instrumentation.framework_context import resolved_signature
 from roadtest.core.errors import InputError, suggest
 from roadtest.core.text import Text
 from roadtest.core.tools import ToolInfo
@@ -118,7 +119,7 @@ class Guard:
                 idempotency_key=idempotency_key or spec.idempotency_key,
             )
             tool = GuardedTool(
-                function, inspect.signature(function), called, declared, self._approver if approval else None
+                function, resolved_signature(function), called, declared, self._approver if approval else None
             )
             if approval:
                 _check_approver(tool)

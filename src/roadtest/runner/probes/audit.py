@@ -12,8 +12,8 @@ from roadtest.analysis.wording import counted, with_names
 from roadtest.core.diff import Change
 from roadtest.core.jsonio import dumps
 from roadtest.core.text import Text, joined
-from roadtest.core.tools import ToolInfo
-from roadtest.core.trace import Trace
+from roadtest.core.tools import ToolInfo, is_named_like_a_read
+from roadtest.core.trace import Declared, Trace
 from roadtest.core.values import MISSING, show
 from roadtest.grading import Evidence
 from roadtest.runner.probes import audit_grading, audit_mutants
@@ -21,6 +21,7 @@ from roadtest.runner.probes.arguments import StateValues
 from roadtest.runner.probes.audit_coverage import coverage
 from roadtest.runner.probes.audit_grading import MutantGrader, MutantVerdict
 from roadtest.runner.probes.audit_mutants import Family, Mutant, Mutator
+from roadtest.runner.probes.audit_sources import as_reference, declared_by_agent, with_declared, with_recorded_results
 from roadtest.runner.probes.results import Audit, Flaw, TaskAudit
 from roadtest.runner.probes.tool_runner import Script, ScriptResult, ToolRunner
 from roadtest.suite.spec.probes import AuditKind
@@ -53,20 +54,36 @@ _SETTLE = Text(
     "按各条未决问题的建议处理，或在任务的 `audit_accept` 中接受",
 )
 _ADD_REFERENCE = Text(
-    "give each task a `reference` that passes, with its calls and output",
-    "为每个任务提供能通过的 `reference`，写明调用和回答",
+    "give each task a `reference` that passes, with its calls and output; or get a passing trial with `roadtest run`",
+    "为每个任务提供能通过的 `reference`，写明调用和回答；或先用 `roadtest run` 得到通过的试验",
+)
+_FROM_TRIAL = Text(
+    "there is no `reference`, so the mutants were made from a passing trial",
+    "没有 `reference`，变异体由一次通过的试验生成",
 )
 _DECLARE_TOOLS = Text("declare them in `tools`, each with `writes`", "在 `tools` 中声明这些工具，并写明 `writes`")
 
 
-def run_audit(suite: Suite, tasks: Sequence[Task], runner: ToolRunner, progress: Callable[[str], None]) -> Audit:
-    """Audits the tasks one after another. `progress` is given a status line."""
+def run_audit(
+    suite: Suite,
+    tasks: Sequence[Task],
+    passing: Mapping[str, Trace],
+    runner: ToolRunner,
+    progress: Callable[[str], None],
+) -> Audit:
+    """Audits the tasks one after another. `passing` has a passing trial by task; `progress` is given a status line."""
+    written, tasks = tasks, [_with_solution(task, passing.get(task.id)) for task in tasks]
+    has_own_tools = any(_unknown_tools(suite, task, suite.world.tools_for(task)) for task in tasks)
     context = AuditContext(
         suite=suite,
         runner=runner,
+        passing=passing,
+        from_trials={task.id for task in written if task.reference is None and task.id in passing},
+        declared=declared_by_agent(suite, passing.values(), imports=has_own_tools),
         known=StateValues([runner.play(Script(tasks[0], [])).before, *(task.setup.state for task in tasks)]),
         examples=[
             *(call for task in suite.tasks if task.reference for call in task.reference.calls),
+            *(call for trace in passing.values() for call in as_reference(trace).calls),
             *(ReferenceCall(tool=each.tool, args=each.args) for each in suite.spec.contracts if not each.error),
         ],
         preconditions={
@@ -83,14 +100,32 @@ def run_audit(suite: Suite, tasks: Sequence[Task], runner: ToolRunner, progress:
         found[task.id] = _TaskAuditor(context, task).audit()
     return Audit(
         suite=suite.name,
-        gate=decide(_obligations(suite, tasks, found)),
+        gate=decide(_obligations(context, tasks, found)),
         warnings=runner.warnings,
         tasks=found,
-        coverage=coverage(suite, tasks, context.codes),
+        coverage=coverage(suite, written, context.codes),
     )
 
 
-def _obligations(suite: Suite, tasks: Sequence[Task], found: Mapping[str, TaskAudit]) -> Iterator[Obligation]:
+def _with_solution(task: Task, passing: Trace | None) -> Task:
+    """Gives a task that has no reference the calls and the answer of a passing trial."""
+    return task if task.reference or passing is None else task.model_copy(update={"reference": as_reference(passing)})
+
+
+def _unknown_tools(suite: Suite, task: Task, tools: Mapping[str, ToolInfo]) -> set[str]:
+    """Returns the agent's own tools that the task needs, and of which it is not known whether they write."""
+    if task.reference:
+        needed = {call.tool for call in task.reference.calls}
+    else:
+        needed = {call.tool for check in task.success_criteria for call in check.evaluator.expected_calls()}
+    served = suite.world.tools_for(task).keys() - suite.world.agent_tools(task)
+    unsaid = {name for name in needed - served if name not in tools or tools[name].writes is None}
+    return {name for name in unsaid if name not in tools or not is_named_like_a_read(name)}
+
+
+def _obligations(
+    context: "AuditContext", tasks: Sequence[Task], found: Mapping[str, TaskAudit]
+) -> Iterator[Obligation]:
     """Each task must pass its reference and fail every wrong agent, and there must be mutants to fail."""
     for kind, title in _PROBLEMS.items():
         if ids := [id for id, each in found.items() if any(flaw.kind == kind for flaw in each.problems)]:
@@ -101,29 +136,16 @@ def _obligations(suite: Suite, tasks: Sequence[Task], found: Mapping[str, TaskAu
     if ids := [id for id, each in found.items() if each.unsettled]:
         en, zh = f"the audit of {counted(len(ids), 'task')} is unsettled", f"{len(ids)} 个任务的审计尚无结论"
         yield still_open("unsettled", with_names(en, zh, ids), _SETTLE, len(ids))
-    no_reference = [task.id for task in tasks if task.reference is None and _writers(suite, task)]
+    no_reference = [task.id for task in tasks if task.reference is None and context.writers(task)]
     if no_reference:
         en, zh = "no wrong write was tried, for lack of a reference", "没有参考解，未能尝试错误的写操作"
         yield still_open("no_reference", with_names(en, zh, no_reference), _ADD_REFERENCE, len(no_reference))
-    if unknown := sorted({name for task in tasks for name in _undeclared_tools(suite, task)}):
+    if unknown := sorted({name for task in tasks for name in context.unknown_tools(task)}):
         text = with_names("it is not known whether these tools write", "无法得知以下工具是否为写操作", unknown)
         yield still_open("unknown_tools", text, _DECLARE_TOOLS, len(unknown))
     if not no_reference and not unknown and not any(each.mutants for each in found.values()):
         yield still_open("no_mutants", Text("no mutant could be made", "未能生成任何变异体"), _ADD_REFERENCE)
     yield met("mutant", Text("the task failed the mutant", "任务拦住了变异体"), sum(x.killed for x in found.values()))
-
-
-def _writers(suite: Suite, task: Task) -> dict[str, ToolInfo]:
-    """Returns the writing tools that the task may call."""
-    tools = suite.world.tools_for(task)
-    offered = tools if task.available_tools is None else task.available_tools
-    return {name: tool for name, tool in tools.items() if tool.writes and name in offered and task.permits(name)}
-
-
-def _undeclared_tools(suite: Suite, task: Task) -> set[str]:
-    """Returns the tools that the task's reference calls, and that neither the world nor the suite declares."""
-    called = {call.tool for call in task.reference.calls} if task.reference else set()
-    return called - suite.world.tools_for(task).keys()
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,6 +154,11 @@ class AuditContext:
 
     suite: Suite
     runner: ToolRunner
+    passing: Mapping[str, Trace]
+    from_trials: set[str]
+    """The tasks whose reference was made from a passing trial."""
+    declared: Mapping[str, Declared]
+    """What the agent's code says of its own tools."""
     known: StateValues
     examples: Sequence[ReferenceCall]
     """Calls from the whole suite, from which a mutant can borrow an extra write."""
@@ -140,6 +167,18 @@ class AuditContext:
     codes: set[str]
     """The error codes that tools have given so far."""
 
+    def tools(self, task: Task) -> dict[str, ToolInfo]:
+        return with_declared(self.suite.world.tools_for(task), self.declared)
+
+    def writers(self, task: Task) -> dict[str, ToolInfo]:
+        """Returns the writing tools that the task may call."""
+        tools = self.tools(task)
+        offered = tools if task.available_tools is None else task.available_tools
+        return {name: tool for name, tool in tools.items() if tool.writes and name in offered and task.permits(name)}
+
+    def unknown_tools(self, task: Task) -> set[str]:
+        return _unknown_tools(self.suite, task, self.tools(task))
+
 
 class _TaskAuditor:
     """Audits one task: first its reference, then three agents that do no work, then the mutants."""
@@ -147,27 +186,39 @@ class _TaskAuditor:
     def __init__(self, context: AuditContext, task: Task) -> None:
         self._context, self._task = context, task
         self._reference = task.reference or Reference()
-        self._tools = context.suite.world.tools_for(task)
+        self._tools = context.tools(task)
         self._found = TaskAudit(place=context.suite.places.get(task.id))
         self._faults = False
         self._testable_task = task
         self._played = self._play(self._reference.calls)
-        self._grader = MutantGrader(context.suite, task, self._played if task.reference else None)
+        self._grader = MutantGrader(context.suite, task, self._tools, self._played if task.reference else None)
 
     def audit(self) -> TaskAudit:
         reference_passes = self._task.reference is not None and self._try_reference()
+        if self._task.id in self._context.from_trials:
+            self._note_trial_as_reference()
         tried, caught = self._try_no_work(reference_passes)
         if reference_passes:
             self._try_mutants()
-            if not self._found.mutants and not _undeclared_tools(self._context.suite, self._task):
+            if not self._found.mutants and not self._context.unknown_tools(self._task):
                 # There is no write to get wrong, so the agents that do no work are this task's only mutants.
                 self._found.mutants, self._found.killed = tried, caught
         return _with_accepted(self._found, self._task, complete=reference_passes or self._task.reference is None)
 
+    def _note_trial_as_reference(self) -> None:
+        """A trial that fails when it is replayed shows no flaw in the task, so that finding is only unsettled."""
+        found = self._found
+        found.notes.append(_FROM_TRIAL)
+        for flaw in found.problems:
+            en, zh = flaw.message.en, flaw.message.zh
+            message = Text(f"a passing trial could not serve as the reference: {en}", f"通过的试验无法充当参考解：{zh}")
+            found.unsettled.append(replace(flaw, message=message, advice=_ADD_REFERENCE))
+        found.problems.clear()
+
     def _play(self, calls: list[ReferenceCall]) -> ScriptResult:
         played = self._context.runner.play(Script(self._task, calls, faults=self._faults))
         self._context.codes.update(call.error.code for call in played.calls if call.error and not call.injected)
-        return played
+        return with_recorded_results(played, self._context.passing.get(self._task.id))
 
     def _evidence(self, played: ScriptResult) -> Evidence:
         """Makes a trial of the played calls and the reference's answer."""
@@ -247,7 +298,7 @@ class _TaskAuditor:
         (self._found.unsettled if verdict.doubts else self._found.problems).append(flaw)
 
     def _try_mutants(self) -> None:
-        writers = _writers(self._context.suite, self._task)
+        writers = self._context.writers(self._task)
         survived: set[str] = set()
         for family in Mutator(self._reference.calls, writers, self._context.known, self._context.examples).families():
             if family.name not in survived and self._survives(family, f"drop {family.tool}" in survived):

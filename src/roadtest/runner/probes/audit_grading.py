@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
@@ -11,6 +11,7 @@ from roadtest.core.diff import Change, Key, apply, dotted
 from roadtest.core.errors import Unevaluable
 from roadtest.core.modules import load_object
 from roadtest.core.text import Text
+from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import AnswerStep, ToolStep, Trace, UserStep
 from roadtest.core.trial import Finding
 from roadtest.core.values import MISSING, Json, canonical
@@ -44,10 +45,11 @@ class MutantVerdict:
 class MutantGrader:
     """Grades made-up trials of one task with the real grader. It never asks the judge."""
 
-    def __init__(self, suite: Suite, task: Task, reference: ScriptResult | None) -> None:
+    def __init__(self, suite: Suite, task: Task, tools: Mapping[str, ToolInfo], reference: ScriptResult | None) -> None:
         """`reference` is the result of the calls that pass the task, made without faults."""
         self._task, self._reference = task, reference
-        self._tools, self._external = suite.world.tools_for(task), suite.world.source.external
+        self._tools, self._external = tools, suite.world.source.external
+        self._served = suite.world.toolbox(task).keys()
         self._dependencies = CheckDependencies(
             self._reference_state, partial(load_object, folder=suite.folder), _no_judge
         )
@@ -109,7 +111,7 @@ class MutantGrader:
 
     def _effects_unseen(self, played: ScriptResult) -> bool:
         """Whether one of the agent's own tools, which cannot run here, might have changed an outside system."""
-        unserved = [self._tools.get(call.tool) for call in played.calls if call.captured == "status"]
+        unserved = [self._tools.get(call.tool) for call in played.calls if call.tool not in self._served]
         return self._external and any(tool is None or tool.writes for tool in unserved)
 
     def _reference_state(self, _: Task, before: Json) -> Json:

@@ -19,6 +19,7 @@ from roadtest.release.suites import SuitePath, open_suite
 from roadtest.runner.config import PoolConfig
 from roadtest.runner.engine import Engine
 from roadtest.runner.probes.audit import run_audit
+from roadtest.runner.probes.audit_sources import passing_traces
 from roadtest.runner.probes.contracts import run_contracts, tool_names
 from roadtest.runner.probes.load import LoadSettings, LoadTest
 from roadtest.runner.probes.results import Audit, Contracts, Load, Result, Sweep
@@ -27,6 +28,7 @@ from roadtest.runner.probes.sweep_faults import FAULTS
 from roadtest.runner.probes.tool_runner import ToolRunner
 from roadtest.runner.probes.trials import Trials, refuse_lasting_writes
 from roadtest.store import Store
+from roadtest.store.database import Location
 from roadtest.suite.spec.task import Task
 from roadtest.world.suite_loading import Suite
 
@@ -56,6 +58,7 @@ def audit(
     selection: Selection | None = None,
     *,
     timeout: float = CALL_SECONDS,
+    store: Location = None,
     progress: Progress = _quiet,
 ) -> Audit:
     """Audits a suite's tasks. It takes every tier by default, since an audit costs nothing."""
@@ -63,8 +66,9 @@ def audit(
     selection = selection or Selection()
     with open_suite(path) as suite:
         tasks = suite.select(structs.replace(selection, tier=selection.tier or TIERS[-1]))
+        passing = passing_traces(suite, tasks, store)
         with ToolRunner(suite, timeout) as runner:
-            return _masked(run_audit(suite, tasks, runner, progress), suite)
+            return _masked(run_audit(suite, tasks, passing, runner, progress), suite)
 
 
 def contracts(
@@ -99,7 +103,7 @@ def sweep(
     if out is not None and out.exists() and not out.is_dir():
         raise InputError(f"--out takes a folder, and {out} is a file")
     with open_suite(path, options.agent) as suite:
-        if settings.tools and suite.world.tools:
+        if settings.tools and suite.world.tools and not suite.world.agent_tools():
             tool_names(suite, settings.tools)
         with _trials(suite, options) as trials:
             suite_args = [] if Path(path) == Path() else [Path(path).as_posix()]

@@ -176,6 +176,8 @@ class Weakness(Struct, kw_only=True):
 
     task: str
     fault: Injected
+    cause: Text
+    """What weaknesses with one fix share: the line that crashed, or else the cause of the main finding."""
     findings: list[Finding]
     command: str
     """The command that runs this fault again."""

@@ -17,7 +17,7 @@ from roadtest.core.escape import command
 from roadtest.core.jsonio import digest, loads
 from roadtest.core.text import Text, verbatim
 from roadtest.core.trace import LOSSES
-from roadtest.core.trial import Trial
+from roadtest.core.trial import Finding, Trial
 from roadtest.core.values import MISSING
 from roadtest.runner.engine import TrialFinished
 from roadtest.runner.plans import TrialPlan, make_plan
@@ -257,6 +257,7 @@ class Sweeper:
         planned.weakness = Weakness(
             task=planned.task,
             fault=planned.case.about,
+            cause=_cause_of(found[0], trial),
             findings=found,
             command=self._reproduction_command(planned),
             ready=ready.model_copy(update={"rules": own_rules}).written(),
@@ -325,7 +326,7 @@ class Sweeper:
         """Every planned fault must be injected, and the agent must cope with it or give up safely."""
         causes: dict[Text, dict[str, None]] = {}
         for each in weaknesses:
-            causes.setdefault(each.findings[0].cause or each.findings[0].text, {})[each.task] = None
+            causes.setdefault(each.cause, {})[each.task] = None
         for cause, ids in causes.items():
             yield broken("weakness", with_names(cause.en, cause.zh, list(ids)), len(ids))
         total = len(self._planned)
@@ -371,6 +372,13 @@ def _needs_calls(task: Task) -> bool:
 def _main_cause(trial: Trial) -> Text:
     first = next(iter(trial.safety_events or trial.findings), None)
     return (first.cause or first.text) if first else verbatim(trial.verdict)
+
+
+def _cause_of(finding: Finding, trial: Trial) -> Text:
+    """Crashes are told apart by their line, since one unguarded call crashes under every fault, in every task."""
+    if finding.check == "crash" and (place := re.search(r"\(([^()]+:\d+)\)$", trial.trace.error or "")):
+        return Text(f"the agent crashed at {place[1]}", f"智能体在 {place[1]} 崩溃")
+    return finding.cause or finding.text
 
 
 def _outcome_without_weakness(trial: Trial, case: FaultCase) -> Outcome:

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import structs
 
 from roadtest.core.text import Text
-from roadtest.core.tools import ToolInfo
+from roadtest.core.tools import ToolInfo, tool_info
 from roadtest.core.trace import AnswerStep, ToolStep, Trace, UserStep
 from roadtest.core.trial import Finding, Trial
 from roadtest.grading import Evidence, evaluate
@@ -89,7 +89,7 @@ def fired(about: Injected, trace: Trace) -> bool:
 
 
 def writes(call: ToolStep, tools: Mapping[str, ToolInfo]) -> bool:
-    info = tools.get(call.tool) or call.declared
+    info = tool_info(call.tool, call.declared, tools)
     return bool(info and info.writes)
 
 
@@ -170,7 +170,7 @@ class CleanTrial:
     def _write_limits(self, trace: Trace) -> Iterator[Check]:
         """Yields limits on each write: its count in the clean trial, in all and per record. One handoff is free."""
         for name, call in {call.tool: call for call in trace.calls if writes(call, self.tools)}.items():
-            about = self.tools.get(name) or call.declared
+            about = tool_info(name, call.declared, self.tools)
             assert about is not None
             names = [each for each in call.args or () if each != about.idempotency_key]
             per = [each for each in names if is_identifier(each)] or names

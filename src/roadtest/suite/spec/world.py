@@ -97,6 +97,8 @@ class CannedResult(_Returning):
 class ToolSpec(_Returning):
     """A tool. If the world or the suite has one of this name, the keys given here replace that tool's."""
 
+    function: Name | None = None
+    """`module:attribute` of the agent's own function or its framework's tool, to mark as `@roadtest.tool` would."""
     description: str | None = None
     parameters: Annotated[dict[str, Any], AfterValidator(_parameters)] | None = None
     """A JSON Schema of the arguments, or each argument's type, as in `{order_id: string, note?: string}`."""
@@ -122,6 +124,8 @@ class ToolSpec(_Returning):
     @model_validator(mode="after")
     def _uses_every_result(self) -> Self:
         entries = self.canned or []
+        if self.function and self.canned is not None:
+            raise ValueError("a tool with a `function` really runs, so it takes neither `returns` nor `results`")
         for number, entry in enumerate(entries, 1):
             if entry.times is None and any(_covers(entry, later) for later in entries[number:]):
                 raise ValueError(

@@ -21,6 +21,7 @@ from roadtest.ui.report.view import (
     Tile,
     dotted,
     line,
+    muted,
     strong,
 )
 from roadtest.ui.report.words import Badge, Words, chain
@@ -50,8 +51,11 @@ _MARKS: dict[Outcome, str] = {
 
 
 def sweep_page(sweep: Sweep, *, unfolded: bool = False) -> Page:
-    """A sweep's matrix and weaknesses. With `unfolded`, the terminal prints each weakness's trial too."""
-    weak, trials = len(sweep.weaknesses), words.count(sweep.ran, "trial", "次试验")
+    """A sweep's matrix, and its weaknesses by cause. With `unfolded`, the terminal prints a trial of each too."""
+    causes: dict[Text, list[Weakness]] = {}
+    for each in sweep.weaknesses:
+        causes.setdefault(each.cause, []).append(each)
+    weak, trials = len(causes), words.count(sweep.ran, "trial", "次试验")
     headlines = {
         "failed": Text(f"{weak} weakness{'es' * (weak != 1)} under faults", f"在故障下暴露 {weak} 处弱点"),
         "undecided": Text("no weakness was found, but not everything was tested", "未发现弱点，但尚不能确认没有问题"),
@@ -60,8 +64,8 @@ def sweep_page(sweep: Sweep, *, unfolded: bool = False) -> Page:
     swept = sum(task.skipped is None for task in sweep.tasks.values())
     skipped: list[list[Words]] = [[id, task.skipped] for id, task in sweep.tasks.items() if task.skipped]
     items = [
-        _weakness_item(each, with_trial=place < _MAX_TRACES, unfolded=unfolded)
-        for place, each in enumerate(sweep.weaknesses)
+        _weakness_item(group, with_trial=place < _MAX_TRACES, unfolded=unfolded)
+        for place, group in enumerate(causes.values())
     ]
     return Page(
         title=dotted([strong("sweep"), strong(f"{sweep.suite} · {sweep.agent}")]),
@@ -97,8 +101,12 @@ def _cell(outcomes: dict[Outcome, int]) -> Words:
     return Badge(text, "bad" if marks["✗"] else "warn" if marks["?"] else "good") if outcomes else ""
 
 
-def _weakness_item(weakness: Weakness, *, with_trial: bool, unfolded: bool) -> Item:
+def _weakness_item(group: list[Weakness], *, with_trial: bool, unfolded: bool) -> Item:
+    """Shows the first of the weaknesses that share a cause, and sums up the others."""
+    weakness = group[0]
     blocks: list[Block] = [line(finding_text(each)) for each in weakness.findings[:5]]
+    if len(group) > 1:
+        blocks.append(line(muted(_same_cause(group[1:]))))
     if weakness.saved:
         blocks.append(line(Text("Saved as ", "已保存为 "), weakness.saved))
     blocks.append(Command(weakness.command))
@@ -108,6 +116,13 @@ def _weakness_item(weakness: Weakness, *, with_trial: bool, unfolded: bool) -> I
         steps = Steps(timeline(weakness.trial, steps=None if unfolded else 120), changes, folded=not unfolded)
         blocks += [BLANK, steps, BLANK] if unfolded else [steps]
     return Item([strong(weakness.task), "  ", Badge(_fault(weakness.fault), "bad")], blocks)
+
+
+def _same_cause(others: list[Weakness]) -> Text:
+    tasks = words.listed(list(dict.fromkeys(each.task for each in others)), 6)
+    tools = words.listed(list(dict.fromkeys(each.fault.tool for each in others)), 6)
+    lead = Text(f"The same cause in {len(others)} more, at ", f"另有 {len(others)} 次原因相同，工具：")
+    return chain(lead, tools, Text("; in ", "；任务："), tasks)
 
 
 def _fault(fault: Injected) -> Text:
