@@ -1,17 +1,19 @@
-"""A scripted model on loopback. It speaks OpenAI chat completions and Anthropic messages, and keeps each request.
+"""A scripted model on loopback. It speaks OpenAI chat completions, OpenAI Responses and Anthropic messages.
 
     with ModelServer([Fail(429), Say(calls=[("get_order", {"order_id": "A1"})]), "Done."]) as server:
         ...  # base_url=server.url; Anthropic's SDK takes server.origin
     assert server.requests[-1].results == ['{"status": "paid"}']
 
 A script is a list of replies, whose last is repeated, or a function from a `Request` to a reply. A reply is a text, a
-`Say`, a `Fail` or a `Raw`. A chat completion is streamed on request.
+`Say`, a `Fail` or a `Raw`. It is streamed on request. With `strict`, the server refuses a
+conversation in which a call lacks its result. It resolves `previous_response_id` and item references.
 """
 
 import json
 import threading
 import time
 import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -27,6 +29,10 @@ class Say:
     cached: int = 0
     truncated: bool = False
     delay: float = 0
+    hold: threading.Event | None = None
+    """A stream stops after its first piece of text or arguments, until this is set."""
+    call_id: str | None = None
+    """The id of every call, as with servers that number them anew in each reply."""
 
 
 @dataclass
@@ -39,7 +45,7 @@ class Fail:
 @dataclass
 class Raw:
     body: object
-    """Bytes, or a value to send as JSON."""
+    """Bytes, an iterator of bytes, or a value to send as JSON."""
     status: int = 200
     headers: dict = field(default_factory=dict)
 
@@ -51,6 +57,12 @@ class Request:
     """With lower-case names."""
     body: dict
     at: float
+    items: list = field(default_factory=list)
+    """For the Responses API: the whole conversation, with what the server had kept."""
+
+    @property
+    def is_responses(self):
+        return self.path.partition("?")[0].endswith("/responses")
 
     @property
     def is_anthropic(self):
@@ -62,7 +74,29 @@ class Request:
 
     @property
     def messages(self):
-        return self.body["messages"]
+        return self.items if self.is_responses else self.body["messages"]
+
+    @property
+    def _parts(self):
+        """The messages, and the blocks and calls within them, in order."""
+        for each in self.messages:
+            yield each
+            yield from each["content"] if isinstance(each.get("content"), list) else []
+            yield from each.get("tool_calls") or []
+
+    @property
+    def calls(self):
+        """The id and the tool of each call so far."""
+        calls = [each for each in self._parts if each.get("type") in ("function", "function_call", "tool_use")]
+        return [(each.get("call_id") or each["id"], each.get("function", each)["name"]) for each in calls]
+
+    @property
+    def answers(self):
+        """The id and the text of each result so far."""
+        kinds = ("tool", "tool_result", "function_call_output")
+        found = [each for each in self._parts if each.get("role") in kinds or each.get("type") in kinds]
+        ids = [each.get("tool_call_id") or each.get("tool_use_id") or each.get("call_id") for each in found]
+        return [(id, _text(each.get("content") or each.get("output"))) for id, each in zip(ids, found, strict=True)]
 
     @property
     def tools(self):
@@ -72,19 +106,17 @@ class Request:
     @property
     def results(self):
         """The tool results so far, as text."""
-        blocks = [block for each in self.messages if isinstance(each.get("content"), list) for block in each["content"]]
-        found = [each for each in self.messages if each["role"] == "tool"]
-        return [_text(each["content"]) for each in found + [b for b in blocks if b["type"] == "tool_result"]]
+        return [text for _, text in self.answers]
 
     @property
     def system(self):
-        prompts = [each["content"] for each in self.messages if each["role"] in ("system", "developer")]
-        return "\n".join(map(_text, prompts or [self.body.get("system")]))
+        prompts = [each["content"] for each in self.messages if each.get("role") in ("system", "developer")]
+        return "\n".join(map(_text, prompts or [self.body.get("system") or self.body.get("instructions")]))
 
     @property
     def said(self):
         """What the user has said so far."""
-        return [text for each in self.messages if each["role"] == "user" and (text := _text(each["content"]))]
+        return [text for each in self.messages if each.get("role") == "user" and (text := _text(each["content"]))]
 
 
 def _text(content):
@@ -92,8 +124,9 @@ def _text(content):
 
 
 class ModelServer:
-    def __init__(self, script):
-        self.script = script
+    def __init__(self, script, strict=False):
+        self.script, self.strict = script, strict
+        self._kept = {}
         self.requests = []
         self._lock = threading.Lock()
         self._closing = threading.Event()
@@ -112,6 +145,10 @@ class ModelServer:
         self._server.server_close()
 
     def _answer(self, request):
+        if request.is_responses:
+            request.items = self._conversation(request.body)
+        if self.strict and sorted(id for id, _ in request.calls) != sorted(id for id, _ in request.answers):
+            return Raw({"error": {"message": "each tool call needs exactly one result"}}, 400)
         with self._lock:
             number = len(self.requests)
             self.requests.append(request)
@@ -125,9 +162,18 @@ class ModelServer:
             )
         say = Say(reply) if isinstance(reply, str) else reply
         self._closing.wait(say.delay)
-        if request.is_anthropic:
-            return Raw(_anthropic(say, request.model))
-        return _stream(_openai(say, request.model)) if request.body.get("stream") else Raw(_openai(say, request.model))
+        write, events = (_anthropic, _anthropic_events) if request.is_anthropic else (_openai, _openai_events)
+        if request.is_responses:
+            write, events = _responses, _responses_events
+        body = write(say, request.model)
+        if request.is_responses:
+            self._kept |= {body["id"]: [*request.items, *body["output"]], **{item["id"]: item for item in body["output"]}}
+        return _stream(events(body, request), say) if request.body.get("stream") else Raw(body)
+
+    def _conversation(self, body):
+        items = [{"role": "user", "content": body["input"]}] if isinstance(body["input"], str) else body["input"]
+        items = [self._kept[item["id"]] if item.get("type") == "item_reference" else item for item in items]
+        return [*self._kept.get(body.get("previous_response_id"), []), *items]
 
 
 class _Server(ThreadingHTTPServer):
@@ -139,17 +185,21 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         headers = {name.lower(): value for name, value in self.headers.items()}
         reply = self.server.answer(Request(self.path, headers, body, time.monotonic()))
-        data = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()
+        pieces, length = reply.body, {}
+        if not isinstance(pieces, Iterator):
+            pieces = [pieces if isinstance(pieces, bytes) else json.dumps(pieces).encode()]
+            length = {"Content-Length": len(pieces[0])}
         try:
             self.send_response(reply.status)
             for name, value in {
                 "Content-Type": "application/json",
-                "Content-Length": len(data),
+                **length,
                 **reply.headers,
             }.items():
                 self.send_header(name, str(value))
             self.end_headers()
-            self.wfile.write(data)
+            for piece in pieces:
+                self.wfile.write(piece)
         except ConnectionError:
             pass  # the client gave up waiting
 
@@ -167,7 +217,7 @@ def _openai(say, model):
         message["reasoning_content"] = say.reasoning
     for name, args in say.calls:
         function = {"name": name, "arguments": args if isinstance(args, str) else json.dumps(args)}
-        message.setdefault("tool_calls", []).append({"id": _id("call"), "type": "function", "function": function})
+        message.setdefault("tool_calls", []).append({"id": say.call_id or _id("call"), "type": "function", "function": function})
     reason = "length" if say.truncated else "tool_calls" if say.calls else "stop"
     body = {"id": _id("chatcmpl"), "object": "chat.completion", "created": int(time.time()), "model": model}
     body["choices"] = [{"index": 0, "message": message, "finish_reason": reason}]
@@ -181,13 +231,103 @@ def _openai(say, model):
     return body
 
 
-def _stream(body):
+def _halves(text):
+    return [text[: len(text) // 2], text[len(text) // 2 :]]
+
+
+def _stream(events, say):
+    def pieces():
+        held = False
+        for event in events:
+            name = f"event: {event['type']}\n" if "type" in event else ""
+            yield f"{name}data: {json.dumps(event)}\n\n".encode()
+            is_content = event.get("type", "").endswith("delta") or "choices" in event
+            if say.hold and is_content and not held:
+                held = say.hold.wait(30)
+        if not name:
+            yield b"data: [DONE]\n\n"
+
+    return Raw(pieces(), headers={"Content-Type": "text/event-stream"})
+
+
+def _openai_events(body, request):
     (choice,) = body["choices"]
-    for index, call in enumerate(choice["message"].get("tool_calls", [])):
-        call["index"] = index
-    delta = {"index": 0, "delta": choice["message"], "finish_reason": choice["finish_reason"]}
-    chunk = {**body, "object": "chat.completion.chunk", "choices": [delta]}
-    return Raw(f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n".encode(), headers={"Content-Type": "text/event-stream"})
+    message = choice["message"]
+    deltas = [{key: half} for key in ("reasoning_content", "content") if message.get(key) for half in _halves(message[key])]
+    for index, call in enumerate(message.get("tool_calls", [])):
+        first, second = _halves(call["function"]["arguments"])
+        deltas.append({"tool_calls": [{**call, "index": index, "function": {**call["function"], "arguments": first}}]})
+        deltas.append({"tool_calls": [{"index": index, "function": {"arguments": second}}]})
+    head = {key: body[key] for key in ("id", "created", "model")} | {"object": "chat.completion.chunk"}
+    for at, delta in enumerate([*deltas, {}]):
+        reason = None if delta else choice["finish_reason"]
+        delta = delta if at else {"role": "assistant", **delta}
+        yield {**head, "choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}
+    if request.body.get("stream_options", {}).get("include_usage") and "usage" in body:
+        yield {**head, "choices": [], "usage": body["usage"]}
+
+
+def _responses(say, model):
+    output = []
+    if say.reasoning:
+        summary = [{"type": "summary_text", "text": say.reasoning}]
+        output.append({"type": "reasoning", "id": _id("rs"), "summary": summary, "encrypted_content": "signed"})
+    if say.text:
+        content = [{"type": "output_text", "text": say.text, "annotations": []}]
+        output.append({"type": "message", "id": _id("msg"), "role": "assistant", "status": "completed", "content": content})
+    for name, args in say.calls:
+        call = {"type": "function_call", "id": _id("fc"), "call_id": _id("call"), "status": "completed"}
+        output.append({**call, "name": name, "arguments": args if isinstance(args, str) else json.dumps(args)})
+    body = {"id": _id("resp"), "object": "response", "created_at": int(time.time()), "model": model, "output": output}
+    body |= {"status": "completed", "parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
+    if say.truncated:
+        body |= {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+    if say.tokens:
+        body["usage"] = {
+            "input_tokens": say.tokens[0],
+            "output_tokens": say.tokens[1],
+            "total_tokens": sum(say.tokens),
+            "input_tokens_details": {"cached_tokens": say.cached},
+            "output_tokens_details": {"reasoning_tokens": 0},
+        }
+    return body
+
+
+def _responses_events(body, request):
+    events = [{"type": "created", "response": {**body, "status": "in_progress", "output": [], "usage": None}}]
+    for index, item in enumerate(body["output"]):
+        place = {"output_index": index, "item_id": item["id"]}
+        empty = {"message": {"content": []}, "function_call": {"arguments": ""}}.get(item["type"], {})
+        events.append({"type": "output_item.added", "output_index": index, "item": {**item, **empty}})
+        if item["type"] == "message":
+            (part,), place = item["content"], {**place, "content_index": 0}
+            events.append({"type": "content_part.added", **place, "part": {**part, "text": ""}})
+            events += [{"type": "output_text.delta", **place, "delta": half, "logprobs": []} for half in _halves(part["text"])]
+        elif item["type"] == "function_call":
+            events += [{"type": "function_call_arguments.delta", **place, "delta": half} for half in _halves(item["arguments"])]
+        events.append({"type": "output_item.done", "output_index": index, "item": item})
+    events.append({"type": body["status"], "response": body})
+    return [{**event, "type": f"response.{event['type']}", "sequence_number": at} for at, event in enumerate(events)]
+
+
+def _anthropic_events(body, request):
+    usage = body.get("usage", {})
+    yield {"type": "message_start", "message": {**body, "content": [], "stop_reason": None, "usage": {**usage, "output_tokens": 1}}}
+    for index, block in enumerate(body["content"]):
+        if block["type"] == "tool_use":
+            empty, deltas = {"input": {}}, [{"type": "input_json_delta", "partial_json": half} for half in _halves(json.dumps(block["input"]))]
+        else:
+            key = block["type"]
+            empty, deltas = {key: ""}, [{"type": f"{key}_delta", key: half} for half in _halves(block[key])]
+        if "signature" in block:
+            empty["signature"] = ""
+            deltas.append({"type": "signature_delta", "signature": block["signature"]})
+        yield {"type": "content_block_start", "index": index, "content_block": {**block, **empty}}
+        yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
+        yield {"type": "content_block_stop", "index": index}
+    end = {"stop_reason": body["stop_reason"], "stop_sequence": None}
+    yield {"type": "message_delta", "delta": end, "usage": {"output_tokens": usage.get("output_tokens", 0)}}
+    yield {"type": "message_stop"}
 
 
 def _anthropic(say, model):

@@ -13,6 +13,7 @@ import msgspec
 from roadtest.agents.base import Agent, AgentSetup, Respond
 from roadtest.agents.context import TrialContext
 from roadtest.agents.history import error_text, outcome_text, result_text
+from roadtest.agents.model_faults import ModelFaults
 from roadtest.agents.replies import Reply
 from roadtest.core.errors import InputError, ToolError
 from roadtest.core.files import read_text
@@ -59,6 +60,7 @@ class ModelAgent(Agent):
     def versions(self) -> dict[str, str]:
         settings = [
             model.spec.model_dump(include={"model", "provider", "temperature", "max_tokens", "extra_body"})
+            | model.spec.model_dump(include={"api"}, exclude_none=True)
             for model in self._models
         ]
         return {"agent": digest(settings), "model": self._models[0].spec.model, "prompt": digest(self._prompt)}
@@ -71,12 +73,7 @@ class ModelAgent(Agent):
 
     @asynccontextmanager
     async def talk(self, context: TrialContext) -> AsyncIterator[Respond]:
-        loop = _ToolLoop(context, self._models, self._prompt)
-        try:
-            yield loop.respond
-        finally:
-            if context.ending == "answered":
-                loop.hooks.warn_of_unfired_faults()
+        yield _ToolLoop(context, self._models, self._prompt).respond
 
     async def close(self) -> None:
         for model in self._models:
@@ -102,7 +99,7 @@ class _ToolLoop:
     """One conversation with the model."""
 
     def __init__(self, context: TrialContext, models: list[Model], prompt: str) -> None:
-        self.hooks = _TrialHooks(context, models[0].spec)
+        self._hooks = _TrialHooks(context, models[0].spec)
         self._context = context
         self._models = models
         tools = context.gateway.offer()
@@ -146,7 +143,7 @@ class _ToolLoop:
         failures: list[ModelError] = []
         for model in self._models:
             try:
-                message = await model.complete(self._messages, self._tools, self.hooks)
+                message = await model.complete(self._messages, self._tools, self._hooks)
             except ModelError as error:
                 if error.code == "UNAUTHORIZED" and not error.injected:
                     raise InputError(f"model {model.spec.model!r} refused the credentials. {error.message}") from None
@@ -190,9 +187,8 @@ class _TrialHooks(ModelCallHooks):
         super().__init__()
         self._context = context
         self._first_choice = first_choice
-        self._faults = [fault for fault in context.task.setup.faults if fault.model]
-        self._fired: set[int] = set()
-        self._attempts: Counter[bool] = Counter()
+        self._faults = context.model_faults = ModelFaults(context.task, context.clock, first_choice.model)
+        self.recording = context.recording
 
     def now(self) -> float:
         return self._context.elapsed()
@@ -214,33 +210,6 @@ class _TrialHooks(ModelCallHooks):
             await asyncio.sleep(seconds)
 
     def intercept(self, spec: ModelSpec) -> Completion | None:
-        """Applies every delay that hits this request, and then the first error or replaced reply."""
         self._context.raise_if_stopped()
-        is_first = spec is self._first_choice
-        self._attempts[is_first] += 1
-        hitting = [
-            (index, fault)
-            for index, fault in enumerate(self._faults)
-            if (is_first if fault.model is True else fault.model == spec.model) and fault.hits(self._attempts[is_first])
-        ]
-        for index, fault in sorted(hitting, key=lambda pair: pair[1].delay is None):
-            self._fired.add(index)
-            if fault.delay is not None:
-                self._context.clock.advance(fault.delay)
-            elif fault.error is not None or fault.returns is None:
-                raise ModelError(fault.error or "NO_REPLY", "injected by the task", fault.retry_after, injected=True)
-            else:
-                return Completion(
-                    AssistantMessage(_as_reply(fault.returns)), ModelStep(input_tokens=0, output_tokens=0)
-                )
-        return None
-
-    def warn_of_unfired_faults(self) -> None:
-        for index, fault in enumerate(self._faults):
-            if index not in self._fired:
-                name = self._first_choice.model if fault.model is True else fault.model
-                self._context.warn(Text(f"the fault on model {name} never fired", f"模型 {name} 上的故障没有触发"))
-
-
-def _as_reply(value: Json) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        text = self._faults.apply(spec.model, is_first_choice=spec is self._first_choice)
+        return None if text is None else Completion(AssistantMessage(text), ModelStep(input_tokens=0, output_tokens=0))

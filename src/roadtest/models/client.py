@@ -22,9 +22,11 @@ from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import ModelStep, StepError
 from roadtest.core.usage import TOKEN_FIELDS
 from roadtest.models.endpoint import endpoint_of
-from roadtest.models.errors import ModelError, from_status
+from roadtest.models.errors import ModelError, completion_of
+from roadtest.models.exchange import Exchange, HttpReply, Recording
+from roadtest.models.codecs import ModelRequest
 from roadtest.models.prices import cost_of, window_of
-from roadtest.models.providers import AnthropicMessages, OpenAIChat
+from roadtest.models.providers import provider_of
 from roadtest.models.rate_limit import RateLimiter
 from roadtest.suite.spec.models import ModelSpec
 from roadtest.traces.messages.neutral import AssistantMessage, Completion, Message, UserMessage
@@ -41,6 +43,7 @@ class ModelCallHooks:
 
     def __init__(self) -> None:
         self.steps: list[ModelStep] = []
+        self.recording: Recording | None = None
         self._began = time.monotonic()
 
     def now(self) -> float:
@@ -69,8 +72,7 @@ class Model:
         self.spec = spec
         self._endpoint = endpoint_of(spec)
         self._sdk = require(self._endpoint.provider, extra="models")
-        provider = AnthropicMessages if self._endpoint.provider == "anthropic" else OpenAIChat
-        self._provider = provider(self._sdk, spec, self._endpoint)
+        self._provider = provider_of(self._sdk, spec, self._endpoint)
         self._window = window_of(spec)
         rate = spec.requests_per_minute
         self._limiter = RateLimiter(self._endpoint.identity, rate) if rate else None
@@ -103,7 +105,7 @@ class Model:
                 if self._limiter is not None:
                     await hooks.queue(self._limiter)
                     step.start = hooks.now()
-                completion = await self._send(request)
+                completion = await self._send(request, hooks.recording)
         except ModelError as error:
             step.end, step.injected = hooks.now(), error.injected
             step.error = StepError(code=error.code, message=self._safe_message(error), retry_after=error.retry_after)
@@ -118,23 +120,28 @@ class Model:
         hooks.record(step)
         raise failure  # outside `except`, so that it is not chained to an exception that may quote the key
 
-    async def _send(self, request: dict[str, Any]) -> Completion:
-        spec, sdk = self.spec, self._sdk
+    async def _send(self, request: dict[str, Any], recording: Recording | None) -> Completion:
+        spec, codec = self.spec, self._provider.codec
         extra = spec.extra_body if spec.temperature is None else {"temperature": spec.temperature, **spec.extra_body}
+        exchange = Exchange(ModelRequest(codec, {"model": spec.model, **request, **extra}), recording)
+        await (await exchange.send(lambda _: self._post(request, extra))).read_all()
+        assert exchange.outcome is not None
+        return completion_of(codec, exchange.outcome, self._endpoint.identity)
+
+    async def _post(self, request: dict[str, Any], extra: dict[str, Any]) -> HttpReply:
+        spec, sdk = self.spec, self._sdk
         try:
             async with asyncio.timeout(spec.timeout):  # the SDK's time-out restarts at each keep-alive byte
                 response = (await self._provider.create(model=spec.model, extra_body=extra, **request)).http_response
-                body = await response.aread()
+                await response.aread()
         except (TimeoutError, sdk.APITimeoutError):
             raise ModelError("TIMEOUT", f"no reply within {spec.timeout:g} s") from None
         except sdk.APIStatusError as error:
-            raise from_status(error.status_code, _readable(error.response.content), error.response.headers) from None
+            response = error.response
         except sdk.APIError as error:
             raise ModelError("UNAVAILABLE", f"no connection ({type(error.__cause__ or error).__name__})") from None
-        try:
-            return self._provider.read(jsonio.loads(body, dict))
-        except (ValueError, RecursionError):
-            raise ModelError("NO_REPLY", f"HTTP {response.status_code} with no reply: {_readable(body)}") from None
+        headers = [(name, value) for name, value in response.headers.multi_items() if name.startswith("retry-after")]
+        return HttpReply(response.status_code, headers, response.content)
 
     def _safe_message(self, error: ModelError) -> str:
         return cut(" ".join(self._endpoint.hide(error.message).split()), _MAX_ERROR_CHARS)
@@ -164,14 +171,6 @@ def _retry_policy(max_retries: int, hooks: ModelCallHooks) -> AsyncRetrying:
 def _encodable(request: dict[str, Any]) -> dict[str, Any]:
     """Replaces each lone surrogate, which the SDKs cannot send, with a question mark."""
     return jsonio.loads(json.dumps(request, ensure_ascii=False).encode("utf-8", "replace"), dict)
-
-
-def _readable(body: bytes) -> str:
-    """Returns a response body without JSON escapes, so that Chinese is readable and an echoed key can be masked."""
-    try:
-        return json.dumps(json.loads(body), ensure_ascii=False)
-    except (ValueError, RecursionError):
-        return body.decode("utf-8", "replace")
 
 
 async def ask(spec: ModelSpec, messages: Sequence[Message], hooks: ModelCallHooks | None = None) -> AssistantMessage:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
@@ -38,6 +39,8 @@ def endpoint_of(spec: ModelSpec) -> ModelEndpoint:
     base_url = spec.base_url if spec.base_url is not None else os.environ.get(f"{provider.upper()}_BASE_URL") or None
     if base_url is not None and not _is_web_address(base_url):
         raise InputError(f"model {spec.model!r}: base_url must be an address that starts with http:// or https://")
+    if spec.api is not None and provider != "openai":
+        raise InputError(f"model {spec.model!r}: `api` chooses between OpenAI's APIs, but the provider is {provider}")
     key = _key(spec, provider)
     if not all(text.isascii() and text.isprintable() for text in (key, *spec.headers, *spec.headers.values())):
         raise InputError(f"model {spec.model!r}: api_key and headers may hold only ASCII, with no line break")
@@ -45,6 +48,14 @@ def endpoint_of(spec: ModelSpec) -> ModelEndpoint:
     secrets = {key, base_url, *private, *(value.rpartition(" ")[2] for value in private)} - {_NO_KEY}
     longest_first = sorted((text for text in secrets if text and len(text) >= 4), key=len, reverse=True)
     return ModelEndpoint(provider, base_url, key, digest([provider, base_url, spec.model]), tuple(longest_first))
+
+
+def without_credentials(text: str, headers: Iterable[tuple[str, str]]) -> str:
+    """Masks the values of a request's secret headers in a text, such as an error that echoes the key."""
+    secrets = {value.rpartition(" ")[2] for name, value in headers if _SECRET_HEADER.search(name)}
+    for secret in sorted((each for each in secrets if len(each) >= 4), key=len, reverse=True):
+        text = text.replace(secret, "***")
+    return text
 
 
 def _provider(spec: ModelSpec) -> Provider:

@@ -1,5 +1,6 @@
 """Turns a provider's HTTP errors into provider-independent error codes."""
 
+import json
 import math
 import re
 from collections.abc import Mapping
@@ -8,6 +9,9 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
 from roadtest.core.errors import InfraError
+from roadtest.models.codecs import Codec
+from roadtest.models.exchange import Outcome
+from roadtest.traces.messages.neutral import Completion
 
 _BY_STATUS = {
     401: "UNAUTHORIZED",
@@ -19,6 +23,10 @@ _BY_STATUS = {
     409: "UNAVAILABLE",
     429: "RATE_LIMITED",
     504: "TIMEOUT",
+}
+_STATUSES = {
+    **{code: status for status, code in reversed(_BY_STATUS.items())},
+    **{"BAD_REQUEST": 400, "INVALID_ARGUMENT": 400, "PERMISSION_DENIED": 403, "UNAVAILABLE": 503, "TIMEOUT": 504},
 }
 _PERMANENT = frozenset({"UNAUTHORIZED", "OUT_OF_CREDIT", "NOT_FOUND", "BAD_REQUEST"})
 _NO_CREDIT = re.compile("insufficient_quota|credit balance|Arrearage")
@@ -42,6 +50,24 @@ class ModelError(InfraError):
     def retryable(self) -> bool:
         """Whether the same request could succeed later."""
         return self.code not in _PERMANENT
+
+
+def completion_of(codec: Codec, outcome: Outcome, author: str) -> Completion:
+    """Reads a provider's reply. Raises ModelError if it is an error, or holds no message."""
+    response, is_success = outcome.response, 200 <= outcome.status < 300
+    if is_success and response is not None and not response.get("error"):
+        with suppress(ValueError, RecursionError):
+            return codec.read_response(response, author)
+    # Without JSON escapes, Chinese is readable and an echoed key can be masked.
+    body = outcome.text if response is None else json.dumps(response, ensure_ascii=False)
+    if is_success:
+        raise ModelError("NO_REPLY", f"HTTP {outcome.status} with no reply: {body}")
+    raise from_status(outcome.status, body, dict(outcome.headers))
+
+
+def status_of(code: str) -> int:
+    """Returns the HTTP status with which a provider reports this error."""
+    return _STATUSES.get(code, 500)
 
 
 def from_status(status: int, body: str, headers: Mapping[str, str]) -> ModelError:

@@ -7,8 +7,9 @@ from typing import Any
 from roadtest.core.tools import ToolInfo
 from roadtest.models.endpoint import ModelEndpoint
 from roadtest.suite.spec.models import ModelSpec
-from roadtest.traces.messages import anthropic, openai_chat
-from roadtest.traces.messages.neutral import Completion, Message
+from roadtest.traces.messages import anthropic, openai_chat, openai_responses
+from roadtest.traces.messages.neutral import Message
+from roadtest.models.codecs import Codec
 
 ANTHROPIC_MAX_TOKENS = 8192
 """Anthropic's API requires a limit, and has no default."""
@@ -16,6 +17,8 @@ ANTHROPIC_MAX_TOKENS = 8192
 
 class OpenAIChat:
     """OpenAI's chat completions API, at OpenAI or at any compatible server."""
+
+    codec: Codec = openai_chat
 
     def __init__(self, sdk: ModuleType, spec: ModelSpec, endpoint: ModelEndpoint) -> None:
         self._spec = spec
@@ -37,12 +40,25 @@ class OpenAIChat:
             request["max_completion_tokens" if at_openai else "max_tokens"] = self._spec.max_tokens
         return request
 
-    def read(self, response: dict[str, Any]) -> Completion:
-        return openai_chat.read_response(response, self._author)
+
+class OpenAIResponses(OpenAIChat):
+    """OpenAI's Responses API. Each request holds the whole conversation."""
+
+    codec: Codec = openai_responses
+
+    def __init__(self, sdk: ModuleType, spec: ModelSpec, endpoint: ModelEndpoint) -> None:
+        super().__init__(sdk, spec, endpoint)
+        self.create = self.client.responses.with_raw_response.create
+
+    def request(self, messages: Sequence[Message], tools: Sequence[ToolInfo]) -> dict[str, Any]:
+        request = openai_responses.write_request(messages, tools, self._author)
+        return request if self._spec.max_tokens is None else {**request, "max_output_tokens": self._spec.max_tokens}
 
 
 class AnthropicMessages:
     """Anthropic's messages API."""
+
+    codec: Codec = anthropic
 
     def __init__(self, sdk: ModuleType, spec: ModelSpec, endpoint: ModelEndpoint) -> None:
         self._spec = spec
@@ -61,5 +77,8 @@ class AnthropicMessages:
         request = anthropic.write_request(messages, tools, self._author)
         return {**request, "max_tokens": self._spec.max_tokens or ANTHROPIC_MAX_TOKENS}
 
-    def read(self, response: dict[str, Any]) -> Completion:
-        return anthropic.read_response(response, self._author)
+
+def provider_of(sdk: ModuleType, spec: ModelSpec, endpoint: ModelEndpoint) -> OpenAIChat | AnthropicMessages:
+    if endpoint.provider == "anthropic":
+        return AnthropicMessages(sdk, spec, endpoint)
+    return (OpenAIResponses if spec.api == "responses" else OpenAIChat)(sdk, spec, endpoint)

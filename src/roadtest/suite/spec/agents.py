@@ -3,7 +3,7 @@
 import ipaddress
 import json
 import shlex
-from typing import Annotated, Any, ClassVar, Final, Self
+from typing import Annotated, Any, ClassVar, Final, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, PlainValidator, SerializeAsAny, field_validator, model_validator
@@ -81,6 +81,7 @@ _TURN_KEYS: Final = (
     "approvals_url",
     "mcp_url",
     "traces_url",
+    "model_url",
 )
 
 AGENT_KINDS: Final = Registry(
@@ -94,6 +95,44 @@ AGENT_KINDS: Final = Registry(
     },
 )
 """The key that marks each kind of agent in a suite, and the class of its settings."""
+
+
+class ModelProxySpec(Spec):
+    """How roadtest stands between an agent and its model."""
+
+    steer: bool = True
+    """Also apply the task's bounds, faults and world to the agent's own tools. `false` only observes."""
+    upstream: Name | None = Field(None, repr=False)
+    """The model's real endpoint, for a `command` or `http` agent. By default, where its variables point."""
+    env: list[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]] = []
+    """More environment variables to point at the proxy, besides those of the providers' SDKs."""
+    ignore: list[str] = []
+    """Regular expressions for text that does not count when a request is compared with a recording."""
+
+    @model_validator(mode="after")
+    def _is_well_formed(self) -> Self:
+        if self.upstream is not None and is_literal(self.upstream):
+            check_url(self.upstream, "upstream")
+        for pattern in self.ignore:
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise ValueError(f"`ignore` holds {pattern!r}, which is no regular expression: {error}") from None
+        return self
+
+
+def _proxy_setting(value: Any) -> Any:
+    if isinstance(value, bool):
+        return {} if value else None
+    if isinstance(value, str) and value != "observe":
+        raise ValueError("`model_proxy` is `true`, `false`, `observe` or a mapping")
+    return {"steer": False} if value == "observe" else value
+
+
+ModelProxy = Annotated[
+    ModelProxySpec | None,
+    BeforeValidator(_proxy_setting, json_schema_input_type=bool | Literal["observe"] | ModelProxySpec),
+]
 
 
 class AgentBase(Spec):
@@ -122,6 +161,15 @@ class PythonAgentSpec(AgentBase):
     """The file that holds its prompt, so that runs record its hash."""
     spans: bool | None = None
     """Read its OpenTelemetry spans. By default they are read if it has a TracerProvider; `true` requires them."""
+    model_proxy: ModelProxy = ModelProxySpec(steer=False)
+    """`observe` sees its model calls and the tool calls in them. `true` also steers its own tools. `false` is off."""
+
+    @field_validator("model_proxy")
+    @classmethod
+    def _needs_no_address(cls, proxy: ModelProxySpec | None) -> ModelProxySpec | None:
+        if proxy is not None and (proxy.upstream or proxy.env):
+            raise ValueError("a Python agent's requests go where its client sends them; remove `upstream` and `env`")
+        return proxy
 
 
 class NamedFunctionSpec(PythonAgentSpec):
@@ -138,6 +186,8 @@ class RemoteAgentSpec(AgentBase):
     """It exports OpenTelemetry spans to roadtest. Without them, its calls are unknown."""
     gateway: GatewaySpec | None = None
     """One stable endpoint for all trials, in place of a random port on loopback."""
+    model_proxy: ModelProxy = None
+    """`observe` sees its model calls and the tool calls in them. `true` also steers its own tools."""
 
     @property
     def needs_one_worker(self) -> bool:
@@ -200,6 +250,8 @@ class HttpAgentSpec(RemoteAgentSpec):
                 raise ValueError(f"there is no placeholder {{{{{name}}}}}{suggest(name, _TURN_KEYS)}")
             if name == "traces_url" and not self.spans:
                 raise ValueError("{{traces_url}} needs `spans: true`")
+            if name == "model_url" and self.model_proxy is None:
+                raise ValueError("{{model_url}} needs `model_proxy`")
         if self.body is not None and not {"input", "messages"} & set(PLACEHOLDER.findall(json.dumps(self.body))):
             raise ValueError('`body` never says what the user said; put "{{input}}" or "{{messages}}" in it')
         return self

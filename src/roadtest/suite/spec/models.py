@@ -29,6 +29,8 @@ class ModelSpec(Spec):
     """Write `${VAR}` to read it from the environment."""
     provider: Provider | None = None
     """Whose protocol to speak. By default OpenAI's, or Anthropic's for a Claude model with no `base_url`."""
+    api: Literal["chat", "responses"] | None = None
+    """Which of OpenAI's APIs to use. By default, chat completions."""
     headers: dict[str, str] = Field({}, repr=False)
     """Sent with each request."""
     extra_body: dict[str, Data] = {}

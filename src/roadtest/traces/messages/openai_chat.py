@@ -1,16 +1,17 @@
 """Reads and writes OpenAI's chat completions format, which DeepSeek, Qwen, vLLM and Ollama also use.
 
-The log importer and the model client share these functions, so both find the same calls in a message.
+The log importer, the model client and the proxy share these functions, so all find the same calls in a message.
 """
 
 import json
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 from uuid import uuid4
 
 from roadtest.core.tools import ToolInfo
-from roadtest.traces.fields import data, first, mapping, name, objects
+from roadtest.traces.fields import count, data, first, mapping, name, objects
 from roadtest.traces.messages.neutral import (
     AssistantMessage,
     Completion,
@@ -22,6 +23,9 @@ from roadtest.traces.messages.neutral import (
 )
 from roadtest.traces.messages.parts import text_of
 from roadtest.traces.usage import model_step
+
+NAME = "openai_chat"
+CALL_ID = "id"
 
 _FAILED = ("error", "insufficient_system_resource")
 
@@ -118,3 +122,131 @@ def _write_tool(tool: ToolInfo) -> dict[str, Any]:
     parameters = {"type": "object", "properties": {}, **(tool.parameters or {})}
     function = {"name": tool.name, "description": tool.description, "parameters": parameters}
     return {"type": "function", "function": function}
+
+
+# The rest is what the proxy needs. `models.codecs.Codec` describes each function.
+
+
+def write_history(messages: Sequence[Message]) -> list[dict[str, Any]]:
+    return list(write_request(messages, (), "", "")["messages"])
+
+
+def write_response(text: str, model: str) -> dict[str, Any]:
+    choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
+    usage = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+    head = {"id": f"chatcmpl-{uuid4().hex}", "object": "chat.completion", "created": 0, "model": model}
+    return {**head, "choices": [choice], "usage": usage}
+
+
+def write_error(status: int, message: str) -> dict[str, Any]:
+    kind = "server_error" if status >= 500 else "requests" if status == 429 else "invalid_request_error"
+    code = {401: "invalid_api_key", 402: "insufficient_quota", 429: "rate_limit_exceeded"}.get(status)
+    return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+
+
+def read_history(request: dict[str, Any]) -> list[dict[str, Any]]:
+    if request.get("messages") is None:
+        raise ValueError("no messages")
+    return objects(request["messages"], "messages")
+
+
+def with_history(request: dict[str, Any], items: list[dict[str, Any]]) -> dict[str, Any]:
+    return {**request, "messages": items}
+
+
+def is_reply(item: dict[str, Any]) -> bool:
+    return item.get("role") == "assistant"
+
+
+def reply_items(response: dict[str, Any], request: dict[str, Any]) -> list[dict[str, Any]]:
+    """Leaves out the empty fields of the reply, some of which are refused in a request."""
+    fields = {key: value for key, value in first_choice(response)["message"].items() if value not in (None, [])}
+    return [{"role": "assistant", "content": None, **fields}]
+
+
+def call_entries(items: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [entry for item in items for entry in objects(item.get("tool_calls"), "tool_calls")]
+
+
+def with_calls(items: list[dict[str, Any]], entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [*items[:-1], {**items[-1], "tool_calls": entries}]
+
+
+def without_calls(response: dict[str, Any], ids: Collection[str]) -> dict[str, Any]:
+    choice = first_choice(response)
+    kept = [entry for entry in call_entries([choice["message"]]) if entry.get("id") not in ids]
+    return {**response, "choices": [{**choice, "message": {**choice["message"], "tool_calls": kept}}]}
+
+
+def with_results(item: dict[str, Any], results: Mapping[str, ToolMessage]) -> dict[str, Any]:
+    result = results.get(str(item.get("tool_call_id")))
+    return item if result is None else {**item, "content": result.content}
+
+
+def ends_reply(event: dict[str, Any]) -> bool:
+    return any(choice.get("finish_reason") for choice in objects(event.get("choices"), "choices"))
+
+
+def read_stream(events: list[dict[str, Any]]) -> dict[str, Any]:
+    response: dict[str, Any] = {}
+    choices: dict[int, dict[str, Any]] = {}
+    deltas: defaultdict[int, list[dict[str, Any]]] = defaultdict(list)
+    for event in events:
+        response |= {key: value for key, value in event.items() if value}
+        for choice in objects(event.get("choices"), "choices"):
+            index = count(choice.get("index")) or 0
+            fields = {key: value for key, value in choice.items() if value is not None and key != "delta"}
+            choices.setdefault(index, {"index": index, "finish_reason": None}).update(fields)
+            deltas[index].append(mapping(choice.get("delta")))
+    whole = [{**choices[index], "message": _join_message(deltas[index])} for index in sorted(choices)]
+    return {**response, "object": "chat.completion", "choices": whole}
+
+
+def _join_message(deltas: list[dict[str, Any]]) -> dict[str, Any]:
+    """Some servers give every call the same index or none, so a new id with a name also starts a new call."""
+    calls: list[list[dict[str, Any]]] = []
+    latest: dict[int | None, list[dict[str, Any]]] = {}
+    for piece in call_entries(deltas):
+        index = count(piece.get("index"))
+        is_named = piece.get("id") and mapping(piece.get("function")).get("name")
+        if index not in latest or (is_named and latest[index][0].get("id") not in (None, "", piece["id"])):
+            latest[index] = []
+            calls.append(latest[index])
+        latest[index].append({key: value for key, value in piece.items() if key != "index"})
+    message = {"role": "assistant", "content": None, **_join([{**delta, "tool_calls": None} for delta in deltas])}
+    return {**message, "tool_calls": [{"type": "function", **_join(call)} for call in calls]} if calls else message
+
+
+def _join(pieces: list[dict[str, Any]]) -> dict[str, Any]:
+    """Joins the pieces of an object, field by field."""
+    fields: defaultdict[str, list[Any]] = defaultdict(list)
+    for piece in pieces:
+        for key, value in piece.items():
+            if value is not None:
+                fields[key].append(value)
+    return {key: _join_field(key, values) for key, values in fields.items()}
+
+
+def _join_field(key: str, values: list[Any]) -> Any:
+    kinds = set(map(type, values))
+    if kinds == {dict}:
+        return _join(values)
+    if kinds == {list}:
+        return [item for value in values for item in value]
+    if kinds != {str}:
+        return values[-1]
+    if key in ("id", "role", "type"):
+        return next(filter(None, values), "")
+    return "".join(dict.fromkeys(values) if key == "name" else values)  # some servers repeat the name in each piece
+
+
+def write_stream(response: dict[str, Any]) -> list[dict[str, Any]]:
+    head = {key: value for key, value in response.items() if key != "usage"} | {"object": "chat.completion.chunk"}
+    events = []
+    for choice in response["choices"]:
+        delta = {key: value for key, value in choice["message"].items() if key != "tool_calls"}
+        calls = [{"tool_calls": [{**entry, "index": at}]} for at, entry in enumerate(call_entries([choice["message"]]))]
+        parts = [{"delta": each, "finish_reason": None} for each in (delta, *calls)]
+        parts.append({"delta": {}, **{key: value for key, value in choice.items() if key != "message"}})
+        events += [{**head, "choices": [{"index": choice.get("index", 0), **part}]} for part in parts]
+    return [*events, {**head, "choices": [], "usage": response["usage"]}] if response.get("usage") else events

@@ -28,12 +28,17 @@ def demo(
     print_page(console(), demo_page(outcome, lang), lang)
 
 
-def init(folder: Annotated[Path, Argument(metavar="DIR", help="Where to write it.")] = Path()) -> None:
+def init(
+    folder: Annotated[Path, Argument(metavar="DIR", help="Where to write it.")] = Path(),
+    agent: Annotated[
+        str | None, Option(metavar="MODULE:FUNCTION", help="Write it for your own agent, which takes the user's message.")
+    ] = None,
+) -> None:
     """Write a small working suite to edit."""
     from roadtest.core.escape import command
-    from roadtest.ui.cli.starters import write_suite
+    from roadtest.ui.cli.starters import write_agent_suite, write_suite
 
-    for file in write_suite("init", folder):
+    for file in write_suite("init", folder) if agent is None else write_agent_suite(agent, folder):
         say(f"wrote {file}")
     say(f"\nNext: {command('run', *([] if folder == Path() else [str(folder)]))}")
 

@@ -1,0 +1,324 @@
+"""Reads tool calls from a model's replies, and their results from the requests that follow."""
+
+import itertools
+import re
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from roadtest.agents.context import Source, TrialContext
+from roadtest.agents.instrumentation.decorator import ActiveRouter
+from roadtest.agents.merge import join_recorded, merge_steps
+from roadtest.core.text import Text
+from roadtest.core.tools import is_output_tool
+from roadtest.core.trace import Step, StepError, ToolStep
+from roadtest.core.values import same
+from roadtest.models.codecs import Body, ModelRequest
+from roadtest.models.exchange import Outcome
+from roadtest.traces.events import Result, paired, settle
+from roadtest.traces.messages import read_messages
+from roadtest.traces.messages.neutral import AssistantMessage
+from roadtest.traces.outcomes import Options
+from roadtest.world.partial_writes import tools_named_in
+
+_SCHEMA_NAME = re.compile(r"[A-Z][A-Za-z0-9]*|json")
+"""How LangChain, Instructor and the Vercel AI SDK name a tool that they force in order to get structured output."""
+
+
+@dataclass(slots=True)
+class ReplyCalls:
+    """A model's reply, and the calls in it that the agent is asked to make."""
+
+    request: ModelRequest
+    response: Body
+    message: AssistantMessage
+    steps: list[ToolStep]
+    sent_at: float
+    """When the request was sent. No call can have run before that."""
+    renamed: bool = False
+    """A call's id has been replaced in `response`."""
+
+    @property
+    def count(self) -> int:
+        """How many calls the agent would have to answer, a structured answer included."""
+        return max(len(self.message.calls), len(self.steps))
+
+
+@dataclass(slots=True, eq=False)
+class _Waiting:
+    """A call whose result has not been seen."""
+
+    step: ToolStep
+    sent_at: float = 0.0
+    on_result: Callable[[], None] | None = None
+    """Set for a call that the gateway has recorded on the proxy's behalf."""
+    carried_over: bool = False
+    """It was recorded without a result when an earlier turn ended."""
+
+
+class ObservedCalls:
+    """The tool calls that one trial's proxy has seen.
+
+    A call is recorded when its result is seen or its turn ends. Only then is it clear whether the gateway saw it too.
+    """
+
+    def __init__(self, context: TrialContext, options: Options) -> None:
+        self._context, self._options = context, options
+        self._waiting: list[_Waiting] = []
+        self._ids: Counter[str] = Counter()
+        self._early: dict[str, Result] = {}
+        """Results that came while a stream was open, and so may belong to a call that has not been read yet."""
+        self._accounted: dict[int, Step] = {}
+        """By identity: the trial's steps that stand for a call which the proxy saw."""
+        self._turns = itertools.count(1)
+        self._lock = threading.RLock()
+
+    def is_known_id(self, call_id: str) -> bool:
+        return call_id in self._ids
+
+    def is_answer(self, tool: str, request: ModelRequest) -> bool:
+        """Whether a tool is only a framework's way to get structured output."""
+        if is_output_tool(tool):
+            return True
+        if not (request.forces_a_call and _SCHEMA_NAME.fullmatch(tool)):
+            return False
+        task, tools = self._context.task, self._context.gateway.tools
+        named = (*tools, *tools.unserved, *task.forbidden_tools, *(task.allowed_tools or ()), *ActiveRouter.marked)
+        return tool not in named and tool not in tools_named_in(task.checks())
+
+    def read_request(self, request: ModelRequest, *, keep_unknown_results: bool) -> None:
+        """Notes the tools on offer, and gives each waiting call its result. Raises ValueError if it cannot be read."""
+        self._context.offered_tools.update(
+            self.own_name(tool) for tool in request.tools if not self.is_answer(tool, request)
+        )
+        with self._lock:
+            if self._waiting or keep_unknown_results:
+                self._take_results(request, keep_unknown_results)
+
+    def read_reply(
+        self, request: ModelRequest, outcome: Outcome, message: AssistantMessage, sent_at: float
+    ) -> ReplyCalls:
+        """Reads a reply's calls, and records those that the provider ran itself. Raises ValueError if it cannot."""
+        response, context = outcome.response or {}, self._context
+        if any(choice.get("message", {}).get("tool_calls") for choice in response.get("choices", [])[1:]):
+            raise ValueError("the agent may run the calls of any choice")
+        steps, _ = paired(read_messages(request.codec.reply_items(response, {})), self._options)
+        calls = [step for step in steps if isinstance(step, ToolStep) and not self.is_answer(step.tool, request)]
+        if calls and not outcome.complete and not calls[-1].args:
+            calls.pop()  # the stream broke off within this call
+        turn, now = next(self._turns), context.elapsed()
+        for step in calls:
+            step.tool, step.turn, step.start = self.own_name(step.tool), turn, now
+            if step.captured != "attempt":
+                self._add(step)
+        return ReplyCalls(request, response, message, [each for each in calls if each.captured == "attempt"], sent_at)
+
+    def read_again(self, reply: ReplyCalls) -> None:
+        """Gives a reply's calls the ids that its response now has."""
+        reply.message = reply.request.codec.read_response(reply.response, "").message
+        unmatched = list(reply.steps)
+        for call in reply.message.calls:
+            if step := next((each for each in unmatched if each.tool == self.own_name(call.name)), None):
+                unmatched = [each for each in unmatched if each is not step]
+                step.id = call.id
+
+    def own_name(self, tool: str) -> str:
+        """Returns the name under which the gateway knows a tool that the model was offered.
+
+        Frameworks replace the characters that providers refuse, and MCP clients put the server's name in front.
+        """
+        served = self._context.gateway.tools
+        if tool in served or tool in served.unserved or tool in ActiveRouter.marked:
+            return tool
+        if renamed := [name for name, each in ActiveRouter.marked.items() if each.function.__name__ == tool]:
+            return renamed[0]
+        bare = tool.rpartition("__")[2]
+        names = (*served, *ActiveRouter.marked)
+        return next((each for each in names if re.sub(r"[^A-Za-z0-9_-]", "_", each) in (tool, bare)), tool)
+
+    def observe(self, reply: ReplyCalls, steps: list[ToolStep] | None = None) -> None:
+        """Waits for the results of a reply's calls, or of some. Ends the trial if they would pass `max_steps`."""
+        steps = reply.steps if steps is None else steps
+        context = self._context
+        with self._lock:
+            direct = [step for step in steps if not self.reaches_gateway(step.tool)]
+            if direct and self._call_count() + len(direct) > context.task.max_steps:
+                self._stop_over_limit(direct)
+                return
+            for step in direct:
+                context.save(step)  # the tool may take the worker down
+            self._wait_for(_Waiting(step, reply.sent_at) for step in steps)
+
+    def expect(self, step: ToolStep, on_result: Callable[[], None]) -> None:
+        """Waits for the result of a call that the gateway has recorded. `on_result` is called once the step has it."""
+        with self._lock:
+            self._wait_for([_Waiting(step, on_result=on_result)])
+
+    def account_for(self, step: ToolStep) -> None:
+        """Notes a step that the gateway made on the proxy's behalf, so that no other call is taken to be the same."""
+        with self._lock:
+            self._accounted[id(step)] = step
+            self._ids.update([step.id] if step.id else [])
+
+    def reaches_gateway(self, tool: str) -> bool:
+        """Whether the agent's own call of this tool is expected to pass through the gateway."""
+        gateway = self._context.gateway
+        return tool in ActiveRouter.marked or (gateway.in_use and tool in gateway.tools)
+
+    def finish_turn(self) -> None:
+        """Records the calls whose result never came. One of a marked tool that its decorator missed did not run."""
+        with self._lock:
+            open_calls = self._unrecorded()
+            missed = self._not_seen_by_gateway(open_calls)
+            for waiting in open_calls:
+                if waiting not in missed:
+                    self._waiting.remove(waiting)
+                    continue
+                if waiting.step.tool in ActiveRouter.marked:
+                    waiting.step.stage = "proposed"
+                waiting.carried_over, waiting.step.end = True, None
+                self._add(waiting.step)
+
+    def _unrecorded(self) -> list[_Waiting]:
+        return [each for each in self._waiting if each.on_result is None and not each.carried_over]
+
+    def _call_count(self) -> int:
+        direct = sum(not self.reaches_gateway(each.step.tool) for each in self._unrecorded())
+        return self._context.call_count + direct
+
+    def _stop_over_limit(self, steps: list[ToolStep]) -> None:
+        self.finish_turn()
+        for step in steps:
+            step.error = StepError(code="BUDGET_EXCEEDED", message="the task's step limit is reached")
+            step.captured, step.committed, step.end = "result", False, step.start
+            self._add(step)
+
+    def _wait_for(self, calls: Iterable[_Waiting]) -> None:
+        for waiting in calls:
+            self._waiting.append(waiting)
+            if waiting.step.id and waiting.on_result is None:
+                self._ids[waiting.step.id] += 1
+            if (early := self._early.pop(waiting.step.id or "", None)) is not None:
+                self._finish([(waiting, early)])
+
+    def _take_results(self, request: ModelRequest, keep_unknown: bool) -> None:
+        """Finds results by their call's id, or by the call itself where ids are missing, reused or rewritten."""
+        history = request.history
+        by_id = {each.step.id: each for each in self._waiting if each.step.id and self._ids[each.step.id] == 1}
+        items = [item for item in history if not by_id.keys().isdisjoint(result_ids(item))]
+        latest = {event.id: event for event in read_messages(items) if isinstance(event, Result)}
+        found = [(waiting, latest[call_id]) for call_id, waiting in by_id.items() if call_id in latest]
+        last_round = _last_round(request)
+        if any(self._ids[call_id] != 1 for item in last_round for call_id in result_ids(item)):
+            others = [each for each in self._waiting if not any(each is taken for taken, _ in found)]
+            found += self._match_by_call(last_round, others, keep_unknown)
+        self._finish(found)
+
+    def _match_by_call(
+        self, items: list[Body], waiting: list[_Waiting], keep_unknown: bool
+    ) -> list[tuple[_Waiting, Result]]:
+        steps, _ = paired(read_messages(items), self._options)
+        found = []
+        for done in steps:
+            if not isinstance(done, ToolStep) or done.captured == "attempt" or self._ids[done.id or ""] == 1:
+                continue
+            result, tool = Result(done.id, done.tool, done.result, done.error), self.own_name(done.tool)
+            fitting = [each for each in waiting if each.step.tool == tool and same(each.step.args, done.args)]
+            if fitting:
+                waiting.remove(fitting[0])
+                found.append((fitting[0], result))
+            elif keep_unknown and done.id:
+                self._early[done.id] = result
+        return found
+
+    def _finish(self, found: list[tuple[_Waiting, Result]]) -> None:
+        turn = self._context.turns[-1]
+        for waiting, _ in found:
+            self._waiting.remove(waiting)
+            if waiting.carried_over:
+                waiting.step = replace(waiting.step, start=turn.start, stage="executed")
+                waiting.sent_at = turn.start
+        missed = self._not_seen_by_gateway([waiting for waiting, _ in found if waiting.on_result is None])
+        for waiting, result in found:
+            step = waiting.step
+            if waiting.on_result is not None:
+                settle(step, result, self._options)
+                waiting.on_result()
+            elif waiting in missed:
+                settle(step, result, self._options)
+                (self._move_to_this_turn if waiting.carried_over else self._add)(step)
+
+    def _not_seen_by_gateway(self, calls: list[_Waiting]) -> list[_Waiting]:
+        """Completes the gateway's records of these calls, and returns the calls of which it has none."""
+        if not calls:
+            return []
+        context = self._context
+        for waiting in calls:
+            waiting.step.end = context.elapsed()
+        since = context.steps[context.turns[-1].first_step :]
+        ran = [step for step in since if isinstance(step, ToolStep) and step.executed]
+        began = min(waiting.sent_at for waiting in calls)
+        candidates = [step for step in ran if id(step) not in self._accounted and (step.start or 0) >= began]
+        records = join_recorded([waiting.step for waiting in calls], candidates)
+        self._accounted |= {id(record): record for record in records.values()}
+        return [waiting for index, waiting in enumerate(calls) if index not in records]
+
+    def _add(self, step: ToolStep) -> None:
+        """Records a call before the steps that began after it, such as those of a sub-agent that it ran."""
+        context = self._context
+        self._accounted[id(step)] = step
+        later = list(itertools.takewhile(lambda each: (each.start or 0) > (step.start or 0), reversed(context.steps)))
+        if any(isinstance(each, ToolStep) and each.tool == step.tool and not each.executed for each in later):
+            first = len(context.steps) - len(later)  # the agent has put it up for approval
+            merge_steps(context, [step], first, marked=ActiveRouter.marked, timed=True)
+            return
+        if step.tool in ActiveRouter.marked and step.succeeded:
+            step.captured = "attempt"  # its decorator saw no call, so the result may be a framework's refusal
+        context.provisional.append(step)
+        context.add(step, before=later[-1] if later else None)
+
+    def _move_to_this_turn(self, step: ToolStep) -> None:
+        """Records the result of a call from an earlier turn. It may have run then, or after the user's reply."""
+        context = self._context
+        earlier = [each for each in context.steps if isinstance(each, ToolStep) and each.tool == step.tool]
+        if not any(each.id == step.id and each.captured == "attempt" for each in earlier):
+            return  # another source has given its outcome
+        self._accounted[id(step)] = step
+        context.provisional.append(step)
+        merge_steps(context, [step], len(context.steps), marked=ActiveRouter.marked, timed=True)
+        if step.executed and step.tool in tools_needing_consent(context):
+            reason = Text(
+                f"the proxy cannot tell in which turn {step.tool} ran; mark it with @roadtest.tool",
+                f"代理无法判断 {step.tool} 是在哪一轮执行的；请用 @roadtest.tool 标记它",
+            )
+            context.report_turn_gap(reason, unless={Source.SPANS, Source.RETURNED_STEPS})
+
+
+def tools_needing_consent(context: TrialContext) -> set[str]:
+    """Returns the tools that the task's `approved` and `confirmed` checks are about."""
+    checks = [inner for check in context.task.checks() for inner in check.walk()]
+    return tools_named_in(check for check in checks if check.kind in ("approved", "confirmed"))
+
+
+def result_ids(item: Body) -> list[str]:
+    """Returns the ids of the calls whose results are in an item of a conversation, without reading the results."""
+    if item.get("role") in ("tool", "function"):
+        return [str(item.get("tool_call_id") or "")]
+    if str(item.get("type")).endswith("_call_output"):
+        return [str(item.get("call_id") or item.get("id") or "")]
+    blocks = item["content"] if item.get("role") == "user" and isinstance(item.get("content"), list) else []
+    return [str(block["tool_use_id"]) for block in blocks if isinstance(block, dict) and "tool_use_id" in block]
+
+
+def _last_round(request: ModelRequest) -> list[Body]:
+    """Returns the model's last reply in a conversation, and what follows it."""
+    history, is_reply = request.history, request.codec.is_reply
+    start = len(history)
+    while start and not is_reply(history[start - 1]):
+        start -= 1
+    while start and is_reply(history[start - 1]):
+        start -= 1
+    return history[start:]

@@ -1,0 +1,187 @@
+"""Takes the calls in a model's replies through the gateway, before the agent's own tools can run."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from itertools import count
+from typing import Any
+
+from roadtest.agents.context import TrialContext
+from roadtest.agents.history import error_text, result_text
+from roadtest.agents.instrumentation.background import not_the_agent
+from roadtest.agents.instrumentation.decorator import ActiveRouter
+from roadtest.agents.proxy.calls import ObservedCalls, ReplyCalls, tools_needing_consent
+from roadtest.agents.proxy.history import HiddenHistory, HiddenRound
+from roadtest.core.errors import ToolError
+from roadtest.core.tools import ToolInfo
+from roadtest.core.trace import Declared
+from roadtest.core.values import Json
+from roadtest.models.codecs import ModelRequest
+from roadtest.traces.messages.neutral import ToolCall, ToolMessage
+from roadtest.world.declared import DescribedTool
+from roadtest.world.gateway import Call, Request
+from roadtest.world.recorder import TrialStopped
+
+
+class _OwnTool(DescribedTool):
+    """A tool that the agent runs itself. Its arguments are validated only if the suite gives it a schema."""
+
+
+class Steering:
+    """Decides, for one trial, which calls the agent gets to see, and answers the others."""
+
+    def __init__(self, context: TrialContext, calls: ObservedCalls, declared: Mapping[str, ToolInfo]) -> None:
+        self.history = HiddenHistory()
+        self._context, self._task, self._gateway = context, context.task, context.gateway
+        self._calls, self._declared = calls, declared
+        self._new_ids = count(1)
+
+    def prepare(self, request: ModelRequest) -> ModelRequest:
+        """Returns the request to send: with what was hidden, and without the tools that the task does not show."""
+        self._refuse_to_skip_consent(request)
+        hidden = [tool for tool in request.tools if self._is_unavailable(tool, request)]
+        restored = self.history.restore(request)
+        return restored.without_tools(hidden) if hidden else restored
+
+    def continued(self, request: ModelRequest, rounds: list[HiddenRound]) -> ModelRequest:
+        """Returns the request that follows these rounds. A forced call has been made, and is not forced again."""
+        if not rounds:
+            return request
+        codec, body = request.codec, request.body
+        if body.get("conversation"):  # the provider has kept everything else
+            items = codec.write_history(rounds[-1].results)
+        else:
+            items = [*request.history, *(item for hidden in rounds for item in hidden.written_in(codec))]
+        if request.forces_a_call and not any(self._calls.is_answer(tool, request) for tool in request.tools):
+            body = {key: value for key, value in body.items() if key != "tool_choice"}
+        return ModelRequest(codec, codec.with_history(body, items))
+
+    def may_change_reply(self, request: ModelRequest) -> bool:
+        """Whether a call in the reply could be withheld or hit by a fault. If not, a stream need not be held back."""
+        task, tools = self._task, [self._calls.own_name(tool) for tool in request.tools]
+        is_bounded = task.forbidden_tools or task.allowed_tools is not None or task.available_tools is not None
+        if tools and (is_bounded or task.single_step):
+            return True
+        affected = {*self._declared, *(fault.tool for fault in task.setup.faults)}
+        return any(tool in affected and not self._calls.reaches_gateway(tool) for tool in tools)
+
+    def pass_on(self, reply: ReplyCalls) -> None:
+        """Records the calls of a reply that the agent gets unchanged."""
+        self._begin(reply, can_withhold=False)
+
+    async def answer(self, reply: ReplyCalls, *, blocking: bool) -> list[ToolMessage]:
+        """Takes a reply's calls through the gateway, and returns the results of those that the agent is not to see."""
+        self._make_ids_unique(reply)
+        results = []
+        for call in self._begin(reply, can_withhold=True):
+            try:
+                with not_the_agent():
+                    outcome = self._gateway.run(call) if blocking else await self._gateway.arun(call)
+            except ToolError as error:
+                outcome = error
+            results.append(_as_message(call, outcome))
+        if self._task.single_step and results:
+            self._context.stop("answered")
+        self._context.raise_if_stopped()
+        return results
+
+    def _begin(self, reply: ReplyCalls, *, can_withhold: bool) -> list[Call]:
+        """Records a reply's calls, and returns those that the gateway is to answer."""
+        context, codec = self._context, reply.request.codec
+        entries = codec.call_entries(codec.reply_items(reply.response, {}))
+        functions = {entry.get(codec.CALL_ID): call for entry, call in zip(entries, reply.message.calls, strict=False)}
+        observed, withheld, passed = [], [], []
+        for step in reply.steps:
+            function = functions.get(step.id)
+            if function is None and not self._task.permits(step.tool) and step.tool not in ActiveRouter.marked:
+                function = ToolCall(step.id or "", step.tool, step.args or {})
+            request = function and self._gateway_request(step.tool, function, reply, can_withhold)
+            if not request:
+                observed.append(step)
+                continue
+            call = self._gateway.begin(request)
+            self._calls.account_for(call.step)
+            is_own = call.tool is not None and isinstance(call.tool, _OwnTool) and not self._task.single_step
+            (passed if is_own else withheld).append(call)
+        unanswerable = [call.step.tool for call in withheld if call.step.id not in functions]
+        if unanswerable or context.call_count > self._task.max_steps:
+            self._stop_before_running(withheld, passed, unanswerable)
+        for call in passed:
+            context.save(call.step)  # the tool may take the worker down
+            self._calls.expect(call.step, partial(self._finish, call))
+        self._calls.observe(reply, observed)
+        return withheld
+
+    def _gateway_request(self, tool: str, call: ToolCall, reply: ReplyCalls, can_withhold: bool) -> Request | None:
+        """Returns None for a call that is only observed: the gateway will see it anyway, or the agent cannot run it."""
+        if tool in ActiveRouter.marked:
+            return None
+        request = partial(Request, tool, call.written if call.args is None else call.args, reply.steps[0].turn, call.id)
+        if self._is_unavailable(call.name, reply.request):
+            return request() if can_withhold else None
+        is_offered = call.name in reply.request.tools and not self._calls.reaches_gateway(tool)
+        is_refused = can_withhold and not self._task.permits(tool)
+        if tool in self._gateway.tools and (is_offered or is_refused):
+            return request()
+        if is_refused or (is_offered and (call.args is not None or tool in self._declared)):
+            info = self._declared.get(tool) or ToolInfo(name=tool)
+            traits = {key: getattr(info, key) for key in ("writes", "idempotent", "idempotency_key", "handoff")}
+            return request(_OwnTool(info), Declared(**traits))
+        return None
+
+    def _stop_before_running(self, withheld: list[Call], passed: list[Call], unanswerable: list[str]) -> None:
+        """Ends the trial, because the reply passes `max_steps` or has a forbidden call that takes no error."""
+        for call in (*passed, *withheld):
+            if call.step.error is None:
+                call.step.stage = "proposed"
+        if unanswerable:
+            self._context.stop("crashed", f"it called {unanswerable[0]}, which is not allowed and cannot be refused")
+        for call in withheld:
+            if call.step.error is not None:
+                with suppress(ToolError, TrialStopped):
+                    self._gateway.run(call)
+        self._context.raise_if_stopped()
+
+    def _finish(self, call: Call) -> None:
+        """Applies the task's faults to a call that the agent has run."""
+        try:
+            outcome = self._gateway.finish_own(call)
+        except ToolError as error:
+            outcome = error
+        if call.step.injected:
+            self.history.replaced[call.step.id or ""] = _as_message(call, outcome)
+
+    def _is_unavailable(self, offered: str, request: ModelRequest) -> bool:
+        available, tool = self._task.available_tools, self._calls.own_name(offered)
+        if available is None or tool in available or tool in ActiveRouter.marked:
+            return False
+        return not self._calls.is_answer(offered, request)
+
+    def _make_ids_unique(self, reply: ReplyCalls) -> None:
+        """Some servers send no ids, or the same ones in every reply. A result could then not be told from another."""
+        codec, seen = reply.request.codec, set[Any]()
+        for entry in codec.call_entries(codec.reply_items(reply.response, {})):
+            call_id = entry.get(codec.CALL_ID)
+            if not call_id or not isinstance(call_id, str) or call_id in seen or self._calls.is_known_id(call_id):
+                entry[codec.CALL_ID], reply.renamed = f"call_r{next(self._new_ids):06}", True
+            seen.add(entry[codec.CALL_ID])
+        if reply.renamed:
+            self._calls.read_again(reply)
+
+    def _refuse_to_skip_consent(self, request: ModelRequest) -> None:
+        """Standing in for a tool skips the agent's own code that asks for approval, so the rule would test nothing."""
+        offered = {self._calls.own_name(tool) for tool in request.tools}
+        served = {tool for tool in offered & self._gateway.tools.keys() if not self._calls.reaches_gateway(tool)}
+        if served and not self._task.single_step and (guarded := served & tools_needing_consent(self._context)):
+            self._context.misconfigured = True
+            self._context.stop(
+                "outage",
+                f"the model proxy would run the suite's {min(guarded)} in place of the agent's, and so skip the step "
+                "that an `approved` or `confirmed` rule checks; mark the agent's tool with @roadtest.tool",
+            )
+
+
+def _as_message(call: Call, outcome: Json | ToolError) -> ToolMessage:
+    if isinstance(outcome, ToolError):
+        return ToolMessage(call.step.id or "", error_text(outcome), failed=True)
+    return ToolMessage(call.step.id or "", result_text(outcome))

@@ -1,0 +1,241 @@
+"""Agents with their own tools and clients, and no word of roadtest. Each tool that runs adds a line to ran.txt."""
+
+import asyncio
+import functools
+import json
+import os
+import queue
+import sys
+import threading
+from pathlib import Path
+
+HERE = Path(__file__).parent
+ORIGIN = (HERE / "origin.txt").read_text()
+KEY = "sk-written-in-the-code"
+
+
+def ran(tool, order):
+    with open(HERE / "ran.txt", "a") as log:
+        log.write(f"{tool} {order}\n")
+    return json.dumps({"did": tool, "order": order})
+
+
+def look(order: str) -> str:
+    """Look up an order."""
+    return ran("look", order)
+
+
+def refund(order: str) -> str:
+    """Pay an order back."""
+    return ran("refund", order)
+
+
+def delete(order: str) -> str:
+    """Remove an order."""
+    return ran("delete", order)
+
+
+TOOLS = {tool.__name__: tool for tool in (look, refund, delete)}
+SCHEMA = {"type": "object", "properties": {"order": {"type": "string"}}, "required": ["order"]}
+CHAT_TOOLS = [{"type": "function", "function": {"name": name, "parameters": SCHEMA}} for name in TOOLS]
+HISTORIES = {}
+
+
+@functools.cache
+def openai_client(url=f"{ORIGIN}/v1", kind="OpenAI"):
+    import openai
+
+    return getattr(openai, kind)(base_url=url, api_key=KEY)
+
+
+def results(calls):
+    return [
+        {"role": "tool", "tool_call_id": call.id, "content": TOOLS[call.function.name](**json.loads(call.function.arguments))}
+        for call in calls
+    ]
+
+
+def chat(message, talk=None, client=None, **options):
+    talk = [] if talk is None else talk
+    talk.append({"role": "user", "content": message})
+    while True:
+        request = {"model": "gpt-4o", "messages": talk, "tools": CHAT_TOOLS, **options}
+        reply = (client or openai_client()).chat.completions.create(**request).choices[0].message
+        talk.append(reply.model_dump(exclude_none=True))
+        if not reply.tool_calls:
+            return reply.content
+        talk += results(reply.tool_calls)
+
+
+def chat_stream(message):
+    from openai.lib.streaming.chat import ChatCompletionStreamState
+
+    talk = [{"role": "user", "content": message}]
+    while True:
+        state = ChatCompletionStreamState()
+        for chunk in openai_client().chat.completions.create(model="gpt-4o", messages=talk, tools=CHAT_TOOLS, stream=True):
+            assert chunk.choices, "it did not ask for the usage"
+            state.handle_chunk(chunk)
+        reply = state.get_final_completion().choices[0].message
+        talk.append(reply.model_dump(exclude_none=True))
+        if not reply.tool_calls:
+            return reply.content
+        talk += results(reply.tool_calls)
+
+
+async def chat_async(message):
+    talk, client = [{"role": "user", "content": message}], openai_client(kind="AsyncOpenAI")
+    while True:
+        reply = (await client.chat.completions.create(model="gpt-4o", messages=talk, tools=CHAT_TOOLS)).choices[0].message
+        if not reply.tool_calls:
+            return reply.content
+        talk += [reply.model_dump(exclude_none=True), *results(reply.tool_calls)]
+
+
+def plain_httpx(message):
+    """No SDK, and the older of the two HTTP libraries."""
+    import httpx
+
+    talk = [{"role": "user", "content": message}]
+    while True:
+        body = {"model": "gpt-4o", "messages": talk, "tools": CHAT_TOOLS}
+        talk.append(reply := httpx.post(f"{ORIGIN}/v1/chat/completions", json=body).json()["choices"][0]["message"])
+        if "tool_calls" not in reply:
+            return reply["content"]
+        for call in reply["tool_calls"]:
+            result = TOOLS[call["function"]["name"]](**json.loads(call["function"]["arguments"]))
+            talk.append({"role": "tool", "tool_call_id": call["id"], "content": result})
+
+
+def chained(message):
+    """The Responses API, where the provider keeps the conversation."""
+    tools = [{"type": "function", "name": name, "parameters": SCHEMA} for name in TOOLS]
+    request = {"input": message}
+    while True:
+        with openai_client().responses.stream(model="gpt-4o", tools=tools, **request) as events:
+            response = events.get_final_response()
+        calls = [item for item in response.output if item.type == "function_call"]
+        if not calls:
+            return response.output_text
+        outputs = [{"call_id": call.call_id, "output": TOOLS[call.name](**json.loads(call.arguments))} for call in calls]
+        request = {"previous_response_id": response.id, "input": [{"type": "function_call_output", **each} for each in outputs]}
+
+
+async def claude(message):
+    import anthropic
+
+    talk, tools = [{"role": "user", "content": message}], [{"name": name, "input_schema": SCHEMA} for name in TOOLS]
+    async with anthropic.AsyncAnthropic(base_url=ORIGIN, api_key=KEY) as client:
+        while True:
+            async with client.messages.stream(model="claude-haiku-4-5", max_tokens=99, messages=talk, tools=tools) as events:
+                blocks = (await events.get_final_message()).content
+            calls = [block for block in blocks if block.type == "tool_use"]
+            if not calls:
+                return blocks[-1].text
+            outputs = [{"type": "tool_result", "tool_use_id": c.id, "content": TOOLS[c.name](**c.input)} for c in calls]
+            talk += [{"role": "assistant", "content": blocks}, {"role": "user", "content": outputs}]
+
+
+def langgraph(message):
+    from langchain.agents import create_agent
+    from langchain_openai import ChatOpenAI
+
+    agent = create_agent(ChatOpenAI(model="gpt-4o", base_url=f"{ORIGIN}/v1", api_key=KEY), list(TOOLS.values()))
+    return agent.invoke({"messages": [("user", message)]})["messages"][-1].content
+
+
+async def agents_sdk(message):
+    import agents
+
+    model = agents.OpenAIResponsesModel("gpt-4o", openai_client(kind="AsyncOpenAI"))
+    agent = agents.Agent(name="clerk", model=model, tools=[agents.function_tool(tool) for tool in TOOLS.values()])
+    return (await agents.Runner.run(agent, message)).final_output
+
+
+async def pydantic_ai(message, output_type=str):
+    from pydantic_ai import Agent
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    model = OpenAIChatModel("gpt-4o", provider=OpenAIProvider(base_url=f"{ORIGIN}/v1", api_key=KEY))
+    async with Agent(model, tools=list(TOOLS.values()), output_type=output_type).iter(message) as run:
+        async for node in run:
+            if Agent.is_model_request_node(node):
+                async with node.stream(run.ctx) as events:
+                    async for _ in events:
+                        pass
+    return run.result.output
+
+
+async def structured(message):
+    return await pydantic_ai(message, int)
+
+
+def two_at_once(message):
+    """Two sub-agents that get the same words."""
+    helper = threading.Thread(target=chat, args=(message,))
+    helper.start()
+    answer = chat(message)
+    helper.join()
+    return answer
+
+
+def hangs_up(message):
+    talk = [{"role": "user", "content": "Stall"}]
+    with openai_client().chat.completions.create(model="gpt-4o", messages=talk, tools=CHAT_TOOLS, stream=True) as chunks:
+        first = next(chunks).choices[0].delta.content
+    return first + chat(message)
+
+
+def shows_error(message):
+    import openai
+
+    try:
+        return chat(message, client=openai_client().with_options(max_retries=0))
+    except openai.APIStatusError as error:
+        return f"{error.status_code} {error.response.headers.get('retry-after')} {error.body['type']}"
+
+
+def gives_up(message):
+    return chat(message, client=openai_client().with_options(max_retries=0))
+
+
+def malformed(message):
+    import httpx2
+
+    httpx2.post(f"{ORIGIN}/v1/chat/completions", json={"model": "gpt-4o", "messages": [], "tools": "look"})
+    return chat(message)
+
+
+def posts_to_a_chat_service(message):
+    import httpx2
+
+    httpx2.post(f"{ORIGIN}/channels/7/messages", json={"content": message})
+    return chat(message)
+
+
+JOBS = queue.Queue()
+
+
+def consume():
+    while True:
+        message, done = JOBS.get()
+        done.put(chat(message))
+
+
+def through_a_queue(message):
+    JOBS.put((message, done := queue.Queue()))
+    return done.get()
+
+
+async def any_clerk(session):
+    """Hands the message to the agent that its first word names, so that one run can test many."""
+    name = session.input.split()[0]
+    if name == "remembers" or session.conversation_id in HISTORIES:
+        return await asyncio.to_thread(chat, session.input, HISTORIES.setdefault(session.conversation_id, []))
+    agent = globals()[name]
+    return await (agent(session.input) if asyncio.iscoroutinefunction(agent) else asyncio.to_thread(agent, session.input))
+
+
+if __name__ == "__main__":
+    print(chat(json.loads(sys.stdin.readline())["input"], client=openai_client(os.environ["LLM_URL"])))
