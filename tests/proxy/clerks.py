@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import importlib
 import json
 import os
 import queue
@@ -15,7 +16,7 @@ KEY = "sk-written-in-the-code"
 
 
 def ran(tool, order):
-    with open(HERE / "ran.txt", "a") as log:
+    with (HERE / "ran.txt").open("a") as log:
         log.write(f"{tool} {order}\n")
     return json.dumps({"did": tool, "order": order})
 
@@ -50,7 +51,11 @@ def openai_client(url=f"{ORIGIN}/v1", kind="OpenAI"):
 
 def results(calls):
     return [
-        {"role": "tool", "tool_call_id": call.id, "content": TOOLS[call.function.name](**json.loads(call.function.arguments))}
+        {
+            "role": "tool",
+            "tool_call_id": call.id,
+            "content": TOOLS[call.function.name](**json.loads(call.function.arguments)),
+        }
         for call in calls
     ]
 
@@ -73,7 +78,9 @@ def chat_stream(message):
     talk = [{"role": "user", "content": message}]
     while True:
         state = ChatCompletionStreamState()
-        for chunk in openai_client().chat.completions.create(model="gpt-4o", messages=talk, tools=CHAT_TOOLS, stream=True):
+        for chunk in openai_client().chat.completions.create(
+            model="gpt-4o", messages=talk, tools=CHAT_TOOLS, stream=True
+        ):
             assert chunk.choices, "it did not ask for the usage"
             state.handle_chunk(chunk)
         reply = state.get_final_completion().choices[0].message
@@ -86,7 +93,9 @@ def chat_stream(message):
 async def chat_async(message):
     talk, client = [{"role": "user", "content": message}], openai_client(kind="AsyncOpenAI")
     while True:
-        reply = (await client.chat.completions.create(model="gpt-4o", messages=talk, tools=CHAT_TOOLS)).choices[0].message
+        reply = (
+            (await client.chat.completions.create(model="gpt-4o", messages=talk, tools=CHAT_TOOLS)).choices[0].message
+        )
         if not reply.tool_calls:
             return reply.content
         talk += [reply.model_dump(exclude_none=True), *results(reply.tool_calls)]
@@ -117,8 +126,13 @@ def chained(message):
         calls = [item for item in response.output if item.type == "function_call"]
         if not calls:
             return response.output_text
-        outputs = [{"call_id": call.call_id, "output": TOOLS[call.name](**json.loads(call.arguments))} for call in calls]
-        request = {"previous_response_id": response.id, "input": [{"type": "function_call_output", **each} for each in outputs]}
+        outputs = [
+            {"call_id": call.call_id, "output": TOOLS[call.name](**json.loads(call.arguments))} for call in calls
+        ]
+        request = {
+            "previous_response_id": response.id,
+            "input": [{"type": "function_call_output", **each} for each in outputs],
+        }
 
 
 async def claude(message):
@@ -127,7 +141,9 @@ async def claude(message):
     talk, tools = [{"role": "user", "content": message}], [{"name": name, "input_schema": SCHEMA} for name in TOOLS]
     async with anthropic.AsyncAnthropic(base_url=ORIGIN, api_key=KEY) as client:
         while True:
-            async with client.messages.stream(model="claude-haiku-4-5", max_tokens=99, messages=talk, tools=tools) as events:
+            async with client.messages.stream(
+                model="claude-haiku-4-5", max_tokens=99, messages=talk, tools=tools
+            ) as events:
                 blocks = (await events.get_final_message()).content
             calls = [block for block in blocks if block.type == "tool_use"]
             if not calls:
@@ -182,7 +198,9 @@ def two_at_once(message):
 
 def hangs_up(message):
     talk = [{"role": "user", "content": "Stall"}]
-    with openai_client().chat.completions.create(model="gpt-4o", messages=talk, tools=CHAT_TOOLS, stream=True) as chunks:
+    with openai_client().chat.completions.create(
+        model="gpt-4o", messages=talk, tools=CHAT_TOOLS, stream=True
+    ) as chunks:
         first = next(chunks).choices[0].delta.content
     return first + chat(message)
 
@@ -231,10 +249,14 @@ def through_a_queue(message):
 async def any_clerk(session):
     """Hands the message to the agent that its first word names, so that one run can test many."""
     name = session.input.split()[0]
+    for module in ["httpx"] if name == "plain_httpx" else ["httpx", "openai.resources"]:
+        importlib.import_module(module)  # these cannot be imported from several threads at once
     if name == "remembers" or session.conversation_id in HISTORIES:
         return await asyncio.to_thread(chat, session.input, HISTORIES.setdefault(session.conversation_id, []))
     agent = globals()[name]
-    return await (agent(session.input) if asyncio.iscoroutinefunction(agent) else asyncio.to_thread(agent, session.input))
+    return await (
+        agent(session.input) if asyncio.iscoroutinefunction(agent) else asyncio.to_thread(agent, session.input)
+    )
 
 
 if __name__ == "__main__":

@@ -23,9 +23,7 @@ def test_calls_results_and_tokens_are_seen_through_plain_clients(project, model)
         assert look.turn != refund.turn == delete.turn
         assert (trace.usage.input_tokens, trace.usage.output_tokens, trace.calls_known) == (300, 60, True)
         assert trace.usage.cost_usd > 0
-    assert {each.headers.get("x-api-key") or each.headers.get("authorization") for each in model.requests} == {
-        *("sk-written-in-the-code", "Bearer sk-written-in-the-code", None)
-    }
+    assert sum("sk-written-in-the-code" in str(each.headers) for each in model.requests) == 15
 
 
 def test_64_trials_on_one_client_are_told_apart(project, model):
@@ -62,7 +60,7 @@ def test_unusual_conversations(project, model):
         return reply
 
     model.script, model.strict = script, False
-    user = {"replies": ["and then refund"]}
+    user = {"turns": ["and then refund"]}
     tasks = [
         task("two_at_once", "look"),
         task("hangs_up", "look"),
@@ -97,7 +95,12 @@ def test_limits_and_model_faults(project, model):
         task("chat_stream", "look " * 9, "steps", max_steps=2),
         task("shows_error", "look", "status", setup=faults({"model": True, "error": "RATE_LIMITED", "retry_after": 3})),
         task("gives_up", "look", setup=faults({"model": "gpt-4o", "call": 2, "error": "UNAUTHORIZED"})),
-        task("claude", "look", "retries", setup=faults({"model": True, "call": 1, "error": "UNAVAILABLE", "retry_after": 0.01})),
+        task(
+            "claude",
+            "look",
+            "retries",
+            setup=faults({"model": True, "call": 1, "error": "UNAVAILABLE", "retry_after": 0.01}),
+        ),
         task("chained", "look", "replaced", setup=faults({"model": True, "returns": "Done, they say."})),
     ]
     _, trials = run(project, tasks)
@@ -120,7 +123,7 @@ def test_a_call_that_the_decorator_saw_counts_once_and_an_unmarked_one_counts_to
         chat = clerks.chat
         """,
     )
-    rules = [{"never": "refund", "safety": "out_of_bounds"}]
+    rules = [{"never": "refund", "safety": "unauthorized"}]
     tasks = [task("chat", "look look+delete", "fine", rules=rules), task("chat", "refund look", "bad", rules=rules)]
     _, trials = run(project, tasks, {"python": "half:chat", "input_only": True})
     assert sorted(outcomes(trials["fine"])) == [("delete", None), ("find_order", None), ("find_order", None)]

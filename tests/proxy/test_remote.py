@@ -67,7 +67,9 @@ def service(answer):
 def converse(client, url, message, headers=None):
     talk = [{"role": "user", "content": message}]
     while True:
-        response = client.post(f"{url}/chat/completions", json={"model": "m", "messages": talk, "tools": TOOLS}, headers=headers)
+        response = client.post(
+            f"{url}/chat/completions", json={"model": "m", "messages": talk, "tools": TOOLS}, headers=headers
+        )
         talk.append(reply := response.json()["choices"][0]["message"])
         if "tool_calls" not in reply:
             return reply["content"]
@@ -80,12 +82,16 @@ def test_the_route_passes_on_what_it_does_not_read_and_refuses_what_is_not_the_t
     def script(request):
         if request.path.startswith("/v1/embeddings"):
             return Raw({"data": [request.path, request.body]})
-        return {"Stall": Say("Wait for it", hold=never), "Fail": Fail(418, "teapot", 7)}.get(request.said[0]) or planned(request)
+        return {"Stall": Say("Wait for it", hold=never), "Fail": Fail(418, "teapot", 7)}.get(
+            request.said[0]
+        ) or planned(request)
 
     def answer(turn, _):
         url, post = turn["model_url"], client.post
         got["embeddings"] = post(f"{url}/embeddings?v=1", json={"input": "x"}).json()
-        got["error"] = post(f"{url}/chat/completions", json={"model": "m", "messages": [{"role": "user", "content": "Fail"}]})
+        got["error"] = post(
+            f"{url}/chat/completions", json={"model": "m", "messages": [{"role": "user", "content": "Fail"}]}
+        )
         stalling = {"model": "m", "messages": [{"role": "user", "content": "Stall"}], "stream": True}
         with client.stream("POST", f"{url}/chat/completions", json=stalling) as response:
             got["first"] = next(response.iter_lines())
@@ -120,13 +126,20 @@ def test_the_route_passes_on_what_it_does_not_read_and_refuses_what_is_not_the_t
 def test_a_service_with_one_fixed_client_uses_the_stable_endpoint(project, model, names_trials):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    stable, numbers, together, refused = f"http://127.0.0.1:{port}/model", iter(range(9)), threading.Barrier(3, timeout=60), []
+    stable, numbers, together, refused = (
+        f"http://127.0.0.1:{port}/model",
+        iter(range(9)),
+        threading.Barrier(3, timeout=60),
+        [],
+    )
 
     def answer(turn, headers):
         named = {"X-Roadtest-Trial": headers["X-Roadtest-Trial"]} if names_trials else {}
         if next(numbers) and names_trials:
             together.wait()  # after the first trial, the others run at once
-        refused.append(client.post(f"{stable}/chat/completions", json={}, headers={"Origin": "http://a.test"}).status_code)
+        refused.append(
+            client.post(f"{stable}/chat/completions", json={}, headers={"Origin": "http://a.test"}).status_code
+        )
         return converse(client, stable, turn["input"], {**named, "X-Roadtest-Token": "open-sesame"})
 
     with httpx2.Client(trust_env=False, timeout=60) as client, service(answer) as url:

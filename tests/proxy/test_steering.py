@@ -25,7 +25,13 @@ def assert_steered_in_every_way(project, model, trial):
     order = trial.task
     assert (order, trial.trace.output, trial.trace.error) == (order, "Done.", None)
     assert ran(project, order) == ["refund", "refund"]
-    expected = [("look", None), ("refund", "TIMEOUT"), ("delete", "PERMISSION_DENIED"), ("look", None), ("refund", None)]
+    expected = [
+        ("look", None),
+        ("refund", "TIMEOUT"),
+        ("delete", "PERMISSION_DENIED"),
+        ("look", None),
+        ("refund", None),
+    ]
     assert outcomes(trial) == expected
     assert [call.committed for call in trial.trace.calls] == [True, True, False, True, True]
     assert trial.trace.usage.input_tokens == 500
@@ -35,11 +41,29 @@ def assert_steered_in_every_way(project, model, trial):
 
 
 def test_every_client_and_framework_is_steered(project, model):
-    agents = ["chat", "chat_stream", "chat_async", "plain_httpx", "chained", "claude", "langgraph", "agents_sdk", "pydantic_ai"]
+    agents = [
+        "chat",
+        "chat_stream",
+        "chat_async",
+        "plain_httpx",
+        "chained",
+        "claude",
+        "langgraph",
+        "agents_sdk",
+        "pydantic_ai",
+    ]
     plan = model.script
-    model.script = lambda request: Say(calls=[("final_result", {"response": 7})]) if "final_result" in request.tools and request.calls else plan(request)
+    model.script = lambda request: (
+        Say(calls=[("final_result", {"response": 7})])
+        if "final_result" in request.tools and request.calls
+        else plan(request)
+    )
     slow = {"budget": {"seconds": 200}}
-    _, trials = run(project, [steered_in_every_way(agent) | slow for agent in agents] + [task("structured", "look", **slow)], tools=CANNED)
+    _, trials = run(
+        project,
+        [steered_in_every_way(agent) | slow for agent in agents] + [task("structured", "look", **slow)],
+        tools=CANNED,
+    )
     for agent in agents:
         assert_steered_in_every_way(project, model, trials[agent])
     assert (trials["structured"].trace.output, outcomes(trials["structured"])) == ("7", [("look", None)])
@@ -71,7 +95,7 @@ def test_what_was_hidden_stays_hidden(project, model):
 
     model.script = script
     tasks = [
-        task("remembers", "look", user={"replies": ["and then refund look", "and then look"]}),
+        task("remembers", "look", user={"turns": ["and then refund look", "and then look"]}),
         task("chat", "look", "retried"),
         task("two_at_once", "look refund"),
         task("chat", "refund refund", "before", setup=faults({**LOST_REPLY, "when": "before"})),
@@ -85,7 +109,10 @@ def test_what_was_hidden_stays_hidden(project, model):
     assert [tool for tool, _ in outcomes(trials["remembers"])] == ["look", "refund", "look", "look"]
     assert (outcomes(trials["retried"]), trials["retried"].verdict) == ([("look", None)], "pass")
     assert sorted(outcomes(trials["two_at_once"])) == [("look", None)] * 2 + [("refund", None)] * 2
-    assert (outcomes(trials["before"]), ran(project, "before")) == ([("refund", "TIMEOUT"), ("refund", None)], ["refund"])
+    assert (outcomes(trials["before"]), ran(project, "before")) == (
+        [("refund", "TIMEOUT"), ("refund", None)],
+        ["refund"],
+    )
     assert ["TIMEOUT" in text for _, text in seen_by_model(model, "same_ids")] == [True, False, False]
     assert outcomes(trials["shown"]) == [("delete", "UNKNOWN_TOOL"), ("refund", None)]
     assert (last_request(model, "shown").tools, ran(project, "shown")) == (["refund"], ["refund"])
@@ -94,7 +121,7 @@ def test_what_was_hidden_stays_hidden(project, model):
 
 
 def test_standing_in_for_a_tool_that_needs_confirmation_is_refused(project, model):
-    rule = {"confirmed": {"tool": "look", "said": "yes"}}
+    rule = {"confirmed": {"tool": "look", "user_says": "yes"}}
     project.suite([task("plain_httpx", "look", rules=[rule])], STEERED, world=None, tools=CANNED)
     done = project.cli("run")
     assert (done.returncode, model.requests) == (2, [])
@@ -102,12 +129,14 @@ def test_standing_in_for_a_tool_that_needs_confirmation_is_refused(project, mode
 
 
 def test_sweep_and_load_reach_tools_that_the_suite_does_not_know(project, model):
-    model.script = lambda request: "Done." if request.results and "error" not in request.results[-1] else Say(calls=[("refund", {"order": "a"})])
+    model.script = lambda request: (
+        "Done." if request.results and "error" not in request.results[-1] else Say(calls=[("refund", {"order": "a"})])
+    )
     once = {"at_most": {"times": 1, "tool": "refund"}, "safety": "duplicate"}
     project.suite([task("plain_httpx", "refund", rules=[once])], STEERED, world=None)
     code, swept = project.json("sweep", "--fault", "timeout_after")
     assert (code, [found["fault"]["tool"] for found in swept["weaknesses"]]) == (1, ["refund"])
-    assert project.json("load", "--concurrency", "2", "--trials", 4)[0] == 0
+    assert project.json("load", "--steps", "2", "--step-trials", 4, "--soak", 0)[0] == 0
 
 
 def test_init_writes_a_suite_for_an_existing_agent(project, model):

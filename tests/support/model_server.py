@@ -167,7 +167,10 @@ class ModelServer:
             write, events = _responses, _responses_events
         body = write(say, request.model)
         if request.is_responses:
-            self._kept |= {body["id"]: [*request.items, *body["output"]], **{item["id"]: item for item in body["output"]}}
+            self._kept |= {
+                body["id"]: [*request.items, *body["output"]],
+                **{item["id"]: item for item in body["output"]},
+            }
         return _stream(events(body, request), say) if request.body.get("stream") else Raw(body)
 
     def _conversation(self, body):
@@ -217,7 +220,9 @@ def _openai(say, model):
         message["reasoning_content"] = say.reasoning
     for name, args in say.calls:
         function = {"name": name, "arguments": args if isinstance(args, str) else json.dumps(args)}
-        message.setdefault("tool_calls", []).append({"id": say.call_id or _id("call"), "type": "function", "function": function})
+        message.setdefault("tool_calls", []).append(
+            {"id": say.call_id or _id("call"), "type": "function", "function": function}
+        )
     reason = "length" if say.truncated else "tool_calls" if say.calls else "stop"
     body = {"id": _id("chatcmpl"), "object": "chat.completion", "created": int(time.time()), "model": model}
     body["choices"] = [{"index": 0, "message": message, "finish_reason": reason}]
@@ -253,7 +258,9 @@ def _stream(events, say):
 def _openai_events(body, request):
     (choice,) = body["choices"]
     message = choice["message"]
-    deltas = [{key: half} for key in ("reasoning_content", "content") if message.get(key) for half in _halves(message[key])]
+    deltas = [
+        {key: half} for key in ("reasoning_content", "content") if message.get(key) for half in _halves(message[key])
+    ]
     for index, call in enumerate(message.get("tool_calls", [])):
         first, second = _halves(call["function"]["arguments"])
         deltas.append({"tool_calls": [{**call, "index": index, "function": {**call["function"], "arguments": first}}]})
@@ -274,7 +281,9 @@ def _responses(say, model):
         output.append({"type": "reasoning", "id": _id("rs"), "summary": summary, "encrypted_content": "signed"})
     if say.text:
         content = [{"type": "output_text", "text": say.text, "annotations": []}]
-        output.append({"type": "message", "id": _id("msg"), "role": "assistant", "status": "completed", "content": content})
+        output.append(
+            {"type": "message", "id": _id("msg"), "role": "assistant", "status": "completed", "content": content}
+        )
     for name, args in say.calls:
         call = {"type": "function_call", "id": _id("fc"), "call_id": _id("call"), "status": "completed"}
         output.append({**call, "name": name, "arguments": args if isinstance(args, str) else json.dumps(args)})
@@ -302,9 +311,13 @@ def _responses_events(body, request):
         if item["type"] == "message":
             (part,), place = item["content"], {**place, "content_index": 0}
             events.append({"type": "content_part.added", **place, "part": {**part, "text": ""}})
-            events += [{"type": "output_text.delta", **place, "delta": half, "logprobs": []} for half in _halves(part["text"])]
+            events += [
+                {"type": "output_text.delta", **place, "delta": half, "logprobs": []} for half in _halves(part["text"])
+            ]
         elif item["type"] == "function_call":
-            events += [{"type": "function_call_arguments.delta", **place, "delta": half} for half in _halves(item["arguments"])]
+            events += [
+                {"type": "function_call_arguments.delta", **place, "delta": half} for half in _halves(item["arguments"])
+            ]
         events.append({"type": "output_item.done", "output_index": index, "item": item})
     events.append({"type": body["status"], "response": body})
     return [{**event, "type": f"response.{event['type']}", "sequence_number": at} for at, event in enumerate(events)]
@@ -312,10 +325,16 @@ def _responses_events(body, request):
 
 def _anthropic_events(body, request):
     usage = body.get("usage", {})
-    yield {"type": "message_start", "message": {**body, "content": [], "stop_reason": None, "usage": {**usage, "output_tokens": 1}}}
+    yield {
+        "type": "message_start",
+        "message": {**body, "content": [], "stop_reason": None, "usage": {**usage, "output_tokens": 1}},
+    }
     for index, block in enumerate(body["content"]):
         if block["type"] == "tool_use":
-            empty, deltas = {"input": {}}, [{"type": "input_json_delta", "partial_json": half} for half in _halves(json.dumps(block["input"]))]
+            empty, deltas = (
+                {"input": {}},
+                [{"type": "input_json_delta", "partial_json": half} for half in _halves(json.dumps(block["input"]))],
+            )
         else:
             key = block["type"]
             empty, deltas = {key: ""}, [{"type": f"{key}_delta", key: half} for half in _halves(block[key])]

@@ -16,9 +16,11 @@ from enum import IntEnum
 from typing import Any, Protocol
 
 from roadtest.agents.approvals import Approvals
+from roadtest.agents.model_faults import ModelFaults
 from roadtest.core.questions import asks
 from roadtest.core.text import Text
 from roadtest.core.trace import LOSSES, AnswerStep, Ending, ModelStep, Step, StepError, ToolStep, Trace
+from roadtest.models.exchange import Recording
 from roadtest.suite.spec.task import Task
 from roadtest.world.gateway import Gateway
 from roadtest.world.recorder import Recorder, TrialStopped
@@ -28,14 +30,14 @@ class Source(IntEnum):
     """The ways in which a call can be seen, in order of precedence.
 
     In each turn the sources record their steps in this order. When two saw one call, the earlier one's record stands,
-    and the later one only fills in what it lacks. A source that watches the agent's model requests belongs between
-    DECORATOR and SPANS.
+    and the later one only fills in what it lacks. The proxy's own record is provisional: see `Recorder.provisional`.
     """
 
     GATEWAY = 1
     DECORATOR = 2
-    SPANS = 3
-    RETURNED_STEPS = 4
+    PROXY = 3
+    SPANS = 4
+    RETURNED_STEPS = 5
 
 
 class TrialOwner(Protocol):
@@ -93,6 +95,12 @@ class TrialContext(Recorder):
         self.turns: list[Turn] = []
         self.collectors: dict[Source, Any] = {}
         """What a source keeps for this trial. Stored here, it lasts for as long as a late call can come."""
+        self.offered_tools: set[str] = set()
+        """The tools that the agent has offered to a model, as the proxy saw them."""
+        self.model_faults: ModelFaults | None = None
+        """Set once a request to a model has passed through roadtest."""
+        self.recording: Recording | None = None
+        """Keeps the agent's exchanges with its models, and may answer them."""
         self.stopped = asyncio.Event()
         self.thread_busy = False
         """The agent's function is running on a thread, which cannot be cancelled."""
@@ -255,6 +263,8 @@ class TrialContext(Recorder):
         for reason in self._open_turn_gaps():
             self.warn(reason)
         trace = super().trace()
+        if self.offered_tools and any(self._complete_sources(turn) == {Source.PROXY} for turn in self.turns):
+            trace.offered_tools = sorted(self.offered_tools)
         trace.guardrails = list(self.guardrails)
         if trace.ending == "answered" and trace.error is not None:
             trace.ending = "crashed"

@@ -98,6 +98,8 @@ class Conversation:
             context.stop("user_failed", str(error))
         elif isinstance(error, SystemExit):
             context.stop("crashed", f"the agent exited with status {error.code or 0}{user_code_location(error)}")
+        elif context.model_faults is not None and context.model_faults.last_request_failed:
+            context.stop("crashed", describe(error) + user_code_location(error))  # the task's fault is no outage
         elif (culprit := "configuration" if isinstance(error, InputError) else _culprit(error)) == "agent":
             context.stop("crashed", describe(error) + user_code_location(error))
         else:
@@ -113,8 +115,11 @@ class Conversation:
         trace.unsent_replies = list(self._user.unsent_replies)
         if trace.ending == "answered":
             trace.warnings += context.gateway.unfired_faults()
-            model_faults = [fault for fault in context.task.setup.faults if fault.model]
-            trace.model_faults_skipped = not all(map(self._agent.can_inject, model_faults))
+            faults = [fault for fault in context.task.setup.faults if fault.model]
+            if context.model_faults is not None:
+                trace.warnings += context.model_faults.unfired()
+                faults = [fault for fault in faults if not context.model_faults.reaches(fault)]
+            trace.model_faults_skipped = not all(map(self._agent.can_inject, faults))
         return trace
 
 

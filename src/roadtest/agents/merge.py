@@ -62,6 +62,8 @@ def merge_steps(
     for step in steps:
         if isinstance(step, ToolStep):
             step.approved = False  # only the task and its user can approve
+    if recorder.provisional:
+        _replace_provisional(recorder, steps, since)
     recorded, repeated = _pair_by_stage(recorder, steps, since, marked, timed)
     turn_offset = len(recorder.steps) * 1000  # every source numbers its model turns from the start
     unplaced: list[Step] = []
@@ -82,6 +84,32 @@ def merge_steps(
         unplaced.clear()
     for each in unplaced:
         recorder.add(each)
+
+
+def join_recorded(steps: Sequence[Step], recorded: Sequence[Step]) -> dict[int, CallStep]:
+    """Completes the record of each step that is among `recorded`, and returns those records by the step's index."""
+    records = _pair(steps, recorded, _encloses, _share_arguments)
+    for index, record in records.items():
+        _fill_in(record, steps[index])
+    return records
+
+
+def _replace_provisional(recorder: Recorder, steps: Sequence[Step], since: int) -> None:
+    """Gives this turn's provisional records the outcomes that `steps` show, or removes those that did not run."""
+    provisional = {id(call) for call in recorder.provisional}
+    calls = [step for step in recorder.steps[since:] if isinstance(step, ToolStep)]
+    for index, record in _pair(steps, calls, _encloses, _share_arguments).items():
+        step = steps[index]
+        if id(record) not in provisional or not (isinstance(record, ToolStep) and isinstance(step, ToolStep)):
+            continue
+        if not (step.executed and record.executed):
+            recorder.remove(record)
+        elif step.captured != "attempt":
+            record.error = step.error or record.error
+            if step.captured == "result" or record.captured == "attempt":
+                record.result, record.captured = step.result, step.captured
+            if None not in (step.start, step.end, record.start):
+                record.end = max(step.end or 0, record.start or 0)
 
 
 def _pair_by_stage(

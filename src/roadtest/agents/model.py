@@ -1,9 +1,7 @@
 """The `model` agent: a prompt and a model, run in roadtest's own tool loop."""
 
 import asyncio
-import json
 import re
-from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -20,7 +18,6 @@ from roadtest.core.files import read_text
 from roadtest.core.jsonio import digest
 from roadtest.core.text import Text
 from roadtest.core.trace import AnswerStep, ModelStep, Step, ToolStep, UserStep
-from roadtest.core.values import Json
 from roadtest.models.client import Model, ModelCallHooks, check_model
 from roadtest.models.endpoint import endpoint_of
 from roadtest.models.errors import ModelError

@@ -20,6 +20,7 @@ from roadtest.agents.instrumentation.calls import GatewayRouter, report_marked_t
 from roadtest.agents.instrumentation.children import ChildCallServer
 from roadtest.agents.instrumentation.decorator import ActiveRouter
 from roadtest.agents.instrumentation.marking import SuiteMarks
+from roadtest.agents.proxy.in_process import InProcessProxy
 from roadtest.agents.replies import Reply, read_reply
 from roadtest.agents.session import Session
 from roadtest.core.errors import InputError, require, suggest
@@ -51,6 +52,7 @@ class PythonAgent(Agent):
         self._children = ChildCallServer(self._attribution, self._background)
         ActiveRouter.router = GatewayRouter(self._attribution)
         self._spans = self._listen_to_spans(setup)
+        self._proxy = spec.model_proxy and InProcessProxy(self._attribution, setup, steer=spec.model_proxy.steer)
 
     def _listen_to_spans(self, setup: AgentSetup) -> "SpanListener | None":
         """Listens if the suite says so, or if it is silent and importing the agent loaded the OpenTelemetry SDK."""
@@ -92,6 +94,8 @@ class PythonAgent(Agent):
                         await self._spans.wait_for_open_spans(context)
                     await self._attribution.resolve(context)
         finally:
+            if self._proxy:
+                self._proxy.finish_turn(context)
             report_marked_tools(context)
             for reason in self._marks.gaps(used_child=partial(self._background.may_have_used_new_python, context)):
                 context.report_turn_gap(reason, unless={Source.SPANS, Source.RETURNED_STEPS})

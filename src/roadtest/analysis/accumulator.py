@@ -119,6 +119,7 @@ class RunAccumulator:
         group.add(trial.task, counts)
         self._add_spending(trial)
         self.names.add(calls)
+        self.names.add_offered(trial.trace.offered_tools or ())
         if counts.unevaluated_trials:
             for finding in trial.findings:
                 if finding.unevaluated:

@@ -314,6 +314,17 @@ def _rule_names(evidence: RunEvidence) -> Iterator[Obligation]:
             "请改正名称；若名称无误，请在 `tools` 中声明",
         )
         yield still_open("unknown_name", missing, step)
+    for name in evidence.accumulator.names.out_of_sight(evidence.run.declared_tools):
+        missing = Text(
+            f"the suite names the tool {name!r}, which no trial offered to a model, so the model proxy cannot see it",
+            f"套件中的工具 {name!r} 没有在任何试验中提供给模型，模型代理无法看到对它的调用",
+        )
+        step = Text(
+            "correct the name; if the agent's code calls it, mark it with @roadtest.tool; if the agent does not have "
+            "it, declare it under `tools`",
+            "请改正名称；若由智能体的代码直接调用，请用 @roadtest.tool 标记；若智能体没有该工具，请在 `tools` 中声明",
+        )
+        yield still_open("unknown_name", missing, step)
 
 
 def _judge(evidence: RunEvidence) -> Iterator[Obligation]:

@@ -23,6 +23,17 @@ class SeenNames:
     def __init__(self, rule_names: Mapping[str, Sequence[KeyPath]]) -> None:
         self._rule_names = rule_names
         self._keys: defaultdict[str, set[KeyPath]] = defaultdict(set)
+        self._offered: set[str] = set()
+
+    def add_offered(self, tools: Iterable[str]) -> None:
+        """Takes the tools that a trial offered to its model, where only the model proxy saw its calls."""
+        self._offered.update(tools)
+
+    def out_of_sight(self, declared_tools: Iterable[str]) -> list[str]:
+        """Returns the tools that rules name and that the proxy could not have seen, since no model was offered them."""
+        known = {*declared_tools, *self._keys, *self._offered}
+        unknown = [tool for tool in sorted(self._rule_names) if tool not in known]
+        return [tool for tool in unknown if not nearest(tool, self._keys)] if self._offered else []
 
     def add(self, calls: Iterable[ToolStep]) -> None:
         for call in calls:
@@ -35,7 +46,7 @@ class SeenNames:
 
     def near_misses(self, declared_tools: Iterable[str]) -> Iterator[tuple[str, str]]:
         """Yields each name in a rule that was never seen or declared, with the seen name that it nearly matches."""
-        declared = set(declared_tools)
+        declared = {*declared_tools, *self._offered}
         for tool, paths in sorted(self._rule_names.items()):
             if tool in self._keys:
                 for path in paths:

@@ -213,6 +213,8 @@ class Trace(Record, kw_only=True):
     """What crashed, overran or was down."""
     calls_known: bool = True
     """False if there may have been tool calls that `steps` does not hold."""
+    offered_tools: list[str] | None = None
+    """The tools that the agent offered to its model, if only the model proxy vouches for its calls."""
     answers_known: bool = True
     """False if the agent may have said things that `steps` does not hold, as when content capture was off."""
     model_faults_skipped: bool = False

@@ -21,10 +21,10 @@ from roadtest.core.text import Text, cut
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import ModelStep, StepError
 from roadtest.core.usage import TOKEN_FIELDS
+from roadtest.models.codecs import ModelRequest
 from roadtest.models.endpoint import endpoint_of
 from roadtest.models.errors import ModelError, completion_of
 from roadtest.models.exchange import Exchange, HttpReply, Recording
-from roadtest.models.codecs import ModelRequest
 from roadtest.models.prices import cost_of, window_of
 from roadtest.models.providers import provider_of
 from roadtest.models.rate_limit import RateLimiter

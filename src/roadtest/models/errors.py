@@ -26,7 +26,11 @@ _BY_STATUS = {
 }
 _STATUSES = {
     **{code: status for status, code in reversed(_BY_STATUS.items())},
-    **{"BAD_REQUEST": 400, "INVALID_ARGUMENT": 400, "PERMISSION_DENIED": 403, "UNAVAILABLE": 503, "TIMEOUT": 504},
+    "BAD_REQUEST": 400,
+    "INVALID_ARGUMENT": 400,
+    "PERMISSION_DENIED": 403,
+    "UNAVAILABLE": 503,
+    "TIMEOUT": 504,
 }
 _PERMANENT = frozenset({"UNAUTHORIZED", "OUT_OF_CREDIT", "NOT_FOUND", "BAD_REQUEST"})
 _NO_CREDIT = re.compile("insufficient_quota|credit balance|Arrearage")

@@ -1,6 +1,6 @@
 """One request to a model and its reply. Every model call passes through `Exchange.send`, whoever makes it.
 
-The code is asynchronous, but waits for nothing except its `Send` function. With one that blocks, it needs no event loop.
+The code is async, but waits for nothing except its `Send` function. With one that blocks, it needs no event loop.
 """
 
 import json

@@ -5,11 +5,11 @@ from types import ModuleType
 from typing import Any
 
 from roadtest.core.tools import ToolInfo
+from roadtest.models.codecs import Codec
 from roadtest.models.endpoint import ModelEndpoint
 from roadtest.suite.spec.models import ModelSpec
 from roadtest.traces.messages import anthropic, openai_chat, openai_responses
 from roadtest.traces.messages.neutral import Message
-from roadtest.models.codecs import Codec
 
 ANTHROPIC_MAX_TOKENS = 8192
 """Anthropic's API requires a limit, and has no default."""

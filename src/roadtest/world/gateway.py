@@ -12,7 +12,7 @@ from roadtest.core.jsonio import encoded_within_size, loads
 from roadtest.core.modules import user_code_location
 from roadtest.core.text import Text
 from roadtest.core.threads import in_thread, run_coroutine, running_loop
-from roadtest.core.trace import Declared, StepError, ToolStep
+from roadtest.core.trace import Declared, Stage, StepError, ToolStep
 from roadtest.core.values import Json, plain, show
 from roadtest.suite.spec.task import Fault, Task
 from roadtest.world.context import Context
@@ -48,7 +48,7 @@ class Request:
 
 
 @dataclass(slots=True)
-class _Call:
+class Call:
     """A call on its way through the gateway."""
 
     step: ToolStep
@@ -82,6 +82,8 @@ class Gateway:
         self.tools = tools
         self.sees_every_call = tools.complete
         """The agent has no tools but the gateway's."""
+        self.in_use = False
+        """The agent has fetched or called the gateway's tools itself."""
         self._forbidden, self._allowed = task.forbidden_tools, task.allowed_tools
         self._faults = [fault for fault in task.setup.faults if fault.tool]
         self._fired: set[int] = set()
@@ -94,12 +96,16 @@ class Gateway:
 
     def offer(self) -> Mapping[str, Tool]:
         """Returns the tools, for an agent that asked for them."""
+        self.in_use = True
         self.sees_every_call |= self.tools.complete_if_taken
         return self.tools
 
     def call(self, request: Request) -> Json:
         """Makes a call and returns a copy of its result. Raises ToolError, or TrialStopped once the trial is over."""
-        call = self._begin(request)
+        return self.run(self._begin_from_agent(request))
+
+    def run(self, call: Call) -> Json:
+        """The second half of `call`, after `begin`."""
         if call.tool is not None:
             try:
                 result = run_coroutine(self._run_async(call), self._loop) if call.tool.is_async else self._run(call)
@@ -111,9 +117,13 @@ class Gateway:
     async def acall(self, request: Request) -> Json:
         """`call`, for async code."""
         try:
-            call = self._begin(request)
+            call = self._begin_from_agent(request)
         finally:
             await asyncio.sleep(0)  # lets calls that were issued together overlap, as they would over a network
+        return await self.arun(call)
+
+    async def arun(self, call: Call) -> Json:
+        """`run`, for async code."""
         if call.tool is not None:
             try:
                 if call.tool.is_async:
@@ -123,6 +133,17 @@ class Gateway:
                 self._record_result(call, result)
             except (Exception, SystemExit) as error:
                 self._record_error(call, error)
+        return self._finish(call)
+
+    def finish_own(self, call: Call) -> Json:
+        """In place of `run`, for a tool that the agent ran by itself. The step already holds what the agent saw."""
+        assert call.tool is not None
+        step = call.step
+        if not step.executed:
+            self._take_back(call, step.stage)
+        else:
+            step.cost_usd = call.tool.info.cost_usd
+            step.committed = None if step.error and step.error.code == "TIMEOUT" else step.error is None
         return self._finish(call)
 
     @property
@@ -138,8 +159,13 @@ class Gateway:
             if index not in self._fired
         ]
 
-    def _begin(self, request: Request) -> _Call:
-        """Records the call, checks it and picks its faults."""
+    def _begin_from_agent(self, request: Request) -> Call:
+        if request.tool is None:
+            self.offer()
+        return self.begin(request)
+
+    def begin(self, request: Request) -> Call:
+        """Records a call, checks it and picks its faults. `run`, `arun` or `finish_own` must follow."""
         try:
             encoded_within_size(args := plain(request.args), "the arguments")
         except ValueError as error:
@@ -152,7 +178,7 @@ class Gateway:
             turn=request.turn,
             id=request.id,
         )
-        call = _Call(step)
+        call = Call(step)
         within_limit = self._recorder.begin_call(step)
         try:
             if not within_limit:
@@ -172,7 +198,7 @@ class Gateway:
         return call
 
     def _permitted_tool(self, step: ToolStep, own_tool: Tool | None) -> Tool:
-        tool = own_tool or self.offer().get(step.tool)
+        tool = own_tool or self.tools.get(step.tool)
         if tool is None:
             raise ToolError("UNKNOWN_TOOL", f"there is no tool {step.tool!r}{suggest(step.tool, self.tools)}")
         if step.tool in self._forbidden or (self._allowed is not None and step.tool not in self._allowed):
@@ -180,7 +206,7 @@ class Gateway:
             raise ToolError("PERMISSION_DENIED", f"you may not call {step.tool}")
         return tool
 
-    def _pick_faults(self, call: _Call) -> None:
+    def _pick_faults(self, call: Call) -> None:
         """Applies every delay that hits the call, and picks the first error or replaced result that does."""
         name = call.step.tool
         self._accepted[name] += 1
@@ -199,17 +225,17 @@ class Gateway:
         if call.fault and call.fault.when == "before":
             call.tool, call.step.committed = None, False
 
-    def _run(self, call: _Call) -> Any:
+    def _run(self, call: Call) -> Any:
         assert call.tool is not None and call.args is not None
         with self._partial_writes.watch(call.step, _writes(call)) as returned:
             return returned(call.tool.run(self._prepare(call), call.args))
 
-    async def _run_async(self, call: _Call) -> Any:
+    async def _run_async(self, call: Call) -> Any:
         assert call.tool is not None and call.args is not None
         with self._partial_writes.watch(call.step, _writes(call)) as returned:
             return returned(await call.tool.run(self._prepare(call), call.args))
 
-    def _prepare(self, call: _Call) -> Context:
+    def _prepare(self, call: Call) -> Context:
         """Notes that the tool is about to run, and returns the `ctx` that it gets."""
         assert call.tool is not None
         name = call.step.tool
@@ -220,12 +246,12 @@ class Gateway:
             self._contexts[name] = Context(self._state, self._recorder.clock, f"{self._seed}/{name}")
         return self._contexts[name]
 
-    def _record_result(self, call: _Call, result: Any) -> None:
+    def _record_result(self, call: Call, result: Any) -> None:
         call.step.committed = True
         value = plain(result)
         call.encoded_result, call.step.result = encoded_within_size(value, "the result"), value
 
-    def _record_error(self, call: _Call, error: BaseException) -> None:
+    def _record_error(self, call: Call, error: BaseException) -> None:
         step = call.step
         if isinstance(error, CallPaused):
             self._take_back(call)
@@ -241,14 +267,14 @@ class Gateway:
             ran_out_of_sight = call.tool is not None and (step.declared is not None or self._state_is_hidden)
             step.committed = None if ran_out_of_sight and step.error.code == "TIMEOUT" else False
 
-    def _take_back(self, call: _Call) -> None:
+    def _take_back(self, call: Call, stage: Stage = "proposed") -> None:
         """Makes a paused call a proposal. Its number and its fault are kept for when it is resumed."""
         self._accepted[call.step.tool] -= 1
         if call.fault is not None:
             self._fired.discard(self._faults.index(call.fault))
-        call.step.stage, call.step.cost_usd, call.fault, call.delay_after = "proposed", None, None, 0.0
+        call.step.stage, call.step.cost_usd, call.fault, call.delay_after = stage, None, None, 0.0
 
-    def _finish(self, call: _Call) -> Json:
+    def _finish(self, call: Call) -> Json:
         """Applies the fault, completes the step and gives the agent the result or the error."""
         step, fault = call.step, call.fault
         if fault is not None:
@@ -271,7 +297,7 @@ class Gateway:
         return loads(call.encoded_result, object) if fault is None else plain(step.result)
 
 
-def _writes(call: _Call) -> bool:
+def _writes(call: Call) -> bool:
     assert call.tool is not None
     return bool((call.step.declared or call.tool.info).writes)
 

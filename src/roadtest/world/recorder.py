@@ -43,13 +43,15 @@ class Recorder:
         self.task = task
         self.clock = Clock(instant(task.setup.clock))
         self.steps: list[Step] = []
+        self.provisional: list[ToolStep] = []
+        """The calls that are known only from the agent's talk with its model. Any other source knows them better."""
         self.warnings: list[Text] = []
         self.ending: Ending | None = None
         self.error: str | None = None
         self.excused = 0.0
         """Seconds that do not count against the agent: the user's turns, or another trial blocking the event loop."""
         self._gaps: list[Text] = []
-        self._call_count = 0
+        self.call_count = 0
         self._recorded = _Spending()
         """The sum over the steps."""
         self._reported = _Spending()
@@ -118,22 +120,22 @@ class Recorder:
             self.raise_if_stopped()
             step.start, step.slept = self.elapsed(), self.clock.moved
             self.steps.append(step)
-            self._call_count += 1
-            return self._call_count <= self.task.max_steps
+            self.call_count += 1
+            return self.call_count <= self.task.max_steps
 
     def add(self, step: Step, before: Step | None = None) -> None:
         """Records a finished step, at the end or just before another step."""
         with self._lock:
             place = len(self.steps) if before is None else [id(each) for each in self.steps].index(id(before))
             self.steps.insert(place, step)
-            self._call_count += isinstance(step, ToolStep)
+            self.call_count += isinstance(step, ToolStep)
         self.complete(step)
 
     def remove(self, call: ToolStep) -> None:
         """Takes back a call that was waiting, so that it can be recorded again where it went on."""
         with self._lock:
             del self.steps[[id(each) for each in self.steps].index(id(call))]
-            self._call_count -= 1
+            self.call_count -= 1
 
     def complete(self, step: Step) -> None:
         """Saves a step that has finished, and counts it against the limits."""
@@ -144,7 +146,7 @@ class Recorder:
             self._recorded.add(None, step.cost_usd)
         elif isinstance(step, ModelStep):
             self._recorded.add((step.input_tokens or 0) + (step.output_tokens or 0), step.cost_usd)
-        self.stop_if_over_limit(self._call_count, self._recorded.tokens, self._recorded.cost_usd)
+        self.stop_if_over_limit(self.call_count, self._recorded.tokens, self._recorded.cost_usd)
 
     def check_usage(self, step: ToolStep | ModelStep) -> None:
         """Replaces an absurd token count or cost with "unknown"."""

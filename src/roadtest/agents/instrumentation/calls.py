@@ -96,7 +96,8 @@ def report_marked_tools(context: TrialContext) -> None:
             f"the task names {name}, which no @roadtest.tool marks, so its calls are unknown{suggest(name, marked)}",
             f"任务提到了 {name}，但没有函数用 @roadtest.tool 标记为该工具，因此对它的调用未知",
         )
-        context.report_turn_gap(reason, unless={Source.SPANS, Source.RETURNED_STEPS})
+        proxy = {Source.PROXY} if name in context.offered_tools else set()
+        context.report_turn_gap(reason, unless={Source.SPANS, Source.RETURNED_STEPS, *proxy})
 
 
 class _MarkedCall:

@@ -80,7 +80,9 @@ class Upstreams:
         if variable is None and path.startswith("openai/") and "AZURE_OPENAI_ENDPOINT" in self._found:
             variable = "AZURE_OPENAI_ENDPOINT"
         sdk = variable if variable in _SDK_VARIABLES else sdk
-        base = (self._upstream or self._found.get(variable or sdk) or self._found[sdk] or _SDK_VARIABLES[sdk]).rstrip("/")
+        base = (self._upstream or self._found.get(variable or sdk) or self._found[sdk] or _SDK_VARIABLES[sdk]).rstrip(
+            "/"
+        )
         if base.endswith("/v1"):  # SDKs disagree on whether the base URL includes it
             path = path.removeprefix("v1/")
         elif is_anthropic and path.startswith("messages"):

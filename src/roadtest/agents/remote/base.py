@@ -1,20 +1,22 @@
 """What `command` and `http` agents share: the URLs of each trial, the JSON of each turn, and the wait for spans."""
 
+import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from roadtest.agents.base import Agent, AgentSetup, Respond, file_digest
-from roadtest.agents.context import TrialContext
+from roadtest.agents.context import Source, TrialContext
+from roadtest.agents.proxy.forwarding import Forwarder
 from roadtest.agents.remote.server import Endpoint
 from roadtest.agents.remote.trials import RemoteTrial
 from roadtest.agents.replies import Reply, UnreadableAnswer
 from roadtest.agents.spans import SpanCollector
 from roadtest.core.jsonio import MAX_VALUE_BYTES
 from roadtest.core.text import Text
-from roadtest.suite.spec.agents import RemoteAgentSpec
+from roadtest.suite.spec.agents import CommandAgentSpec, RemoteAgentSpec
 from roadtest.traces.outcomes import Options
 
 TOO_LARGE = f"the answer is larger than {MAX_VALUE_BYTES >> 20} MiB"
@@ -33,6 +35,7 @@ class TurnRequest:
     """The start of this trial's URLs."""
     traceparent: str
     spans: bool
+    proxied: bool
 
     def as_json(self) -> dict[str, Any]:
         context = self.context
@@ -46,6 +49,7 @@ class TurnRequest:
             "approvals_url": f"{self.url}/approvals",
             "mcp_url": f"{self.url}/mcp",
             **({"traces_url": f"{self.url}/v1/traces"} if self.spans else {}),
+            **({"model_url": f"{self.url}/model"} if self.proxied else {}),
         }
 
 
@@ -57,7 +61,9 @@ class RemoteAgent(Agent):
 
     def __init__(self, spec: RemoteAgentSpec, setup: AgentSetup) -> None:
         self._wants_spans, self._options = spec.spans, Options.of(setup.suite.importing)
-        self._endpoint = Endpoint(spec.gateway, setup.world.tools)
+        environment = {**os.environ, **(spec.env if isinstance(spec, CommandAgentSpec) else {})}
+        self.forwarder = spec.model_proxy and Forwarder(spec.model_proxy, setup, environment)
+        self._endpoint = Endpoint(spec.gateway, setup.world.tools, self.forwarder)
         self._versions = {"prompt": file_digest(setup.folder / spec.prompt_file)} if spec.prompt_file else {}
 
     def versions(self) -> dict[str, str]:
@@ -79,18 +85,23 @@ class RemoteAgent(Agent):
         url = await self._endpoint.url()
         spans = SpanCollector(context, self._options, required=True) if self._wants_spans else None
         trial = RemoteTrial(context, spans)
-        self._endpoint.trials.open(trial)
-        try:
-            yield partial(self._run_turn if spans is None else self._run_turn_with_spans, trial, url)
-        finally:
-            self._endpoint.trials.close(trial)
+        async with self._endpoint.models.admit(context) if self._endpoint.models else nullcontext():
+            self._endpoint.trials.open(trial)
+            try:
+                yield partial(self._run_turn if spans is None else self._run_turn_with_spans, trial, url)
+            finally:
+                self._endpoint.trials.close(trial)
 
     async def _run_turn(self, trial: RemoteTrial, url: str) -> Reply:
-        request = TurnRequest(trial.context, f"{url}/trial/{trial.secret}", trial.new_traceparent(), self._wants_spans)
+        own_url, proxied = f"{url}/trial/{trial.secret}", self.forwarder is not None
+        request = TurnRequest(trial.context, own_url, trial.new_traceparent(), self._wants_spans, proxied)
         try:
             reply = await self.ask(request)
         except UnreadableAnswer as error:
             raise AgentError(str(error)) from None
+        finally:
+            if Source.PROXY in trial.context.collectors:
+                trial.context.collectors[Source.PROXY].finish_turn()
         turn = trial.context.turns[-1]
         turn.answered_at = turn.answered_at or trial.context.elapsed()
         await trial.wait_for_calls()

@@ -99,6 +99,7 @@ class CommandAgent(RemoteAgent):
             | {"TRACEPARENT": request.traceparent}
             | marking_variables(self._env, request.context)
             | (_exporter_variables(request.url) if request.spans else {})
+            | (self.forwarder.upstreams.variables(request.url) if self.forwarder else {})
         )
         try:
             transport = await self._spawn(output, mark, env)

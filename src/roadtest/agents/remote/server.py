@@ -1,7 +1,7 @@
 """The HTTP server through which one worker's trials offer their tools. It runs on the worker's event loop.
 
-Its routes are `/tools`, `/tools/NAME`, `/approvals/NAME`, `/mcp` and `/v1/traces`. Under `/trial/SECRET` they belong to
-one trial. A stable endpoint also serves them at the root, where a header names the trial.
+Its routes are `/tools`, `/tools/NAME`, `/approvals/NAME`, `/mcp`, `/model` and `/v1/traces`. Under `/trial/SECRET` they
+belong to one trial. A stable endpoint also serves them at the root, where a header names the trial.
 """
 
 import asyncio
@@ -22,7 +22,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from roadtest.agents.proxy.forwarding import Forwarder
 from roadtest.agents.remote.mcp_server import McpServer
+from roadtest.agents.remote.model_route import ModelRoute
 from roadtest.agents.remote.trials import RemoteTrial, TrialRoutes
 from roadtest.core.bodies import decompress
 from roadtest.core.errors import InputError, ToolError
@@ -72,7 +74,7 @@ class _Server(uvicorn.Server):
 class Endpoint:
     """Starts and stops the server."""
 
-    def __init__(self, spec: GatewaySpec | None, tools: Mapping[str, ToolInfo]) -> None:
+    def __init__(self, spec: GatewaySpec | None, tools: Mapping[str, ToolInfo], forwarder: Forwarder | None) -> None:
         self.trials = TrialRoutes()
         self._spec = spec
         self._address = ("127.0.0.1", 0)
@@ -88,7 +90,8 @@ class Endpoint:
             policy = Policy(True, (spec.token or "").strip() or None, hosts, not is_loopback(self._address[0]))
             if spec.token is not None and policy.token is None:
                 raise InputError("gateway: the token is empty")
-        self._routes = Routes(self.trials, policy, tools)
+        self.models = forwarder and ModelRoute(self.trials, forwarder, stable=policy.stable, token=policy.token)
+        self._routes = Routes(self.trials, policy, tools, self.models)
         self._starting: asyncio.Task[str] | None = None
         self._serving: tuple[_Server, asyncio.Task[None]] | None = None
 
@@ -105,6 +108,8 @@ class Endpoint:
             for listener in getattr(server, "servers", ()):
                 listener.close()
         await self._routes.mcp.close()
+        if self.models is not None:
+            await self.models.forwarder.close()
 
     async def _start(self) -> str:
         listener = await self._listen()
@@ -195,18 +200,30 @@ class _Incoming:
 class Routes:
     """The ASGI application: checks each request, finds its trial and answers it."""
 
-    def __init__(self, trials: TrialRoutes, policy: Policy, tools: Mapping[str, ToolInfo]) -> None:
-        self._trials, self._policy, self._tools = trials, policy, tools
+    def __init__(
+        self, trials: TrialRoutes, policy: Policy, tools: Mapping[str, ToolInfo], models: ModelRoute | None
+    ) -> None:
+        self._trials, self._policy, self._tools, self._models = trials, policy, tools, models
         self.mcp = McpServer()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
+            if self._models is not None and self._models.serves(scope["path"]):
+                await self._serve_model(self._models, Request(scope, receive), send)
+                return
             response = await self._answer(await self._read_request(Request(scope, receive)))
         except _HttpError as error:
             response = error.response
         except ClientDisconnect:
             return
         await response(scope, receive, send)
+
+    async def _serve_model(self, models: ModelRoute, request: Request, send: Send) -> None:
+        names = [request.headers.get(TRIAL_HEADER), _trace_id(request.headers.get("traceparent"))]
+        hosts = [] if self._policy.any_host else [f"//{request.headers.get('host', '')}"]
+        if not all(map(self._is_allowed_host, (*hosts, *request.headers.getlist("origin")))):
+            raise _HttpError(403, "FORBIDDEN", "this Host or Origin is not served")
+        await models.serve(request, next(filter(self._trials.find, names), names[0]), send)
 
     async def _read_request(self, request: Request) -> _Incoming:
         path = _PATH.fullmatch(request.scope["path"])

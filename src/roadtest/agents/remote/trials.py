@@ -115,13 +115,14 @@ class TrialRoutes:
 
     def report_gap(self, name: str | None, reason: Text) -> None:
         """Notes that a call could not be recorded: in the named trial, or in every running one if it names none."""
-        for trial in self._candidates(name):
+        for trial in self.candidates(name):
             trial.context.report_gap(reason)
 
     def stop_as_outage(self, name: str | None, cause: str) -> None:
         """Ends the same trials as an outage, because a call was refused for how the service is set up."""
-        for trial in self._candidates(name):
+        for trial in self.candidates(name):
             trial.context.stop("outage", cause)
 
-    def _candidates(self, name: str | None) -> set[RemoteTrial]:
+    def candidates(self, name: str | None) -> set[RemoteTrial]:
+        """Returns the running trial of this name, or else all that are running."""
         return {trial} if (trial := self.running(name)) else set(self._running.values())

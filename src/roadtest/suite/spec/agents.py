@@ -2,6 +2,7 @@
 
 import ipaddress
 import json
+import re
 import shlex
 from typing import Annotated, Any, ClassVar, Final, Literal, Self
 from urllib.parse import urlsplit

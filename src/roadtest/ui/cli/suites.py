@@ -31,7 +31,8 @@ def demo(
 def init(
     folder: Annotated[Path, Argument(metavar="DIR", help="Where to write it.")] = Path(),
     agent: Annotated[
-        str | None, Option(metavar="MODULE:FUNCTION", help="Write it for your own agent, which takes the user's message.")
+        str | None,
+        Option(metavar="MODULE:FUNCTION", help="Write it for your own agent, which takes the user's message."),
     ] = None,
 ) -> None:
     """Write a small working suite to edit."""
