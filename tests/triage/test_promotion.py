@@ -243,3 +243,11 @@ def test_a_database_world_serves_and_the_task_says_that_it_lacks_the_pseudonyms(
     promotion = promoted(bank).promotion
     assert (promotion.tools, ["setup.state" in note.en for note in promotion.notes]) == ("world", [True])
     tried(bank)
+
+
+def test_a_denied_call_becomes_a_denial_and_no_canned_result(bank):
+    denied = call("close_account", {"account": "ann"}, "The tool call was denied.")
+    take_in(bank, [trace("t", user("Take 3 from ann PIN 4711"), denied, PAY, says("Paid."))])
+    result = promoted(bank)
+    assert loaded(bank, result).approvals == {"close_account": False}
+    assert "was denied" not in result.file.read_text(encoding="utf-8")

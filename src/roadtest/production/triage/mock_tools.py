@@ -35,7 +35,7 @@ def example_calls(others: Iterable[Trace], own: Trace, checks: Sequence[Check]) 
     named = {*(call.tool for call in own.calls), *(each.tool for each in _named(checks))}
     found: dict[str, ToolStep] = {}
     for trace in others:
-        for call in trace.calls:
+        for call in trace.executed_calls:
             if call.tool in found or call.error or call.injected or call.captured != "result":
                 continue
             if call.tool in named or len(found.keys() - named) < _MAX_EXTRAS:
@@ -120,11 +120,13 @@ class MockToolBuilder:
 
 def _shows_an_answer(call: ToolStep, calls: list[ToolStep]) -> bool:
     """Whether the trace shows the tool's own answer to a call, which may be an error."""
+    if not call.executed:
+        return False
     return (call.captured == "result" or call.error is not None) and not (call.refused or is_fault(call, calls))
 
 
 def _with_success(calls: list[ToolStep]) -> set[str]:
-    return {call.tool for call in calls if call.error is None}
+    return {call.tool for call in calls if call.executed and call.error is None}
 
 
 def _named(checks: Iterable[Check]) -> Iterator[CallPattern]:

@@ -193,7 +193,14 @@ def _conversation(trial: Trial, trace: Trace, own: Written | None) -> Written:
         )
     clock = trace.clock or setup.get("clock") or trace.started_at
     keys = {"user_utterances": [opening], "user": user, "history": [], "single_step": False}
-    return {**keys, **({} if own else _step_limit(trace)), "setup": {**setup, "clock": clock}}
+    return {**keys, **({} if own else _step_limit(trace) | _approvals(trace)), "setup": {**setup, "clock": clock}}
+
+
+def _approvals(trace: Trace) -> Written:
+    """Returns `approvals` that deny each tool whose calls were denied, and never approved, in the trace."""
+    approved = {call.tool for call in trace.calls if call.approved}
+    denied = {call.tool: False for call in trace.calls if call.stage == "denied" and call.tool not in approved}
+    return {"approvals": denied} if denied else {}
 
 
 def _step_limit(trace: Trace) -> Written:
@@ -243,7 +250,7 @@ def is_fault(call: ToolStep, calls: list[ToolStep]) -> bool:
 
 def tool_faults(trace: Trace, writing: set[str]) -> list[dict[str, Any]]:
     """Returns the faults that repeat the trace's passing errors. A write that timed out commits first."""
-    calls = [call for call in trace.calls if not call.refused]
+    calls = [call for call in trace.executed_calls if not call.refused]
     counts: Counter[str] = Counter()
     faults: dict[str, dict[str, Any]] = {}
     for call in calls:
