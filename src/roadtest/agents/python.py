@@ -23,6 +23,7 @@ from roadtest.agents.instrumentation.marking import SuiteMarks
 from roadtest.agents.proxy.in_process import InProcessProxy
 from roadtest.agents.replies import Reply, read_reply
 from roadtest.agents.session import Session
+from roadtest.agents.trial_mark import marking_variables
 from roadtest.core.errors import InputError, require, suggest
 from roadtest.core.modules import load_object, own_code_digest
 from roadtest.core.text import Text
@@ -39,6 +40,7 @@ class PythonAgent(Agent):
 
     def __init__(self, spec: PythonAgentSpec, setup: AgentSetup) -> None:
         self._spec = spec
+        os.environ.update(marking_variables(os.environ, None))  # also for a provider that nothing listens to
         if spec.spans is not False:
             _raise_span_attribute_limit()
         self._function = load_object(spec.python, _folder_of(spec, setup.folder))
