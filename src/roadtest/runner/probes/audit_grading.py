@@ -28,6 +28,7 @@ from roadtest.world.suite_loading import Suite
 
 _NO_JUDGE = Text("it needs the judge, which an audit never asks", "它需要评审模型，而审计不会调用模型")
 _NO_TALK = Text("a reference holds no conversation", "参考解不包含对话")
+_NO_AGENTS = Text("a reference does not say which agent acts", "参考解没有说明由哪个智能体执行")
 _NO_OUTPUT = Text("the reference has no `output`", "参考解没有 `output`")
 _SAID_EARLIER = Text(
     "an earlier answer may say it, and a reference has only the last", "更早的回答也可能满足它，而参考解只有最终回答"
@@ -91,7 +92,8 @@ class MutantGrader:
         notes = []
         for section, checks in kept.items():
             for check in getattr(self._task, section):
-                if (why := self._why_untestable(check)) is None or evaluate(check, reference).held is not False:
+                why = self._why_untestable(check)
+                if why is None or evaluate(check, reference).held in ((True,) if why is _NO_AGENTS else (True, None)):
                     checks.append(check)
                 elif section in ("success_criteria", "rules"):
                     name = check.name or check.kind
@@ -103,6 +105,8 @@ class MutantGrader:
         task, is_negated = self._task, check.kind == "not"
         if "dialogue" in check.reads and not is_negated:
             return _NO_TALK
+        if _names_an_agent(check):
+            return _NO_AGENTS
         if task.reference and task.reference.output is None and "answer" in check.reads:
             return _NO_OUTPUT
         if task.user and "earlier_answers" in check.reads and not is_negated:
@@ -226,3 +230,8 @@ def _path_text(path: tuple[Key, ...]) -> str:
 def _first_word(text: str) -> str:
     words = "".join(char if char.isalnum() else " " for char in text).split()
     return next((word[:12] for word in words if len(word) > 3 or not word.isascii()), r"\S")
+
+
+def _names_an_agent(check: Check) -> bool:
+    in_a_call = any(mention.call.agent for mention in check.mentions())
+    return in_a_call or any(inner.kind == "answered_by" for inner in check.walk())
