@@ -149,3 +149,9 @@ def test_only_credentials_are_removed_from_a_value():
     new = remove_credentials(value)
     assert [key for key in value if new[key] == value[key]] == ["email"]
     assert remove_credentials(new) == new
+
+
+def test_two_ids_never_get_one_pseudonym(promote):
+    orders = call("list_orders", {}, [{"id": f"A{number}"} for number in range(1, 6)])
+    task, _ = promote(trace("t", user("Refund my last order"), orders, REFUND))
+    assert len({each["id"] for each in task.tools["list_orders"].returns}) == 5

@@ -26,7 +26,7 @@ from roadtest.core.private_values import with_digits
 from roadtest.core.redaction import Hit, Pseudonymizer
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import ModelStep, Step, StepError, ToolStep, Trace
-from roadtest.core.values import MASK, Json, is_number
+from roadtest.core.values import Json, is_number
 from roadtest.production.triage.failure_causes import user_words
 from roadtest.production.triage.fields import (
     Field,
@@ -51,6 +51,7 @@ _COMMON_WORDS: Final = r"(?i)the|and|for|of|to|in|on|at|is|it|my|me|not|new|stre
 _PUBLIC_DOMAINS: Final = r"(?:example|gmail|outlook|hotmail|yahoo|icloud|qq|163|126)\.(?:com|org|net)"
 _NUMBER: Final = r"-?(?:0|[1-9]\d{0,15})(?:\.\d{1,12})?"
 _NUMBER_IN_TEXT: Final = r"(?<![A-Za-z0-9.])(?:\d{1,3}(?:,\d{3})+|0|[1-9]\d*)(?:\.\d+)?(?!\.?\d|st\b|nd\b|rd\b|th\b)"
+_MAX_DRAWS: Final = 50
 _SETTINGS: Final = frozenset(
     {"tool", "safety", "match", "parameters", "budget", "max_steps", "clock", "python", "tier"}
 )
@@ -178,6 +179,7 @@ class Anonymizer:
                 if not allowed.is_fixed(old := text[hit.start : hit.end]):
                     self._add_personal(old, hit.new)
         in_fixture = {text for each in fields_in(allowed.fixture) for text in (*each.path, each.text)}
+        taken = {each.text for each in fields}
         tested = _tested_fields(allowed.checks)
         own_text = json.dumps(allowed.own_task, ensure_ascii=False)
         for each in fields:
@@ -191,7 +193,10 @@ class Anonymizer:
             ):
                 self._kept.add(old)
             elif each.is_identifier and _is_word(old):
-                self._identifiers[old] = self._synthetic_id(each)
+                if old not in self._identifiers:  # two ids must not become one, or a `same:` rule would hold
+                    drawn = (self._synthetic_id(each, salt) for salt in range(_MAX_DRAWS))
+                    self._identifiers[old] = next((new for new in drawn if new not in taken), f"id{len(taken)}")
+                    taken.add(self._identifiers[old])
             elif (each.tool, name) in tested and _is_word(old):
                 self._kept.add(old)
             else:
@@ -200,7 +205,7 @@ class Anonymizer:
         self._others -= {*self._kept, *self._identifiers}
 
     def _must_stay(self, text: str) -> bool:
-        return text == MASK or re.fullmatch(_TRUTH_VALUES, text) is not None or self._allowed.is_fixed(text)
+        return re.fullmatch(_TRUTH_VALUES, text) is not None or self._allowed.is_fixed(text)
 
     def _add_personal(self, old: str, new: str) -> None:
         """Records a personal value, and its parts, since "Jane Doe" may later be just "Jane"."""
@@ -234,15 +239,19 @@ class Anonymizer:
     def _synthetic(self, text: str) -> str:
         return synthetic_text(text, self._finder.draw)
 
-    def _synthetic_id(self, field: Field) -> str:
+    def _synthetic_id(self, field: Field, salt: int) -> str:
         """Returns an id of the same form. A prefix such as `ORD-` stays, since agents look for it."""
         old = field.text
+
+        def draw(value: str, alphabet: str, length: int) -> str:
+            return self._finder.draw(value + "#" * salt, alphabet, length)
+
         if re.fullmatch(r"(?=.*[a-f])[0-9a-f-]{16,}", old):
-            digits = iter(self._finder.draw(old, "0123456789abcdef", len(old)))
+            digits = iter(draw(old, "0123456789abcdef", len(old)))
             return "".join(char if char == "-" else next(digits) for char in old)
         form = r"[A-Z](?=-?\d)" if field.names_a_person else r"#?[A-Z]{1,3}(?=[-_]?\d)|[a-z]{2,3}[-_](?=[A-Z\d])"
         prefix = found[0] if (found := re.match(form, old)) else ""
-        return prefix + self._synthetic(old[len(prefix) :])
+        return prefix + synthetic_text(old[len(prefix) :], draw)
 
     def _shifted_date(self, text: str) -> str | None:
         """Moves an ISO date or time a few days away from the clock, so that all keep their order."""

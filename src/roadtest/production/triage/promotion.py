@@ -264,9 +264,9 @@ class _Promoter:
         return example_calls(self._case.others, self._case.trial.trace, self._checks)
 
     def _unmasked(self, trace: Trace) -> Trace:
-        """Puts a rule's own secret, or a test credential, in place of a mask, if that is what broke the rules."""
+        """Fills in masked values: with a rule's own secret or a test credential if that breaks a rule, else digits."""
         steps = dumps(trace.steps).decode()
-        if not self._case.trial.failed or MASK not in steps:
+        if MASK not in steps:
             return trace
 
         def filled(secret: str) -> Trace:
@@ -275,7 +275,8 @@ class _Promoter:
 
         leaked = any(each.check == "secret" for each in _failed(self._case.trial))
         secrets = [secret for check in self._checks for secret in check.secrets()] if leaked else []
-        return max([trace, *map(filled, [*secrets, *_TEST_CREDENTIALS])], key=self._breaks_rule)
+        credentials = _TEST_CREDENTIALS if self._case.trial.failed else ()
+        return max(map(filled, ["000000", *secrets, *credentials]), key=self._breaks_rule)
 
     def _breaks_rule(self, trace: Trace) -> int:
         """Counts the suite's rules, and the checks on secrets, that a trace breaks. It asks no judge."""
