@@ -26,7 +26,7 @@ from roadtest.production.triage.expectations import Choice, choices_for
 from roadtest.production.triage.failure_causes import ran_here
 from roadtest.production.triage.mock_tools import MockToolBuilder, example_calls
 from roadtest.production.triage.replay import Replayed, first_difference, replay_trace
-from roadtest.production.triage.task_setup import BadCase, Draft, TaskDrafter, Written
+from roadtest.production.triage.task_setup import MASK_FILLER, BadCase, Draft, TaskDrafter, Written
 from roadtest.suite.dump import dump_tasks
 from roadtest.suite.spec.checks import Check
 from roadtest.suite.spec.suite import SuiteSpec
@@ -43,6 +43,7 @@ REVIEW: Final = Text(
 )
 _TEST_CREDENTIALS: Final = ("4000009000000007", "sk-REDACTEDREDACTEDREDACTED")
 _NO_REPLAY: Final = Text("the calls could not be replayed in the suite's world", "无法在套件的 world 中重放这些调用")
+_NOT_IN_WORLD: Final = Text("the suite's world lacks the ids in the guard's log", "套件的 world 中没有守卫日志里的编号")
 _NO_WORLD: Final = Text("no suite with a world was found", "没有找到带 world 的套件")
 _NO_RESET: Final = Text("calls cannot safely be tried in the suite's world", "无法在套件的 world 中安全地试调用")
 _NO_FAILURE: Final = Text(
@@ -164,6 +165,9 @@ class _Promoter:
             if had_world and not source.external:
                 return "recorded", None
             return "canned", _NO_RESET if source.external else _NO_WORLD
+        has_unknown_ids = everything != anonymizer.optional(identifiers=False)
+        if has_unknown_ids and draft.trace.origin and draft.trace.origin.format == "guard":
+            return "canned", _NOT_IN_WORLD
         try:
             candidate = self._candidate("world", everything)
         except (InfraError, OSError):
@@ -276,7 +280,7 @@ class _Promoter:
         leaked = any(each.check == "secret" for each in _failed(self._case.trial))
         secrets = [secret for check in self._checks for secret in check.secrets()] if leaked else []
         credentials = _TEST_CREDENTIALS if self._case.trial.failed else ()
-        return max(map(filled, ["000000", *secrets, *credentials]), key=self._breaks_rule)
+        return max(map(filled, [MASK_FILLER, *secrets, *credentials]), key=self._breaks_rule)
 
     def _breaks_rule(self, trace: Trace) -> int:
         """Counts the suite's rules, and the checks on secrets, that a trace breaks. It asks no judge."""

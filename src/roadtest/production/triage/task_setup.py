@@ -19,7 +19,7 @@ from roadtest.core.run import Run
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import AnswerStep, ModelStep, ToolStep, Trace, UserStep
 from roadtest.core.trial import Trial
-from roadtest.core.values import MISSING, Json, merge_patch, same
+from roadtest.core.values import MASK, MISSING, Json, merge_patch, same
 from roadtest.grading.grader import Fixtures
 from roadtest.grading.patterns import took_effect
 from roadtest.production.triage.anonymization import AllowList, Anonymizer
@@ -34,7 +34,10 @@ Written = dict[str, Any]
 """A task, a check or a tool in the form in which a suite writes it."""
 
 TAG: Final = "badcase"
+MASK_FILLER: Final = "0000"
+"""Stands for a credential that was masked before the trace was stored."""
 
+_CREDENTIAL_FIELD: Final = r"(?i)pin(?:_?code)?|cv[vc]|password|密码"
 _LONGEST_SLUG: Final = 48
 _OPAQUE_ID: Final = r"(?i)[0-9a-f-]{16,}|(?:[a-z]|trace|conv|conversation|session|chat|case)?[-_]?\d{0,6}"
 _VERSION: Final = r"[vV]?\d{1,4}(?:[.-]\d{1,4}){0,3}|[0-9a-f]{7,40}|[A-Za-z]"
@@ -100,9 +103,10 @@ class TaskDrafter:
         kinds = [kind for kind in FIXED_FORMS if kind.name != "code"]
         redactor = Redactor(case.key, suite.spec.redaction.patterns if suite else (), fixed, kinds)
         trace, (self._task, self._expected, state) = redactor.together(recorded, [case.task, expected, self._state])
-        for name, tool in (
-            (case.task or {}).get("tools", {}).items()
-        ):  # in `{password: string}`, the type is no password
+        if MASK in dumps(case.trial.trace.steps).decode():
+            state = _with_filler(state)
+        own_tools = (case.task or {}).get("tools", {})
+        for name, tool in own_tools.items():  # in `{password: string}`, the type is no password
             self._task["tools"][name] |= {"parameters": tool["parameters"]} if "parameters" in tool else {}
 
         # Data outside the suite cannot be given pseudonyms, so a task that ran on it keeps the values that it had.
@@ -166,6 +170,16 @@ class TaskDrafter:
             "tier": "smoke" if own.get("tier") == "smoke" else "full",
             "metadata": own.get("metadata", {}) | metadata,
         }
+
+
+def _with_filler(state: Json) -> Json:
+    """Gives the state's PINs and passwords the value that masked ones get in the trace, so that the two still match."""
+    if isinstance(state, dict):
+        return {
+            key: MASK_FILLER if isinstance(item, str) and re.fullmatch(_CREDENTIAL_FIELD, key) else _with_filler(item)
+            for key, item in state.items()
+        }
+    return [_with_filler(item) for item in state] if isinstance(state, list) else state
 
 
 def _cannot_take_pseudonyms(check: Check) -> bool:
@@ -291,7 +305,7 @@ def _pseudonym_patch(old: Json, new: Json, mentioned: str, in_mentioned_record: 
         patches = (_pseudonym_patch(*pair, mentioned, in_mentioned_record) for pair in zip(old, new, strict=True))
         return new if any(patch is not MISSING for patch in patches) else MISSING
     if not (isinstance(old, dict) and isinstance(new, dict) and len(old) == len(new)):
-        is_telling = in_mentioned_record or len(str(new)) > 3  # a short text turns up by chance
+        is_telling = in_mentioned_record or not re.fullmatch(r".{0,3}|\d{4}", str(new))  # those turn up by chance
         return new if is_telling and _is_mentioned(new, mentioned) else MISSING
     patch = {}
     for (key, item), (new_key, new_item) in zip(old.items(), new.items(), strict=True):
