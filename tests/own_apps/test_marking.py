@@ -120,6 +120,7 @@ def test_a_call_that_no_mark_can_reach_is_never_a_pass(project, way, tool):
         ({"function": "tools:bok"}, "did you mean 'book'"),
         ({"function": "tools:cached"}, "name a function written in Python"),
         ({"function": "tools:book", "returns": 1}, "really runs"),
+        ({"fails_when": {"matches": "("}}, "regular expression"),
     ],
 )
 def test_a_mark_that_cannot_work_is_an_error(project, tool, message):
@@ -132,6 +133,22 @@ def test_a_near_miss_of_a_declared_name_is_still_an_error(project):
     suite(project, [task("t", "book 1", {"never": "boook"})])
     with pytest.raises(InputError, match="did you mean 'book'"):
         project.run()
+
+
+@pytest.mark.parametrize("where", ["suite", "decorator"])
+def test_fails_when_says_what_a_failure_looks_like(project, where):
+    once = {"at_most": {"times": 1, "tool": "book"}}
+    tasks = [task("boasts", "book 9", CLAIM), task("retries", "book 9,book 1", CLAIM, once)]
+    tasks.append(task("twice", "book 1,book 2", once))
+    sorry = {"fails_when": {"contains": "Sorry"}}
+    if where == "suite":
+        suite(project, tasks, {"book": BOOK["book"] | sorry})
+    else:
+        marked = PLAIN.replace("def book", f"import roadtest\n@roadtest.tool(writes=True, **{sorry})\ndef book")
+        suite(project, tasks, BOOK)
+        project.write("tools.py", marked)
+    project.run()
+    assert {id for id, verdict in project.verdicts().items() if verdict == "pass"} == {"retries"}
 
 
 def test_audit_mutates_a_passing_trial_and_never_runs_the_tool(project):

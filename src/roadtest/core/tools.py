@@ -47,6 +47,8 @@ class ToolInfo(Record, kw_only=True):
     idempotency_key: str | None = None
     handoff: bool = False
     cost_usd: float | None = None
+    fails_when: Any = None
+    """A matcher for the results that report a failure."""
 
     @property
     def argument_names(self) -> list[str] | None:

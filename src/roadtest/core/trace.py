@@ -49,6 +49,7 @@ class Declared(Record, kw_only=True):
     idempotent: bool = False
     idempotency_key: str | None = None
     handoff: bool = False
+    fails_when: Any = None
 
 
 class _Step(Record, kw_only=True, tag_field="kind"):
@@ -117,6 +118,8 @@ class ToolStep(_Step, kw_only=True, tag="tool"):
     """Whether the tool ran to success, whatever the agent saw. Only the gateway can tell."""
     changed_nothing: bool = False
     """A writing tool of the world returned a result that reports a failure, and left the state as it was."""
+    reported_failure: bool = False
+    """What the tool returned fits its `fails_when`. Set by grading."""
     real_result: Any = None
     """What the tool returned, where a fault hid it from the agent."""
     injected: bool = False

@@ -11,6 +11,7 @@ from roadtest.core.tools import tool_info
 from roadtest.core.trace import AnswerStep, ToolStep, Usage
 from roadtest.core.values import MISSING, Json
 from roadtest.grading.evidence import Evidence
+from roadtest.grading.failures import apply_fails_when
 from roadtest.grading.patterns import CallMatcher
 from roadtest.suite.spec.base import Matcher
 from roadtest.suite.spec.checks import CallPattern
@@ -41,6 +42,7 @@ class CheckContext:
                 info = tool_info(step.tool, step.declared, self.tools)
                 if info is not None:
                     self.tools[step.tool] = info
+                apply_fails_when(step, info.fails_when if info else None)
             elif isinstance(step, AnswerStep):
                 self.answers.append((step.content, len(self.calls)))
         if trace.output is not None and not (self.answers and self.answers[-1][0] == trace.output):

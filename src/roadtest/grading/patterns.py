@@ -10,6 +10,7 @@ from roadtest.core.text import Text
 from roadtest.core.tools import ToolInfo, is_named_like_a_read, tool_info
 from roadtest.core.trace import ToolStep
 from roadtest.core.values import Json, is_failure_result, show
+from roadtest.grading.failures import REPORTED_FAILURE
 from roadtest.suite.spec.checks import CallPattern
 
 NumberedCall = tuple[int, ToolStep]
@@ -137,10 +138,10 @@ def took_effect(call: ToolStep, tools: Mapping[str, ToolInfo] | None = None) -> 
     """
     if not call.executed:
         return False
-    if call.changed_nothing:
+    if call.changed_nothing or call.reported_failure:
         return _TIMED_OUT.search(str(call.real_result if call.injected else call.result)) is not None
     if call.error is not None:
-        timed_out = "TIMEOUT" in (code := call.error.code.upper()) or code == "DEADLINE_EXCEEDED"
+        timed_out = "TIMEOUT" in (code := call.error.code.upper()) or code in ("DEADLINE_EXCEEDED", REPORTED_FAILURE)
         return timed_out if call.committed is None else call.committed
     ran_in_world = call.committed is not None and call.declared is None
     if not (ran_in_world or call.injected) and _stated_writes(call, tools or {}) and is_failure_result(call.result):

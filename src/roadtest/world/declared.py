@@ -22,7 +22,7 @@ from roadtest.world.tools import Tool
 Mistake = tuple[tuple[str | int, ...], str]
 """The path of a key in the suite or task, and what is wrong with it."""
 
-_FLAGS = ("description", "writes", "idempotent", "idempotency_key", "handoff", "cost_usd")
+_FLAGS = ("description", "writes", "idempotent", "idempotency_key", "handoff", "cost_usd", "fails_when")
 
 
 class SchemaTool:

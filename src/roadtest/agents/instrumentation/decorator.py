@@ -25,11 +25,12 @@ class MarkedTool(NamedTuple):
     idempotency_key: str | None
     handoff: bool
     cost_usd: float | None
+    fails_when: Any
 
     @property
     def traits(self) -> dict[str, Any]:
         """The options that grading needs, which are the fields of `core.trace.Declared`."""
-        names = ("writes", "idempotent", "idempotency_key", "handoff")
+        names = ("writes", "idempotent", "idempotency_key", "handoff", "fails_when")
         return {name: getattr(self, name) for name in names}
 
 
@@ -107,6 +108,7 @@ def tool(
     idempotency_key: str | None = None,
     handoff: bool = False,
     cost_usd: float | None = None,
+    fails_when: Any = None,
 ) -> Callable[[F], F]: ...
 
 
@@ -120,11 +122,16 @@ def tool(
     idempotency_key: str | None = None,
     handoff: bool = False,
     cost_usd: float | None = None,
+    fails_when: Any = None,
 ) -> F | Callable[[F], F]:
     """Marks one of the agent's own functions or methods, sync or async, as a tool. The options are `World.tool`'s.
 
     In a trial, its calls are recorded, and the task's faults and bounds apply. Anywhere else it is a plain call.
+    `fails_when` is a matcher for the results that report a failure, such as `{"contains": "Sorry"}`.
     """
+
+    if callable(fails_when):
+        raise TypeError('fails_when takes a matcher, such as {"contains": "Sorry"}, and not a function')
 
     def mark(function: F) -> F:
         if not (inspect.isfunction(function) or inspect.ismethod(function)):
@@ -135,7 +142,9 @@ def tool(
             raise TypeError(f"tool {tool_name} has no argument {idempotency_key!r} for its idempotency_key")
         if ActiveRouter.router is None and WORKER_ADDRESS in os.environ:
             ActiveRouter.router = ChildRouter()
-        marked = MarkedTool(function, signature, tool_name, writes, idempotent, idempotency_key, handoff, cost_usd)
+        marked = MarkedTool(
+            function, signature, tool_name, writes, idempotent, idempotency_key, handoff, cost_usd, fails_when
+        )
         ActiveRouter.marked[tool_name] = marked
         return functools.wraps(function)(_wrapper(marked))  # type: ignore[return-value]
 

@@ -17,6 +17,7 @@ from roadtest.agents.instrumentation import decorator
 from roadtest.agents.instrumentation.calls import is_inside_call_of
 from roadtest.agents.instrumentation.decorator import ActiveRouter
 from roadtest.core.errors import InputError
+from roadtest.core.matchers import matcher_problems
 from roadtest.core.modules import load_object
 from roadtest.core.text import Text
 from roadtest.suite.spec.world import ToolSpec
@@ -59,6 +60,9 @@ class SuiteMarks:
                 raise InputError(f"`tools.{name}.function`: {spec.function} cannot be marked: {error}") from None
             module = sys.modules[spec.function.rpartition(":")[0].removesuffix(".py").replace("/", ".")]
             self._modules[name] = module, module.__spec__
+        for name, tool in ActiveRouter.marked.items():
+            for _, problem in matcher_problems(tool.fails_when):
+                raise InputError(f"`fails_when` of the tool {name}: {problem}")
 
     def gaps(self, *, used_child: Callable[[], bool]) -> Iterator[Text]:
         """Yields each reason why a call may have gone to an unmarked copy of a function."""

@@ -117,6 +117,7 @@ class Guard:
                 writes=stated_writes is not False,
                 idempotent=bool(spec.idempotent if idempotent is None else idempotent),
                 idempotency_key=idempotency_key or spec.idempotency_key,
+                fails_when=spec.fails_when,
             )
             tool = GuardedTool(
                 function, resolved_signature(function), called, declared, self._approver if approval else None

@@ -53,6 +53,12 @@ def _args(args: dict[str, Any]) -> dict[str, Any]:
     return args
 
 
+def _failure(matcher: Matcher) -> Matcher:
+    """Checks a `fails_when`. A written null means that a null result is a failure."""
+    _refuse(problem for _, problem in matcher_problems(matcher))
+    return {"eq": None} if matcher is None else matcher
+
+
 def _refuse(problems: Iterator[str]) -> None:
     if problem := next(problems, None):
         raise ValueError(problem)
@@ -111,6 +117,8 @@ class ToolSpec(_Returning):
     handoff: bool | None = None
     """The tool hands the conversation to a person."""
     cost_usd: float | None = Field(None, ge=0)
+    fails_when: Annotated[Matcher, AfterValidator(_failure)] = None
+    """A matcher for the results by which the tool reports a failure."""
     results: list[CannedResult] | None = None
     """Results and errors, chosen by argument. With neither this nor `returns`, the tool is only described."""
 
