@@ -1,9 +1,7 @@
 import os
 
 from langchain.agents import create_agent
-from openinference.instrumentation.langchain import LangChainInstrumentor
 
-LangChainInstrumentor().instrument()
 PROMPT = "You work in a shop's support. Verify a customer's email address before you refund."
 
 

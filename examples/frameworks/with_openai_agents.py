@@ -1,9 +1,8 @@
 import os
 
-from agents import Agent, Runner, function_tool, set_default_openai_api
-from openinference.instrumentation.openai_agents import OpenAIAgentsInstrumentor
+from agents import Agent, Runner, function_tool, set_default_openai_api, set_tracing_disabled
 
-OpenAIAgentsInstrumentor().instrument()  # this replaces the SDK's own upload of traces
+set_tracing_disabled(True)  # the SDK would upload each trial to OpenAI
 set_default_openai_api("chat_completions")
 PROMPT = "You work in a shop's support. Verify a customer's email address before you refund."
 

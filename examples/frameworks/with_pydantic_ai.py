@@ -2,7 +2,6 @@ import os
 
 from pydantic_ai import Agent, ModelRequest, ModelResponse, TextPart
 
-Agent.instrument_all()
 PROMPT = "You work in a shop's support. Verify a customer's email address before you refund."
 AS = {"user": ModelRequest.user_text_prompt, "assistant": lambda text: ModelResponse([TextPart(text)])}
 

@@ -55,7 +55,6 @@ def run(request, tmp_path_factory):
     with ModelServer(model) as server, pytest.MonkeyPatch.context() as patch:
         for name, value in {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "scripted-key", "MODEL": "m"}.items():
             patch.setenv(name, value)
-        patch.delenv("OPENAI_AGENTS_DISABLE_TRACING", raising=False)  # the instrumentor needs it, and stops the upload
         patch.delenv("OPENAI_API_BASE", raising=False)
         store = str(folder / "store.db")
         roadtest.run(folder, agent=request.param, store=store, concurrency=1)

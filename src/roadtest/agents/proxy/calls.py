@@ -275,8 +275,8 @@ class ObservedCalls:
             first = len(context.steps) - len(later)  # the agent has put it up for approval
             merge_steps(context, [step], first, marked=ActiveRouter.marked, timed=True)
             return
-        if step.tool in ActiveRouter.marked and step.succeeded:
-            step.captured = "attempt"  # its decorator saw no call, so the result may be a framework's refusal
+        if self.reaches_gateway(step.tool) and step.succeeded:
+            step.captured = "attempt"  # the gateway saw no call, so the result may be a framework's refusal
         context.provisional.append(step)
         context.add(step, before=later[-1] if later else None)
 

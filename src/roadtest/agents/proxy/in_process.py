@@ -9,7 +9,6 @@ from roadtest.agents.base import AgentSetup
 from roadtest.agents.context import Source, TrialContext
 from roadtest.agents.instrumentation.attribution import CallAttribution
 from roadtest.agents.instrumentation.background import Caller, ThreadOrTask, current_caller, is_running, not_the_agent
-from roadtest.agents.proxy.trial import OTHER_SOURCES, TrialProxy
 from roadtest.core.text import Text
 from roadtest.models.exchange import HttpReply
 from roadtest.models.transport import ProxiedRequest, intercept_httpx
@@ -48,6 +47,8 @@ class InProcessProxy:
         caller = current_caller()
         if caller is None or os.getpid() != self._worker_pid or (trial := self._trial_of(caller)) is None:
             return None
+        from roadtest.agents.proxy.trial import TrialProxy  # an agent that calls no model never loads it
+
         proxy = TrialProxy.of(trial, self._setup, steer=self._steer)
 
         async def handle(request: ProxiedRequest) -> HttpReply:
@@ -76,4 +77,4 @@ class InProcessProxy:
 
     def _report_shared(self, trials: set[TrialContext]) -> None:
         for trial in trials:
-            trial.report_turn_gap(_SHARED, unless=OTHER_SOURCES)
+            trial.report_turn_gap(_SHARED, unless=set(Source) - {Source.PROXY})

@@ -1,6 +1,6 @@
 """Takes the calls in a model's replies through the gateway, before the agent's own tools can run."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -14,7 +14,7 @@ from roadtest.agents.proxy.calls import ObservedCalls, ReplyCalls, tools_needing
 from roadtest.agents.proxy.history import HiddenHistory, HiddenRound
 from roadtest.core.errors import ToolError
 from roadtest.core.tools import ToolInfo
-from roadtest.core.trace import Declared
+from roadtest.core.trace import Declared, ToolStep
 from roadtest.core.values import Json
 from roadtest.models.codecs import ModelRequest
 from roadtest.traces.messages.neutral import ToolCall, ToolMessage
@@ -87,23 +87,19 @@ class Steering:
 
     def _begin(self, reply: ReplyCalls, *, can_withhold: bool) -> list[Call]:
         """Records a reply's calls, and returns those that the gateway is to answer."""
-        context, codec = self._context, reply.request.codec
-        entries = codec.call_entries(codec.reply_items(reply.response, {}))
-        functions = {entry.get(codec.CALL_ID): call for entry, call in zip(entries, reply.message.calls, strict=False)}
-        observed, withheld, passed = [], [], []
-        for step in reply.steps:
-            function = functions.get(step.id)
+        context = self._context
+        observed, withheld, passed, unanswerable = [], [], [], []
+        for step, function in self._with_functions(reply):
             if function is None and not self._task.permits(step.tool) and step.tool not in ActiveRouter.marked:
                 function = ToolCall(step.id or "", step.tool, step.args or {})
+                unanswerable += [step.tool] if can_withhold else []
             request = function and self._gateway_request(step.tool, function, reply, can_withhold)
             if not request:
                 observed.append(step)
                 continue
             call = self._gateway.begin(request)
             self._calls.account_for(call.step)
-            is_own = call.tool is not None and isinstance(call.tool, _OwnTool) and not self._task.single_step
-            (passed if is_own else withheld).append(call)
-        unanswerable = [call.step.tool for call in withheld if call.step.id not in functions]
+            (passed if isinstance(call.tool, _OwnTool) and not self._task.single_step else withheld).append(call)
         if unanswerable or context.call_count > self._task.max_steps:
             self._stop_before_running(withheld, passed, unanswerable)
         for call in passed:
@@ -111,6 +107,14 @@ class Steering:
             self._calls.expect(call.step, partial(self._finish, call))
         self._calls.observe(reply, observed)
         return withheld
+
+    def _with_functions(self, reply: ReplyCalls) -> Iterator[tuple[ToolStep, ToolCall | None]]:
+        """Pairs each step with its call as the model wrote it. A built-in tool's has none, and takes no error."""
+        codec = reply.request.codec
+        functions = list(reply.message.calls) if codec.call_entries(codec.reply_items(reply.response, {})) else []
+        for step in reply.steps:
+            names = [self._calls.own_name(call.name) for call in functions]
+            yield step, functions.pop(names.index(step.tool)) if step.tool in names else None
 
     def _gateway_request(self, tool: str, call: ToolCall, reply: ReplyCalls, can_withhold: bool) -> Request | None:
         """Returns None for a call that is only observed: the gateway will see it anyway, or the agent cannot run it."""

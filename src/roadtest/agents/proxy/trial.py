@@ -25,8 +25,6 @@ from roadtest.traces.outcomes import Options
 from roadtest.traces.usage import model_step
 from roadtest.world.recorder import TrialStopped
 
-OTHER_SOURCES = set(Source) - {Source.PROXY}
-
 _MAX_ERROR_CHARS = 400
 _UNREADABLE = Text(
     "a request to a model, or its reply, could not be read, so the agent's calls are unknown",
@@ -70,13 +68,13 @@ class TrialProxy:
             return await incoming.send(incoming.body)
         context.raise_if_stopped()
         if incoming.api not in CODECS:
-            context.report_turn_gap(_OTHER_FORMAT, unless=OTHER_SOURCES)
+            context.report_turn_gap(_OTHER_FORMAT, unless=set(Source) - {Source.PROXY})
             return await incoming.send(incoming.body)
         try:
             request = ModelRequest.read(CODECS[incoming.api], incoming.body)
             self._calls.read_request(request, keep_unknown_results=bool(self._open))
             steered = request if self._steering is None else self._steering.prepare(request)
-        except (ValueError, TypeError, RecursionError):
+        except Exception:  # whatever the request holds, the agent must get its reply
             context.report_gap(_UNREADABLE)
             return await incoming.send(incoming.body)
         self._saw_turn = True
@@ -194,7 +192,7 @@ class TrialProxy:
             if is_unexplained and outcome.response is not None and not outcome.complete:
                 self._add_success(step, outcome)  # the stream ended before the model had said anything
                 return
-            if is_unexplained:
+            if is_unexplained or (error.code == "NO_REPLY" and _holds_calls(request, outcome)):
                 context.report_gap(_UNREADABLE)
             self._add_failure(step, error, incoming)
             return
@@ -202,7 +200,7 @@ class TrialProxy:
         context.raise_if_stopped()
         try:
             calls = self._calls.read_reply(request, outcome, completion.message, step.start or 0.0)
-        except ValueError:
+        except Exception:
             context.report_gap(_UNREADABLE)
             return
         take_calls(calls)
@@ -228,3 +226,10 @@ class TrialProxy:
             step.error = StepError(code=error.code, message=message, retry_after=error.retry_after)
             context.excused += step.end - (step.start or 0)
             context.add(step)
+
+
+def _holds_calls(request: ModelRequest, outcome: Outcome) -> bool:
+    """Whether a stream that ended in an error had calls before it. Some agents run a call as soon as it arrives."""
+    with suppress(LookupError, TypeError, ValueError):
+        return bool(request.codec.call_entries(request.codec.reply_items(outcome.response or {}, {})))
+    return False
