@@ -73,12 +73,17 @@ class Conversation:
             merge_returned_steps(context, reply.steps, context.turns[-1].first_step, reply.output, ActiveRouter.marked)
             context.report_agents(reply.steps)
             context.report_complete(Source.RETURNED_STEPS)
+        self._record_held_calls()
         if reply.agent is not None:
             context.report_agents([AnswerStep(content=reply.output, agent=reply.agent)])
         context.add_answer(reply.output, later_calls)
         context.report_spending(reply.total_tokens, reply.cost_usd)
         self._reported_seconds += (reply.latency_ms or 0) / 1000
         return reply.output
+
+    def _record_held_calls(self) -> None:
+        if (proxy := self._context.collectors.get(Source.PROXY)) is not None:
+            proxy.record_held_calls()
 
     async def _run_user_turn(self) -> str | None:
         """Gets the user's reply. Its time, and the spans of the model that plays it, are not the agent's."""
@@ -109,6 +114,7 @@ class Conversation:
     def trace(self) -> Trace:
         """Builds the trace of the stopped trial. The caller adds the world's state."""
         context = self._context
+        self._record_held_calls()  # of a turn that did not end in an answer
         trace = context.trace()
         trace.seconds = max(trace.seconds or 0, self._reported_seconds)
         trace.user_usage, trace.unanswered = self._user.usage, self._user.unanswered

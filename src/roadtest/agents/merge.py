@@ -305,6 +305,11 @@ def _same_id(one: CallStep, other: CallStep) -> bool:
 
 
 def _same_arguments(one: CallStep, other: CallStep) -> bool:
+    """For model calls, which have no arguments, the token counts take their place."""
+    if isinstance(one, ModelStep) and isinstance(other, ModelStep):
+        return (one.input_tokens, one.output_tokens) == (other.input_tokens, other.output_tokens) and _compatible(
+            one, other
+        )
     if not (isinstance(one, ToolStep) and isinstance(other, ToolStep)):
         return False
     return one.tool == other.tool and same(one.args, other.args)

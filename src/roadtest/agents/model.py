@@ -113,6 +113,7 @@ class _ToolLoop:
         self._messages += self._as_messages([said] if self._turn else [*opening.before, said, *opening.after])
         while True:
             message = await self._next_message()
+            context.raise_if_stopped()  # the reply may have passed a budget
             self._turn += 1
             self._messages.append(message)
             text = without_thoughts(message.content)

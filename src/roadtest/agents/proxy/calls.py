@@ -68,6 +68,8 @@ class ObservedCalls:
     def __init__(self, context: TrialContext, options: Options) -> None:
         self._context, self._options = context, options
         self._waiting: list[_Waiting] = []
+        self._held: list[tuple[ToolStep, bool]] = []
+        """Calls that had waited, each with whether since an earlier turn. Other sources know them better."""
         self._ids: Counter[str] = Counter()
         self._early: dict[str, Result] = {}
         """Results that came while a stream was open, and so may belong to a call that has not been read yet."""
@@ -249,7 +251,10 @@ class ObservedCalls:
                 waiting.on_result()
             elif waiting in missed:
                 settle(step, result, self._options)
-                (self._move_to_this_turn if waiting.carried_over else self._add)(step)
+                if waiting.carried_over:
+                    self._held.append((step, True))
+                else:
+                    self._add(step)
 
     def _not_seen_by_gateway(self, calls: list[_Waiting]) -> list[_Waiting]:
         """Completes the gateway's records of these calls, and returns the calls of which it has none."""
@@ -267,34 +272,47 @@ class ObservedCalls:
         return [waiting for index, waiting in enumerate(calls) if index not in records]
 
     def _add(self, step: ToolStep) -> None:
-        """Records a call before the steps that began after it, such as those of a sub-agent that it ran."""
         context = self._context
         self._accounted[id(step)] = step
-        later = list(itertools.takewhile(lambda each: (each.start or 0) > (step.start or 0), reversed(context.steps)))
+        later = self._steps_after(step)
         if any(isinstance(each, ToolStep) and each.tool == step.tool and not each.executed for each in later):
-            first = len(context.steps) - len(later)  # the agent has put it up for approval
-            merge_steps(context, [step], first, marked=ActiveRouter.marked, timed=True)
+            self._held.append((step, False))  # the agent has put it up for approval
             return
         if self.reaches_gateway(step.tool) and step.succeeded:
             step.captured = "attempt"  # the gateway saw no call, so the result may be a framework's refusal
         context.provisional.append(step)
         context.add(step, before=later[-1] if later else None)
 
-    def _move_to_this_turn(self, step: ToolStep) -> None:
-        """Records the result of a call from an earlier turn. It may have run then, or after the user's reply."""
+    def _steps_after(self, step: ToolStep) -> list[Step]:
+        """Returns the steps that began after a call, such as those of a sub-agent that it ran. The last comes first."""
+        steps = reversed(self._context.steps)
+        return list(itertools.takewhile(lambda each: (each.start or 0) > (step.start or 0), steps))
+
+    def record_held_calls(self) -> None:
+        """Records the calls that had waited, unless another source has since given their outcome."""
         context = self._context
-        earlier = [each for each in context.steps if isinstance(each, ToolStep) and each.tool == step.tool]
-        if not any(each.id == step.id and each.captured == "attempt" for each in earlier):
-            return  # another source has given its outcome
-        self._accounted[id(step)] = step
-        context.provisional.append(step)
-        merge_steps(context, [step], len(context.steps), marked=ActiveRouter.marked, timed=True)
-        if step.executed and step.tool in tools_needing_consent(context):
-            reason = Text(
-                f"the proxy cannot tell in which turn {step.tool} ran; mark it with @roadtest.tool",
-                f"代理无法判断 {step.tool} 是在哪一轮执行的；请用 @roadtest.tool 标记它",
-            )
-            context.report_turn_gap(reason, unless={Source.SPANS, Source.RETURNED_STEPS})
+        with self._lock:
+            held, self._held = self._held, []
+        for step, carried_over in held:
+            records = [each for each in context.steps if isinstance(each, ToolStep) and each.tool == step.tool]
+            same_id = [each for each in records if each.id == step.id]
+            is_covered = context.turns[-1].complete_sources & {Source.SPANS, Source.RETURNED_STEPS}
+            if is_covered if same_id else carried_over:
+                continue
+            if same_id and all(each.captured != "attempt" for each in same_id):
+                continue
+            later = self._steps_after(step)
+            merge_steps(context, [step], len(context.steps), marked=ActiveRouter.marked, timed=True)
+            later = [each for each in later if any(each is kept for kept in context.steps)]
+            if later and context.steps[-1] is step:
+                context.remove(step)
+                context.add(step, before=later[-1])
+            if carried_over and step.executed and step.tool in tools_needing_consent(context):
+                reason = Text(
+                    f"the proxy cannot tell in which turn {step.tool} ran; mark it with @roadtest.tool",
+                    f"代理无法判断 {step.tool} 是在哪一轮执行的；请用 @roadtest.tool 标记它",
+                )
+                context.report_turn_gap(reason, unless={Source.SPANS, Source.RETURNED_STEPS})
 
 
 def tools_needing_consent(context: TrialContext) -> set[str]:

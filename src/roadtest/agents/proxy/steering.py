@@ -88,7 +88,10 @@ class Steering:
     def _begin(self, reply: ReplyCalls, *, can_withhold: bool) -> list[Call]:
         """Records a reply's calls, and returns those that the gateway is to answer."""
         context = self._context
-        observed, withheld, passed, unanswerable = [], [], [], []
+        observed: list[ToolStep] = []
+        withheld: list[Call] = []
+        passed: list[Call] = []
+        unanswerable: list[str] = []
         for step, function in self._with_functions(reply):
             if function is None and not self._task.permits(step.tool) and step.tool not in ActiveRouter.marked:
                 function = ToolCall(step.id or "", step.tool, step.args or {})

@@ -96,6 +96,10 @@ class TrialProxy:
             self._context.report_complete(Source.PROXY)
         self._saw_turn = False
 
+    def record_held_calls(self) -> None:
+        """Follows `finish_turn`, once the other sources have reported."""
+        self._calls.record_held_calls()
+
     async def _ask_until_visible(
         self, steering: Steering, original: ModelRequest, request: ModelRequest, incoming: ProxiedRequest
     ) -> HttpReply:

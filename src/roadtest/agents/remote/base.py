@@ -62,7 +62,7 @@ class RemoteAgent(Agent):
     def __init__(self, spec: RemoteAgentSpec, setup: AgentSetup) -> None:
         self._wants_spans, self._options = spec.spans, Options.of(setup.suite.importing)
         environment = {**os.environ, **(spec.env if isinstance(spec, CommandAgentSpec) else {})}
-        self.forwarder = spec.model_proxy and Forwarder(spec.model_proxy, setup, environment)
+        self.forwarder = Forwarder(spec.model_proxy, setup, environment) if spec.model_proxy else None
         self._endpoint = Endpoint(spec.gateway, setup.world.tools, self.forwarder)
         self._versions = {"prompt": file_digest(setup.folder / spec.prompt_file)} if spec.prompt_file else {}
 

@@ -90,7 +90,9 @@ class Endpoint:
             policy = Policy(True, (spec.token or "").strip() or None, hosts, not is_loopback(self._address[0]))
             if spec.token is not None and policy.token is None:
                 raise InputError("gateway: the token is empty")
-        self.models = forwarder and ModelRoute(self.trials, forwarder, stable=policy.stable, token=policy.token)
+        self.models = (
+            ModelRoute(self.trials, forwarder, stable=policy.stable, token=policy.token) if forwarder else None
+        )
         self._routes = Routes(self.trials, policy, tools, self.models)
         self._starting: asyncio.Task[str] | None = None
         self._serving: tuple[_Server, asyncio.Task[None]] | None = None

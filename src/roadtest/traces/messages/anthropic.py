@@ -207,7 +207,9 @@ def _join_block(start: dict[str, Any], deltas: list[dict[str, Any]]) -> dict[str
 
 def write_stream(response: dict[str, Any]) -> list[dict[str, Any]]:
     end = {key: response.get(key) for key in ("stop_reason", "stop_sequence")}
-    events = [{"type": "message_start", "message": {**response, "content": [], **dict.fromkeys(end)}}]
+    events: list[dict[str, Any]] = [
+        {"type": "message_start", "message": {**response, "content": [], **dict.fromkeys(end)}}
+    ]
     for index, block in enumerate(_blocks(response)):
         texts = [key for key in _STREAMED_TEXT if isinstance(block.get(key), str)]
         start = {**block, **dict.fromkeys(texts, "")}

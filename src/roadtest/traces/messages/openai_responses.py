@@ -216,7 +216,7 @@ def read_stream(events: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def write_stream(response: dict[str, Any]) -> list[dict[str, Any]]:
-    started = {**response, "status": "in_progress", "output": [], "usage": None}
+    started: dict[str, Any] = {**response, "status": "in_progress", "output": [], "usage": None}
     events: list[dict[str, Any]] = [{"type": "created", "response": started}]
     for index, item in enumerate(response["output"]):
         events += [{**event, "output_index": index} for event in _item_events(item)]
