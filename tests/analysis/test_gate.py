@@ -310,3 +310,13 @@ def test_the_report_lists_what_is_open_with_its_next_step():
     assert {each["kind"] for each in listed if each["state"] == "open"} == {"incomplete", "infra", "threshold"}
     assert all(bool(each["next_step"]) == (each["state"] == "open") for each in listed)
     assert {"kind": "verdicts", "state": "met", "count": 2}.items() <= listed[-1].items()
+
+
+@pytest.mark.parametrize(
+    ("metric", "fields"), [("satisfaction", {"name": "satisfaction"}), ("progress", {"section": "milestones"})]
+)
+def test_a_threshold_does_not_skip_a_task_whose_check_was_never_evaluated(metric, fields):
+    fields = {"section": "quality", **fields}
+    rated = trial("a", checks=[check(True, **fields)], facts={"progress": 1})
+    assert report_of([rated], gates=limit(metric, min=1)).exit_code == 0
+    assert report_of([rated, trial("b", checks=[check(None, **fields)])], gates=limit(metric, min=1)).exit_code == 3

@@ -155,3 +155,8 @@ def test_failure_results():
     others = [True, None, 0, "", [], "failed to find a cheaper one", {"verified": False}, {"status": "refunded"}]
     others += [{"error": None}, {"error": ""}, {"errors": []}, {"errcode": 0}, {"order": {"status": "failed"}}]
     assert [each for each in failures + others if is_failure_result(each)] == failures
+
+
+def test_a_thin_space_or_a_missing_zero_does_not_change_a_number():
+    assert [matches({"number": number}, r"x = -\,5") for number in (5, -5)] == [False, True]
+    assert [matches({"like": text}, ".5") for text in ("0.5", "5")] == [True, False]

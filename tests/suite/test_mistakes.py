@@ -70,6 +70,7 @@ SHOP = {"world": "store:world"}
         ("rules: [{state: {'lenght(refunds)': 1}}]", "did you mean 'length'?"),
         ("rules: [{changes_only: ['length(refunds)']}]", "must name a place"),
         ("expected_output: {}", "`expected_output` checks nothing"),
+        ("intent: Refund order #123 today", "starts a comment"),
         ("quality: [at most 3 steps]", "use `max_steps`"),
     ],
 )
@@ -90,7 +91,6 @@ def test_a_mistake_is_one_problem_with_its_line_and_cause(folder, line, words):
         ("rules: [{output: 199}]", "{number: 199}"),
         ("setup: {state: {clock: 5}}", "part of `state`"),
         ("forbidden_tools: get_order", "cannot pass"),
-        ("intent: Refund order #123 today", "starts a comment"),
         ("rules: [未调用 forbidden_tools]", "checks nothing"),
     ],
 )

@@ -17,7 +17,7 @@ _LOOKS: Final = {1: 0.025, 2: 0.01, 3: 0.01, 4: 0.005, 6: 0.015, 9: 0.02, 13: 0.
 _DROP: Final = 0.6
 """The share of its passes whose loss must be noticed in a slice of five tasks. In a larger slice it is smaller."""
 _MIN_DROP, _MAX_DROP = 0.15, 0.98
-_STOP_RATIO: Final = 0.035
+_STOP_RATIO: Final = 0.042
 """A slice gets no more trials once such a drop is this much less likely than no change."""
 _MAX_LOST_SHARE: Final = 0.2
 

@@ -49,6 +49,9 @@ class Counts(Struct, gc=False):
     grade_f: int = 0
     progress: int = 0
     progress_n: int = 0
+    progress_unknown: int = 0
+    """Like `satisfaction_unknown`, the trials in which a check behind the metric could not be evaluated."""
+    satisfaction_unknown: int = 0
     satisfaction: int = 0
     satisfaction_n: int = 0
 
@@ -233,6 +236,9 @@ def _count_checks(counts: Counts, trial: Trial) -> None:
             counts.handoff += check.held
             counts.handoff_n += 1
         counts.checks_held += check.held is True
+        if check.held is None and not check.skipped:
+            counts.progress_unknown |= check.section == "milestones"
+            counts.satisfaction_unknown |= check.name == "satisfaction"
         if check.name == "satisfaction" and not counts.ungraded:
             score = scaled(check.held if check.score is None else check.score)
             counts.satisfaction += score or 0

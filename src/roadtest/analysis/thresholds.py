@@ -140,9 +140,8 @@ def _trials_without_evidence(name: str, metric: Metric, data: Slice) -> int:
         return sum(group.without_outcomes for group in data.groups)
     if name in _FROM_ARGUMENTS:
         return sum(group.without_args for group in data.groups)
-    if name == "satisfaction":  # the judge is not asked about every failed trial, so only passes are due
-        rated = [task for task in data.tasks.values() if task.satisfaction_n]
-        return counts.ungraded + sum(max(task.passes - task.satisfaction_n, 0) for task in rated)
+    if name in ("satisfaction", "progress"):
+        return counts.ungraded + int(getattr(counts, f"{name}_unknown"))
     if info.layer == "trajectory":
         return counts.active - counts.steps_n
     return counts.ungraded if info.layer in ("result", "score") else 0

@@ -93,6 +93,8 @@ def _check(parts: list[Run], names: list[str]) -> None:
     for part, name in zip(parts, names, strict=True):
         if part.selection.shard is None or first.selection.shard is None:
             raise InputError(f"{name} was not made by `run --shard`")
+        if part.status == "running":  # only its own machine has the journals of the trials that were cut short
+            raise InputError(f"{name} is still running, or was killed; finish it with `roadtest run --resume` first")
         number, count = part.selection.shard
         differing = [key for key in _MUST_AGREE if getattr(part, key) != getattr(first, key)]
         differing += ["selection"] * (

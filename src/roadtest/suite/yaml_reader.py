@@ -125,7 +125,8 @@ class _Builder:
             value = _scalar(text)
             if self.has_numbered_comment and text and _NUMBERED_COMMENT.match(self.text, event.end_mark.index):
                 message = f"the text ends at {text[-20:]!r}, since ' #' starts a comment; put it in quotes"
-                self.log.warn(Problem(message, self.file, line))
+                if isinstance(value, str):  # a request or a check would silently lose its end
+                    self.error(f"{message}, or a space after '#' if it is a comment", line)
         elif event.style == '"' and not text.isascii():  # joins the halves of an escaped emoji
             text = value = text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
         return _Built(value, Node(line, None, text), 1 + len(text) // _CHARACTERS_PER_NODE, 0)

@@ -23,6 +23,7 @@ _CHARACTERS = str.maketrans(
 _MARKUP = [
     (r"(?<![\\$])(\$\$?)(?=\S)((?:\\\$|[^$\n]){1,300})(?<=[^\s\\])\1(?![\d$(−-])", r"{\2}"),  # math, not dollars
     (r"\{([,.])\}", r"\1"),
+    (r"(?<![\d}][-−])(?<=[-−])\\[,;:](?=\d)", ""),
     (r"\\!|\\left\b|\\right\b", ""),
     (r"\\[,;:]|\\thinspace\b ?", THIN_SPACE),
     (r"\\ |\\q?quad\b", " "),
@@ -156,6 +157,7 @@ def _digits_form(text: str) -> str:
     text = re.sub(r"(?<![\d.])(\d{4})([-/.])(\d\d?)\2(\d\d?)(?!\d)", lambda d: f"{d[1]}{d[3]:0>2}{d[4]:0>2}", text)
     text = re.sub(r"(?<![\d.])(\d\d?)([/.])(\d\d?)\2(\d{4})(?!\d)", r"\1 \3 \4", text)
     text = re.sub(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d\d)*(?:[,']\d{3})+(?!\d)", lambda n: re.sub(r"\D", "", n[0]), text)
+    text = re.sub(r"^\.(?=\d+$)", "0.", text)
     text = re.sub(r"(?<=\d) (?=0\d\d(?!\d))", "", text)
     return re.sub(r"\D+", _break_form, text)
 
