@@ -12,6 +12,7 @@ REPLACEMENTS = [
     (r'"(salt|journals|GOLDEN_MODEL_URL)":"[^"]*"', r'"\1":"<random>"'),
     (r"anon\.\w+@", "<pseudonym>@"),
     (r"(?<=_first-)[0-9a-f]{6}", "<hash>"),
+    (r"(?<=/#)[0-9a-f]{6}", "<hash>"),
     (r"(?<=\S) {2,}", "  "),
     (r"─{4,}", "────"),
     (r"(?m) +$", ""),
