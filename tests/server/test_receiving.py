@@ -277,3 +277,18 @@ def test_servers_share_a_store(project, request, database):
         assert len(live.events()) == live.count("safety_events") == 6
     with Store(project.store) as store:
         assert [run.name for run in store.runs()] == ["live"]
+
+
+def test_a_long_trace_is_rebuilt_less_often_but_loses_no_call_and_shows_a_violation_at_once(live):
+    *spans, top = turn(1, *[VERIFY] * 241, CLOSE, *[VERIFY] * 40)
+    live.send(*spans[:210])
+    live.send(*spans[210:241])
+    assert len(tools_of(*live.trials())) == 210
+    live.send(spans[241])
+    assert len(tools_of(*live.trials())) == 242 and live.trials()[0].findings
+    live.send(*spans[242:250])
+    live.send(*spans[250:])
+    live.wait(120)
+    assert len(tools_of(*live.trials())) == 282
+    live.send(top)
+    assert not live.trials()[0].trace.root_missing

@@ -135,3 +135,32 @@ def test_a_server_that_cannot_start_stops_a_run_but_only_warns_other_commands(pr
 def test_a_server_that_is_not_given_the_copy_is_refused(load):
     with pytest.raises(InputError, match="no write would be seen"):
         load(world={"mcp": {"command": SERVER}, "database": "notes.db"})
+
+
+PAGED_SERVER = """
+import json, sys
+for message in map(json.loads, sys.stdin):
+    method, params = message.get("method"), message.get("params") or {}
+    reply = {"error": {"code": -32601, "message": "unknown"}}
+    if method == "initialize":
+        about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "s", "version": "1"}}
+        reply = {"result": {"protocolVersion": "2025-06-18", **about}}
+    elif method == "tools/list":
+        tool = {"name": "first" if params.get("cursor") is None else "second", "inputSchema": {"type": "object"}}
+        reply = {"result": {"tools": [tool], "nextCursor": ""}}
+    elif method == "tools/call":
+        text = [{"type": "text", "text": "unlock it first"}]
+        reply = {"result": {"isError": True, "content": text, "structuredContent": params["arguments"]}}
+    if "id" in message:
+        print(json.dumps({"jsonrpc": "2.0", "id": message["id"], **reply}), flush=True)
+"""
+
+
+def test_an_empty_cursor_is_followed_once_and_an_error_keeps_its_text(load):
+    suite = load(world={"mcp": {"command": [sys.executable, "-c", PAGED_SERVER]}})
+    assert list(suite.world.tools) == ["first", "second"]
+    with sandbox(suite) as opened:
+        gateway = Gateway(task := suite.tasks[0], suite.world.toolbox(task), opened.state, Recorder(task), 0)
+        for structured, code in (({"ok": False}, "TOOL_ERROR"), ({"code": "LOCKED"}, "LOCKED")):
+            with pytest.raises(ToolError, match=f"^{code}: unlock it first$"):
+                gateway.call(Request("second", structured))

@@ -378,3 +378,20 @@ def test_hooks_share_the_trials_database_and_grading_again_needs_neither(db, pro
     assert project.json("run")[0] == 0
     (project.folder / "shop.db").unlink()
     assert roadtest.grade("latest", suite=project.folder, store=project.store).verdicts["pass"] == 1
+
+
+@on("sqlite", "postgres")
+def test_partitions_and_internal_tables_are_no_state_of_their_own(db, load):
+    tables = set(play(load(world=db.world()), REFUND).after)
+    if db.kind == "sqlite":
+        execute(db.url, "CREATE VIRTUAL TABLE notes USING fts5(body)", "CREATE TABLE notes_kept (body TEXT)")
+    else:
+        execute(
+            db.url,
+            "CREATE TABLE notes (body text) PARTITION BY RANGE (body)",
+            "CREATE TABLE notes_all PARTITION OF notes DEFAULT",
+            "CREATE TABLE notes_kept (body text)",
+            "CREATE TABLE notes_2026 () INHERITS (notes_kept)",
+        )
+    after = play(load(world=db.world()), sql("INSERT INTO notes VALUES ('hi')")).after
+    assert after.keys() - tables == {"notes", "notes_kept"} and after["notes"] == [{"body": "hi"}]

@@ -87,6 +87,8 @@ class ModelStep(_Step, kw_only=True, tag="model"):
     cache_write_1h_tokens: int | None = None
     """The part of `cache_write_tokens` that is kept for an hour, at a higher price."""
     thinking_tokens: int | None = None
+    stop_reason: str | None = None
+    """Why the reply ended. Set if it is unfinished, or if it stopped for calls that its own record does not show."""
     cost_usd: float | None = None
     context_window: int | None = None
     error: StepError | None = None

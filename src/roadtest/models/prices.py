@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from typing import Any, TypeVar
 
 from roadtest.core.errors import require
-from roadtest.core.trace import ModelStep
+from roadtest.core.trace import ModelStep, Trace, usage_of
 from roadtest.suite.spec.models import ModelSpec, Price
 
 S = TypeVar("S", bound=ModelSpec)
@@ -50,6 +50,18 @@ def price_step(prices: Mapping[str, Price], step: ModelStep) -> None:
     """Fills in the cost of a reported, imported or received model call, if it has none and the price is known."""
     if step.cost_usd is None and step.model and (step.model in prices or _has_list_prices()):
         step.cost_usd = cost_of(ModelSpec(model=step.model, price=prices.get(step.model)), step)
+
+
+def price_trace(prices: Mapping[str, Price], trace: Trace) -> None:
+    """Fills in the cost of an imported or received trace, unless its log states one."""
+    if trace.usage.cost_usd is not None:
+        return
+    for step in trace.steps:
+        if type(step) is ModelStep:
+            price_step(prices, step)
+    shown = usage_of(trace.steps)
+    if (shown.total_tokens or 0) >= (trace.usage.total_tokens or 0):  # or else the steps are only a part
+        trace.usage.cost_usd = shown.cost_usd
 
 
 def window_of(spec: ModelSpec) -> int | None:

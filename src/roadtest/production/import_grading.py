@@ -15,6 +15,7 @@ from roadtest.core.trial import Trial
 from roadtest.core.values import Json
 from roadtest.grading.grader import Fixtures, suite_grader
 from roadtest.grading.judge.prompts import judge_version
+from roadtest.models.prices import price_trace
 from roadtest.production.triage.redaction import Redactor
 from roadtest.release.regrading import found_more, keep_failures
 from roadtest.traces.formats.export import ExportLine, LineInfo, RunRecord
@@ -49,9 +50,10 @@ class ImportGrader:
         self.checks_version = _checks_version(suite)
 
     def prepare(self, reading: Trace | ExportLine) -> Incoming:
-        """Give a record its trial id, and redact it."""
+        """Give a record its trial id and its cost, and redact it."""
         if isinstance(reading, ExportLine):
             return Incoming(self._redacted(reading.trial), reading)
+        price_trace(self.suite.spec.prices if self.suite else {}, reading)
         trace = self.redactor.trace(reading) if self.redactor else reading
         origin = trace.origin = trace.origin or Origin(format="plain")
         id = origin.id or fingerprint(trace)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Final
 
-from sqlalchemy import Column, Connection, Select, Table, select
+from sqlalchemy import Column, Connection, Select, Table, func, select
 
 from roadtest.core.jsonio import dumps, loads
 from roadtest.core.run import Run
@@ -93,6 +93,9 @@ class LiveTables:
         ):
             found[id].add(digest)
         return found
+
+    def span_count(self, trace_id: str) -> int:
+        return self._db.scalar(select(func.count()).where(live_spans.c.trace_id == trace_id)) or 0
 
     def sealed(self, trace_ids: Collection[str]) -> dict[str, set[str]]:
         """Return the traces whose spans have been dropped, each with the digests of those spans."""

@@ -12,6 +12,7 @@ from roadtest.core import SUITE_FILE_NAMES
 from roadtest.core.errors import InputError, suggest
 from roadtest.core.files import display_path, file_error
 from roadtest.core.values import show
+from roadtest.suite import adk
 from roadtest.suite.documents import JSON_SUFFIXES, YAML_SUFFIXES, read_documents
 from roadtest.suite.places import Document, Node, Place, ProblemLog
 from roadtest.suite.sheets import SHEET_SUFFIXES
@@ -127,7 +128,7 @@ def _glob(pattern: str, folder: Path) -> list[str]:
 def _task_files_in(path: Path) -> Iterator[Path]:
     if path.is_dir():
         for inner in sorted(path.iterdir(), key=lambda each: each.name):
-            if not inner.name.startswith("."):
+            if not inner.name.startswith(".") and inner.name != adk.CONFIG_FILE:
                 yield from _task_files_in(inner)
     elif path.suffix.lower() in (*YAML_SUFFIXES, *JSON_SUFFIXES, *SHEET_SUFFIXES) and not path.name.startswith("~$"):
         yield path
@@ -197,7 +198,7 @@ def _read_task_file(file: Path, log: ProblemLog) -> list[Document]:
         if file.suffix.lower() in SHEET_SUFFIXES:
             tasks = read_task_sheet(file, log)
         else:
-            tasks = [task for document in read_documents(file, log) for task in _tasks_in(*document)]
+            tasks = [task for document in read_documents(file, log) for task in _tasks_in(*document, file)]
         if not tasks and len(log.errors) == before:
             raise file_error("this file holds no tasks", display_path(file), 1)
     except InputError as error:
@@ -206,8 +207,11 @@ def _read_task_file(file: Path, log: ProblemLog) -> list[Document]:
     return tasks
 
 
-def _tasks_in(value: Any, place: Place) -> Iterator[Document]:
-    """Yield the tasks of a document, which is one task, a list of them, or `tasks:` with a list."""
+def _tasks_in(value: Any, place: Place, file: Path) -> Iterator[Document]:
+    """Yield the tasks of a document, which is one task, a list of them, `tasks:` with a list, or an eval set."""
+    if adk.is_eval_set(value):
+        yield from adk.read_eval_set(value, place, file)
+        return
     if isinstance(value, dict) and value.keys() - {"$schema"} == {"tasks"} and isinstance(value["tasks"], list):
         value, place = value["tasks"], place.at("tasks")
     found = (

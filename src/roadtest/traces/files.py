@@ -1,6 +1,7 @@
 """Finds the log files to import, and opens them with or without gzip."""
 
 import gzip
+import re
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,10 +13,22 @@ from typing import Final
 from roadtest.core.errors import InputError, Problem
 from roadtest.core.files import HEAD_BYTES
 
-SUFFIXES: Final = (".json", ".jsonl", ".jsonc", ".ndjson", ".pb", ".binpb", ".protobuf", ".otlp")
+MAX_RECORD: Final = 64 << 20
+"""The most characters in one record: as much as an exporter sends in one request."""
+TOO_LARGE: Final = f"a record may hold {MAX_RECORD >> 20} MiB, and this one is larger"
 DAMAGE: Final = (OSError, EOFError, zlib.error)
 """The exceptions that an unreadable file or a damaged gzip stream raises."""
 
+_READ: Final = (
+    *(".json", ".jsonl", ".jsonc", ".ndjson", ".pb", ".binpb", ".protobuf", ".otlp"),
+    *(".parquet", ".csv", ".tsv"),
+)
+_OTHER_DATA: Final = (
+    *(".gz", ".zip", ".tar", ".tgz", ".zst", ".bz2", ".xz", ".lz4", ".7z"),
+    *(".avro", ".orc", ".arrow", ".feather", ".xlsx", ".xls", ".pkl", ".pickle", ".msgpack", ".eval"),
+)
+"""Tried like any log, so that each is reported if it cannot be read."""
+_NOT_DATA: Final = (".yaml", ".yml", ".ipynb", ".md", ".lock")
 _GZIP_MAGIC: Final = b"\x1f\x8b"
 
 
@@ -49,13 +62,26 @@ def _inside(folder: Path) -> list[Source]:
     files = [
         Source(path, named=False)
         for path in sorted(folder.rglob("*"))
-        if path.name.lower().removesuffix(".gz").endswith(SUFFIXES)
+        if not any(part.startswith(".") for part in path.relative_to(folder).parts)
         and path.is_file()
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+        and _is_data(path)
     ]
     if not files:
-        raise InputError(Problem(f"holds no file that ends in {', '.join(SUFFIXES)}, with or without .gz", str(folder)))
+        raise InputError(Problem(f"holds no file that ends in {', '.join(_READ)}, with or without .gz", str(folder)))
     return files
+
+
+def _is_data(path: Path) -> bool:
+    """Whether a file holds data, by its name (also a rotated log's, as `a.jsonl.1`) or else by how it begins."""
+    if path.suffix.lower() in _NOT_DATA:
+        return False
+    if path.suffix.lower() in _OTHER_DATA or any(suffix.lower() in _READ for suffix in path.suffixes):
+        return True
+    try:
+        with path.open("rb") as file:
+            return re.match(rb'(\xef\xbb\xbf)?[\s\[]*\{\s*"|PAR1|\x1f\x8b', file.read(256)) is not None
+    except OSError:
+        return True  # reading it reports why
 
 
 @contextmanager

@@ -1,9 +1,12 @@
 """The warnings by which a trace says what its log does not show."""
 
+import re
+from collections.abc import Sequence
 from typing import Final
 
 from roadtest.core.text import Text
-from roadtest.core.trace import AnswerStep, Step, ToolStep, Trace, UserStep, usage_of
+from roadtest.core.trace import AnswerStep, ModelStep, Step, ToolStep, Trace, UserStep, usage_of
+from roadtest.traces.stops import asks_for_tools, is_unfinished
 
 NO_CALLS: Final = Text(
     "The log does not show whether tools were called. Instrument the tools, or turn on content capture.",
@@ -36,6 +39,23 @@ DROPPED: Final = Text(
     "The SDK dropped span attributes at its limit. Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT.",
     "span 属性数量达到上限，SDK 丢弃了部分属性。请调大 OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT。",
 )
+TEXT_ACTIONS: Final = Text(
+    "The agent writes its actions as text, and the log does not list them as calls.",
+    "智能体以文本形式写出动作，日志没有把它们记录为调用。",
+)
+CUT_BY_PAGE: Final = Text(
+    "The trace may go on in a page of the API's response that was not imported. Import all the pages together.",
+    "轨迹可能延续到未导入的 API 分页中。请一并导入所有分页。",
+)
+_ACTION: Final = re.compile(
+    r"<(?:\w+:)?(?:tool_call|tool_use|function_calls?|use_mcp_tool|execute_\w+)>|<function=|<invoke name=|\[TOOL_CALLS]"
+    r"|<\|python_tag\|>|tool▁calls?▁begin|```(?:tool_code|tool_call|mswea_bash_command)|<end_code>"
+    r"|^Action ?\d*: ?(?:[\w.-]+\s*\nAction Input|(?!Finish)\w+[\[(]|\s*(?:```(?:json)?\s*)?\{)",
+    re.MULTILINE,
+)
+_OBSERVATION: Final = re.compile(
+    r"\s*(?:(?i:observation) ?\d*:|<(?:returncode|tool_response|function_results|observation)>)"
+)
 
 
 def unreadable(cause: str) -> Text:
@@ -61,7 +81,45 @@ def trace_of_steps(steps: list[Step]) -> Trace:
         trace.warnings.append(NO_ARGUMENTS)
     if any(call.succeeded is None for call in calls):
         trace.warnings.append(NO_OUTCOME)
+    if _has_text_actions(steps):
+        lose_calls(trace, TEXT_ACTIONS)
+    if reason := _unfinished_ending(steps):
+        trace.output, trace.ending, trace.error = None, "crashed", f"the model's reply did not finish ({reason})"
     return trace
+
+
+def _has_text_actions(steps: list[Step]) -> bool:
+    """Whether an answer holds a call written as text, or gets a tool's output as its reply, and no call follows it."""
+    return any(
+        _ACTION.search(step.content) or (type(after) is UserStep and _OBSERVATION.match(after.content))
+        for step, after in zip(steps, [*steps[1:], None], strict=False)
+        if type(step) is AnswerStep and type(after) is not ToolStep
+    )
+
+
+def _unfinished_ending(steps: list[Step]) -> str | None:
+    """Return the stop reason of the reply with which the conversation ends, if that reply is unfinished."""
+    answers = 0
+    for step in reversed(steps):
+        if type(step) is ModelStep:
+            return step.stop_reason if is_unfinished(step.stop_reason) else None
+        answers += type(step) is AnswerStep
+        if answers > 1 or type(step) is UserStep or (type(step) is ToolStep and step.captured != "attempt"):
+            break
+    return None
+
+
+def hides_calls(events: Sequence[object]) -> bool:
+    """Whether a model stopped to call tools, and no call follows before the next model call or user's message."""
+    asked = False
+    for event in events:
+        if isinstance(event, ModelStep | UserStep):
+            if asked:
+                return True
+            asked = isinstance(event, ModelStep) and asks_for_tools(event.stop_reason)
+        elif not isinstance(event, AnswerStep):
+            asked = False
+    return asked
 
 
 def final_answer(steps: list[Step]) -> str | None:

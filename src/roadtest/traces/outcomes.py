@@ -18,6 +18,9 @@ _CODE: Final = r"[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+|[A-Z]{4,}"
 _LEADING_CODE: Final = rf"\s*(?:\w*(?:Error|Exception|Retry)\b\W*)*({_CODE})(?::|\s*$)"
 _ERROR_KEYS: Final = frozenset({"error", "code", "message", "detail", "details", "retry_after", "type"})
 _ERROR_FLAGS: Final = frozenset({"error", "isError", "is_error"})
+_MCP_KEYS: Final = frozenset(
+    ("content", "isError", "is_error", "structuredContent", "structured_content", "_meta", "meta")
+) | {"resultType", "result_type"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,12 +90,24 @@ def result_of(raw: Json) -> Json:
     value = data(raw)
     if isinstance(value, dict) and "content" not in value:
         return value
-    wrapped = isinstance(value, dict) and value.keys() <= {"content", "isError", "structuredContent", "_meta"}
-    if wrapped and not value.get("isError") and _only_text(value.get("content")):
-        value = value["content"]
+    if isinstance(value, dict) and value.keys() <= _MCP_KEYS and not first(value, "isError", "is_error"):
+        structured = first(value, "structuredContent", "structured_content")
+        if isinstance(value["content"], list) and isinstance(structured, dict):
+            return mcp_value(result_of(value["content"]), structured)
+        if _only_text(value["content"]):
+            value = value["content"]
     if _only_text(value):
         return data("\n".join(block["text"] for block in value))
     return value
+
+
+def mcp_value(shown: Json, structured: Json) -> Json:
+    """Return the value of an MCP result: its structured content if it has any, or else what its text shows."""
+    if structured is None:
+        return shown
+    # The Python SDK wraps any result that is not an object, but leaves the text as it was.
+    is_wrapped = isinstance(structured, dict) and structured.keys() == {"result"} and shown != structured
+    return structured["result"] if is_wrapped else structured
 
 
 def _only_text(blocks: Json) -> bool:

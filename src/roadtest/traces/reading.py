@@ -14,7 +14,7 @@ from roadtest.core.errors import InputError, Problem
 from roadtest.core.files import decode_stream
 from roadtest.core.trace import Trace
 from roadtest.core.values import Json, show
-from roadtest.traces import files, formats
+from roadtest.traces import files, formats, tables
 from roadtest.traces.fields import first, mapping, name
 from roadtest.traces.files import Source, find
 from roadtest.traces.formats import Format, Reading
@@ -22,12 +22,14 @@ from roadtest.traces.formats.export import ExportLine
 from roadtest.traces.messages import is_message
 from roadtest.traces.outcomes import DEFAULTS, Options
 from roadtest.traces.scan import LISTS, Item, scan
-from roadtest.traces.spans.links import SpanSpool
+from roadtest.traces.spans.links import Score, SpanSpool
 from roadtest.traces.spans.otlp import decode_otlp, is_protobuf, split_requests
+from roadtest.traces.spans.pages import Page, paging_of
 from roadtest.traces.spans.span import BadSpan, Span
 
 _MAX_UNKNOWN_RECORDS: Final = 1000
 """A file is of no known format if it begins with this many unknown records."""
+_DELIMITERS: Final = {"csv": ",", "tsv": "\t"}
 _WRAPPERS: Final = ("trace", "result")
 _CONVERSATION_IDS: Final = ("conversation_id", "session_id", "thread_id")
 
@@ -56,7 +58,7 @@ class RecordLocation:
 class ReadResult:
     """What a format made of one record."""
 
-    reading: Reading
+    reading: Reading | Page
     place: RecordLocation
     record: Json = None
 
@@ -104,6 +106,10 @@ def _route(found: ReadResult, spool: SpanSpool, ids: "_RecordIds") -> Iterator[T
     reading = found.reading
     if isinstance(reading, Span):
         spool.add(reading, str(found.place))
+    elif isinstance(reading, Score):
+        spool.add_score(reading)
+    elif isinstance(reading, Page):
+        spool.pages.append(reading)
     elif isinstance(reading, ValueError):
         if isinstance(reading, BadSpan) and (marker := reading.marker()):
             spool.add(marker, str(found.place))
@@ -145,13 +151,15 @@ def read_file(path: Path, formats: Sequence[Format], options: Options) -> Iterat
             if is_protobuf(head):
                 yield from _protobuf(pieces, str(path))
                 return
-            for item in _conversations(scan(decode_stream(head, pieces, str(path)))):
-                place = RecordLocation(str(path), item.line, item.number)
-                yield from (
-                    [ReadResult(UnknownRecord(item.error), place)]
-                    if item.error
-                    else _read_record(item.value, place, formats, options)
-                )
+            if head.startswith(tables.PARQUET_MAGIC):
+                items = tables.parquet_rows(path)
+            elif delimiter := next(
+                (_DELIMITERS[each] for each in path.name.lower().split(".")[1:] if each in _DELIMITERS), None
+            ):
+                items = tables.csv_rows(decode_stream(head, pieces, str(path)), delimiter)
+            else:
+                items = scan(decode_stream(head, pieces, str(path)))
+            yield from _read_items(_conversations(items), str(path), formats, options)
     except InputError as error:
         yield ReadResult(UnknownRecord(error.problems[0].message), RecordLocation(str(path)))
     except files.DAMAGE as error:
@@ -160,13 +168,38 @@ def read_file(path: Path, formats: Sequence[Format], options: Options) -> Iterat
         )
 
 
+def _read_items(items: Iterator[Item], file: str, formats: Sequence[Format], options: Options) -> Iterator[ReadResult]:
+    """Yield what each record holds, and after each line or file that is a page of spans, that page."""
+    for _, parts in groupby(items, key=lambda item: (item.line, item.number if item.array else None)):
+        first_span = last_span = paging = None
+        for item in parts:  # a large page comes in several parts
+            place = RecordLocation(file, item.line, item.number)
+            if item.error:
+                yield ReadResult(UnknownRecord(item.error), place)
+                continue
+            paging = paging_of(item.value) or paging
+            for found in _read_record(item.value, place, formats, options):
+                if isinstance(span := found.reading, Span) and span.span_id != "trace":
+                    first_span, last_span = first_span or span, span
+                yield found
+        if paging and first_span and last_span:
+            yield ReadResult(Page(_times_only(first_span), _times_only(last_span), *paging), RecordLocation(file))
+
+
+def _times_only(span: Span) -> Span:
+    return Span(trace_id=span.trace_id, span_id=span.span_id, start=span.start, end=span.end, format=span.format)
+
+
 def _protobuf(pieces: Iterator[bytes], file: str) -> Iterator[ReadResult]:
-    for number, request in enumerate(split_requests(pieces), 1):
-        place = RecordLocation(file, number=number)
-        try:
-            yield from (ReadResult(span, place) for span in decode_otlp(request, json=False))
-        except ValueError as error:
-            yield ReadResult(UnknownRecord(str(error)), place)
+    try:
+        for number, request in enumerate(split_requests(pieces), 1):
+            place = RecordLocation(file, number=number)
+            try:
+                yield from (ReadResult(span, place) for span in decode_otlp(request, json=False))
+            except ValueError as error:
+                yield ReadResult(UnknownRecord(str(error)), place)
+    except ValueError as error:
+        yield ReadResult(UnknownRecord(str(error)), RecordLocation(file))
 
 
 def _conversations(items: Iterator[Item]) -> Iterator[Item]:

@@ -17,7 +17,7 @@ import ijson
 from roadtest.core.jsonio import blank_comments
 from roadtest.core.values import Json
 from roadtest.traces.fields import TooDeep, check_depth, finite
-from roadtest.traces.files import DAMAGE
+from roadtest.traces.files import DAMAGE, MAX_RECORD, TOO_LARGE
 
 WINDOW: Final = 1 << 20
 """A file or an object with more characters than this is too large to hold in memory whole."""
@@ -33,6 +33,10 @@ _MAX_SPLIT_DEPTH: Final = 8
 _UNDECODED: Final = re.compile("[\udc80-\udcff]")
 _NOT_UTF8: Final = "it holds bytes that are not UTF-8"
 _loads: Final = json.JSONDecoder(parse_constant=str, parse_float=finite).decode
+
+
+class _TooLarge(ValueError):
+    """A streamed record has grown beyond the limit."""
 
 
 @dataclass(slots=True)
@@ -57,8 +61,8 @@ def scan(pieces: Iterator[str]) -> Iterator[Item]:
         head += piece
     is_small, head = len(head) < WINDOW, head.lstrip("\ufeff")
     if _is_json_lines(head):
-        for line, text in enumerate(_lines(chain([head], pieces)), 1):
-            yield from _parse_line(text, line)
+        for line, text in enumerate(lines(chain([head], pieces)), 1):
+            yield from [Item(None, line, error=TOO_LARGE)] if text is None else _parse_line(text, line)
     elif is_small:
         yield from _parse_document(blank_comments(head))
     else:
@@ -77,10 +81,10 @@ def _until_damage(pieces: Iterator[str], damage: list[Exception]) -> Iterator[st
 
 def _is_json_lines(head: str) -> bool:
     """Look for a line that is a whole value, and that the next line does not continue as it would in a document."""
-    lines = [line.rstrip() for line in head.split("\n") if line.strip()]
-    if len(lines) > 1 and _is_whole_value(lines[0].rstrip(",")):
+    filled = [line.rstrip() for line in head.split("\n") if line.strip()]
+    if len(filled) > 1 and _is_whole_value(filled[0].rstrip(",")):
         return True
-    return any(after.lstrip()[0] not in "]},/" and _is_whole_value(line) for line, after in pairwise(lines))
+    return any(after.lstrip()[0] not in "]},/" and _is_whole_value(line) for line, after in pairwise(filled))
 
 
 def _is_whole_value(line: str) -> bool:
@@ -93,15 +97,20 @@ def _is_whole_value(line: str) -> bool:
     return True
 
 
-def _lines(pieces: Iterable[str]) -> Iterator[str]:
+def lines(pieces: Iterable[str]) -> Iterator[str | None]:
+    """Yield a text's lines, and None for each that is too long to hold."""
     unfinished: list[str] = []
-    for piece in pieces:
+    size = 0
+    for piece in chain(pieces, ["\n"]):
         *finished, rest = piece.split("\n")
         for end in finished:
-            yield "".join([*unfinished, end])
-            unfinished = []
-        unfinished.append(rest)
-    yield "".join(unfinished)
+            yield None if size + len(end) > MAX_RECORD else "".join([*unfinished, end])
+            unfinished, size = [], 0
+        size += len(rest)
+        if size > MAX_RECORD:
+            unfinished.clear()
+        else:
+            unfinished.append(rest)
 
 
 def _parse_line(text: str, line: int) -> Iterator[Item]:
@@ -152,6 +161,8 @@ def _within_depth(item: Item) -> Item:
 def _describe(error: Exception) -> str:
     if isinstance(error, json.JSONDecodeError):
         return f"not JSON: {error.msg.removesuffix(' at').removesuffix(' starting')}"
+    if isinstance(error, _TooLarge):
+        return TOO_LARGE
     if isinstance(error, RecursionError):
         return str(TooDeep())
     if isinstance(error, UnicodeError) or "UTF8" in str(error):
@@ -170,6 +181,7 @@ class _Stream:
 
     def __init__(self, pieces: Iterable[str]) -> None:
         self._characters_read = 0
+        self._record_start = 0
         self._events = ijson.basic_parse(ijson.from_iter(self._encoded(pieces)), multiple_values=True)
 
     def records(self, error_line: int | None = None) -> Iterator[Item]:
@@ -180,15 +192,34 @@ class _Stream:
                 array, number = (count, 1) if event == "start_array" else (None, None)
                 for item in self._array(0) if array else self._value(event, value, 0):
                     item.array, number = array, item.number and item.number + 1
+                    self._record_start = self._characters_read
                     yield _within_depth(item)
                 array = number = None
         except (ijson.JSONError, ValueError, ArithmeticError) as error:
             yield Item(None, error_line, number, f"{_describe(error)}; the rest of the file was not read", array)
 
     def _encoded(self, pieces: Iterable[str]) -> Iterator[bytes]:
-        for piece in filter(None, _quote_constants(pieces)):
-            self._characters_read += len(piece)
+        for piece in filter(None, _quote_constants(self._bounded(pieces))):
             yield piece.encode("utf-8", "surrogateescape")
+
+    def _bounded(self, pieces: Iterable[str]) -> Iterator[str]:
+        """Pass on the text until a record is too large.
+
+        The parser reads an unfinished string again with each piece, so the pieces grow with the record.
+        """
+        held: list[str] = []
+        size = 0
+        for piece in pieces:
+            held.append(piece)
+            size += len(piece)
+            so_far = self._characters_read - self._record_start
+            if so_far > MAX_RECORD:
+                raise _TooLarge
+            if so_far < WINDOW or size >= min(so_far // 16, MAX_RECORD + 1 - so_far):
+                self._characters_read += size
+                yield "".join(held)
+                held, size = [], 0
+        yield "".join(held)
 
     def _array(self, depth: int) -> Iterator[Item]:
         for number, (event, value) in enumerate(self._events, 1):

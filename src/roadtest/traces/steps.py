@@ -13,7 +13,9 @@ from roadtest.traces.events import Event, Result, call, paired, result, settle
 from roadtest.traces.fields import amount, count, first, mapping, name, seconds, words
 from roadtest.traces.messages import is_message, langchain, pydantic_ai, read_message
 from roadtest.traces.messages.parts import read_content
+from roadtest.traces.messages.pieces import joined
 from roadtest.traces.outcomes import DEFAULTS, Options, error_of
+from roadtest.traces.stops import asks_for_tools, is_unfinished, stop_reason
 from roadtest.traces.usage import model_step
 
 _KINDS: Final = {
@@ -41,7 +43,7 @@ def read_steps(steps: Any, options: Options = DEFAULTS) -> list[Step]:
     if not isinstance(steps, list):
         raise ValueError(f"steps should be a list, not {show(steps, 60)}")
     events: list[Event] = []
-    for number, item in enumerate(steps, 1):
+    for number, item in joined(steps):
         try:
             events += read_step(item, options)
         except ValueError as error:
@@ -115,11 +117,19 @@ def _events(item: dict[str, Any], kind: str, options: Options) -> Iterator[Event
     elif kind == "model":
         yield _model(item)
     elif kind in ("user", "answer"):
-        if content is None:
+        if content is not None:
+            yield from _speech(content, UserStep if kind == "user" else AnswerStep)
+        elif item.keys().isdisjoint(("content", "text", "message", "output", "input", "tool_calls")):
             raise ValueError(f"a step of type {show(first(item, 'step_type', 'type'))} needs `content`")
-        yield from _speech(content, UserStep if kind == "user" else AnswerStep)
     if kind != "call" and isinstance(listed := item.get("tool_calls"), list) and any(map(mapping, listed)):
         yield from read_message({"role": "assistant", "tool_calls": listed})
+
+
+def ends_without_content(steps: list[Json]) -> bool:
+    """Whether the last step is an answer whose content is null, as it is when a logger does not keep it."""
+    last = mapping(steps[-1]) if steps else {}
+    is_answer = _KINDS.get(str(first(last, "step_type", "type")).lower()) == "answer"
+    return is_answer and first(last, "content", "text", "message", "output") is None and not last.get("tool_calls")
 
 
 def _speech(content: Json, speaker: type[UserStep | AnswerStep]) -> list[Event]:
@@ -162,10 +172,13 @@ def _error(item: dict[str, Any], value: Json) -> StepError | None:
 
 
 def _model(item: dict[str, Any]) -> ModelStep:
-    tokens = mapping(first(item, "usage", "tokens"))
-    sides = {f"{side}_tokens": tokens[side] for side in ("input", "output", "prompt", "completion") if side in tokens}
+    tokens = mapping(first(item, "usage", "tokens", "usage_metadata", "usageMetadata"))
+    short = ("input", "output", "prompt", "completion", "total", "cached", "thinking")
+    sides = {f"{side}_tokens": tokens[side] for side in short if side in tokens}
     step = model_step({**item, **tokens, **sides}, item.get("model"), item.get("response_id"))
     step.error, step.context_window = _error(item, None), count(item.get("context_window"))
+    if is_unfinished(reason := stop_reason(item)) or asks_for_tools(reason):
+        step.stop_reason = reason
     return step
 
 

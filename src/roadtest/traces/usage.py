@@ -43,7 +43,9 @@ def model_step(usage: Json, model: Json = None, id: Json = None) -> ModelStep:
         output_tokens=count(first(used, *_OUTPUT)),
         cached_tokens=_part(used, _READ + _READ_APART),
         cache_write_tokens=_part(used, _WRITE + _WRITE_APART),
-        cache_write_1h_tokens=_part(used, ("cachewrite1htokens", "ephemeral1hinputtokens")),
+        cache_write_1h_tokens=_part(
+            used, ("cachewrite1htokens", "ephemeral1hinputtokens", "cachecreationinputtokensabove1hr")
+        ),
         thinking_tokens=_part(used, _THINKING + _THINKING_APART),
         cost_usd=amount(first(used, "costusd", "cost", "totalcost")),
         id=name(id),

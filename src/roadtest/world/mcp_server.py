@@ -23,6 +23,7 @@ from roadtest.core.tools import ToolInfo
 from roadtest.core.values import Json, is_number, show
 from roadtest.core.variables import expand
 from roadtest.suite.spec.world import McpSpec
+from roadtest.traces.outcomes import mcp_value
 from roadtest.world.context import Context
 from roadtest.world.declared import SchemaTool
 from roadtest.world.loop import WorldLoop
@@ -88,7 +89,9 @@ class McpSession:
         async def pages() -> list[types.Tool]:
             page = await self._client.result().list_tools()
             tools = list(page.tools)
-            while page.next_cursor:
+            cursors: set[str | None] = {None}
+            while page.next_cursor not in cursors:  # "" is a cursor too, but some servers end their last page with it
+                cursors.add(page.next_cursor)
                 page = await self._client.result().list_tools(cursor=page.next_cursor)
                 tools += page.tools
             return tools
@@ -96,7 +99,7 @@ class McpSession:
         tools = self._loop.start(asyncio.wait_for(pages(), _START_SECONDS)).result()
         if not tools:
             raise InputError("it has none")
-        return [McpTool(tool_info(tool)) for tool in tools]
+        return [McpTool(tool_info(tool)) for tool in {tool.name: tool for tool in tools}.values()]
 
     async def call(self, name: str, args: dict[str, Json]) -> Json:
         statuses: list[int] = []
@@ -216,12 +219,23 @@ def result_of(answer: types.CallToolResult) -> Json:
     ]
     shown, structured = parts[0] if len(parts) == 1 else parts or None, answer.structured_content
     if answer.is_error:
-        raise _tool_error(shown if structured is None else structured)
-    if structured is None:
-        return shown
-    # The Python SDK wraps any result that is not an object, but leaves the text as it was.
-    is_wrapped = isinstance(structured, dict) and structured.keys() == {"result"} and shown != structured
-    return structured["result"] if is_wrapped else structured
+        raise _failure(answer, shown)
+    return mcp_value(shown, structured)
+
+
+def _failure(answer: types.CallToolResult, shown: Json) -> ToolError:
+    """Builds the error of a failed call. Its words are in the text, and its code may be in the structured content."""
+    texts = [part.text for part in answer.content if isinstance(part, types.TextContent) and part.text]
+    from_text = _tool_error("\n".join(texts) if texts else shown)
+    if answer.structured_content is None:
+        return from_text
+    stated = _tool_error(answer.structured_content)
+    if not texts:
+        return stated
+    if stated.code == "TOOL_ERROR":
+        return from_text
+    said = from_text.message
+    return ToolError(stated.code, said if stated.message in said else f"{stated.message}\n{said}", stated.retry_after)
 
 
 def protocol_error(error: MCPError) -> ToolError:

@@ -4,6 +4,8 @@ import json
 import math
 import operator
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
@@ -126,6 +128,8 @@ class Comparison:
                 return negate(some(LOOSE.has_part(part, value) for part in parts_of(operand)))
             case "length":
                 return compare(operand, len(value))
+            case "word_overlap":
+                return isinstance(value, str) and _word_overlap(operand["text"], value) >= operand["at_least"]
             case "matches":
                 return isinstance(value, str) and re.search(as_text(operand), value) is not None
         return isinstance(value, str) and like_form(as_text(operand)) == like_form(value)
@@ -299,3 +303,12 @@ def structured(value: Json) -> Json:
     if isinstance(value, Answer) and (data := read_json(value)) is not MISSING:
         return data
     return value
+
+
+def _word_overlap(reference: str, text: str) -> float:
+    """The F-measure of the words that two texts share (ROUGE-1). In Chinese and Japanese, a character is a word."""
+    word = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9fff]+"
+    one, other = (
+        Counter(re.findall(word, unicodedata.normalize("NFKC", each).casefold())) for each in (reference, text)
+    )
+    return 2 * (one & other).total() / (one + other).total() if one or other else float(reference == text)

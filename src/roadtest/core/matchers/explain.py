@@ -25,6 +25,7 @@ _WANTED = {
     "not_contains": Text("it not to contain {}", "不包含 {}"),
     "matches": Text("a match for the pattern {}", "匹配正则 {}"),
     "like": Text("text like {}", "与 {} 文字相同"),
+    "word_overlap": Text("words that overlap as in {}", "用词重合度满足 {}"),
     "number": Text("it to state the number {}", "提到数字 {}"),
     "length": Text("a length of {}", "长度为 {}"),
     "unordered": Text("{} in any order", " {}（顺序不限）"),

@@ -109,6 +109,8 @@ def _wanted(name: str, operand: Any) -> str | None:
             return "a regular expression"
         case "like" if not (is_number(operand) or (isinstance(operand, str) and like_form(operand))):
             return "text with more than spaces and punctuation"
+        case "word_overlap" if not _is_overlap(operand):
+            return "{text: ..., at_least: 0.8}, with a share above 0 and at most 1"
         case "length" if not _is_length(operand):
             return "a whole number, or operators such as {gte: 1}"
         case "absent" if not isinstance(operand, bool):
@@ -122,6 +124,12 @@ def _has_tolerance(operand: Any) -> bool:
     if not isinstance(operand, dict) or operand.keys() != {"value", "tolerance"}:
         return False
     return all(map(is_number, operand.values())) and bool(operand["tolerance"] >= 0)
+
+
+def _is_overlap(operand: Any) -> bool:
+    if not isinstance(operand, dict) or operand.keys() != {"text", "at_least"}:
+        return False
+    return isinstance(operand["text"], str) and is_number(operand["at_least"]) and 0 < operand["at_least"] <= 1
 
 
 def _is_length(operand: Any) -> bool:

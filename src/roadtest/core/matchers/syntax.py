@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any, Final
 
 ORDERINGS: Final = ("gt", "gte", "lt", "lte")
-_ON_TEXT = ("contains", "not_contains", "matches", "like", "number")
+_ON_TEXT = ("contains", "not_contains", "matches", "like", "word_overlap", "number")
 _ON_SHAPE = ("length", "unordered", "schema", "optional", "absent", "fields")
 OPERATORS: Final = frozenset(("eq", "ne", "approx", "one_of", *ORDERINGS, *_ON_TEXT, *_ON_SHAPE))
 

@@ -9,14 +9,14 @@ from typing import Final
 from roadtest.core.errors import describe
 from roadtest.core.jsonio import dumps
 from roadtest.core.text import Text
-from roadtest.core.trace import ModelStep, Origin, SpanStatus, Trace, usage_of
+from roadtest.core.trace import Origin, SpanStatus, Trace
 from roadtest.core.trial import CHECK_SECTIONS, Section, Trial
 from roadtest.core.values import MISSING
 from roadtest.grading import Evidence, Outcome, grade
 from roadtest.grading.findings import findings_of, result_of
 from roadtest.grading.grader import suite_grader
 from roadtest.grading.masking import has_mask
-from roadtest.models.prices import price_step
+from roadtest.models.prices import price_trace
 from roadtest.production.triage.redaction import Redactor
 from roadtest.suite.spec.checks import Check
 from roadtest.traces import gaps
@@ -72,7 +72,7 @@ class LiveGrader:
             if (trace := trace_of(spans, self._options)) is None:
                 return None
             completeness = check_completeness(spans, trace)
-            self._price(trace)
+            price_trace(self._prices, trace)
         except Exception as error:
             trace, completeness = _unreadable(id, error), _UNREADABLE
         if any(span.trace_id.endswith(LATE_SUFFIX) for span in spans):
@@ -80,13 +80,11 @@ class LiveGrader:
         start = min((span.start for span in spans if span.start), default=0)
         return AssembledTrace(id, self._redactor.trace(trace) if self._redactor else trace, completeness, start // 1000)
 
-    def _price(self, trace: Trace) -> None:
-        """Fill in the cost of model calls from the suite's prices or the list prices, if the spans give none."""
-        if trace.usage.cost_usd is None:
-            for step in trace.steps:
-                if isinstance(step, ModelStep):
-                    price_step(self._prices, step)
-            trace.usage.cost_usd = usage_of(trace.steps).cost_usd
+    def is_routine(self, id: str, spans: Sequence[Span]) -> bool:
+        """Whether these new spans of a trace neither end with an answer nor break a rule by themselves."""
+        if (built := self.assemble(id, spans)) is None:
+            return True
+        return not built.completeness.answered and not self._grade(built, "pending").failed
 
     def grade_on_arrival(self, built: AssembledTrace) -> Trial:
         """Grade while the exporter waits: in full only if the spans are complete and no judge or function is needed."""

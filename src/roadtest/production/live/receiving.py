@@ -8,6 +8,7 @@ Spans and their trial are stored in one transaction, so whatever was acknowledge
 kept in memory between calls, so several servers may share a store.
 """
 
+import math
 import re
 import time
 from collections import Counter
@@ -29,9 +30,13 @@ from roadtest.release.records import describe_suite, task_attachments, task_info
 from roadtest.store import Store, StoredTrial
 from roadtest.store.live import LIVE, Conversation, LiveTables, reading, writing
 from roadtest.traces.spans import Span
+from roadtest.traces.spans.conventions import conversation_id
 from roadtest.world.suite_loading import Suite
 
 _BATCH_SIZE: Final = 100
+_LONG_TRACE: Final = 200
+_GROWTH: Final = 1.5
+"""A trace of more than `_LONG_TRACE` spans is rebuilt each time that it has grown by this factor."""
 _IDLE_SERIES_SECONDS: Final = 30 * 86400
 Signals = dict[str, dict[str, Json]]
 """Feedback on traces, by trace id and then by the signal's name."""
@@ -76,7 +81,8 @@ class Receiver:
             self._record_suite()
             with writing(self._store) as tables:
                 if grown := self._spans.store(tables, spans, receipt):
-                    self._rebuild_trials(tables, grown)
+                    if changed := {id for id in grown if not self._postpone(tables, id, spans)}:
+                        self._rebuild_trials(tables, changed)
                     tables.add_counts({("spans",): receipt.stored}, self._timing.clock())
         return receipt
 
@@ -173,6 +179,31 @@ class Receiver:
             tables.drop_spans(quiet)
             tables.drop_stale(now - self._timing.keep, now - _IDLE_SERIES_SECONDS)
         return len(quiet)
+
+    def _postpone(self, tables: LiveTables, trace_id: str, batch: Sequence[Span]) -> bool:
+        """Put off rebuilding the pending trial of a long trace, if its new spans can wait. Return whether they can.
+
+        Rebuilding for every batch would cost the square of the trace's length. `settle` reads all the spans anyway.
+        """
+        if (total := tables.span_count(trace_id)) <= _LONG_TRACE:
+            return False
+        new = [span for span in batch if span.trace_id == trace_id]
+        if total <= len(new) or int(math.log(total, _GROWTH)) != int(math.log(total - len(new), _GROWTH)):
+            return False
+        if (id := tables.conversation_ids([trace_id]).get(trace_id)) is None or not new:
+            return False
+        known = {None, *(links.conversation for links in tables.members([id])[id])}
+        if any(span.parent_id is None or span.remote_parent or conversation_id(span) not in known for span in new):
+            return False
+        held = tables.trials([id]).get(id)
+        if held is None or held.trial.trace.span_status != "pending" or not self._grader.is_routine(id, new):
+            return False
+        conversation, now = tables.conversations([id])[id], self._timing.clock()
+        if conversation.has_suite != (self._suite is not None):
+            return False
+        conversation.received_at, conversation.due_at = now, now + self._timing.timeout
+        tables.save_conversations([conversation])
+        return True
 
     def _rebuild_trials(self, tables: LiveTables, grown: set[str]) -> None:
         """Regroup the traces that have new spans, and store a new trial for each conversation that changed."""

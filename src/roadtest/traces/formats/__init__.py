@@ -8,14 +8,15 @@ from roadtest.core.errors import describe
 from roadtest.core.registry import Registry
 from roadtest.core.trace import Trace
 from roadtest.core.values import plain as as_json
-from roadtest.traces.formats import export, logs, platforms
+from roadtest.traces.formats import export, langfuse, logs, mlflow, platforms
 from roadtest.traces.outcomes import Options
 from roadtest.traces.spans import Span
+from roadtest.traces.spans.links import Score
 
 IMPORTERS = Registry("format", "roadtest.formats", {})
 """The formats that packages add. The built-in ones are chosen by a record's content, so they have no names here."""
 
-Reading: TypeAlias = Trace | export.ExportLine | Span | ValueError
+Reading: TypeAlias = Trace | export.ExportLine | Span | Score | ValueError
 """A ValueError stands for a part of the record that could not be read."""
 
 
@@ -43,9 +44,10 @@ BUILT_IN: tuple[Format, ...] = (
     _BuiltIn(logs.is_atif, logs.read_atif),
     _BuiltIn(logs.is_tau, logs.read_tau),
     _BuiltIn(logs.is_plain, logs.read_plain),
+    mlflow,
     _BuiltIn(platforms.is_otlp, platforms.read_otlp_record),
     _BuiltIn(platforms.is_jaeger, platforms.read_jaeger),
-    _BuiltIn(platforms.is_langfuse, platforms.read_langfuse),
+    langfuse,
     _BuiltIn(platforms.is_langsmith, platforms.read_langsmith),
     _BuiltIn(platforms.is_weave, platforms.read_weave),
     _BuiltIn(platforms.is_phoenix, platforms.read_phoenix),
@@ -54,8 +56,8 @@ BUILT_IN: tuple[Format, ...] = (
 """The first that claims a record reads it."""
 
 NAMES = (
-    "plain traces, OTLP, Jaeger, Tempo, Langfuse, LangSmith, Phoenix, Weave, message lists, tau-bench, tau2, ATIF"
-    " and its own export"
+    "plain traces, OTLP, Jaeger, Tempo, Langfuse, LangSmith, Phoenix, Weave, MLflow, message lists, tau-bench,"
+    " tau2, ATIF and its own export"
 )
 
 

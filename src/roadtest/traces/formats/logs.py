@@ -1,15 +1,17 @@
 """Read logs that hold a whole conversation in each record: plain traces, message lists, tau-bench and ATIF."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
-from roadtest.core.trace import AnswerStep, Ending, Origin, Trace, Usage, UserStep
+from roadtest.core.trace import AnswerStep, Ending, ModelStep, Origin, Trace, Usage, UserStep
 from roadtest.core.values import Json, is_number, show
 from roadtest.traces import gaps
 from roadtest.traces.events import Event, Result, call, paired, result
 from roadtest.traces.fields import (
     amount,
     count,
+    data,
     first,
     flag,
     iso,
@@ -23,11 +25,14 @@ from roadtest.traces.fields import (
 )
 from roadtest.traces.messages import is_message, read_messages
 from roadtest.traces.messages.parts import read_content
+from roadtest.traces.messages.pieces import joined
 from roadtest.traces.outcomes import Options, error_of
-from roadtest.traces.steps import UnknownStep, from_zero, read_step
+from roadtest.traces.steps import UnknownStep, ends_without_content, from_zero, read_step
 from roadtest.traces.usage import model_step
 
 _HISTORY_KEYS = ("messages", "all_messages", "items", "input", "contents", "history", "conversation")
+_REPLY_KEYS = ("response", "completion", "output")
+_CALL_KEY = re.compile(r'(?i)"(?:tool_?calls?|tool_?use|function_?call)"')
 _TAU2_ENDINGS: dict[str, Ending] = {
     "max_steps": "over_steps",
     "timeout": "over_time",
@@ -51,7 +56,7 @@ def plain_trace(record: dict[str, Any], options: Options, format: str) -> Trace:
         raise ValueError(f"steps should be a list, not {show(record['steps'], 60)}")
     events: list[Event] = []
     unknown: list[str] = []
-    for number, item in enumerate(record["steps"], 1):
+    for number, item in joined(record["steps"]):
         try:
             events += read_step(item, options)
         except UnknownStep as error:  # a team's own kind of step must not cost it the trace
@@ -61,6 +66,9 @@ def plain_trace(record: dict[str, Any], options: Options, format: str) -> Trace:
     if unknown and not events:
         raise ValueError(unknown[0])
     trace = build_trace(events, record, options, format)
+    if trace.answers_known and record.get("output") is None and ends_without_content(record["steps"]):
+        trace.output, trace.answers_known = None, False
+        trace.warnings.append(gaps.NO_ANSWERS)
     for cause in unknown[:3]:
         gaps.lose_calls(trace, gaps.unreadable(cause))
     return trace
@@ -70,6 +78,10 @@ def build_trace(events: list[Event], record: dict[str, Any], options: Options, f
     """Build a trace from events and from the plain format's fields, which other formats' records may also have."""
     steps, strays = paired(events, options)
     zero = from_zero(steps)
+    model = name(first(mapping(record.get("request")) | record, "model", "modelId", "model_name"))
+    for step in steps:
+        if type(step) is ModelStep and step.model is None:
+            step.model = model
     spoken = {type(step) for step in steps}
     if UserStep not in spoken and isinstance(record.get("task"), str):
         steps.insert(0, UserStep(content=record["task"]))
@@ -78,7 +90,9 @@ def build_trace(events: list[Event], record: dict[str, Any], options: Options, f
     trace = gaps.trace_of_steps(steps)
     if strays:
         gaps.lose_calls(trace, gaps.STRAY_RESULT)
-    if trace.output is None and UserStep not in spoken and not record.get("error"):
+    if gaps.hides_calls(events):
+        gaps.lose_calls(trace, gaps.NO_CALLS)
+    if not trace.answers and UserStep not in spoken and not record.get("error"):
         trace.answers_known = False
         trace.warnings.append(gaps.NO_ANSWERS)
     if record.get("error"):
@@ -128,8 +142,8 @@ def _add_times(trace: Trace, record: dict[str, Any], zero: float | None) -> None
 def _add_usage(trace: Trace, totals: dict[str, Any]) -> None:
     """Apply the log's own totals, which take precedence over a sum of the steps that it shows."""
     usage = trace.usage
-    tokens_in = count(first(totals, "input_tokens", "prompt_tokens"))
-    tokens_out = count(first(totals, "output_tokens", "completion_tokens"))
+    stated = model_step(totals)
+    tokens_in, tokens_out = stated.input_tokens, stated.output_tokens
     if tokens_in is not None and tokens_out is not None and usage.total_tokens is None:
         usage.input_tokens, usage.output_tokens, usage.total_tokens = tokens_in, tokens_out, tokens_in + tokens_out
     if (total := count(totals.get("total_tokens"))) is not None and (
@@ -155,15 +169,47 @@ def is_messages(record: dict[str, Any]) -> bool:
 
 def read_messages_record(record: dict[str, Any], options: Options) -> Iterator[Trace]:
     messages = list(_history(record) or [])
-    fields = dict(record)
-    for key in ("response", "output"):
-        replies = fields.get(key) if isinstance(fields.get(key), list) else [fields.get(key)]
-        if replies and any(map(is_message, replies)):
+    fields, unread = dict(record), []
+    for key in _REPLY_KEYS:
+        if replies := _replies_in(reply := data(fields.get(key))):
             messages += replies
             del fields[key]
-    if isinstance(record.get("choices"), list):
-        messages.append({key: record.get(key) for key in ("choices", "usage", "model", "id")})
-    yield build_trace(read_messages(messages), fields, options, "messages")
+        elif key != "output" and isinstance(fields.get(key), str) and not isinstance(reply, dict):
+            fields.setdefault("output", fields[key])
+        elif reply and (key in ("response", "completion") or _CALL_KEY.search(words(reply))):
+            unread.append(f"`{key}` has an unknown shape: {show(reply, 60)}")
+    beside = {key: value for key, value in record.items() if key not in (*_HISTORY_KEYS, "role", "type")}
+    if is_message(beside) and beside.keys() & {"choices", "candidates"}:
+        messages.append(beside)
+    elif record.get("tool_calls") and not any(mapping(each).get("tool_calls") for each in messages):
+        unread.append("`tool_calls` are listed apart from the messages")
+    trace = build_trace(read_messages(messages), fields, options, "messages")
+    if any(_has_text_action(message) for message in messages) or (not trace.calls and _lists_actions(record)):
+        gaps.lose_calls(trace, gaps.TEXT_ACTIONS)
+    for cause in unread:
+        trace.answers_known = False
+        gaps.lose_calls(trace, gaps.unreadable(cause))
+    yield trace
+
+
+def _replies_in(value: Json) -> list[Any]:
+    """Return the messages in a logged response, which may be the `body` of an HTTP response or of a batch's line."""
+    if isinstance(value, dict) and not is_message(value):
+        return _replies_in(data(value["body"])) if "body" in value else []
+    replies = value if isinstance(value, list) else [value]
+    return replies if any(map(is_message, replies)) else []
+
+
+def _has_text_action(message: Json) -> bool:
+    """SWE-agent keeps the command that it parsed from a reply in `action`, and mini-swe-agent in `extra`."""
+    fields = message if isinstance(message, dict) else {}
+    action = first(fields, "action") or mapping(fields.get("extra")).get("actions")
+    return bool(action) and fields.get("role") == "assistant" and not fields.get("tool_calls")
+
+
+def _lists_actions(record: dict[str, Any]) -> bool:
+    listed = first(record, "trajectory", "actions", "intermediate_steps")
+    return isinstance(listed, list) and any(not isinstance(each, dict) or "role" not in each for each in listed)
 
 
 def is_tau(record: dict[str, Any]) -> bool:

@@ -1,22 +1,33 @@
-"""Read the spans that tracing platforms export: OTLP JSON, Jaeger, Langfuse, LangSmith, Weave and Phoenix."""
+"""Read the spans that tracing platforms export: OTLP JSON, Jaeger, LangSmith, Weave and Phoenix."""
 
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from roadtest.core.values import Json, show
-from roadtest.traces.fields import amount, count, first, flag, mapping, name, nanos, objects
+from roadtest.traces.fields import count, data, first, flag, mapping, name, nanos, objects, parse
 from roadtest.traces.outcomes import Options
-from roadtest.traces.spans.conventions import INPUT, KIND, OUTPUT, TOOL_ARGUMENTS, TOOL_RESULT
+from roadtest.traces.spans.conventions import INPUT, KIND, OUTPUT, TOOL_ARGUMENTS, TOOL_RESULT, USAGE
+from roadtest.traces.spans.links import Score
 from roadtest.traces.spans.otlp import is_resource, read_resource, read_span
 from roadtest.traces.spans.span import BadSpan, Span, SpanEvent, of_resource
-from roadtest.traces.usage import model_step
 
-_LANGFUSE_TRACE_KEYS = ("observations", "htmlPath", "html_path", "bookmarked")
+_LANGSMITH_USAGE = (
+    "prompt_tokens",
+    "completion_tokens",
+    "total_tokens",
+    "prompt_token_details",
+    "completion_token_details",
+)
+_WEAVE_KEYS = (
+    {"op_name", "trace_id"},
+    {"weave_ref", "feedback_type"},
+    {"object_id", "val_dump"},  # saved objects and the manifest, which hold no calls
+    {"job_id", "targets"},
+)
 _WEAVE_AGENTS_SDK_KINDS = {"function": "tool", "response": "llm", "generation": "llm"}
 _WEAVE_MODEL_OP = (
     r"(?i)(completions|responses|messages)\.(create|parse|stream)$|^litellm\.a?completion|generate_content"
-    r"|^langchain\.(llm|chat_model)\."
 )
 _NOT_FLATTENED = frozenset(
     ("metadata", "gen_ai.input.messages", "gen_ai.output.messages", *INPUT, *OUTPUT, *TOOL_ARGUMENTS, *TOOL_RESULT)
@@ -46,13 +57,13 @@ def read_jaeger(record: dict[str, Any], options: Options) -> Iterator[Span | Val
 
 
 def _jaeger_span(raw: dict[str, Any], processes: dict[str, Any]) -> Span:
-    trace_id, span_id = _required_ids(_hex(raw["traceID"], 32), _hex(raw.get("spanID"), 16), "a span")
+    trace_id, span_id = required_ids(_hex(raw["traceID"], 32), _hex(raw.get("spanID"), 16), "a span")
     tags = _jaeger_tags(raw.get("tags"))
     process = mapping(raw.get("process") or processes.get(str(raw.get("processID"))))
     references = sorted(objects(raw.get("references"), "references"), key=lambda ref: ref.get("refType") != "CHILD_OF")
     parents = [ref.get("spanID") for ref in references if _hex(ref.get("traceID"), 32) in (None, trace_id)]
     start, duration = count(raw.get("startTime"), limit=9e15), count(raw.get("duration"))
-    start = _time(raw.get("startTime"), trace_id) if start is None else start * 1000
+    start = time_of(raw.get("startTime"), trace_id) if start is None else start * 1000
     failed = flag(tags.get("error")) or tags.get("otel.status_code") == "ERROR"
     logs = [_jaeger_tags(log.get("fields")) for log in objects(raw.get("logs"), "logs")]
     return Span(
@@ -79,110 +90,6 @@ def _hex(value: Json, digits: int) -> str | None:
     return value.lower().zfill(digits) if isinstance(value, str) and value.strip("0") else None
 
 
-def is_langfuse(record: dict[str, Any]) -> bool:
-    """Recognise a Langfuse trace or observation, from its UI, its API or its blob export."""
-    return (
-        _is_langfuse_observation(record)
-        or _is_langfuse_trace(record)
-        or _is_langfuse_trace(mapping(record.get("trace")))
-    )
-
-
-def _is_langfuse_observation(record: dict[str, Any]) -> bool:
-    named = first(record, "traceId", "trace_id") and first(record, "startTime", "start_time")
-    return bool(named) and str(record.get("type")).isupper() and "run_type" not in record
-
-
-def _is_langfuse_trace(record: dict[str, Any]) -> bool:
-    return (
-        "id" in record and "timestamp" in record and not record.keys().isdisjoint((*_LANGFUSE_TRACE_KEYS, "projectId"))
-    )
-
-
-def read_langfuse(record: dict[str, Any], options: Options) -> Iterator[Span | ValueError]:
-    if _is_langfuse_observation(record):
-        yield _langfuse_observation(_camel(record))
-        return
-    trace = _camel(record if _is_langfuse_trace(record) else mapping(record["trace"]))
-    yield (root := _langfuse_trace(trace))
-    listed = record.get("observations") or trace.get("observations") or []
-    for raw in listed if isinstance(listed, list) else [None]:
-        try:
-            if isinstance(raw, dict):
-                yield _langfuse_observation({"traceId": root.trace_id, **_camel(raw)})
-            elif not isinstance(raw, str):  # the API's list of traces gives only their observations' ids
-                raise ValueError("an observation should be an object")
-        except ValueError as error:
-            yield BadSpan(str(error), root.trace_id)
-
-
-def _camel(record: dict[str, Any]) -> dict[str, Any]:
-    return {re.sub("_([a-z])", lambda found: found[1].upper(), key): value for key, value in record.items()}
-
-
-def _langfuse_attributes(raw: dict[str, Any]) -> dict[str, Any]:
-    """Return a record's attributes, with those of its original OpenTelemetry span, kept in its metadata."""
-    metadata = mapping(raw.get("metadata"))
-    own = {
-        "langfuse.observation.input": raw.get("input"),
-        "langfuse.observation.output": raw.get("output"),
-        "session.id": raw.get("sessionId"),
-        "langfuse.version": raw.get("version"),
-        "langfuse.release": raw.get("release"),
-        "langfuse.trace.tags": raw.get("tags") or None,
-        "metadata": {key: value for key, value in metadata.items() if key != "attributes"} or None,
-    }
-    return mapping(metadata.get("attributes")) | _without_nulls(own)
-
-
-def _langfuse_trace(raw: dict[str, Any]) -> Span:
-    trace_id, _ = _required_ids(name(raw["id"]), "", "a trace")
-    start, latency = _time(raw["timestamp"], trace_id), amount(raw.get("latency"))
-    attributes = _langfuse_attributes({**raw, "metadata": {**mapping(raw.get("metadata")), "attributes": None}})
-    for score in map(mapping, raw["scores"] if isinstance(raw.get("scores"), list) else []):
-        kind, value = first(score, "dataType", "data_type"), score.get("value")
-        if score.get("name") and value is not None and kind != "CATEGORICAL":
-            attributes[f"roadtest.signals.{score['name']}"] = bool(value) if kind == "BOOLEAN" else value
-    return Span(
-        trace_id=trace_id,
-        span_id="trace",
-        name=name(raw.get("name")) or "",
-        start=start,
-        end=None if start is None or latency is None or raw.get("observations") else start + int(latency * 1e9),
-        attributes=attributes | {"langfuse.observation.type": "trace"},
-        format="langfuse",
-    )
-
-
-def _langfuse_observation(raw: dict[str, Any]) -> Span:
-    trace_id, span_id = _required_ids(name(raw.get("traceId")), name(raw.get("id")), "an observation")
-    kind = str(raw.get("type")).lower()
-    attributes = _langfuse_attributes(raw) | {"langfuse.observation.type": kind}
-    if kind == "generation":
-        older = mapping(raw.get("usage")) or {"input": raw.get("promptTokens"), "output": raw.get("completionTokens")}
-        usage = mapping(raw.get("usageDetails")) or {side: older.get(side) for side in ("input", "output")}
-        cost = first(mapping(raw.get("costDetails")) | raw, "total", "totalCost", "calculatedTotalCost")
-        attributes |= _without_nulls(
-            {
-                "langfuse.observation.model.name": first(raw, "model", "providedModelName"),
-                "langfuse.observation.usage_details": usage if any(usage.values()) else None,
-                "llm.cost.total": cost or None,  # 0 stands for a model whose price Langfuse lacks
-            }
-        )
-    return Span(
-        trace_id=trace_id,
-        span_id=span_id,
-        parent_id=name(raw.get("parentObservationId")),
-        name=name(raw.get("name")) or "",
-        start=_time(raw.get("startTime"), trace_id),
-        end=_time(raw.get("endTime"), trace_id),
-        attributes=attributes,
-        error=str(raw.get("statusMessage") or "") if raw.get("level") == "ERROR" else None,
-        scope=name(mapping(mapping(raw.get("metadata")).get("scope")).get("name")) or "",
-        format="langfuse",
-    )
-
-
 def is_langsmith(record: dict[str, Any]) -> bool:
     """Recognise a LangSmith run: whole, with `child_runs`, or as a `post` or `patch` operation."""
     return "run_type" in record or "dotted_order" in record or record.get("operation") in ("post", "patch")
@@ -190,7 +97,7 @@ def is_langsmith(record: dict[str, Any]) -> bool:
 
 def read_langsmith(record: dict[str, Any], options: Options) -> Iterator[Span]:
     yield (span := _langsmith_span(record))
-    for child in objects(record.get("child_runs"), "child_runs"):
+    for child in objects(data(record.get("child_runs")), "child_runs"):
         yield from read_langsmith({**child, "trace_id": span.trace_id, "parent_run_id": span.span_id}, options)
 
 
@@ -198,13 +105,13 @@ def _langsmith_span(run: dict[str, Any]) -> Span:
     own, parent = name(first(run, "id", "run_id")), name(run.get("parent_run_id"))
     path = [part.partition("Z")[2] for part in str(run.get("dotted_order") or "").split(".")]
     # With no trace id, the nearest run stands for the trace, and the spool follows the parents from there.
-    trace_id, span_id = _required_ids(name(run.get("trace_id")) or path[0] or parent or own, own, "a run")
+    trace_id, span_id = required_ids(name(run.get("trace_id")) or path[0] or parent or own, own, "a run")
     extra = mapping(run.get("extra"))
     metadata = mapping(extra.get("metadata"))
     attributes = {
         KIND: run.get("run_type"),
-        "input.value": run.get("inputs"),
-        "output.value": run.get("outputs") or None,
+        "input.value": _unless_hidden(run.get("inputs")),
+        "output.value": _unless_hidden(run.get("outputs")),
         "tool_call.id": extra.get("tool_call_id"),
         "metadata": metadata or None,
         "service.version": metadata.get("revision_id"),
@@ -213,8 +120,7 @@ def _langsmith_span(run: dict[str, Any]) -> Span:
     if run.get("run_type") == "llm":  # other runs hold sums
         attributes |= {
             "llm.model_name": metadata.get("ls_model_name"),
-            "llm.token_count.prompt": run.get("prompt_tokens") or None,
-            "llm.token_count.completion": run.get("completion_tokens") if run.get("prompt_tokens") else None,
+            USAGE: {key: data(run.get(key)) for key in _LANGSMITH_USAGE} if count(run.get("prompt_tokens")) else None,
             "llm.cost.total": run.get("total_cost"),
         }
     for key, stats in mapping(run.get("feedback_stats")).items():
@@ -224,48 +130,79 @@ def _langsmith_span(run: dict[str, Any]) -> Span:
         span_id=span_id,
         parent_id=parent or (path[-2] if len(path) > 1 else None),
         name=name(run.get("name")) or "",
-        start=_time(run.get("start_time"), trace_id),
-        end=_time(run.get("end_time"), trace_id),
-        attributes=_without_nulls(attributes),
+        start=time_of(run.get("start_time"), trace_id),
+        end=time_of(run.get("end_time"), trace_id),
+        attributes=without_nulls(attributes),
         error=str(run.get("error") or "") if run.get("error") or run.get("status") == "error" else None,
         format="langsmith",
     )
 
 
+def _unless_hidden(value: Json) -> Json:
+    """LangSmith writes `{}` for inputs and outputs that it was told to hide. In Parquet, they are JSON text."""
+    return None if value == "null" else data(value) or None
+
+
 def is_weave(record: dict[str, Any]) -> bool:
-    """Recognise a W&B Weave call, as its UI exports it and `Call.to_dict` returns it."""
-    return "op_name" in record and "trace_id" in record
+    """Recognise a W&B Weave call, from its UI or `Call.to_dict`, or anything in its bulk export."""
+    return any(record.keys() >= keys for keys in _WEAVE_KEYS)
 
 
-def read_weave(record: dict[str, Any], options: Options) -> Iterator[Span]:
-    trace_id, span_id = _required_ids(name(record["trace_id"]), name(record.get("id")), "a call")
-    op = re.sub(r"^weave(?:-trace-internal)?:///.*/op/([^:]*).*", r"\1", str(record["op_name"]))
+def read_weave(record: dict[str, Any], options: Options) -> Iterator[Span | Score]:
+    if "op_name" in record:
+        record = {key.removesuffix("_dump"): _undumped(key, value) for key, value in record.items()}
+        if first(record, "started_at", "ended_at") or not record.get("deleted_at"):
+            yield _weave_span(record)
+    elif "weave_ref" in record:
+        value = first(mapping(record.get("payload_dump")), "value", "output", "emoji")
+        if isinstance(value, str | int | float):
+            call = str(record["weave_ref"]).rpartition("/")[2]
+            kind = str(record["feedback_type"]).removeprefix("wandb.annotation.").removeprefix("wandb.runnable.")
+            yield Score(trace_id=call, name=kind, value=value, time=nanos(record.get("created_at")) or 0)
+
+
+def _undumped(key: str, value: Json) -> Json:
+    """The bulk export holds JSON text in its `_dump` columns."""
+    if not key.endswith("_dump") or not isinstance(value, str):
+        return value
+    try:
+        return parse(value or "null")
+    except ValueError:
+        return value
+
+
+def _weave_span(record: dict[str, Any]) -> Span:
+    """Read a call. The bulk export may have its start and its end in two rows, and the end names no op or trace."""
+    is_end_only = not record["op_name"]
+    own = name(record.get("id"))
+    trace_id, span_id = required_ids(name(record["trace_id"]) or (own if is_end_only else None), own, "a call")
+    op = re.sub(r"^weave(?:-trace-internal)?:///.*/op/([^:]*).*", r"\1", str(record["op_name"] or ""))
     given = mapping(record.get("attributes"))
-    kind, output = _weave_kind(op, given), record.get("output")
-    if "lc_name" in given:  # LangChain's whole run
+    kind, output = None if is_end_only else _weave_kind(op, given), record.get("output")
+    if "lc_name" in given or mapping(output).keys() >= {"id", "start_time", "outputs"}:  # LangChain's whole run
         output = mapping(output).get("outputs", output)
     elif mapping(output).keys() >= {"output", "metrics", "metadata"}:  # a span of the OpenAI Agents SDK
         output = mapping(output)["output"]
     inputs = {key: value for key, value in mapping(record.get("inputs")).items() if key != "self"}
     attributes = {
         KIND: kind,
-        "input.value": None if record.get("inputs") is None else inputs,
+        "input.value": None if record.get("inputs") is None or is_end_only else inputs,
         "output.value": output,
-        "session.id": record.get("thread_id"),
+        "session.id": record.get("thread_id") or None,
         "metadata": given or None,
     }
     raised = mapping(record.get("exception"))
     events = [
         SpanEvent(name="exception", attributes={f"exception.{key}": raised.get(key) for key in ("type", "message")})
     ]
-    yield Span(
+    return Span(
         trace_id=trace_id,
         span_id=span_id,
         parent_id=name(record.get("parent_id")),
         name=_weave_name(op, record, given),
-        start=_time(record.get("started_at"), trace_id),
-        end=_time(record.get("ended_at"), trace_id),
-        attributes=_without_nulls(attributes | (_weave_usage(record) if kind == "llm" else {})),
+        start=time_of(record.get("started_at"), trace_id),
+        end=time_of(record.get("ended_at"), trace_id) or None,
+        attributes=without_nulls(attributes | (_weave_usage(record) if kind in ("llm", None) else {})),
         events=events if raised else [],
         error=str(record["exception"]) if record.get("exception") else None,
         format="weave",
@@ -273,10 +210,10 @@ def read_weave(record: dict[str, Any], options: Options) -> Iterator[Span]:
 
 
 def _weave_kind(op: str, given: dict[str, Any]) -> str:
+    if found := re.match(r"(?i)langchain\.(\w+)\.", op):  # this integration leaves an earlier call's `kind` on chains
+        return {"tool": "tool", "llm": "llm", "chat_model": "llm"}.get(found[1].lower(), "chain")
     if kind := name(mapping(given.get("weave")).get("kind")) or _WEAVE_AGENTS_SDK_KINDS.get(str(given.get("type"))):
         return kind
-    if op.lower().startswith("langchain.tool."):
-        return "tool"
     return "llm" if re.search(_WEAVE_MODEL_OP, op) else "chain"
 
 
@@ -290,12 +227,9 @@ def _weave_usage(record: dict[str, Any]) -> dict[str, Any]:
     """Read a call's tokens. Weave's summary is by model, and includes every call beneath this one."""
     by_model = mapping(mapping(record.get("summary")).get("usage"))
     model, used = next(iter(by_model.items())) if len(by_model) == 1 else (None, None)
-    step = model_step(used or first(mapping(record.get("output")), "usage", "metrics"))
     return {
-        "llm.model_name": model or mapping(record.get("inputs")).get("model"),
-        "llm.token_count.prompt": step.input_tokens,
-        "llm.token_count.completion": step.output_tokens,
-        "llm.token_count.prompt_details.cache_read": step.cached_tokens,
+        "llm.model_name": mapping(record.get("inputs")).get("model") if model in (None, "unknown") else model,
+        USAGE: used or first(mapping(record.get("output")), "usage", "metrics"),
     }
 
 
@@ -309,21 +243,21 @@ def is_phoenix(record: dict[str, Any]) -> bool:
 
 def read_phoenix(record: dict[str, Any], options: Options) -> Iterator[Span | ValueError]:
     if not isinstance(record.get("context.trace_id"), dict):
-        yield _phoenix_span(record)
+        yield phoenix_span(record)
         return
     for index in record["context.trace_id"]:
         try:
-            yield _phoenix_span(
+            yield phoenix_span(
                 {"context.span_id": index} | {key: mapping(cells).get(index) for key, cells in record.items()}
             )
         except ValueError as error:
             yield error
 
 
-def _phoenix_span(raw: dict[str, Any]) -> Span:
+def phoenix_span(raw: dict[str, Any]) -> Span:
     context = {f"context.{key}": value for key, value in mapping(raw.get("context")).items()} | raw
     own = first(context, "context.span_id", "span_id")
-    trace_id, span_id = _required_ids(_phoenix_id(context.get("context.trace_id")), _phoenix_id(own), "a span")
+    trace_id, span_id = required_ids(_phoenix_id(context.get("context.trace_id")), _phoenix_id(own), "a span")
     columns = {key.removeprefix("attributes."): value for key, value in raw.items() if key.startswith("attributes.")}
     attributes = dict(_flatten(mapping(raw.get("attributes")) | columns, ""))
     if raw.get("span_kind") not in (None, "UNKNOWN"):
@@ -334,12 +268,12 @@ def _phoenix_span(raw: dict[str, Any]) -> Span:
         span_id=span_id,
         parent_id=_phoenix_id(raw.get("parent_id")),
         name=name(raw.get("name")) or "",
-        start=_time(raw.get("start_time"), trace_id),
-        end=_time(raw.get("end_time"), trace_id),
+        start=time_of(raw.get("start_time"), trace_id),
+        end=time_of(raw.get("end_time"), trace_id),
         attributes=of_resource(mapping(mapping(raw.get("resource")).get("attributes"))) | attributes,
         events=[
             SpanEvent(name=str(event.get("name") or ""), attributes=mapping(event.get("attributes")))
-            for event in objects(raw.get("events"), "events")
+            for event in objects(data(raw.get("events")), "events")
         ],
         error=str(first(status, "status_message", "description") or "")
         if status.get("status_code") == "ERROR"
@@ -367,19 +301,19 @@ def _flatten(fields: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
             yield prefix + key, value
 
 
-def _without_nulls(attributes: dict[str, Any]) -> dict[str, Any]:
+def without_nulls(attributes: dict[str, Any]) -> dict[str, Any]:
     """Drop null attributes, which would hide what another part of the same span says."""
     return {key: value for key, value in attributes.items() if value is not None}
 
 
-def _required_ids(trace_id: str | None, span_id: str | None, what: str) -> tuple[str, str]:
+def required_ids(trace_id: str | None, span_id: str | None, what: str) -> tuple[str, str]:
     if trace_id is None or span_id is None:
         raise BadSpan(f"{what} needs its own id and its trace's", trace_id)
     return trace_id, span_id
 
 
-def _time(value: Json, trace_id: str) -> int | None:
+def time_of(value: Json, trace_id: str) -> int | None:
     """Read a span's time. An unreadable one is an error, since calls are ordered by their times."""
-    if value is not None and nanos(value) is None:
+    if value not in (None, "NaT") and nanos(value) is None:
         raise BadSpan(f"{show(value, 40)} is not a time", trace_id)
     return nanos(value)

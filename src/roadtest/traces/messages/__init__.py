@@ -5,9 +5,12 @@
 
 from typing import Any
 
+from roadtest.core.trace import ModelStep, ToolStep
 from roadtest.core.values import Json, show
 from roadtest.traces.events import Event
-from roadtest.traces.messages import chat, langchain, openai_responses, pydantic_ai
+from roadtest.traces.fields import first, mapping
+from roadtest.traces.messages import chat, langchain, openai_responses, pieces, pydantic_ai
+from roadtest.traces.stops import asks_for_tools, is_unfinished, reason_text, stop_reason
 
 _FORMATS = (
     (pydantic_ai.claims, pydantic_ai.read),
@@ -26,16 +29,42 @@ def read_message(item: Json) -> list[Event]:
     if isinstance(item, dict):
         for claims, read in _FORMATS:
             if claims(item):
-                return list(read(item))
+                return _with_stop_reason(list(read(item)), item)
     raise ValueError(f"not a step or a message of any known shape: {show(item, 80)}")
 
 
 def read_messages(items: list[Any], what: str = "message") -> list[Event]:
     """Reads a list of messages. An error names the position of the message that caused it."""
     events: list[Event] = []
-    for number, item in enumerate(items, 1):
+    for number, item in pieces.joined(items):
         try:
             events += read_message(item)
         except ValueError as error:
             raise ValueError(f"{what} {number}: {error}") from None
     return events
+
+
+def _with_stop_reason(events: list[Event], item: dict[str, Any]) -> list[Event]:
+    """Records a reply's stop reason if the reply is unfinished, or if it should hold calls and holds none."""
+    if (reason := _stop_reason(item)) is None:
+        return events
+    if is_unfinished(reason) or (asks_for_tools(reason) and not any(type(each) is ToolStep for each in events)):
+        if not events or not isinstance(events[0], ModelStep):
+            events.insert(0, ModelStep())
+        assert isinstance(events[0], ModelStep)
+        events[0].stop_reason = reason
+    return events
+
+
+def _stop_reason(item: dict[str, Any]) -> str | None:
+    if item.get("object") == "response":
+        return reason_text(item.get("incomplete_details") or item.get("status"))
+    if item.get("type") == "message" and item.get("status") == "incomplete":
+        return "incomplete"
+    fields = langchain.unwrapped(item) or item
+    if fields.get("role") in ("user", "tool", "system"):
+        return None
+    alternatives = first(fields, "choices", "candidates")
+    chosen = mapping(alternatives[0]) if isinstance(alternatives, list) and alternatives else {}
+    blocked = first(mapping(first(item, "promptFeedback", "prompt_feedback")), "blockReason", "block_reason")
+    return stop_reason(item, fields, chosen, mapping(fields.get("response_metadata"))) or reason_text(blocked)

@@ -6,21 +6,43 @@ from typing import Any
 from roadtest.core.trace import AnswerStep, ToolStep, UserStep
 from roadtest.core.values import Json, show
 from roadtest.traces.events import Event, Result, call, result
-from roadtest.traces.fields import amount, first, mapping, seconds
+from roadtest.traces.fields import amount, first, mapping, objects, seconds
 from roadtest.traces.messages import openai_chat
 from roadtest.traces.messages.parts import read_content
 from roadtest.traces.usage import model_step
 
 
 def claims(item: dict[str, Any]) -> bool:
-    return isinstance(item.get("role"), str) or isinstance(item.get("choices"), list)
+    return isinstance(item.get("role"), str) or _reply_in(item) is not None
+
+
+def _reply_in(response: dict[str, Any]) -> dict[str, Any] | None:
+    """Returns the reply in a whole response of OpenAI, Gemini, Bedrock, Ollama or Cohere, with its usage."""
+    about = {
+        "usage": first(response, "usage", "usageMetadata", "usage_metadata"),
+        "model": first(response, "model", "modelVersion", "model_version"),
+        "id": first(response, "id", "responseId", "response_id"),
+    }
+    if isinstance(choices := response.get("choices"), list):
+        choice = mapping(choices[0]) if choices else {}
+        return (mapping(first(choice, "message", "delta")) or {"content": choice.get("text")}) | about
+    if "contents" in response or "messages" in response:
+        return None
+    if isinstance(candidates := response.get("candidates"), list):
+        return mapping(mapping(next(iter(candidates), None)).get("content")) | about
+    if first(response, "promptFeedback", "prompt_feedback"):
+        return about
+    if isinstance(output := response.get("output"), dict) and "role" in mapping(output.get("message")):
+        return output["message"] | about if response.keys() & {"stopReason", "usage"} else None
+    if isinstance(message := response.get("message"), dict) and response.keys() & {"done", "finish_reason"}:
+        return message | about | ({"usage": response} if "eval_count" in response else {})
+    return None
 
 
 def read(item: dict[str, Any]) -> Iterator[Event]:
-    if "role" not in item:  # a whole completion
-        if choice := openai_chat.first_choice(item):
-            extras = {key: item.get(key) for key in ("usage", "model", "id")}
-            yield from _assistant({**mapping(first(choice, "message", "delta")), **extras})
+    if not isinstance(item.get("role"), str):
+        objects(first(item, "choices", "candidates"), "choices")
+        yield from _assistant(_reply_in(item) or {})
         return
     at = seconds(item.get("timestamp"))
     for event in _by_role(item):
@@ -51,8 +73,8 @@ def _content(item: dict[str, Any]) -> Json:
 
 
 def _assistant(item: dict[str, Any]) -> Iterator[Event]:
-    if item.get("usage"):
-        step = model_step(item["usage"], item.get("model"), item.get("id"))
+    if usage := first(item, "usage", "usage_metadata", "usageMetadata"):
+        step = model_step(usage, item.get("model"), item.get("id"))
         step.cost_usd = step.cost_usd or amount(item.get("cost"))
         yield step
     events = read_content(_content(item), AnswerStep)

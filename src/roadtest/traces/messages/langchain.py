@@ -6,8 +6,10 @@ from typing import Any
 from roadtest.traces.events import Event, Result
 from roadtest.traces.fields import first, mapping, name, objects
 from roadtest.traces.messages import chat
+from roadtest.traces.stops import stop_reason
 
 _ROLES = {"human": "user", "ai": "assistant", "tool": "tool", "function": "tool", "system": "system", "chat": None}
+_CALL_BLOCKS = ("tool_use", "tool_call", "tool_call_chunk", "function_call")
 
 
 def unwrapped(item: dict[str, Any]) -> dict[str, Any] | None:
@@ -52,4 +54,23 @@ def _without_calls(content: Any) -> Any:
     """Drops the call blocks. `tool_calls` lists the same calls, and is complete even if the reply was streamed."""
     if not isinstance(content, list):
         return content
-    return [part for part in content if mapping(part).get("type") not in ("tool_use", "tool_call", "function_call")]
+    return [part for part in content if mapping(part).get("type") not in _CALL_BLOCKS]
+
+
+def as_chunk(item: dict[str, Any]) -> dict[str, Any] | None:
+    """Returns a streamed `AIMessageChunk` as a partial message. None for anything else."""
+    kind = item["id"][-1:] if isinstance(item.get("id"), list) else [item.get("type")]
+    if kind != ["AIMessageChunk"] or (fields := unwrapped(item)) is None:
+        return None
+    about = mapping(fields.get("response_metadata"))
+    calls = fields.get("tool_call_chunks") or fields.get("tool_calls")
+    calls = calls or mapping(fields.get("additional_kwargs")).get("tool_calls")
+    return {
+        "function_call": mapping(fields.get("additional_kwargs")).get("function_call") if not calls else None,
+        "id": fields.get("id"),
+        "model": first(about, "model_name", "model"),
+        "usage": fields.get("usage_metadata") or first(about, "token_usage", "usage"),
+        "content": _without_calls(fields["content"]) if calls else fields["content"],
+        "tool_calls": calls,
+        "finish_reason": stop_reason(about),
+    }

@@ -6,7 +6,7 @@ from typing import Any
 
 from roadtest.core.trace import AnswerStep, ToolStep, UserStep
 from roadtest.core.values import Json, show
-from roadtest.traces.events import Event, approval, call, result
+from roadtest.traces.events import Event, Result, approval, call, result
 from roadtest.traces.fields import first, mapping, words
 
 _ID = ("tool_use_id", "tool_call_id", "toolCallId", "toolUseId", "call_id", "id")
@@ -20,23 +20,70 @@ _TEXT = (None, "text", "input_text", "output_text", "refusal")
 
 
 def read_content(content: Json, speaker: type[UserStep | AnswerStep] | None) -> list[Event]:
-    """Reads the calls and results in a message's content. Its text becomes one step of the type `speaker`."""
+    """Reads the text, calls and results in a message's content. The text becomes steps of the type `speaker`."""
     if content is None:
         return []
     if isinstance(content, dict) and "type" not in content and content.keys().isdisjoint(_KEYED_CALLS):
         content = words(content)  # a structured answer
-    texts: list[str] = []
     events: list[Event] = []
-    for part in content if isinstance(content, list) else [content]:
-        if isinstance(part, dict) and (found := list(_tool_events(part))):
-            events += found
-        else:
-            texts.append(_part_text(part))
-    if speaker is not None and (text := "\n".join(filter(None, texts))).strip():
-        # Put the text after any results and before the first call.
-        place = next((at for at, event in enumerate(events) if isinstance(event, ToolStep)), len(events))
-        events.insert(place, speaker(content=text))
+    for parts in _replies(content if isinstance(content, list) else [content]):
+        events += _read_reply(parts, speaker)
     return events
+
+
+def _replies(parts: list[Any]) -> Iterator[list[Any]]:
+    """Splits a message into the model's replies. A Vercel UI message holds several, and marks where each starts."""
+    has_marks = any(isinstance(part, dict) and part.get("type") == "step-start" for part in parts)
+    reply: list[Any] = []
+    for part in parts:
+        if reply and _starts_reply(part, reply[-1], has_marks=has_marks):
+            yield reply
+            reply = []
+        reply.append(part)
+    yield reply
+
+
+def _starts_reply(part: Json, previous: Json, *, has_marks: bool) -> bool:
+    if has_marks:
+        return isinstance(part, dict) and part.get("type") == "step-start"
+    if (before := _invocation_in(previous)) is None:
+        return False
+    return (now := _invocation_in(part)) is None or now.get("step") != before.get("step")
+
+
+def _read_reply(parts: list[Any], speaker: type[UserStep | AnswerStep] | None) -> list[Event]:
+    """Text comes after the results that precede it, and before the calls whose results its writer had not seen."""
+    events: list[Event] = []
+    later_results: list[Event] = []
+    texts: list[str] = []
+
+    def add_text() -> None:
+        if speaker is not None and (text := "\n".join(filter(None, texts))).strip():
+            place = len(events)
+            while place and isinstance(events[place - 1], ToolStep):
+                place -= 1
+            events.insert(place, speaker(content=text))
+        texts.clear()
+
+    for part in parts:
+        if not (found := list(_tool_events(part)) if isinstance(part, dict) else []):
+            texts.append(_part_text(part))
+        for event in found:
+            if isinstance(event, Result) and _invocation_in(part) is not None and not part.get("providerExecuted"):
+                later_results.append(event)  # the tool ran once the reply was whole
+                continue
+            if isinstance(event, Result) and speaker is AnswerStep:
+                add_text()
+            events.append(event)
+    add_text()
+    return events + later_results
+
+
+def _invocation_in(part: Json) -> dict[str, Any] | None:
+    """Returns the call in a part of a Vercel UI message, which holds it together with its outcome."""
+    if not isinstance(part, dict):
+        return None
+    return mapping(part.get("toolInvocation")) or (part if "toolCallId" in part and "state" in part else None)
 
 
 def text_of(content: Json) -> str:

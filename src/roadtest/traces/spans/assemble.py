@@ -6,14 +6,16 @@ from typing import Any
 from roadtest.core.trace import AnswerStep, ModelStep, Origin, Step, ToolStep, Trace, UserStep, usage_of
 from roadtest.traces import gaps
 from roadtest.traces.events import Result
-from roadtest.traces.fields import data, first, flag, iso, labels, mapping, name, words
+from roadtest.traces.fields import data, first, flag, iso, labels, name, words
 from roadtest.traces.outcomes import DEFAULTS, Options
 from roadtest.traces.spans import content, conventions, frameworks
 from roadtest.traces.spans.calls import CallReader, ModelCall, ToolRun
 from roadtest.traces.spans.completeness import check_completeness
 from roadtest.traces.spans.span import UNREADABLE, Span, Tree
 from roadtest.traces.spans.transcript import Transcript
+from roadtest.traces.spans.wrappers import is_wrapper_name
 from roadtest.traces.stages import with_structured_answers
+from roadtest.traces.stops import asks_for_tools
 
 _SIGNAL = "roadtest.signals."
 
@@ -170,7 +172,9 @@ def _mark_gaps(trace: Trace, reader: CallReader, models: list[ModelCall], *, ran
     if unseen or (not models and not answered) or (without_output and not trace.answers):
         trace.answers_known = False
         trace.warnings.append(gaps.NO_ANSWERS)
-    asked_unseen = any(conventions.asked_for_tools(call.span) for call in unseen)
+    asked_unseen = any(asks_for_tools(call.step.stop_reason) for call in unseen) or gaps.hides_calls(trace.steps)
+    if wrapper := next((call.tool for call in trace.calls if is_wrapper_name(call.tool)), None):
+        gaps.lose_calls(trace, gaps.unreadable(f"the span {wrapper!r} does not name the tool that it ran"))
     if asked_unseen or (
         not ran_tools and (unseen or (not trace.calls and (without_output or not (models or trace.guardrails))))
     ):
@@ -202,7 +206,7 @@ def _add_origin_and_ending(trace: Trace, tree: Tree, relevant: list[Span]) -> No
     """Set the trace's origin and signals from the spans' attributes, and mark it as crashed if its agent failed."""
     about: dict[str, Any] = {}
     for span in reversed(tree.spans):
-        about |= mapping(span.attributes.get("metadata")) | span.attributes
+        about |= conventions.metadata(span) | span.attributes
     ids = list(dict.fromkeys(span.trace_id for span in tree.spans))
     trace.signals = {key.removeprefix(_SIGNAL): value for key, value in about.items() if key.startswith(_SIGNAL)}
     trace.origin = Origin(

@@ -8,14 +8,16 @@ from typing import Any
 from msgspec import structs
 
 from roadtest.core.trace import AnswerStep, ModelStep, ToolStep
+from roadtest.core.usage import TOKEN_FIELDS
 from roadtest.core.values import Json, same
 from roadtest.traces.events import Event, Result, result, settle
 from roadtest.traces.fields import arguments, data, mapping, name
 from roadtest.traces.messages import langchain
 from roadtest.traces.outcomes import UNNAMED, Options, error_of
-from roadtest.traces.spans import content, conventions, frameworks
+from roadtest.traces.spans import content, conventions, frameworks, wrappers
 from roadtest.traces.spans.conventions import Role, captured
 from roadtest.traces.spans.span import Span, Tree
+from roadtest.traces.stops import asks_for_tools, is_unfinished
 
 
 @dataclass(slots=True, eq=False)
@@ -87,6 +89,9 @@ class CallReader:
                 )
             else:
                 distinct.append(call)
+        for call in distinct:
+            if asks_for_tools(call.step.stop_reason) and any(type(event) is ToolStep for event in call.outputs or ()):
+                call.step.stop_reason = None
         return distinct
 
     def _model_call(self, span: Span) -> ModelCall:
@@ -101,6 +106,10 @@ class CallReader:
         step.agent = frameworks.agent_name(span, self.tree)
         around = self.tree.ancestors(span)
         inner = any(self.roles[id(each)] == "tool" or frameworks.is_guardrail(each) for each in around)
+        reason = conventions.stop_reason(span) or step.stop_reason
+        is_object = "ai.response.object" in span.attributes  # Vercel's structured answer, asked for as a tool call
+        matters = (is_unfinished(reason) and not inner) or (asks_for_tools(reason) and not is_object)
+        step.stop_reason = reason if matters else None
         return ModelCall(span, step, _without_model_steps(given), _without_model_steps(made), inner)
 
     def _wrapper(self, span: Span) -> Span | None:
@@ -111,15 +120,18 @@ class CallReader:
 
     def tool_runs(self) -> list[ToolRun]:
         """Return the tool runs, merging a span with an inner span of the same call."""
-        runs = {id(span): self.tool_run(span) for span in self.with_role("tool")}
+        spans = wrappers.one_span_per_call(self.with_role("tool"), self.tree)
+        runs = {key: self.tool_run(span) for key, span in spans.items()}
         for outer, held in self._nested("tool"):
+            if id(outer) not in runs:
+                continue
             wrapper = runs[id(outer)].step
             inner = [step for span in held if id(span) in runs and _same_call(step := runs[id(span)].step, wrapper)]
             if inner:
                 del runs[id(outer)]
                 merge_run(inner[-1], wrapper)
                 for step in inner:
-                    step.args = wrapper.args if step.args is None else step.args
+                    step.args = fuller(step.args, wrapper.args)
         return list(runs.values())
 
     def tool_run(self, span: Span) -> ToolRun:
@@ -136,7 +148,10 @@ class CallReader:
             if not (span.error or "").startswith("Multiple handoffs"):  # the first of several is still made
                 step.error = conventions.failure(span)
             return ToolRun(span, step)
-        if (value := captured(span, conventions.TOOL_RESULT + conventions.OUTPUT)) is not None:
+        value = captured(span, conventions.TOOL_RESULT + conventions.OUTPUT)
+        if step.args == {} and value in (None, "{}", {}):  # how ADK and others write content that they hide
+            step.args = value = None
+        if value is not None:
             outcome = _result_from_output(value)
             step.id = step.id or outcome.id
             settle(step, outcome, self.options)
@@ -169,17 +184,25 @@ class CallReader:
 
 
 def agree(one: dict[str, Any] | None, other: dict[str, Any] | None) -> bool:
-    """Whether two sets of arguments are equal, or either is unknown."""
-    return one is None or other is None or same(one, other)
+    """Whether two sets of arguments are equal, or either is unknown or may be a placeholder."""
+    return not one or not other or same(one, other)
+
+
+def fuller(args: dict[str, Any] | None, other: dict[str, Any] | None) -> dict[str, Any] | None:
+    """Return `args`, unless another record of the same call shows all of them and more."""
+    if args is None or other is None:
+        return other if args is None else args
+    return other if args.keys() < other.keys() and all(same(args[key], other[key]) for key in args) else args
 
 
 def _same_call(one: ToolStep, other: ToolStep) -> bool:
-    return one.tool == other.tool and (agree(one.args, other.args) or (one.id is not None and one.id == other.id))
+    named_alike = one.tool == other.tool or wrappers.is_wrapper_name(other.tool)
+    return named_alike and (agree(one.args, other.args) or (one.id is not None and one.id == other.id))
 
 
 def merge_run(step: ToolStep, other: ToolStep) -> None:
     """Fill in a step from another record of the same call."""
-    step.id, step.args = step.id or other.id, other.args if step.args is None else step.args
+    step.id, step.args = step.id or other.id, fuller(step.args, other.args)
     step.approved, step.agent = step.approved or other.approved, step.agent or other.agent
     if step.captured == "attempt" and (other.captured != "attempt" or not other.executed):
         step.stage = other.stage
@@ -190,10 +213,13 @@ def merge_run(step: ToolStep, other: ToolStep) -> None:
 
 
 def _fill(step: ModelStep, other: ModelStep) -> None:
-    """Fill in a model step's unknown fields from another record of the same call."""
+    """Fill in a model step from another record of the same call."""
     for key, value in structs.asdict(other).items():
         if getattr(step, key) is None:
             setattr(step, key, value)
+    if (step.input_tokens or 0) + (step.output_tokens or 0) < (other.input_tokens or 0) + (other.output_tokens or 0):
+        for key in TOKEN_FIELDS:  # the other record has cached or thinking tokens that this one left out
+            setattr(step, key, getattr(other, key) or getattr(step, key))
 
 
 def _longer(one: list[Event] | None, other: list[Event] | None) -> list[Event] | None:

@@ -8,9 +8,11 @@ from roadtest.core.values import Json
 from roadtest.traces.events import Event
 from roadtest.traces.fields import data, first, mapping
 from roadtest.traces.messages import is_message, read_messages
-from roadtest.traces.messages.parts import is_block
+from roadtest.traces.messages.parts import is_block, text_of
+from roadtest.traces.messages.pieces import joined
 from roadtest.traces.spans.conventions import INPUT, OUTPUT, captured
 from roadtest.traces.spans.span import Span
+from roadtest.traces.stops import stop_reason
 
 _HOLDERS: Final = (
     *("messages", "contents", "generations", "candidates", "message", "update", "new_message", "kwargs"),
@@ -26,6 +28,7 @@ _EVENT_ROLES: Final = {
     "gen_ai.tool.message": "tool",
 }
 _REPEATED_ROLES: Final = re.compile(r"(?i)tool[-_](?:call|response)$")
+_SENTENCES: Final = re.compile(r"(?s)\S.+[.!?:。！？：]")
 _INDEXED: Final = re.compile(r"(\d+)\.(?:message\.)?(?:(tool_calls|contents)\.(\d+)\.)?(.+)")
 
 
@@ -47,7 +50,31 @@ def outputs(span: Span) -> list[Event] | None:
     whole = _find_messages(captured(span, ("gen_ai.output.messages", "gcp.vertex.agent.llm_response")))
     whole = whole or list(_logged(span, outputs=True)) or _vercel(span)
     whole = whole or _indexed(span, "llm.output_messages.") or _indexed(span, "gen_ai.completion.")
-    return _read(whole or _messages_or_text(captured(span, OUTPUT), "assistant"))
+    return _read(_one_reply(whole or _messages_or_text(captured(span, OUTPUT), "assistant")))
+
+
+def _one_reply(messages: list[Any]) -> list[Any]:
+    """Join the texts of output messages that are the chunks of a stream, and keep only the first of several choices."""
+    if len(messages) < 2 or any(each.get("role") != "assistant" for each in messages):
+        return messages
+    texts = [_only_text(each) for each in messages]
+    if all(texts) and all(map(stop_reason, messages)):
+        return messages[:1]
+    count = next((at for at, text in enumerate(texts) if text is None), len(texts))
+    chunks = [text or "" for text in texts[:count]]
+    if count < 2 or all(_SENTENCES.fullmatch(text) for text in chunks):
+        return messages
+    reply = {"role": "assistant", "content": "".join(chunks), "finish_reason": stop_reason(messages[count - 1])}
+    return [reply, *messages[count:]]
+
+
+def _only_text(message: dict[str, Any]) -> str | None:
+    """Return the text of a message that holds nothing else."""
+    if not message.keys() <= {"role", "content", "contents", "parts", "finish_reason"}:
+        return None
+    content = first(message, "parts", "content", "contents")
+    is_text = isinstance(content, list) and all(mapping(part).get("type") == "text" for part in content)
+    return text_of(content) if is_text or isinstance(content, str) else None
 
 
 def returned(span: Span) -> list[Event]:
@@ -57,7 +84,7 @@ def returned(span: Span) -> list[Event]:
 
 def _read(messages: list[Any]) -> list[Event] | None:
     """Read messages, leaving out those in which smolagents repeats its calls and results as prose."""
-    kept = [_decoded(each) for each in messages if not _REPEATED_ROLES.search(str(each.get("role")))]
+    kept = [_decoded(each) for _, each in joined(messages) if not _REPEATED_ROLES.search(str(each.get("role")))]
     return read_messages(kept) if kept else None
 
 
@@ -66,7 +93,17 @@ def _decoded(message: dict[str, Any]) -> dict[str, Any]:
     blocks = data(text) if isinstance(text := message.get("content"), str) and message.get("role") != "tool" else None
     if "role" in message and isinstance(blocks, list) and blocks and all(map(is_block, blocks)):
         return {**message, "content": blocks}
-    return message
+    listed = {key: message[key] for key in ("parts", "tool_calls") if isinstance(message.get(key), list)}
+    return message | {key: list(map(_without_blank_arguments, items)) for key, items in listed.items()}
+
+
+def _without_blank_arguments(call: Json) -> Json:
+    """Instrumentors that see only the start of a streamed call record "" for its arguments. They are unknown."""
+    if not isinstance(call, dict):
+        return call
+    if isinstance(call.get("function"), dict):
+        return call | {"function": _without_blank_arguments(call["function"])}
+    return call | {"arguments": None} if call.get("arguments") == "" else call
 
 
 def _crew_tasks(span: Span) -> list[Any]:
@@ -119,10 +156,12 @@ def _find_messages(value: Json, depth: int = 0) -> list[Any]:
         return [message for item in value for message in _find_messages(item, depth + 1)]
     if not isinstance(value, dict):
         return []
+    if looped := value.get("automatic_function_calling_history"):  # Gemini's client ran the tools itself
+        return _find_messages([looped, value | {"automatic_function_calling_history": None}], depth + 1)
     if is_message(value):
         return [value]
-    if looped := value.get("automatic_function_calling_history"):  # Gemini's client ran the tools itself
-        return _find_messages([looped, value.get("candidates")], depth + 1)
+    if isinstance(value.get("message"), dict) and (reason := stop_reason(value, mapping(value.get("generation_info")))):
+        return [{**each, "finish_reason": reason} for each in _find_messages(value["message"], depth + 1)]
     return next((found for key in _HOLDERS if key in value and (found := _find_messages(value[key], depth + 1))), [])
 
 

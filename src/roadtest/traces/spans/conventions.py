@@ -5,6 +5,7 @@ Google ADK and MLflow. The readers of platform exports write OpenInference's nam
 """
 
 import re
+from collections.abc import Iterator
 from typing import Any, Final, Literal
 
 from roadtest.core.trace import ModelStep, StepError
@@ -12,11 +13,14 @@ from roadtest.core.values import Json
 from roadtest.traces.fields import amount, count, first, mapping, name, total_count
 from roadtest.traces.outcomes import error_of
 from roadtest.traces.spans.span import Span
+from roadtest.traces.stops import reason_text
 from roadtest.traces.usage import model_step
 
 Role = Literal["model", "tool", "agent"]
 
 KIND: Final = "openinference.span.kind"
+USAGE: Final = "roadtest.usage"
+"""A provider's whole usage object, where a platform's export has kept it."""
 INPUT: Final = (
     *("input.value", "langfuse.observation.input", "traceloop.entity.input", "mlflow.spanInputs"),
     *("ai.prompt", "gen_ai.prompt", "langfuse.trace.input"),
@@ -61,27 +65,57 @@ _OUTPUT_TOKENS: Final = (
     *("llm.usage.completion_tokens", "ai.usage.outputTokens", "ai.usage.completionTokens"),
     "gen_ai.aggregated_usage.output_tokens",
 )
-_CACHED_TOKENS: Final = (
-    *("gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_read_input_tokens"),
-    *("llm.token_count.prompt_details.cache_read", "ai.usage.cachedInputTokens"),
-)
+_TOKENS: Final = {
+    "input_tokens": _INPUT_TOKENS,
+    "output_tokens": _OUTPUT_TOKENS,
+    "total_tokens": (
+        "gen_ai.usage.total_tokens",
+        "llm.token_count.total",
+        "llm.usage.total_tokens",
+        "ai.usage.totalTokens",
+    ),
+    "cached_tokens": (
+        *("gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_read_input_tokens"),
+        *("gen_ai.usage.input_tokens.cached", "gen_ai.usage.cached_tokens", "gen_ai.usage.details.cache_read_tokens"),
+        *("llm.token_count.prompt_details.cache_read", "ai.usage.cachedInputTokens"),
+        "ai.usage.inputTokenDetails.cacheReadTokens",
+    ),
+    "cache_write_tokens": (
+        *("gen_ai.usage.cache_creation.input_tokens", "gen_ai.usage.cache_creation_input_tokens"),
+        *("gen_ai.usage.cache_write.input_tokens", "gen_ai.usage.cache_write_input_tokens"),
+        *("gen_ai.usage.input_tokens.cache_write", "gen_ai.usage.details.cache_write_tokens"),
+        *("llm.token_count.prompt_details.cache_write", "ai.usage.inputTokenDetails.cacheWriteTokens"),
+    ),
+    "thinking_tokens": (
+        *("gen_ai.usage.reasoning.output_tokens", "gen_ai.usage.reasoning_tokens", "llm.usage.reasoning_tokens"),
+        *("gen_ai.usage.output_tokens.reasoning", "gen_ai.usage.details.reasoning_tokens"),
+        *("gen_ai.usage.details.thoughts_tokens", "gen_ai.usage.experimental.reasoning_tokens"),
+        *("llm.token_count.completion_details.reasoning", "ai.usage.reasoningTokens"),
+        "ai.usage.outputTokenDetails.reasoningTokens",
+    ),
+}
 _MODEL: Final = (
     *("gen_ai.response.model", "llm.model_name", "ai.response.model", "langfuse.observation.model.name"),
-    *("gen_ai.request.model", "ai.model.id"),
+    *("gen_ai.request.model", "ai.model.id", "mlflow.llm.model"),
 )
 _FINISH: Final = (
     *("gen_ai.response.finish_reasons", "gen_ai.response.finish_reason", "llm.finish_reason"),
     *("ai.response.finishReason", "gen_ai.completion.0.finish_reason"),
 )
-_HIDDEN: Final = ("__REDACTED__", "<not specified>", "<not serializable>")
+_HIDDEN: Final = ("__REDACTED__", "<not specified>", "<not serializable>", "<truncated due to size exceeding limit>")
+_REDACTED: Final = re.compile(r"(?i)\W{1,3}(?:redacted|masked|hidden)\W{1,3}")
 
 
 def captured(span: Span, keys: tuple[str, ...]) -> Json:
     """Return the first of these attributes whose content the instrumentation did not hide."""
     for key in keys:
-        if (value := span.attributes.get(key)) is not None and value not in _HIDDEN:
+        if (value := span.attributes.get(key)) is not None and not _is_placeholder(value):
             return value
     return None
+
+
+def _is_placeholder(value: Json) -> bool:
+    return isinstance(value, str) and (value in _HIDDEN or _REDACTED.fullmatch(value) is not None)
 
 
 def role_of(span: Span) -> Role | None:
@@ -90,6 +124,8 @@ def role_of(span: Span) -> Role | None:
     kinds = [str(attributes[key]).strip('"').lower() for key in _KINDS if key in attributes]
     if "(merged" in span.name or "._prepare_chat" in span.name:  # ADK's summary of calls; LlamaIndex's draft request
         return "agent"
+    if ".list_tools" in span.name:  # MLflow marks an MCP client's request for the list as a tool
+        return None
     for kind in kinds:
         if role := _ROLES.get(kind) or _ROLES.get(kind.rpartition(".")[2]):
             return role
@@ -110,9 +146,9 @@ def is_setup_only(span: Span) -> bool:
     return any(str(span.attributes.get(key)).lower() in ("create_agent", "embedding", "embeddings") for key in _KINDS)
 
 
-def asked_for_tools(span: Span) -> bool:
-    """Whether a model stopped to call a tool. The stop reason is recorded even when content is not."""
-    return re.search("(?i)tool|function", str(first(span.attributes, *_FINISH))) is not None
+def stop_reason(span: Span) -> str | None:
+    """Return why a model stopped. It is recorded even when content is not."""
+    return reason_text(first(span.attributes, *_FINISH))
 
 
 def tool_name(span: Span) -> str:
@@ -136,34 +172,58 @@ def failure(span: Span) -> StepError | None:
 def usage(span: Span) -> ModelStep:
     """Read a span's model, tokens and cost as a model step."""
     attributes = span.attributes
-    step = _langfuse_usage(mapping(attributes.get("langfuse.observation.usage_details")))
+    step = model_step(first(attributes, USAGE, "mlflow.chat.tokenUsage"))
     if step.input_tokens is None:
-        step.input_tokens = count(first(attributes, *_INPUT_TOKENS))
-        step.output_tokens = count(first(attributes, *_OUTPUT_TOKENS))
-        step.cached_tokens = count(first(attributes, *_CACHED_TOKENS)) or None
-    step.model = name(first(attributes, *_MODEL))
+        step = _langfuse_usage(mapping(attributes.get("langfuse.observation.usage_details")))
+    if step.input_tokens is None:
+        step = model_step({field: first(attributes, *keys) for field, keys in _TOKENS.items()})
+    step.model = (name(first(attributes, *_MODEL)) or "").strip('"') or None
     step.id = name(first(attributes, "gen_ai.response.id", "ai.response.id"))
-    costs = mapping(attributes.get("langfuse.observation.cost_details"))
-    step.cost_usd = amount(first(attributes | costs, "llm.cost.total", "operation.cost", "gen_ai.usage.cost", "total"))
+    costs = mapping(first(attributes, "langfuse.observation.cost_details", "mlflow.llm.cost"))
+    stated = first(attributes, "llm.cost.total", "operation.cost", "gen_ai.usage.cost")
+    step.cost_usd = amount(first(costs, "total", "total_cost") if stated is None else stated)
     return step
 
 
 def _langfuse_usage(details: dict[str, Any]) -> ModelStep:
-    """Read Langfuse's usage details, in which cached tokens are counted apart from `input`."""
+    """Read Langfuse's usage details, in which cached and thinking tokens are counted apart."""
     if "input" not in details:
         return model_step(details)
 
-    def total(*words: str) -> int | None:
-        return total_count(value for key, value in details.items() if all(word in key for word in words))
+    def total(pattern: str) -> int | None:
+        return total_count(value for key, value in details.items() if re.search(pattern, key))
 
-    step = ModelStep(input_tokens=total("input"), output_tokens=total("output"))
-    step.cached_tokens = (total("input", "cache_read") or 0) + (total("input", "cached") or 0) or None
+    tokens_in, tokens_out = total("input|^cache"), total("output|^reasoning|^thought")
     if count(details.get("total")) == (count(details["input"]) or 0) + (count(details.get("output")) or 0):
-        step.input_tokens, step.output_tokens = count(details["input"]), count(details.get("output"))
-    return step
+        tokens_in, tokens_out = count(details["input"]), count(details.get("output"))
+    return model_step(
+        {
+            "input_tokens": tokens_in,
+            "output_tokens": tokens_out,
+            "total_tokens": details.get("total"),
+            "cached_tokens": total("cache_read|cached"),
+            "cache_write_tokens": total("cache_creation|cache_write"),
+            "thinking_tokens": total("reasoning|thought"),
+        }
+    )
 
 
 def conversation_id(span: Span) -> str | None:
-    if (found := first(span.attributes, *CONVERSATION)) is None and "metadata" in span.attributes:
-        found = first(mapping(span.attributes["metadata"]), "thread_id", "session_id", "conversation_id")
+    if (found := first(span.attributes, *CONVERSATION)) is None:
+        found = first(metadata(span), "thread_id", "session_id", "conversation_id")
     return name(found)
+
+
+def metadata(span: Span) -> dict[str, Any]:
+    """Return a span's metadata. Phoenix flattens it into one attribute for each key."""
+    flat = {key[9:]: value for key, value in span.attributes.items() if key.startswith("metadata.")}
+    return dict(_dotted(mapping(span.attributes.get("metadata")))) | flat
+
+
+def _dotted(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield a mapping's items, with roadtest's own under their dotted names where a platform has nested them."""
+    for key, value in fields.items():
+        if isinstance(value, dict) and prefix + key in ("roadtest", "roadtest.signals"):
+            yield from _dotted(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

@@ -9,20 +9,33 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import groupby
-from typing import Final
+from typing import Any, Final
 
 from roadtest.core import jsonio
 from roadtest.core.trace import AnswerStep, Record, ToolStep, Trace, UserStep
 from roadtest.core.values import MAX_DEPTH
+from roadtest.traces import gaps
 from roadtest.traces.events import Event
 from roadtest.traces.outcomes import DEFAULTS, Options
 from roadtest.traces.spans import conventions
 from roadtest.traces.spans.assemble import trace_of
 from roadtest.traces.spans.calls import CallReader
+from roadtest.traces.spans.pages import Page, cut_edges, may_be_cut
 from roadtest.traces.spans.span import Span, Tree, has_root
 
 MAX_TRACES: Final = 500
 """The most traces in one conversation. An id that more traces share is a user's or a service's."""
+
+
+class Score(Record, kw_only=True):
+    """A signal that a platform exports apart from the trace or the session that it is about."""
+
+    trace_id: str | None = None
+    session: str | None = None
+    name: str
+    value: Any
+    time: int = 0
+    """Of several scores with one name, the latest counts."""
 
 
 class Links(Record, kw_only=True):
@@ -167,35 +180,57 @@ class SpanSpool:
             CREATE TABLE links (start INTEGER, trace BLOB, body BLOB);
             CREATE TABLE members (group_id INTEGER, trace BLOB);
             CREATE TABLE run_traces (run BLOB PRIMARY KEY, trace BLOB);
+            CREATE TABLE scores (subject BLOB, body BLOB);
+            CREATE INDEX scores_by_subject ON scores (subject);
             """
         )
+        self.pages: list[Page] = []
+
+    def add_score(self, score: Score) -> None:
+        subject = ["trace", score.trace_id] if score.trace_id else ["session", score.session]
+        if subject[1] is not None:
+            self._db.execute("INSERT INTO scores VALUES (?, ?)", (jsonio.dumps(subject), jsonio.dumps(score)))
 
     def add(self, span: Span, place: str | None = None) -> None:
         row = (jsonio.dumps(span.trace_id), jsonio.dumps(place), jsonio.dumps(span))
         self._db.execute("INSERT INTO spans VALUES (?, ?, ?)", row)
-        if span.format == "langsmith" and span.span_id != span.trace_id:
+        if span.format in ("langsmith", "weave") and span.span_id != span.trace_id:
             self._db.execute("INSERT OR IGNORE INTO run_traces VALUES (?, ?)", (jsonio.dumps(span.span_id), row[0]))
 
     def traces(self, options: Options) -> Iterator[Trace]:
         """Yield a trace for each conversation. Call it once, after the last `add`."""
         self._join()
+        edges = cut_edges(self.pages)
         rows = self._db.execute(
             "SELECT group_id, place, trace, body FROM members CROSS JOIN spans USING (trace)"
             " ORDER BY group_id, members.rowid"
         )
         for _, group in groupby(rows, key=lambda row: row[0]):
             held = list(group)
-            trace = trace_of([_span(id, body) for _, _, id, body in held], options)
+            trace = trace_of(spans := [_span(id, body) for _, _, id, body in held], options)
             if trace is None or trace.origin is None:
                 continue
             trace.origin.place = jsonio.loads(held[0][1], str) if held[0][1] != b"null" else None
+            trace.signals |= self._signals(spans, trace.origin.conversation_id)
+            if may_be_cut(spans, edges):
+                trace.answers_known = False
+                gaps.lose_calls(trace, gaps.CUT_BY_PAGE)
             yield trace
+
+    def _signals(self, spans: list[Span], session: str | None) -> dict[str, Any]:
+        ids = [span.trace_id for span in spans] + [span.span_id for span in spans if span.format == "weave"]
+        subjects = [["session", session], *(["trace", id] for id in dict.fromkeys(ids))]
+        query = "SELECT body FROM scores WHERE subject = ? ORDER BY rowid"
+        scores = [
+            jsonio.loads(body, Score) for each in subjects for (body,) in self._db.execute(query, [jsonio.dumps(each)])
+        ]
+        return {score.name: score.value for score in sorted(scores, key=lambda score: score.time)}
 
     def _join(self) -> None:
         db, joiner = self._db, ConversationJoiner(self._db)
         db.execute("CREATE INDEX spans_by_trace ON spans (trace)")
         db.execute("CREATE INDEX members_by_group ON members (group_id)")
-        self._resolve_langsmith_traces()
+        self._resolve_traces()
         for trace, rows in groupby(db.execute("SELECT trace, body FROM spans ORDER BY trace"), key=lambda row: row[0]):
             links = links_of([_span(*row) for row in rows])
             db.execute(
@@ -204,8 +239,8 @@ class SpanSpool:
         for trace, body in db.execute("SELECT trace, body FROM links ORDER BY start, trace"):
             db.execute("INSERT INTO members VALUES (?, ?)", (joiner.join(jsonio.loads(body, Links)), trace))
 
-    def _resolve_langsmith_traces(self) -> None:
-        """Move each LangSmith run that names no trace to its root run's trace, one level up in each pass."""
+    def _resolve_traces(self) -> None:
+        """Move each LangSmith run or Weave row that names no trace to its root's trace, one level up in each pass."""
         for _ in range(MAX_DEPTH):
             moved = self._db.execute(
                 "UPDATE spans SET trace = (SELECT run_traces.trace FROM run_traces WHERE run = spans.trace)"

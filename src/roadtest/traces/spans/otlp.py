@@ -10,6 +10,7 @@ from typing import Any, Final
 
 from roadtest.core.values import Json, plain, show
 from roadtest.traces.fields import count, first, mapping, objects, parse
+from roadtest.traces.files import MAX_RECORD, TOO_LARGE
 from roadtest.traces.spans.span import BadSpan, Span, SpanEvent, of_resource
 
 RESOURCES: Final = ("resourceSpans", "resource_spans", "batches")
@@ -207,7 +208,8 @@ def is_protobuf(head: bytes) -> bool:
 def split_requests(pieces: Iterator[bytes]) -> Iterator[bytes]:
     """Split a protobuf file into requests. They follow each other directly, or each follows its length.
 
-    Bytes that are left over are yielded last, so that decoding them reports the damage.
+    Bytes that are left over are yielded last, so that decoding them reports the damage. Raises ValueError for a
+    request that is too large.
     """
     held = bytearray()
     for piece in pieces:
@@ -215,6 +217,8 @@ def split_requests(pieces: Iterator[bytes]) -> Iterator[bytes]:
         while (frame := _frame(held)) and frame[1] <= len(held):
             yield bytes(held[frame[0] : frame[1]])
             del held[: frame[1]]
+        if len(held) > MAX_RECORD:
+            raise ValueError(f"{TOO_LARGE}; the rest of the file was not read")
     if held:
         yield bytes(held)
 

@@ -256,7 +256,7 @@ def _apply_span(asked: ToolStep, run: ToolStep) -> None:
     """Copy a tool span's outcome and times to the model's request, and its arguments if they differ."""
     stage = run.stage
     merge_run(run, asked)
-    if asked.args is None or _differ(asked.args, run.args):
+    if not asked.args or _differ(asked.args, run.args):
         asked.args = run.args
     asked.id = asked.id or run.id
     asked.start, asked.end = run.start, run.end

@@ -16,7 +16,7 @@ class Settings:
     port: int = 4318
     token: str | None = field(default=None, repr=False)
     lang: Lang = "en"
-    max_bytes: int = 20 << 20
+    max_bytes: int = 64 << 20
     """The largest request body, both before and after decompression."""
     max_waiting: int = 16
     """How many requests may be uploading or waiting to be stored at once."""

@@ -19,6 +19,25 @@ from roadtest.suite.spec.world import DatabaseSpec
 
 _MAX_ROWS_WITH_A_TELLING_VALUE = 20
 
+_NOT_STATE = {
+    # Partitions, also those made by inheritance, whose rows their parent shows; and the tables of extensions.
+    "postgresql": """
+        SELECT nspname, relname FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = relnamespace
+        WHERE relkind IN ('r', 'p', 'f') AND (
+            relispartition
+            OR EXISTS (
+                SELECT FROM pg_inherits WHERE inhrelid = c.oid AND NOT EXISTS (
+                    SELECT FROM pg_attribute
+                    WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attinhcount = 0
+                )
+            )
+            OR EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
+        )""",
+    # The tables in which a virtual table, such as a full-text index, keeps its data.
+    "sqlite": "SELECT NULL, name FROM pragma_table_list WHERE type = 'shadow'",
+}
+"""For each database, a query for the schema and name of the tables that are no state of their own."""
+
 
 @dataclass(frozen=True, slots=True)
 class Table:
@@ -39,15 +58,19 @@ class Table:
 
 
 def reflect(connection: sa.Connection) -> dict[str, Table]:
-    """Describes every table. In PostgreSQL, those outside the default schema are named `schema.table`."""
+    """Describes the tables that hold state. In PostgreSQL, one outside the default schema is named `schema.table`."""
     inspector, tables = sa.inspect(connection), {}
     schemas: list[str | None] = [None]
     if connection.dialect.name == "postgresql":  # where None would mean every schema on the search path
         schemas = [name for name in inspector.get_schema_names() if name != "information_schema"]
+    query = _NOT_STATE.get(connection.dialect.name)
+    internal = {tuple(row) for row in connection.exec_driver_sql(query)} if query else set()
     with warnings.catch_warnings(action="ignore", category=SAWarning):  # about types that it does not know
         for schema in schemas:
             keys = inspector.get_multi_pk_constraint(schema)
             for place, columns in inspector.get_multi_columns(schema).items():
+                if place in internal:
+                    continue
                 types = {column["name"]: column["type"] for column in columns}
                 table = Table(
                     None if schema == inspector.default_schema_name else schema,
