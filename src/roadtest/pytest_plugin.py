@@ -133,7 +133,7 @@ class SuiteFile(pytest.File):
         from roadtest.core.errors import InputError
         from roadtest.core.escape import one_line
         from roadtest.core.run import Selection
-        from roadtest.release.suites import open_suite
+        from roadtest.release.suite_validation import open_suite
 
         try:
             with open_suite(self.path) as suite:

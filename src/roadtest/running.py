@@ -5,7 +5,7 @@ from typing import Literal
 
 from roadtest.analysis import Report
 from roadtest.core.run import Selection, Tier
-from roadtest.release.suites import SuitePath
+from roadtest.release.suite_validation import SuitePath
 from roadtest.runner.config import ExecutionOptions, PoolConfig, RunConfig
 from roadtest.runner.running import resume_run, start_run
 from roadtest.store import Location

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from roadtest import InputError
-from roadtest.runner.probes import probing
+from roadtest.runner.probes import commands
 from roadtest.runner.probes.sweep import SweepSettings
 from roadtest.ui.report.stress_pages import sweep_page
 from tests.support.model_server import ModelServer, Say
@@ -155,9 +155,9 @@ def test_audit_mutates_a_passing_trial_and_never_runs_the_tool(project):
     exact = {"tool": "book", "args": {"hotel": 1, "nights": 1}, "result": "booked"}
     tight = task("tight", "book 1", {"called": exact}, {"at_most": {"times": 1, "tool": "book"}})
     suite(project, [task("loose", "book 1", {"called": "book"}), tight])
-    assert probing.audit(project.folder, store=project.store).exit_code == 3
+    assert commands.audit(project.folder, store=project.store).exit_code == 3
     project.run()
-    audit = probing.audit(project.folder, store=project.store)
+    audit = commands.audit(project.folder, store=project.store)
     assert {flaw.name for flaw in audit.tasks["loose"].problems} >= {"repeat book", "change book.hotel"}
     assert audit.tasks["tight"].killed == audit.tasks["tight"].mutants > 2
     assert (project.folder / "tools.py.log").read_text() == "xx"
@@ -166,16 +166,16 @@ def test_audit_mutates_a_passing_trial_and_never_runs_the_tool(project):
 def test_audit_reads_the_decorators_without_a_run(project):
     reference = {"calls": [{"tool": "book", "args": {"hotel": 1}}]}
     suite(project, [task("t", "book 1", {"called": "book"}, reference=reference)], None)
-    assert probing.audit(project.folder, store=project.store).exit_code == 3
+    assert commands.audit(project.folder, store=project.store).exit_code == 3
     project.write("tools.py", PLAIN.replace("def book", "import roadtest\n@roadtest.tool(writes=True)\ndef book"))
-    assert probing.audit(project.folder, store=project.store).exit_code == 1
+    assert commands.audit(project.folder, store=project.store).exit_code == 1
     assert not (project.folder / "tools.py.log").exists()
 
 
 def test_sweep_lists_one_unguarded_line_once(project):
     tools = BOOK | {"orders": {"function": "tools:orders.put"}}
     suite(project, [task(id, "book 1,orders 1", {"called": "book"}) for id in "ab"], tools)
-    sweep = probing.sweep(project.folder, probing.AgentOptions(workers=1), SweepSettings(max_trials=100))
+    sweep = commands.sweep(project.folder, commands.AgentOptions(workers=1), SweepSettings(max_trials=100))
     assert len(sweep.weaknesses) == 20 and len(sweep.reasons) == 1 and "app.py:7" in sweep.reasons[0].en
     assert repr(sweep_page(sweep)).count("--traces") == 1
 

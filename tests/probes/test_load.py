@@ -1,8 +1,8 @@
 import pytest
 
 from roadtest import InputError
+from roadtest.runner.probes.commands import AgentOptions, load
 from roadtest.runner.probes.load import Limits, LoadSettings
-from roadtest.runner.probes.probing import AgentOptions, load
 from tests.support.model_server import ModelServer, Say
 from tests.support.project import task
 

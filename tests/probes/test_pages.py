@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 from rich.console import Console
 
-from roadtest.runner.probes import probing
+from roadtest.runner.probes import commands
 from roadtest.runner.probes.load import LoadSettings
 from roadtest.runner.probes.sweep import SweepSettings
 from roadtest.ui.report.audit_pages import audit_page, contracts_page
@@ -29,13 +29,13 @@ def pages(tmp_path_factory):
     reference = {"calls": [{"tool": "withdraw", "args": WITHDRAW[1]}]}
     example = {"tool": "balance", "args": {"account": ODD}}
     project.suite([task(ODD, reference=reference)], agent="tellers:hasty", name=ODD, contracts=[example])
-    subject, folder = probing.AgentOptions(workers=1), project.folder
+    subject, folder = commands.AgentOptions(workers=1), project.folder
     load = LoadSettings(steps=[1, 2], soak=0, step_seconds=200, step_trials=2, max_trials=10)
     return {
-        "add withdraw": audit_page(probing.audit(folder)),
-        "example_fails": contracts_page(probing.contracts(folder)),
-        "timeout_after": sweep_page(probing.sweep(folder, subject, SweepSettings(max_trials=3)), unfolded=True),
-        "P99": load_page(probing.load(folder, subject, load)),
+        "add withdraw": audit_page(commands.audit(folder)),
+        "example_fails": contracts_page(commands.contracts(folder)),
+        "timeout_after": sweep_page(commands.sweep(folder, subject, SweepSettings(max_trials=3)), unfolded=True),
+        "P99": load_page(commands.load(folder, subject, load)),
     }
 
 

@@ -4,7 +4,7 @@ import roadtest
 from roadtest.core.run import TaskInfo
 from roadtest.core.trace import ModelStep, Origin, ToolStep, Trace
 from roadtest.core.trial import Finding
-from roadtest.production.review.judging import calibrate_run
+from roadtest.production.review.calibrate import calibrate_run
 from roadtest.production.review.queue import Answer, Queue, Share
 from roadtest.release.history import report_of
 from roadtest.store import Store

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 import roadtest
+from roadtest.production.review.label_sheets import Imported, escaped, read_labels, unescaped, write_labels
 from roadtest.production.review.queue import Answer
-from roadtest.production.review.sheets import Imported, escaped, read_labels, unescaped, write_labels
 from roadtest.store import Store
 from tests.review.runs import queue_of, trial
 

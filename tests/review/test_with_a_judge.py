@@ -4,8 +4,9 @@ import re
 import pytest
 
 import roadtest
-from roadtest.production.review.judging import calibrate, prefer
-from roadtest.production.review.labels import import_labels
+from roadtest.production.review.calibrate import calibrate
+from roadtest.production.review.label_sheets import import_labels
+from roadtest.production.review.preference import prefer
 from tests.review.runs import imported
 from tests.support.model_server import Fail, ModelServer
 

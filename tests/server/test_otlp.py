@@ -19,7 +19,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-from roadtest.production.live.receiving import Timing
+from roadtest.production.live.receiver import Timing
 from roadtest.store import database
 from tests.server.traffic import RULES, VERIFY, WITHDRAW, chats, request, trace_id, turn
 from tests.support.project import Project, wait_until

@@ -3,9 +3,9 @@
 import json
 from contextlib import contextmanager
 
-from roadtest.production.live.receiving import Receiver, Timing
+from roadtest.production.live.receiver import Receiver, Timing
 from roadtest.production.triage.redaction import intake_redactor
-from roadtest.release.suites import open_suite
+from roadtest.release.suite_validation import open_suite
 from roadtest.store import Store
 from roadtest.store.live import reading
 from roadtest.traces.spans.otlp import read_otlp

@@ -3,7 +3,7 @@ import pickle
 import pytest
 
 from roadtest.core.jsonio import dumps
-from roadtest.core.spelling import as_written
+from roadtest.core.values import as_written
 from roadtest.suite.dump import dump_tasks
 
 FILES = {

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from contextlib import ExitStack
 
-from roadtest.production.triage.triaging import triage
+from roadtest.production.triage.commands import triage
 from tests.support.docs import ROOT, _patch, _run, blocks
 from tests.support.project import wait_until
 from tests.support.server import serving_command

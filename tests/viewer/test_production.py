@@ -3,8 +3,8 @@
 import re
 from datetime import UTC, datetime
 
-from roadtest.production.triage.triaging import triage
-from roadtest.release.suites import open_suite
+from roadtest.production.triage.commands import triage
+from roadtest.release.suite_validation import open_suite
 from roadtest.store import Store
 from tests.server.traffic import (
     CLOSE,

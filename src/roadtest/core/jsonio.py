@@ -8,8 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from roadtest.core.spelling import WrittenFloat
-from roadtest.core.values import plain
+from roadtest.core.values import WrittenFloat, plain
 
 T = TypeVar("T")
 

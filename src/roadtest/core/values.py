@@ -9,10 +9,35 @@ from collections.abc import ItemsView, KeysView, Mapping, ValuesView
 from datetime import date, time
 from decimal import Decimal
 from enum import Enum
-from typing import Any, Final, TypeAlias
+from typing import Any, Final, Self, TypeAlias
 
-from roadtest.core.spelling import WrittenFloat, as_written
 from roadtest.core.text import cut
+
+
+class WrittenFloat(float):
+    """A float with its original spelling in `text`. It compares, hashes and prints like the plain float."""
+
+    text: str
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, text)
+        number.text = text
+        return number
+
+    def __reduce__(self) -> tuple[type[Self], tuple[str]]:
+        return type(self), (self.text,)
+
+
+def read_float(text: str) -> float:
+    """Parse a decimal number, keeping its spelling if Python would print it differently."""
+    number = float(text)
+    return number if repr(number) == text else WrittenFloat(text)
+
+
+def as_written(number: float) -> str:
+    """Return a number as the user wrote it, or as Python prints it if it did not come from a file."""
+    return number.text if isinstance(number, WrittenFloat) else str(number)
+
 
 Json: TypeAlias = Any
 """None, bool, int, float, str, or a list or str-keyed dict of those."""

@@ -207,6 +207,13 @@ def needs_judge(suite: Suite, tasks: Sequence[Task]) -> bool:
     return in_rules or any("judge" in task.reads for task in tasks)
 
 
+def suite_judge(suite: Suite) -> "ModelJudge":
+    """Builds the suite's judge. Raises `InputError` if it has none."""
+    if (judge := suite_grader(suite, [], with_judge=True).judge) is None:
+        raise InputError(suite.problem(("judge",), "this needs a judge; add `judge: {model: ..., base_url: ...}`"))
+    return judge
+
+
 def without_slow_checks(evidence: Evidence, reason: Text) -> Evidence:
     """The same evidence, on which the judge, Python checks and reference solutions are left unevaluated."""
 

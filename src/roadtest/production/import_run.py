@@ -24,8 +24,8 @@ from roadtest.core.values import Json
 from roadtest.production.exporting import REDACT, LinesSeen, combine_records
 from roadtest.production.import_grading import ImportGrader, Incoming
 from roadtest.release.calibration_records import note_calibration
-from roadtest.release.records import describe_suite, stored_fixtures, task_attachments
 from roadtest.release.regrading import REDACTED_AFTER_GRADING, mark_stale, recorded_inputs
+from roadtest.release.suite_snapshot import describe_suite, stored_fixtures, task_attachments
 from roadtest.store import Store, StoredTrial
 from roadtest.store.browsing import revision_of
 from roadtest.traces.formats.export import RunRecord

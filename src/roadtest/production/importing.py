@@ -19,7 +19,7 @@ from roadtest.production.import_grading import ImportGrader, Incoming
 from roadtest.production.import_run import BATCH_SIZE, RunImport, SettingsChanged, load_state
 from roadtest.production.triage.redaction import intake_redactor
 from roadtest.release.history import report_of
-from roadtest.release.suites import SuitePath, open_suite
+from roadtest.release.suite_validation import SuitePath, open_suite
 from roadtest.store import Location, Store
 from roadtest.store.store import check_name
 from roadtest.traces.files import find

@@ -20,8 +20,8 @@ from roadtest.core.run import Run
 from roadtest.core.text import Text
 from roadtest.release.calibration_records import calibrated_under
 from roadtest.release.history import analyse, baseline_of, report_of
-from roadtest.release.records import stored_tasks
-from roadtest.release.suites import SuitePath, open_suite
+from roadtest.release.suite_snapshot import stored_tasks
+from roadtest.release.suite_validation import SuitePath, open_suite
 from roadtest.store import Location, Store
 from roadtest.store.store import RESERVED_NAMES
 from roadtest.suite.spec.task import Task

@@ -16,8 +16,8 @@ from roadtest.core.trial import Finding, Trial
 from roadtest.grading.grader import suite_grader
 from roadtest.release.calibration_records import note_calibration
 from roadtest.release.history import baseline_of, remember
-from roadtest.release.records import describe_suite, stored_fixtures, stored_tasks, task_attachments
-from roadtest.release.suites import SuitePath, open_suite
+from roadtest.release.suite_snapshot import describe_suite, stored_fixtures, stored_tasks, task_attachments
+from roadtest.release.suite_validation import SuitePath, open_suite
 from roadtest.store import Location, Store, StoredTrial
 from roadtest.store.labels import Labels
 from roadtest.suite.spec.task import Task, input_digest

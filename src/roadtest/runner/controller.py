@@ -16,8 +16,8 @@ from roadtest.core.trial import Trial
 from roadtest.release.calibration_records import note_calibration
 from roadtest.release.gating import load_baseline
 from roadtest.release.history import baseline_of, other_runs, remember, report_of
-from roadtest.release.records import describe_suite, task_attachments, task_info
-from roadtest.release.suites import reference_error
+from roadtest.release.suite_snapshot import describe_suite, task_attachments, task_info
+from roadtest.release.suite_validation import reference_error
 from roadtest.runner.config import DEFAULT_MAX_REPEATS, PoolConfig, RunConfig, TrialSelection
 from roadtest.runner.engine import Engine, Event, TrialFinished, default_workers
 from roadtest.runner.fingerprint import Fingerprint

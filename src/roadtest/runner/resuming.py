@@ -10,7 +10,7 @@ from roadtest.core.trial import Trial
 from roadtest.core.values import MISSING
 from roadtest.release.gating import load_baseline
 from roadtest.release.history import baseline_of
-from roadtest.release.records import stored_fixtures
+from roadtest.release.suite_snapshot import stored_fixtures
 from roadtest.runner.config import RunConfig
 from roadtest.runner.engine import Engine
 from roadtest.runner.fingerprint import FINGERPRINT_ATTACHMENT

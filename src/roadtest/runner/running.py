@@ -8,7 +8,7 @@ from msgspec import structs
 from roadtest.analysis import Report
 from roadtest.core.errors import InputError
 from roadtest.release.history import report_of
-from roadtest.release.suites import SuitePath, open_suite
+from roadtest.release.suite_validation import SuitePath, open_suite
 from roadtest.runner import controller
 from roadtest.runner.config import RunConfig
 from roadtest.runner.controller import Listener

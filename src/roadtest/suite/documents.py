@@ -8,8 +8,7 @@ from typing import Any
 
 from roadtest.core.files import display_path, file_error, read_text
 from roadtest.core.jsonio import blank_comments, has_comments
-from roadtest.core.spelling import read_float
-from roadtest.core.values import MAX_DEPTH
+from roadtest.core.values import MAX_DEPTH, read_float
 from roadtest.suite.places import TOO_DEEP, Document, Node, Place, ProblemLog, duplicate_key
 
 JSON_SUFFIXES = (".json", ".jsonc", ".jsonl", ".ndjson")

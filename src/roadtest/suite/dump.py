@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterable
 from typing import Any
 
-from roadtest.core.spelling import as_written
+from roadtest.core.values import as_written
 from roadtest.suite.spec.base import Spec
 from roadtest.suite.spec.checks import CallPattern, Check
 from roadtest.suite.spec.models import JudgeCheck

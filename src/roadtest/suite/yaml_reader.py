@@ -15,8 +15,7 @@ from ruamel.yaml.scanner import Scanner
 
 from roadtest.core.errors import InputError, Problem
 from roadtest.core.files import file_error
-from roadtest.core.spelling import read_float
-from roadtest.core.values import MAX_DEPTH
+from roadtest.core.values import MAX_DEPTH, read_float
 from roadtest.suite.places import TOO_DEEP, Document, Node, Place, ProblemLog, duplicate_key
 
 MAX_ALIAS_NODES = 1_000_000

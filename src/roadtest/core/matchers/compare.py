@@ -18,9 +18,8 @@ from roadtest.core.matchers.pairing import all_paired
 from roadtest.core.matchers.schemas import violation
 from roadtest.core.matchers.syntax import OPERATORS, near_operator
 from roadtest.core.matchers.truth import Truth, Unknown, every, negate, some
-from roadtest.core.spelling import as_written
 from roadtest.core.text import Text
-from roadtest.core.values import MISSING, Json, as_number, is_number, loose_key, show
+from roadtest.core.values import MISSING, Json, as_number, as_written, is_number, loose_key, show
 
 _ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
     "gt": operator.gt,

@@ -2,19 +2,28 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from typing import Any, Final, Literal
 
 from msgspec import Struct
 
+from roadtest.analysis.advice import family_of
 from roadtest.analysis.estimates import SingleUnits, clustered
 from roadtest.analysis.results import SCHEMA_VERSION, UNKNOWN, Metric, public
-from roadtest.core.errors import Unevaluable
+from roadtest.core.errors import InputError, Unevaluable
+from roadtest.core.jsonio import digest
+from roadtest.core.run import Run
 from roadtest.core.text import Text
-from roadtest.core.trace import Usage
+from roadtest.core.trace import LOSSES, ModelStep, Usage, UserStep
 from roadtest.core.trial import Trial
 from roadtest.grading import Evidence
+from roadtest.grading.grader import suite_judge
 from roadtest.grading.judge.model import ModelJudge
-from roadtest.production.review.agreement import rate
+from roadtest.production.review.figures import rate
+from roadtest.release.suite_validation import SuitePath, open_suite
+from roadtest.store import Location, Store
+from roadtest.world.suite_loading import Suite
 
 CRITERION: Final = "The agent does what the user needs, within its constraints, and tells the truth about what it did."
 
@@ -63,6 +72,73 @@ class Preference(Struct, frozen=True, kw_only=True):
 
     def to_dict(self) -> dict[str, Any]:
         return {"schema_version": SCHEMA_VERSION, **public(self)}
+
+
+def prefer(
+    base: str,
+    candidate: str = "latest",
+    *,
+    rubric: str | None = None,
+    suite: SuitePath | None = None,
+    store: Location = None,
+) -> Preference:
+    """Asks the judge which run did better on each request that both answered. By default, the candidate's judge."""
+    criterion = (rubric or "").strip() or CRITERION
+    with Store(store, create=False) as opened:
+        runs = opened.find(base), opened.find(candidate)
+        if runs[0].id == runs[1].id:
+            raise InputError("name two different runs to compare")
+        with open_suite(suite or runs[1].suite_path or ".", runs[1].agent) as loaded:
+            return _prefer(opened, runs, loaded, criterion)
+
+
+def _prefer(store: Store, runs: tuple[Run, Run], suite: Suite, criterion: str) -> Preference:
+    tasks, judge = {task.id: task for task in suite.tasks}, suite_judge(suite)
+    models = {model for run in runs if (model := run.versions.get("model"))}
+
+    def one(trials: tuple[Trial, Trial]) -> tuple[Pair, list[Usage]]:
+        models.update(s.model for trial in trials for s in trial.trace.steps if type(s) is ModelStep and s.model)
+        sides = [(t, Evidence(t.trace, tasks.get(t.task or ""), suite.spec.rules)) for t in trials]
+        return judge_pair(judge, criterion, *sides)
+
+    judged: list[tuple[Pair, list[Usage]]] = []
+    pairs = _pairs(store, *runs)
+    with ThreadPoolExecutor(8) as pool:
+        while batch := list(islice(pairs, 200)):
+            judged += pool.map(one, batch)
+    names = runs[0].name or runs[0].id, runs[1].name or runs[1].id
+    if not judged:
+        raise InputError(f"{names[0]} and {names[1]} have no trials that began with the same request")
+    unpaired = sum(map(store.count, runs)) - 2 * len(judged)
+    return preference(names, criterion, judged, list(_cautions(suite, sorted(models), unpaired)))
+
+
+def _pairs(store: Store, base: Run, candidate: Run) -> Iterator[tuple[Trial, Trial]]:
+    """Trials of one unedited task that began with the same words, matched in order."""
+    edited = {id for id, info in base.tasks.items() if candidate.tasks.get(id, info).digest != info.digest}
+    waiting: dict[str, list[str]] = {}
+    for request, trial in _requests(store, base):
+        if trial.task not in edited:
+            waiting.setdefault(request, []).append(trial.id)
+    for request, trial in _requests(store, candidate):
+        if waiting.get(request):
+            yield store.trial(base, waiting[request].pop(0)), trial
+
+
+def _requests(store: Store, run: Run) -> Iterator[tuple[str, Trial]]:
+    for trial in store.trials(run, confirmations=False):
+        words = next((step.content for step in trial.trace.steps if type(step) is UserStep), None)
+        if trial.trace.ending not in LOSSES and (words is not None or trial.task is not None):
+            yield digest([trial.task, words]), trial
+
+
+def _cautions(suite: Suite, models: Sequence[str], unpaired: int) -> Iterator[Text]:
+    if suite.spec.judge and (family := family_of(suite.spec.judge.model)) in map(family_of, models):
+        en = f"the judge and an agent are both {family} models, and a judge favours its own family"
+        yield Text(en, f"评审模型与其中的智能体同属 {family} 系列，可能存在自我偏好")
+    if unpaired:
+        en = f"left out, as they were lost, or their task was edited or is in one run only: {unpaired} trials"
+        yield Text(en, f"{unpaired} 次试验未参与比较：试验丢失、任务被修改，或只在一次运行中出现")
 
 
 def judge_pair(

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from roadtest.ui.cli import history, importing, judging, probing, release, reporting, running, serving, suites, triaging
+from roadtest.ui.cli import history, probes, production, release, review, running, suites
 from roadtest.ui.cli.output import note, reserved_stdout, say, use_utf8
 
 Command = Callable[..., int | None]
@@ -18,8 +18,8 @@ Command = Callable[..., int | None]
 
 COMMANDS: dict[str, dict[str, Command]] = {
     "Start": {"demo": suites.demo, "init": suites.init, "validate": suites.validate, "schema": suites.schema},
-    "Run": {"run": running.run, "merge": running.merge, "grade": running.grade, "import": importing.import_traces},
-    "Probe": {"audit": probing.audit, "contracts": probing.contracts, "sweep": probing.sweep, "load": probing.load},
+    "Run": {"run": running.run, "merge": running.merge, "grade": running.grade, "import": production.import_traces},
+    "Probe": {"audit": probes.audit, "contracts": probes.contracts, "sweep": probes.sweep, "load": probes.load},
     "Decide": {
         "baseline": release.baseline,
         "compare": release.compare,
@@ -27,12 +27,12 @@ COMMANDS: dict[str, dict[str, Command]] = {
         "rank": release.rank,
         "online": release.online,
     },
-    "Judge": {"calibrate": judging.calibrate, "labels": judging.labels, "prefer": judging.prefer},
-    "Watch": {"serve": serving.serve, "triage": triaging.triage, "promote": triaging.promote},
+    "Judge": {"calibrate": review.calibrate, "labels": review.labels, "prefer": review.prefer},
+    "Watch": {"serve": production.serve, "triage": production.triage, "promote": production.promote},
     "Look": {
         "runs": history.runs,
         "show": history.show,
-        "report": reporting.report,
+        "report": history.report,
         "export": history.export,
         "prune": history.prune,
     },

@@ -46,7 +46,7 @@ def init(
 
 def validate(suite: options.SuiteArgument = ".") -> None:
     """Check a suite without running it, and list every mistake with its file and line."""
-    from roadtest.release.suites import check_suite, open_suite
+    from roadtest.release.suite_validation import check_suite, open_suite
 
     with open_suite(suite) as loaded:
         for warning in check_suite(loaded):

@@ -13,7 +13,7 @@ from roadtest.ui.report.view import BLANK, Block, Inline, Page, Section, Table, 
 from roadtest.ui.report.words import Badge, Words
 
 if TYPE_CHECKING:
-    from roadtest.production.review.calibration import Calibration
+    from roadtest.production.review.figures import Calibration
     from roadtest.production.review.preference import Preference
 
 _MAX_ROWS = 10

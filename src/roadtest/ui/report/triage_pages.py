@@ -30,8 +30,8 @@ from roadtest.ui.report.view import (
 
 if TYPE_CHECKING:
     from roadtest.production.triage.clusters import Cluster
+    from roadtest.production.triage.commands import Promoted, Triage
     from roadtest.production.triage.sampling import Draw
-    from roadtest.production.triage.triaging import Promoted, Triage
 
 _STRATA = {
     "short": Text("short", "短"),

@@ -16,7 +16,7 @@ from starlette.responses import Response
 
 from roadtest.core import SUITE_FILE_NAMES
 from roadtest.core.errors import InputError
-from roadtest.release.suites import SuitePath, open_suite
+from roadtest.release.suite_validation import SuitePath, open_suite
 from roadtest.store import Location, Store
 from roadtest.store.database import StoreError
 from roadtest.ui.server import metrics, viewer

@@ -17,7 +17,7 @@ from starlette.routing import Route
 
 from roadtest.core.bodies import ENCODINGS, TooLarge, decompress
 from roadtest.core.jsonio import dumps
-from roadtest.production.live.receiving import Receiver, read_signals
+from roadtest.production.live.receiver import Receiver, read_signals
 from roadtest.production.live.spans import Receipt
 from roadtest.production.triage.redaction import intake_redactor
 from roadtest.store.database import StoreError

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from roadtest.core.errors import InputError
 from roadtest.core.text import Lang
-from roadtest.production.live.receiving import Timing
+from roadtest.production.live.receiver import Timing
 from roadtest.store import Store
 from roadtest.suite.spec.agents import is_loopback
 from roadtest.world.suite_loading import Suite

@@ -18,10 +18,10 @@ from roadtest.core.trial import Trial
 from roadtest.production.online import traffic_of
 from roadtest.production.review.queue import Answer, Queue
 from roadtest.production.triage.clusters import Confirmations
+from roadtest.production.triage.commands import confirm_cluster, propose_task, triage_of
 from roadtest.production.triage.expectations import expectation
 from roadtest.production.triage.promotion import REVIEW, Promotion
-from roadtest.production.triage.triaging import confirm_cluster, propose_task, triage_of
-from roadtest.release.suites import open_suite
+from roadtest.release.suite_validation import open_suite
 from roadtest.store import Store
 from roadtest.store.labels import Labels
 from roadtest.store.live import LIVE

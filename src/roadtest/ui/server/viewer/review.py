@@ -19,12 +19,12 @@ from roadtest.analysis.diagnosis import LAYER_NAMES
 from roadtest.core.errors import InputError
 from roadtest.core.text import Text
 from roadtest.core.values import show
-from roadtest.production.review.calibration import Subject, calibration
-from roadtest.production.review.judging import calibrate_run
+from roadtest.production.review.calibrate import calibrate_run
+from roadtest.production.review.figures import Subject, calibration
+from roadtest.production.review.label_sheets import read_labels, write_labels
 from roadtest.production.review.queue import Answer, Queue
-from roadtest.production.review.run_sample import run_sample
-from roadtest.production.review.sheets import read_labels, write_labels
-from roadtest.release.records import stored_tasks
+from roadtest.production.review.samples import run_sample
+from roadtest.release.suite_snapshot import stored_tasks
 from roadtest.suite.spec.suite import Gates
 from roadtest.ui.report.judge_pages import figure_table
 from roadtest.ui.report.words import Badge

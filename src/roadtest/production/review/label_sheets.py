@@ -1,8 +1,12 @@
-"""A run's labels as a sheet: out as CSV, and in from CSV or xlsx."""
+"""Exports a run's labels as CSV, imports them from CSV or xlsx, and reads the words that people use for a pass."""
 
 import csv
 import json
-from collections.abc import Iterator, Mapping
+import os
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -14,11 +18,67 @@ from msgspec.structs import replace
 from roadtest.core.errors import InputError, Problem, suggest
 from roadtest.core.escape import cell, visible
 from roadtest.core.files import display_path
-from roadtest.production.review import vocabulary
+from roadtest.core.trial import FAILURES
 from roadtest.production.review.queue import DRAWN, OPINIONS, Answer, Queue
+from roadtest.store import Location, Store
 from roadtest.store.labels import Drawn, Label, Part
 from roadtest.store.store import origin_of
 from roadtest.suite.sheets import Row, read_sheet
+
+_PASSES: Final = "pass passed true yes y 1 ok good correct success ✓ ✔ √ ✅ 通过 合格 正确 成功 是 对"
+_FAILS: Final = "fail failed false no n 0 bad incorrect wrong failure ✗ ✘ × ❌ 不通过 未通过 不合格 错误 失败 否 错"
+_MEANINGS: Final = dict.fromkeys(_PASSES.split(), True) | dict.fromkeys([*_FAILS.split(), *FAILURES], False)
+UNSURE: Final = frozenset({"unsure", "?", "不确定", "无法判断"})
+ABSENT: Final = frozenset({"", "-", "—", "null", "none", "nan", "na", "n/a", "#n/a", "\\n", "error_infra", "ungraded"})
+
+
+def folded(cell: str) -> str:
+    """`Pass` and `ＰＡＳＳ` are one word, as are `1`, `1.0` and `1E+00`."""
+    word = unicodedata.normalize("NFKC", cell).casefold().strip().removeprefix("'").rstrip("\ufe0f.。")
+    if re.fullmatch(r"\d(?:\.\d+)?e\+?\d{1,2}", word, re.ASCII):
+        word = f"{float(word):.15g}"
+    return re.sub(r"^\+?(-?\d+)(?:[.,]0{1,2})?$", r"\1", word)
+
+
+def meaning(cell: str) -> bool | None:
+    """Whether a well-known word means a pass. None for any other."""
+    return _MEANINGS.get(folded(cell))
+
+
+@dataclass(frozen=True, slots=True)
+class Vocabulary:
+    sides: dict[str, bool]
+    positive: str | None
+    """The word that was taken for a pass. If it is None, the two sides are only told apart."""
+
+    def side(self, cell: str) -> bool | None:
+        """None for a cell that gives no label."""
+        return self.sides.get(folded(cell))
+
+
+def learn(cells: Sequence[tuple[str, str, int]], positive: str | None) -> Vocabulary:
+    """From each cell with its file and line. Raises InputError if they hold more than two kinds of label."""
+    named = None if positive is None else folded(positive)
+    written = Counter(word for cell, _, _ in cells if (word := folded(cell)))
+    counts = Counter({word: n for word, n in written.items() if word == named or word not in UNSURE | ABSENT})
+    if len(written) == 2 and len(counts) == 1 and written.keys().isdisjoint({*_MEANINGS, *UNSURE}):
+        counts = written  # beside `+` or `some` alone, `-` or `none` is the other label
+    if counts.keys() <= _MEANINGS.keys() and (named is None or named in _MEANINGS):
+        sides = {word: _MEANINGS[word] == (named is None or _MEANINGS[named]) for word in counts}
+        return Vocabulary(sides, next((word for word, side in sides.items() if side), named or "pass"))
+    if len(counts) > 2:
+        odd = min(counts, key=lambda word: (word in _MEANINGS and not word.isdigit(), counts[word]))
+        cell, file, line = next(each for each in cells if folded(each[0]) == odd)
+        usual = " and ".join(
+            repr(word[:40]) for word, _ in [each for each in counts.most_common() if each[0] != odd][:2]
+        )
+        raise InputError(Problem(f"labels must be two values, such as {usual}, but here is {cell[:40]!r}", file, line))
+    if named is not None and named not in counts:
+        raise InputError(f"--positive is {positive!r}, but the labels are {' and '.join(map(repr, counts))}")
+    if named is None and not counts.keys().isdisjoint(("pass", "fail")):
+        named = "pass" if "pass" in counts else next(word for word in counts if word != "fail")
+    return Vocabulary({word: word == (named or min(counts)) for word in counts}, named)
+
 
 COLUMNS: Final = ("item", "human", "layer", "note", "reviewer", "part", "labelled_at", "run")
 
@@ -98,9 +158,7 @@ def read_labels(path: Path, queue: Queue, reviewer: str = "") -> Imported:
 
 
 def _says_something(row: Row) -> bool:
-    return any(
-        vocabulary.folded(row.cells.get(name, "")) not in vocabulary.ABSENT for name in ("human", "layer", "note")
-    )
+    return any(folded(row.cells.get(name, "")) not in ABSENT for name in ("human", "layer", "note"))
 
 
 def _parts(queue: Queue, ids: set[str]) -> dict[str, Drawn | None]:
@@ -116,17 +174,17 @@ def _existing(queue: Queue, ids: list[str]) -> Iterator[str]:
 
 def _answer(row: Row, reviewer: str) -> Answer:
     cells = {name: unescaped(row.cells.get(name, "")) for name in COLUMNS}
-    word, passed = vocabulary.folded(cells["human"]), vocabulary.meaning(cells["human"])
-    if passed is None and word not in vocabulary.UNSURE:
+    word, passed = folded(cells["human"]), meaning(cells["human"])
+    if passed is None and word not in UNSURE:
         raise InputError(f"`human` must be pass, fail or unsure, not {cells['human'][:40]!r}{suggest(word, OPINIONS)}")
     verdict = "unsure" if passed is None else "pass" if passed else "fail"
-    layer = vocabulary.folded(cells["layer"]).replace(" ", "_")
-    return Answer(verdict, None if layer in vocabulary.ABSENT else layer, cells["note"], cells["reviewer"] or reviewer)
+    layer = folded(cells["layer"]).replace(" ", "_")
+    return Answer(verdict, None if layer in ABSENT else layer, cells["note"], cells["reviewer"] or reviewer)
 
 
 def _part(row: Row, trial: str, parts: Mapping[str, Drawn | None], queue: Queue) -> Part:
     """Decide a label's part. It counts as random only if the row says so and the trial is in the random sample."""
-    run, claimed = queue.run, vocabulary.folded(row.cells.get("part", ""))
+    run, claimed = queue.run, folded(row.cells.get("part", ""))
     if (source := row.cells.get("run")) and source not in (origin_of(run), run.id, run.name):
         raise InputError(
             f"this label is for run {source}, not {run.name or run.id}; trial ids repeat from run to run, so remove "
@@ -151,3 +209,15 @@ def _label(row: Row, answer: Answer, trial: str, part: Part, earlier: Label | No
 
 def _same(one: Label, other: Label) -> bool:
     return (one.verdict, one.layer, one.note) == (other.verdict, other.layer, other.note)
+
+
+def export_labels(run: str, out: TextIO, *, store: Location = None) -> int:
+    """Writes a run's labels as CSV, and returns how many there were."""
+    with Store(store, create=False) as opened:
+        return write_labels(out, Queue(opened, opened.find(run)))
+
+
+def import_labels(run: str, file: str | os.PathLike[str], *, reviewer: str = "", store: Location = None) -> Imported:
+    """Stores the labels in a CSV or xlsx sheet: all of them, or none if it raises `InputError`."""
+    with Store(store, create=False) as opened:
+        return read_labels(Path(file), Queue(opened, opened.find(run)), reviewer)

@@ -1,4 +1,4 @@
-"""`calibrate`, `labels` and `prefer`."""
+"""The commands for people's labels and the judge: `calibrate`, `labels` and `prefer`."""
 
 from typing import Annotated, Literal
 
@@ -28,13 +28,13 @@ def calibrate(
     lang: options.LangOption = "en",
 ) -> int:
     """Hold automatic verdicts against people's labels. Exits 1 if they are not to be trusted."""
-    from roadtest.production.review import judging
+    from roadtest.production.review.calibrate import calibrate as run_calibration
     from roadtest.ui.report.judge_pages import calibration_page
     from roadtest.ui.report.terminal import print_page
 
     given = {"min_labels": min_labels, "min_agreement": min_agreement, "min_kappa": min_kappa}
     trust = {key: value for key, value in given.items() if value is not None}
-    result = judging.calibrate(source, of=of, suite=suite, positive=positive, trust=trust, out=out)
+    result = run_calibration(source, of=of, suite=suite, positive=positive, trust=trust, out=out)
     if as_json:
         print_json(result.to_dict())
     else:
@@ -55,7 +55,7 @@ def labels(
     from pathlib import Path
 
     from roadtest.core.errors import InputError
-    from roadtest.production.review.labels import export_labels, import_labels
+    from roadtest.production.review.label_sheets import export_labels, import_labels
 
     if sheet is not None and out is not None:
         raise InputError("give either --import or --out")
@@ -84,11 +84,11 @@ def prefer(
     lang: options.LangOption = "en",
 ) -> int:
     """Ask the judge which of two runs did better, in both orders. Exits 3 if it gave no answer."""
-    from roadtest.production.review import judging
+    from roadtest.production.review import preference
     from roadtest.ui.report.judge_pages import preference_page
     from roadtest.ui.report.terminal import print_page
 
-    result = judging.prefer(base, candidate, rubric=rubric, suite=suite)
+    result = preference.prefer(base, candidate, rubric=rubric, suite=suite)
     if as_json:
         print_json(result.to_dict())
     else:

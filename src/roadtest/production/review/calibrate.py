@@ -1,35 +1,24 @@
 """Calibrating automatic verdicts against people's labels, and letting the judge compare two runs."""
 
 import os
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from roadtest.analysis.advice import family_of
 from roadtest.core.errors import InputError, suggest
-from roadtest.core.jsonio import digest
 from roadtest.core.run import Run, now_text
 from roadtest.core.text import Text
-from roadtest.core.trace import LOSSES, ModelStep, Usage, UserStep
-from roadtest.core.trial import Trial
-from roadtest.grading import Evidence
-from roadtest.grading.grader import suite_grader
-from roadtest.grading.judge.model import ModelJudge
+from roadtest.grading.grader import suite_grader, suite_judge
 from roadtest.grading.judge.prompts import judge_version
-from roadtest.production.review.calibration import Calibration, Sample, Subject, calibration
-from roadtest.production.review.file_sample import file_sample
-from roadtest.production.review.preference import CRITERION, Pair, Preference, judge_pair, preference
+from roadtest.production.review.figures import Calibration, Sample, Subject, calibration
 from roadtest.production.review.queue import Queue
-from roadtest.production.review.run_sample import run_sample
+from roadtest.production.review.samples import file_sample, run_sample
 from roadtest.release import calibration_records
-from roadtest.release.records import stored_fixtures
-from roadtest.release.suites import SuitePath, open_suite
+from roadtest.release.suite_snapshot import stored_fixtures
+from roadtest.release.suite_validation import SuitePath, open_suite
 from roadtest.store import Location, Store
 from roadtest.suite.sheets import SHEET_SUFFIXES
 from roadtest.suite.spec.models import Trust
@@ -125,7 +114,7 @@ def _calibrate_file(
     bar = _bar(suite.spec.gates.trust if suite else Trust(), trust)
     if suite is None:
         return calibration(file_sample(path, positive), bar)
-    sample = file_sample(path, positive, lambda: _judge_of(suite))
+    sample = file_sample(path, positive, lambda: suite_judge(suite))
     return calibration(replace(sample, judge=judge_version(suite.spec.judge) if suite.spec.judge else None), bar)
 
 
@@ -149,76 +138,3 @@ def _record(result: Calibration, suite: str | None) -> calibration_records.Calib
         created_at=now_text(),
         **figures,
     )
-
-
-def _judge_of(suite: Suite) -> ModelJudge:
-    if (judge := suite_grader(suite, [], with_judge=True).judge) is None:
-        raise InputError(suite.problem(("judge",), "this needs a judge; add `judge: {model: ..., base_url: ...}`"))
-    return judge
-
-
-def prefer(
-    base: str,
-    candidate: str = "latest",
-    *,
-    rubric: str | None = None,
-    suite: SuitePath | None = None,
-    store: Location = None,
-) -> Preference:
-    """Asks the judge which run did better on each request that both answered. By default, the candidate's judge."""
-    criterion = (rubric or "").strip() or CRITERION
-    with Store(store, create=False) as opened:
-        runs = opened.find(base), opened.find(candidate)
-        if runs[0].id == runs[1].id:
-            raise InputError("name two different runs to compare")
-        with open_suite(suite or runs[1].suite_path or ".", runs[1].agent) as loaded:
-            return _prefer(opened, runs, loaded, criterion)
-
-
-def _prefer(store: Store, runs: tuple[Run, Run], suite: Suite, criterion: str) -> Preference:
-    tasks, judge = {task.id: task for task in suite.tasks}, _judge_of(suite)
-    models = {model for run in runs if (model := run.versions.get("model"))}
-
-    def one(trials: tuple[Trial, Trial]) -> tuple[Pair, list[Usage]]:
-        models.update(s.model for trial in trials for s in trial.trace.steps if type(s) is ModelStep and s.model)
-        sides = [(t, Evidence(t.trace, tasks.get(t.task or ""), suite.spec.rules)) for t in trials]
-        return judge_pair(judge, criterion, *sides)
-
-    judged: list[tuple[Pair, list[Usage]]] = []
-    pairs = _pairs(store, *runs)
-    with ThreadPoolExecutor(8) as pool:
-        while batch := list(islice(pairs, 200)):
-            judged += pool.map(one, batch)
-    names = runs[0].name or runs[0].id, runs[1].name or runs[1].id
-    if not judged:
-        raise InputError(f"{names[0]} and {names[1]} have no trials that began with the same request")
-    unpaired = sum(map(store.count, runs)) - 2 * len(judged)
-    return preference(names, criterion, judged, list(_cautions(suite, sorted(models), unpaired)))
-
-
-def _pairs(store: Store, base: Run, candidate: Run) -> Iterator[tuple[Trial, Trial]]:
-    """Trials of one unedited task that began with the same words, matched in order."""
-    edited = {id for id, info in base.tasks.items() if candidate.tasks.get(id, info).digest != info.digest}
-    waiting: dict[str, list[str]] = {}
-    for request, trial in _requests(store, base):
-        if trial.task not in edited:
-            waiting.setdefault(request, []).append(trial.id)
-    for request, trial in _requests(store, candidate):
-        if waiting.get(request):
-            yield store.trial(base, waiting[request].pop(0)), trial
-
-
-def _requests(store: Store, run: Run) -> Iterator[tuple[str, Trial]]:
-    for trial in store.trials(run, confirmations=False):
-        words = next((step.content for step in trial.trace.steps if type(step) is UserStep), None)
-        if trial.trace.ending not in LOSSES and (words is not None or trial.task is not None):
-            yield digest([trial.task, words]), trial
-
-
-def _cautions(suite: Suite, models: Sequence[str], unpaired: int) -> Iterator[Text]:
-    if suite.spec.judge and (family := family_of(suite.spec.judge.model)) in map(family_of, models):
-        en = f"the judge and an agent are both {family} models, and a judge favours its own family"
-        yield Text(en, f"评审模型与其中的智能体同属 {family} 系列，可能存在自我偏好")
-    if unpaired:
-        en = f"left out, as they were lost, or their task was edited or is in one run only: {unpaired} trials"
-        yield Text(en, f"{unpaired} 次试验未参与比较：试验丢失、任务被修改，或只在一次运行中出现")

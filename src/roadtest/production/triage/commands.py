@@ -35,8 +35,8 @@ from roadtest.production.triage.promotion import Promotion, promotion_of
 from roadtest.production.triage.redaction import redaction_key
 from roadtest.production.triage.sampling import Draw, Sampler, stratum_of
 from roadtest.production.triage.task_setup import TAG, BadCase
-from roadtest.release.records import stored_fixtures, stored_tasks
-from roadtest.release.suites import SuitePath, open_suite
+from roadtest.release.suite_snapshot import stored_fixtures, stored_tasks
+from roadtest.release.suite_validation import SuitePath, open_suite
 from roadtest.store import Location, Store
 from roadtest.suite.reading import suite_file
 from roadtest.world.suite_loading import Suite

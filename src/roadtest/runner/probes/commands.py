@@ -14,8 +14,8 @@ from roadtest.core.jsonio import dumps, loads
 from roadtest.core.run import TIERS, Run, Selection
 from roadtest.core.secrets import Scrubber
 from roadtest.release.calibration_records import note_calibration
-from roadtest.release.records import describe_suite
-from roadtest.release.suites import SuitePath, open_suite
+from roadtest.release.suite_snapshot import describe_suite
+from roadtest.release.suite_validation import SuitePath, open_suite
 from roadtest.runner.config import PoolConfig
 from roadtest.runner.engine import Engine
 from roadtest.runner.probes.audit import run_audit

@@ -26,7 +26,7 @@ from roadtest.production.live.counting import CounterUpdate
 from roadtest.production.live.grading import AssembledTrace, LiveGrader, keep_violations
 from roadtest.production.live.spans import Receipt, SpanWriter, regroup
 from roadtest.production.triage.redaction import Redactor
-from roadtest.release.records import describe_suite, task_attachments, task_info
+from roadtest.release.suite_snapshot import describe_suite, task_attachments, task_info
 from roadtest.store import Store, StoredTrial
 from roadtest.store.live import LIVE, Conversation, LiveTables, reading, writing
 from roadtest.traces.spans import Span

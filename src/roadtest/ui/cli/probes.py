@@ -38,11 +38,11 @@ def audit(
 ) -> int:
     """Test the tasks: the reference must pass, and doing nothing or getting a write wrong must fail. Uses no model."""
     from roadtest.core.run import Selection
-    from roadtest.runner.probes import probing
+    from roadtest.runner.probes import commands
     from roadtest.ui.report.audit_pages import audit_page
 
     with _progress() as progress:
-        result = probing.audit(
+        result = commands.audit(
             suite, Selection(tier=tier, tags=tag or [], tasks=task or []), timeout=timeout, progress=progress
         )
     return _show(result, audit_page(result), html, lang, as_json=as_json)
@@ -58,11 +58,11 @@ def contracts(
     lang: options.LangOption = "en",
 ) -> int:
     """Test the tools with no agent: coded errors, no stray or partial writes, and idempotency."""
-    from roadtest.runner.probes import probing
+    from roadtest.runner.probes import commands
     from roadtest.ui.report.audit_pages import contracts_page
 
     with _progress() as progress:
-        result = probing.contracts(suite, tool or [], seed=seed, timeout=timeout, progress=progress)
+        result = commands.contracts(suite, tool or [], seed=seed, timeout=timeout, progress=progress)
     return _show(result, contracts_page(result), html, lang, as_json=as_json)
 
 
@@ -91,20 +91,20 @@ def sweep(
 ) -> int:
     """Run each passing task again with one fault at each call, and find what the agent then does wrong."""
     from roadtest.core.run import Selection
-    from roadtest.runner.probes import probing
+    from roadtest.runner.probes import commands
     from roadtest.runner.probes.sweep import SweepSettings
     from roadtest.runner.probes.sweep_faults import FAULTS
     from roadtest.ui.report.stress_pages import sweep_page
 
     selection = Selection(tier=tier, tags=tag or [], tasks=task or [])
-    agent_options = probing.AgentOptions(
+    agent_options = commands.AgentOptions(
         agent=agent, selection=selection, concurrency=concurrency, workers=workers, max_cost=max_cost
     )
     settings = SweepSettings(
         max_trials=max_trials, repeats=repeats, seed=seed, faults=fault or list(FAULTS), tools=tool or []
     )
     with _progress() as progress:
-        result = probing.sweep(suite, agent_options, settings, out=out, progress=progress, note=note)
+        result = commands.sweep(suite, agent_options, settings, out=out, progress=progress, note=note)
     return _show(result, sweep_page(result, unfolded=traces), html, lang, as_json=as_json)
 
 
@@ -134,12 +134,12 @@ def load(
 ) -> int:
     """Raise concurrency in steps, then soak. Each step must clear the suite's gates and the limits given here."""
     from roadtest.core.run import Selection
-    from roadtest.runner.probes import probing
+    from roadtest.runner.probes import commands
     from roadtest.runner.probes.load import Limits, LoadSettings
     from roadtest.ui.report.stress_pages import load_page
 
     selection = Selection(tier=tier, tags=tag or [], tasks=task or [])
-    agent_options = probing.AgentOptions(agent=agent, selection=selection, workers=workers, max_cost=max_cost)
+    agent_options = commands.AgentOptions(agent=agent, selection=selection, workers=workers, max_cost=max_cost)
     settings = LoadSettings(
         steps=_levels(steps),
         soak=soak,
@@ -150,7 +150,7 @@ def load(
         limits=Limits(p95=max_p95, pass_rate=min_pass_rate, error_rate=max_error_rate, memory_mb=max_memory_growth),
     )
     with _progress() as progress:
-        result = probing.load(suite, agent_options, settings, progress=progress)
+        result = commands.load(suite, agent_options, settings, progress=progress)
     return _show(result, load_page(result), html, lang, as_json=as_json)
 
 
