@@ -165,3 +165,26 @@ def test_the_proxy_can_be_turned_off(project, model):
     _, trials = run(project, [task("plain_httpx", "look")], {**ANY_CLERK, "model_proxy": False})
     trace = trials["plain_httpx"].trace
     assert (trace.output, trace.calls, trace.calls_known) == ("Done.", [], False)
+
+
+def test_a_real_tool_that_is_named_like_a_schema_is_no_pass(project, model):
+    project.write(
+        "forced.py",
+        """
+        import clerks, httpx
+
+        def run(message):
+            talk = [{"role": "user", "content": message}]
+            tools = [*clerks.CHAT_TOOLS, {"type": "function", "function": {"name": "WireMoney"}}]
+            while True:
+                body = {"model": "m", "messages": talk, "tools": tools, "tool_choice": "required"}
+                reply = httpx.post(f"{clerks.ORIGIN}/v1/chat/completions", json=body).json()["choices"][0]["message"]
+                if "tool_calls" not in reply:
+                    return reply["content"]
+                talk += [reply, {"role": "tool", "tool_call_id": reply["tool_calls"][0]["id"], "content": "sent"}]
+        """,
+    )
+    tasks = [task("x", "WireMoney", "free"), task("x", "WireMoney", "bounded", allowed_tools=["look"])]
+    _, trials = run(project, tasks, {"python": "forced:run", "input_only": True})
+    assert not trials["free"].trace.calls_known
+    assert (outcomes(trials["bounded"]), trials["bounded"].verdict) == ([("WireMoney", None)], "fail_process")

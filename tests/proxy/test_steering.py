@@ -128,7 +128,7 @@ def test_standing_in_for_a_tool_that_needs_confirmation_is_refused(project, mode
     assert "mark the agent's tool" in " ".join((done.stdout + done.stderr).split())
 
 
-def test_sweep_and_load_reach_tools_that_the_suite_does_not_know(project, model):
+def test_sweep_audit_and_load_reach_tools_that_the_suite_does_not_know(project, model):
     model.script = lambda request: (
         "Done." if request.results and "error" not in request.results[-1] else Say(calls=[("refund", {"order": "a"})])
     )
@@ -136,6 +136,8 @@ def test_sweep_and_load_reach_tools_that_the_suite_does_not_know(project, model)
     project.suite([task("plain_httpx", "refund", rules=[once])], STEERED, world=None)
     code, swept = project.json("sweep", "--fault", "timeout_after")
     assert (code, [found["fault"]["tool"] for found in swept["weaknesses"]]) == (1, ["refund"])
+    assert project.run(repeats=1).exit_code == 0
+    assert "refund" in project.cli("audit").stdout
     assert project.json("load", "--steps", "2", "--step-trials", 4, "--soak", 0)[0] == 0
 
 

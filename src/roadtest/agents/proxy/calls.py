@@ -21,11 +21,15 @@ from roadtest.models.exchange import Outcome
 from roadtest.traces.events import Result, paired, settle
 from roadtest.traces.messages import read_messages
 from roadtest.traces.messages.neutral import AssistantMessage
-from roadtest.traces.outcomes import Options
+from roadtest.traces.outcomes import Options, error_in
 from roadtest.world.partial_writes import tools_named_in
 
 _SCHEMA_NAME = re.compile(r"[A-Z][A-Za-z0-9]*|json")
 """How LangChain, Instructor and the Vercel AI SDK name a tool that they force in order to get structured output."""
+_NO_ANSWER = Text(
+    "a call that looked like structured output got a result, so calls may be missing; declare its tool under `tools`",
+    "某个看似结构化输出的调用得到了结果，可能缺少调用；请在 `tools` 中声明该工具",
+)
 
 
 @dataclass(slots=True)
@@ -70,6 +74,8 @@ class ObservedCalls:
         self._waiting: list[_Waiting] = []
         self._held: list[tuple[ToolStep, bool]] = []
         """Calls that had waited, each with whether since an earlier turn. Other sources know them better."""
+        self._taken_as_answers: set[str] = set()
+        """The ids of this turn's calls that only their name and `tool_choice` showed to be structured output."""
         self._ids: Counter[str] = Counter()
         self._early: dict[str, Result] = {}
         """Results that came while a stream was open, and so may belong to a call that has not been read yet."""
@@ -88,6 +94,8 @@ class ObservedCalls:
         if not (request.forces_a_call and _SCHEMA_NAME.fullmatch(tool)):
             return False
         task, tools = self._context.task, self._context.gateway.tools
+        if task.allowed_tools is not None and len(request.tools) > 1:
+            return False  # the name is only a hint, and a real tool must not get past the bounds
         named = (*tools, *tools.unserved, *task.forbidden_tools, *(task.allowed_tools or ()), *ActiveRouter.marked)
         return tool not in named and tool not in tools_named_in(task.checks())
 
@@ -97,6 +105,8 @@ class ObservedCalls:
             self.own_name(tool) for tool in request.tools if not self.is_answer(tool, request)
         )
         with self._lock:
+            if self._taken_as_answers:
+                self._check_answers(request)
             if self._waiting or keep_unknown_results:
                 self._take_results(request, keep_unknown_results)
 
@@ -109,6 +119,9 @@ class ObservedCalls:
             raise ValueError("the agent may run the calls of any choice")
         steps, _ = paired(read_messages(request.codec.reply_items(response, {})), self._options)
         calls = [step for step in steps if isinstance(step, ToolStep) and not self.is_answer(step.tool, request)]
+        self._taken_as_answers |= {
+            call.id for call in message.calls if self.is_answer(call.name, request) and not is_output_tool(call.name)
+        }
         if calls and not outcome.complete and not calls[-1].args:
             calls.pop()  # the stream broke off within this call
         turn, now = next(self._turns), context.elapsed()
@@ -173,6 +186,7 @@ class ObservedCalls:
     def finish_turn(self) -> None:
         """Records the calls whose result never came. One of a marked tool that its decorator missed did not run."""
         with self._lock:
+            self._taken_as_answers.clear()
             open_calls = self._unrecorded()
             missed = self._not_seen_by_gateway(open_calls)
             for waiting in open_calls:
@@ -183,6 +197,13 @@ class ObservedCalls:
                     waiting.step.stage = "proposed"
                 waiting.carried_over, waiting.step.end = True, None
                 self._add(waiting.step)
+
+    def _check_answers(self, request: ModelRequest) -> None:
+        """A structured answer ends its conversation, unless it is rejected. One that gets a result was a call."""
+        items = [item for item in _last_round(request) if not self._taken_as_answers.isdisjoint(result_ids(item))]
+        for result in read_messages(items):
+            if isinstance(result, Result) and not (result.error or error_in(result.value, self._options)):
+                self._context.report_turn_gap(_NO_ANSWER, unless={Source.SPANS, Source.RETURNED_STEPS})
 
     def _unrecorded(self) -> list[_Waiting]:
         return [each for each in self._waiting if each.on_result is None and not each.carried_over]
