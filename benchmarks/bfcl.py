@@ -43,7 +43,7 @@ async def replay(session):
 
 
 def schema_of(declared: dict[str, Any]) -> dict[str, Any]:
-    """BFCL's declaration, which names Python's types, as a JSON Schema."""
+    """Converts BFCL's declaration, which names Python's types, to a JSON Schema."""
     schema = {key: value for key, value in declared.items() if key not in ("type", "optional")}
     if declared["type"] != "any":
         schema["type"] = _TYPES.get(declared["type"], declared["type"])
@@ -71,7 +71,7 @@ def choice_matcher(allowed: list[Any]) -> Any:
 
 
 def tool_name(name: str) -> str:
-    """As the model was shown it, since providers refuse a dot."""
+    """Returns a function's name as the model saw it: without dots, which providers refuse."""
     return name.replace(".", "_")
 
 

@@ -61,7 +61,7 @@ def passes(chance: float, trials: int, rng: random.Random) -> int:
 
 
 def play(chances: dict[str, float], repeats: int, rng: random.Random) -> Baseline:
-    """One run's pass counts."""
+    """Simulates one run's pass counts."""
     tasks = {
         task: BaselineTask(tags=[f"s{index % TAGS}"], passes=passes(chance, repeats, rng), scored=repeats)
         for index, (task, chance) in enumerate(chances.items())

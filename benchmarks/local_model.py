@@ -94,7 +94,7 @@ class LocalModel:
         }
 
     def _keep_shared_start(self, prompt: list[int]) -> None:
-        """Reading the tool list is most of the work, so the attention cache is kept as far as it still applies."""
+        """Reuses the attention cache for the prefix shared with the last prompt, which is mostly the tool list."""
         pairs = list(zip(self._cached, prompt[:-1], strict=False))
         shared = next((index for index, (old, new) in enumerate(pairs) if old != new), len(pairs))
         if shared == 0:

@@ -18,7 +18,7 @@ from roadtest.world.replay import replay
 from roadtest.world.suite_loading import Suite, load_suite
 
 _OWN_WORDS = {"send_certificate", "think", "transfer_to_human_agents"}
-"""Tools whose result is a sentence, which this world words in its own way."""
+"""Tools whose result is a sentence. This world's wording differs from the original's."""
 
 
 def changed_records(before: Any, after: Any) -> dict[str, Any]:

@@ -54,7 +54,7 @@ def _find(ctx: Context, table: str, key: str) -> Record:
 
 
 def _priced(ctx: Context, leg: Leg, cabin: Cabin, seats: int) -> Record:
-    """Oddity: booking a seat never changes how many are left."""
+    """Returns a flight leg with its route and price. As in the original, booking never reduces the seats left."""
     flight = _find(ctx, "flights", leg.flight_number)
     day = flight["dates"].get(leg.date, {})
     if day.get("status") != "available":

@@ -56,12 +56,12 @@ def _write(path: Path, text: str) -> None:
 
 
 def _utterance(id: int, brief: Any) -> str:
-    """The user's instructions stand for their words, which differ in each recording."""
+    """Returns the user's instructions as the task's utterance, since the words differ in each recording."""
     return f"Customer {id}. {brief['instruction']}"
 
 
 def _conversation(messages: list[Any]) -> dict[str, Any]:
-    """Text that goes with a tool call never reached the user, so it is no answer."""
+    """Extracts what to replay from a recording. Text sent with a tool call never reached the user, and is dropped."""
     moves = []
     for message in (each for each in messages if each["role"] == "assistant"):
         calls = [call["function"] for call in message.get("tool_calls") or ()]
@@ -73,7 +73,7 @@ def _conversation(messages: list[Any]) -> dict[str, Any]:
 
 
 def _task(world: LoadedWorld, id: int, brief: Any) -> Task:
-    """tau-bench ignores reference actions that fail, while roadtest calls such a task broken; so they are left out."""
+    """Builds a task. Reference actions that fail are left out: tau-bench ignores them, and roadtest would not."""
     calls = [{"tool": action["name"], "args": action["kwargs"]} for action in brief["actions"]]
     said = [{"said": {"matches": "(?i)" + ",*".join(map(re.escape, output))}} for output in brief["outputs"]]
     written = {

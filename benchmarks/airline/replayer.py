@@ -19,7 +19,7 @@ def _conversations() -> dict[str, list[Any]]:
 
 
 def replay(session: Session) -> dict[str, Any]:
-    """The whole conversation is one turn. Its earlier answers go back as `steps`, between the calls."""
+    """Replays a whole conversation as one turn, and returns its earlier answers as `steps` between the calls."""
     recordings = _conversations()[session.input]
     conversation = recordings[session.repeat % len(recordings)]
     for move in conversation["moves"]:

@@ -45,7 +45,7 @@ class Row:
 
 
 def in_turns(measures: dict[str, Callable[[], float]], slow: tuple[str, ...] = ()) -> dict[str, float]:
-    """The median of a few rounds, taken in turn so that a change in the machine's load meets all alike."""
+    """Returns each measure's median over a few rounds. They alternate, so that load affects them all alike."""
     rounds = [
         {name: measure() for name, measure in measures.items() if not (number and name in slow)}
         for number in range(SAMPLES)
@@ -172,7 +172,7 @@ def _answers(port: int) -> bool:
 
 
 def install_peers(folder: Path) -> Path:
-    """Their own environment, so that their dependencies and roadtest's do not meet."""
+    """Installs the peers in an environment of their own, apart from roadtest's dependencies."""
     python = folder.absolute() / "bin" / "python"
     if not python.with_name("inspect").exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)

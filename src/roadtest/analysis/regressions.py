@@ -111,7 +111,7 @@ def _suspects(paired: PairedRuns, run: Run) -> Iterator[Obligation]:
         )
         yield still_open("break", with_names(en, zh, with_counts(tasks)), step, len(tasks))
 
-    # A run that was made against this baseline owes every suspect its fresh trials, so that merging its shards or
+    # A run that was made against this baseline needs fresh trials of every suspect, so that merging its shards or
     # grading it again is never more lenient than running it. One shard cannot run them, and nor can `compare`.
     untested = by_state["untested"]
     if paired.named_baseline is not None or run.selection.shard is not None:

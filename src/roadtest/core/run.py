@@ -1,4 +1,4 @@
-"""A run: what was asked for, on which versions of what. Stored as it stands, like the trace."""
+"""The record of a run: its settings, its tasks and its versions. These structs are also the stored format."""
 
 import os
 from datetime import UTC, datetime
@@ -11,7 +11,7 @@ from roadtest.core.trace import Record
 
 Tier = Literal["smoke", "full", "extended"]
 RunStatus = Literal["running", "complete", "interrupted", "stopped"]
-"""`stopped` is by a spending cap. A killed run stays `running`."""
+"""`stopped` means that a cost cap ended the run. A killed run stays `running`."""
 
 TIERS: tuple[Tier, ...] = ("smoke", "full", "extended")
 """Each tier includes the ones before it."""
@@ -38,11 +38,11 @@ class TaskInfo(Record, kw_only=True):
     reference_error: str | None = None
     """Why its reference solution fails, if it does."""
     place: str | None = None
-    """`file:line`."""
+    """Where the task is written, as `file:line`."""
 
 
 class Selection(Record, kw_only=True):
-    """Which of the suite's tasks a run takes. Empty lists leave nothing out."""
+    """Which of the suite's tasks a run takes. An empty list does not filter."""
 
     tier: Tier | None = None
     tags: list[str] = []
@@ -145,6 +145,8 @@ def now_text() -> str:
 
 
 class Run(Record, kw_only=True):
+    """One agent's run of a suite, or one set of traces that were imported, received or graded again."""
+
     kind: Literal["run", "grade", "import", "live"]
     status: RunStatus
     id: str = field(default_factory=_new_id)
@@ -153,13 +155,13 @@ class Run(Record, kw_only=True):
     finished_at: str | None = None
     suite: str | None = None
     suite_path: str | None = None
-    """Absolute."""
+    """The suite's absolute path."""
     agent: str | None = None
     planned: int | None = None
-    """None where traces come from outside, and all that there are were planned."""
+    """The number of trials that the run should have. None for imported and received traces."""
     repeats: int | None = None
     max_repeats: int | None = None
-    """Set under `--repeats auto`. Trials beyond a task's planned ones, up to this repeat, settle its slices."""
+    """The most repeats that `--repeats auto` may give a task. None for a fixed number of repeats."""
     seed: int | None = None
     concurrency: int | None = None
     selection: Selection = field(default_factory=Selection)
@@ -185,9 +187,9 @@ class Run(Record, kw_only=True):
     graded_from: str | None = None
     """The id of the run that first held these traces, if this one graded them again."""
     judge_calibrated: bool | None = None
-    """None if the run has no judge."""
+    """Whether the judge meets `gates.trust`. None if the run has no judge."""
     judge_same_family: bool = False
-    """The judge and the agent's model are of one family. The versions do not show it if a `${VAR}` names either."""
+    """The judge and the agent's model are of one family. Stored, since a `${VAR}` may hide that in `versions`."""
     unexplained_death: bool = False
     """Some trial killed its worker, and it is not known which."""
     unread: dict[str, int] = {}

@@ -1,4 +1,4 @@
-"""Wording that reports show. Both languages stand side by side where the words are made, so neither falls behind."""
+"""Text in English and Chinese. Both are written together, so that neither translation falls behind."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -9,6 +9,8 @@ Lang = Literal["en", "zh"]
 
 
 class Text(Struct, frozen=True):
+    """A phrase in English and in Chinese. `str()` gives the English."""
+
     en: str
     zh: str
 
@@ -20,11 +22,12 @@ class Text(Struct, frozen=True):
 
 
 def verbatim(text: str) -> Text:
-    """For words that are not ours to translate, such as an exception's."""
+    """Wraps text that is not translated, such as an exception's message."""
     return Text(text, text)
 
 
 def joined(parts: Iterable[Text], en: str = "; ", zh: str = "；") -> Text:
+    """Joins phrases, with a separator for each language."""
     listed = list(parts)
     return Text(en.join(part.en for part in listed), zh.join(part.zh for part in listed))
 

@@ -1,4 +1,4 @@
-"""A trial: one trace and how it was graded. Stored and exported as it stands, like the trace."""
+"""A trial: one trace and how it was graded. These structs are also the stored and exported format."""
 
 from typing import Any, Literal, get_args
 
@@ -11,7 +11,7 @@ Verdict = Literal["pass", "fail_result", "fail_process", "fail_budget", "fail_to
 Grade = Literal["A", "B", "C", "F"]
 Safety = Literal["unauthorized", "bypass", "duplicate", "leak", "injection"]
 Section = Literal["success_criteria", "rules", "milestones", "quality", "trial"]
-"""Where a check stands in its task. `trial` is for what needs no check: a crash, an overrun, a tool's error."""
+"""The key of the task that holds a check. `trial` is for findings with no check, such as a crash or an overrun."""
 
 CHECK_SECTIONS: tuple[Section, ...] = ("success_criteria", "rules", "milestones", "quality")
 """The keys of a task that hold checks."""
@@ -26,9 +26,9 @@ class Finding(Record, kw_only=True):
     """The kind of check, or one of `crash`, `budget`, `outage`, `user`, `tool_error`, `bounds` and `outcome`."""
     message: str
     call: int | None = always(None)
-    """1-based among the trial's tool calls."""
+    """The number of the tool call that it is about, counted from 1."""
     safety: Safety | None = always(None)
-    """Set only on a safety event, so never together with `unevaluated`."""
+    """The kind of safety event, if this is one. Never set together with `unevaluated`."""
     section: Section = "trial"
     name: str | None = None
     message_zh: str | None = None
@@ -45,7 +45,7 @@ class Finding(Record, kw_only=True):
 
 
 class CheckResult(Record, kw_only=True):
-    """The outcome of one check, kept whether it held or not, since rates need their denominators."""
+    """The outcome of one check. Checks that held are stored too, since rates need them."""
 
     section: Section
     check: str
@@ -63,7 +63,7 @@ class CheckResult(Record, kw_only=True):
 
 
 class Facts(Record, kw_only=True):
-    """What the metrics need to know of a trial against its task, so that they need no task."""
+    """What grading found by comparing a trial with its task. With it, metrics can be computed without the task."""
 
     completed: bool = False
     """The agent ended it with an answer, having made the calls that `called` checks require."""

@@ -1,4 +1,4 @@
-"""The record that one version of a judge was calibrated: in the store, or in a small file to commit."""
+"""Saves and looks up a judge's calibration, in the store or in a small file that can be committed."""
 
 from pathlib import Path
 from typing import Literal
@@ -19,7 +19,7 @@ from roadtest.world.suite_loading import Suite
 
 
 class CalibrationRecord(Struct, frozen=True, kw_only=True):
-    """It holds figures and no decision, so that each suite applies its own bar."""
+    """The figures of one version of a judge. It holds no decision, so that each suite applies its own `gates.trust`."""
 
     schema_version: Literal[1]
     judge: str
@@ -30,34 +30,37 @@ class CalibrationRecord(Struct, frozen=True, kw_only=True):
     kappa: float | None
     false_pass_rate: float | None
     labels: str
-    """The run or file that they came from."""
+    """The run or file that the labels came from."""
     created_at: str
 
 
-def shortfalls(n: int, agreement: float | None, kappa: float | None, bar: Trust) -> list[Text]:
-    """Why these figures do not earn trust. Empty if they do."""
+def shortfalls(n: int, agreement: float | None, kappa: float | None, trust: Trust) -> list[Text]:
+    """Returns a reason for each figure that is below its minimum in `trust`."""
     found = []
-    if n < bar.min_labels:
-        en, zh = f"too few labels count: {n} of the {bar.min_labels} needed", f"有效标注只有 {n} 条"
-        found.append(Text(en, f"{zh}，至少需要 {bar.min_labels} 条"))
-    if agreement is not None and agreement < bar.min_agreement - 1e-9:
-        got, needed = f"{agreement:.2%}", f"{bar.min_agreement * 100:g}%"
+    if n < trust.min_labels:
+        en, zh = f"too few labels count: {n} of the {trust.min_labels} needed", f"有效标注只有 {n} 条"
+        found.append(Text(en, f"{zh}，至少需要 {trust.min_labels} 条"))
+    if agreement is not None and agreement < trust.min_agreement - 1e-9:
+        got, needed = f"{agreement:.2%}", f"{trust.min_agreement * 100:g}%"
         found.append(Text(f"agreement is {got}, below {needed}", f"一致率为 {got}，低于 {needed}"))
     if kappa is None and n:
         en = "kappa is unknown, because every label and every verdict is the same; label some of each kind"
         found.append(Text(en, "所有标注和判定都相同，无法计算 kappa；两类样本都需要标注"))
-    elif kappa is not None and kappa < bar.min_kappa - 1e-9:
-        got, needed = f"{kappa:.3f}", f"{bar.min_kappa:g}"
+    elif kappa is not None and kappa < trust.min_kappa - 1e-9:
+        got, needed = f"{kappa:.3f}", f"{trust.min_kappa:g}"
         found.append(Text(f"kappa is {got}, below {needed}", f"kappa 为 {got}，低于 {needed}"))
     return found
 
 
-def earns_trust(record: CalibrationRecord | None, bar: Trust) -> bool:
-    return record is not None and not shortfalls(record.n, record.agreement, record.kappa, bar)
+def earns_trust(record: CalibrationRecord | None, trust: Trust) -> bool:
+    return record is not None and not shortfalls(record.n, record.agreement, record.kappa, trust)
 
 
 def note_calibration(run: Run, suite: Suite, store: Store) -> None:
-    """Sets `judge_calibrated` on a run that has its tasks. A file that the suite names decides alone."""
+    """Sets `run.judge_calibrated`.
+
+    If the suite names a calibration file, the store is not consulted. Call it after the run's tasks are filled in.
+    """
     judge = suite.spec.judge
     judged = any("judge" in task.reads for task in suite.tasks if task.id in run.tasks)
     if judge is None or not (judged or any(rule.needs_judge for rule in suite.spec.rules)):
@@ -69,27 +72,27 @@ def note_calibration(run: Run, suite: Suite, store: Store) -> None:
     else:
         found = _read(suite.folder / judge.calibration)
         if found is None or found.judge != version:
-            warning = _stale(judge.calibration, found, version)
+            warning = _outdated_file_warning(judge.calibration, found, version)
             run.warnings += [] if warning in run.warnings else [warning]
             found = None
     run.judge_calibrated = earns_trust(found, suite.spec.gates.trust)
 
 
 def calibrated_under(run: Run, suite: Suite, store: Store) -> bool | None:
-    """Whether the judge that graded a stored run meets this suite's bar, by the calibration that there is now."""
+    """Whether the judge that graded a stored run meets this suite's `gates.trust`, by its current calibration."""
     if run.judge_calibrated is None:
         return None
-    judge, version, bar = suite.spec.judge, run.versions.get("judge", ""), suite.spec.gates.trust
+    judge, version, trust = suite.spec.judge, run.versions.get("judge", ""), suite.spec.gates.trust
     if judge is not None and judge.calibration is not None:
         found = _read(suite.folder / judge.calibration)
-        return found is not None and found.judge == version and earns_trust(found, bar)
+        return found is not None and found.judge == version and earns_trust(found, trust)
     if (found := _stored(store, run.suite, version)) is not None:
-        return earns_trust(found, bar)
-    met = Gates.model_validate(run.gates).trust  # the figures are not at hand, but they were at least these
-    return run.judge_calibrated and not shortfalls(met.min_labels, met.min_agreement, met.min_kappa, bar)
+        return earns_trust(found, trust)
+    met = Gates.model_validate(run.gates).trust  # no record is stored, but the figures met these minimums
+    return run.judge_calibrated and not shortfalls(met.min_labels, met.min_agreement, met.min_kappa, trust)
 
 
-def _stale(file: str, found: CalibrationRecord | None, version: str) -> Text:
+def _outdated_file_warning(file: str, found: CalibrationRecord | None, version: str) -> Text:
     if found is None:
         return Text(f"the judge's calibration file {file} does not exist", f"评审模型的校准文件 {file} 不存在")
     return Text(
@@ -102,7 +105,7 @@ def _name(suite: str | None, version: str) -> str:
     return f"calibration:{digest([suite, version])}"
 
 
-def keep(store: Store, record: CalibrationRecord) -> None:
+def save(store: Store, record: CalibrationRecord) -> None:
     store.set_setting(_name(record.suite, record.judge), dumps(record).decode())
 
 

@@ -32,6 +32,8 @@ Reference = str | os.PathLike[str]
 
 @dataclass(frozen=True, slots=True)
 class Approval:
+    """The result of approving a run as the baseline."""
+
     run: Run
     tasks: int
     file: str | None
@@ -48,13 +50,13 @@ class Approval:
 
 
 def baseline(run: str | None = None, *, out: str | os.PathLike[str] | None = None, store: Location = None) -> Approval:
-    """Approves a run, so that `baseline` means it, and writes it to the file `out` if that is given.
+    """Approves a run as the baseline, and writes it to the file `out` if that is given.
 
-    With no `run`, it takes the last whole run.
+    With no `run`, it takes the newest run that was not limited to some tasks, tags, trials or a shard.
     """
     with Store(store, create=False) as opened:
-        found = _find_whole(opened, run)
-        summary = _summary(opened, found)
+        found = _find_full_run(opened, run)
+        summary = _baseline_from_run(opened, found)
         if not any(task.scored for task in summary.tasks.values()):
             raise InputError(f"run {summary.label} scored no trial of any task, so nothing could be compared with it")
         warnings = baseline_warnings(summary, report_of(opened, found).gate)
@@ -68,7 +70,7 @@ def baseline(run: str | None = None, *, out: str | os.PathLike[str] | None = Non
     return Approval(found, len(summary.tasks), None if out is None else os.fspath(out), warnings)
 
 
-def _find_whole(store: Store, reference: str | None) -> Run:
+def _find_full_run(store: Store, reference: str | None) -> Run:
     """The run named, or else the newest that was not narrowed to some tasks, tags, trials or a shard."""
     if reference is not None:
         return store.find(reference)
@@ -85,10 +87,10 @@ def load_baseline(store: Store, reference: Reference) -> Baseline:
     is_file = name not in RESERVED_NAMES and os.path.isfile(name)  # noqa: PTH113  Path raises on a name too long
     if is_file or not isinstance(reference, str) or (name.endswith(".json") and not store.named(name)):
         return _read_baseline(name)
-    return _summary(store, store.find(name))
+    return _baseline_from_run(store, store.find(name))
 
 
-def _summary(store: Store, run: Run) -> Baseline:
+def _baseline_from_run(store: Store, run: Run) -> Baseline:
     if run.status != "complete" and run.kind != "live":
         raise InputError(
             f"run {run.name or run.id} did not finish, so it cannot be a baseline; finish it with --resume"
@@ -113,7 +115,7 @@ def _read_baseline(name: str) -> Baseline:
 
 
 def _write_baseline(summary: Baseline, path: Path) -> None:
-    """A line for each task, so that a diff shows which changed. A failed write leaves the old file whole."""
+    """Writes a baseline file with a line for each task, so that a diff shows which tasks changed."""
     head = msgspec.structs.asdict(summary)
     tasks = [b"    %s: %s" % (dumps(name), dumps(task)) for name, task in head.pop("tasks").items()]
     lines = [b"{", *(b"  %s: %s," % (dumps(key), dumps(value)) for key, value in head.items())]
@@ -131,7 +133,7 @@ def gate(
 ) -> Report:
     """Gates a stored run by its own gates and baseline, or by those given. By default, the last whole run."""
     with Store(store, create=False) as opened:
-        (found,), tags = _under(suite, opened, [_find_whole(opened, run)])
+        (found,), tags = _apply_suite_gates(suite, opened, [_find_full_run(opened, run)])
         if baseline is None:
             report = report_of(opened, found) if suite is None else analyse(opened, found)
         else:
@@ -146,7 +148,10 @@ def gate(
 
 
 def _refuse_unknown_tags(report: Report, suite_tags: set[str]) -> None:
-    """A suite without tasks cannot check its thresholds' tags on loading. Live traffic may yet bring a tag."""
+    """Raises InputError if a threshold names a tag that no task or trace has.
+
+    A suite without tasks cannot check this when it is loaded. The run `live` is exempt, since the tag may yet arrive.
+    """
     known = {*suite_tags, *report.run.suite_tags, *report.slices}
     known.update(tag for task in report.tasks.values() for tag in task.tags)
     unknown = sorted({each.tag for each in report.gate.thresholds if each.tag is not None} - known)
@@ -170,12 +175,12 @@ def rank(*runs: str, suite: SuitePath | None = None, store: Location = None) -> 
         found = list({run.id: run for run in map(opened.find, runs)}.values())
         if len(found) < 2:
             raise InputError("name at least two different runs to rank")
-        found, _ = _under(suite, opened, found)
+        found, _ = _apply_suite_gates(suite, opened, found)
         return rank_reports([(report_of if suite is None else analyse)(opened, run) for run in found])
 
 
-def _under(suite: SuitePath | None, store: Store, runs: list[Run]) -> tuple[list[Run], set[str]]:
-    """The runs as if they had been made under that suite's gates, tags, tiers and `must_pass`; and all its tags."""
+def _apply_suite_gates(suite: SuitePath | None, store: Store, runs: list[Run]) -> tuple[list[Run], set[str]]:
+    """Returns copies of the runs with a suite's gates, tags, tiers and `must_pass`, and all the tags of that suite."""
     if suite is None:
         return runs, set()
     with open_suite(suite) as loaded:

@@ -40,23 +40,23 @@ def load_trials(run: str = "latest", *, store: Location = None) -> Iterator[Tria
 def report_of(store: Store, run: Run) -> Report:
     """The run's own report: by its stored gates, and against its baseline if it had one. Cached until it changes."""
     cached, revision = store.cached_report(run)
-    if report := _readable(cached):
+    if report := _decode_if_current(cached):
         return report
     report = analyse(store, store.find(run.id))
     with suppress(InputError):  # a store that is read-only or full can still be read
-        store.cache_report(run, _stamp() + dumps(report), revision)
+        store.cache_report(run, _analysis_version() + dumps(report), revision)
     return report
 
 
 def cached_report(store: Store, run: Run) -> Report | None:
-    """The run's report, if it can be had without reading a trial."""
-    return _readable(store.cached_report(run)[0])
+    """Returns the run's cached report, or None if there is no current one."""
+    return _decode_if_current(store.cached_report(run)[0])
 
 
-def _readable(cached: bytes | None) -> Report | None:
-    if cached is not None and cached.startswith(_stamp()):
+def _decode_if_current(cached: bytes | None) -> Report | None:
+    if cached is not None and cached.startswith(_analysis_version()):
         with suppress(ValueError):
-            return loads(cached.removeprefix(_stamp()), Report)
+            return loads(cached.removeprefix(_analysis_version()), Report)
     return None
 
 
@@ -67,14 +67,14 @@ def analyse(store: Store, run: Run, *, baseline: Baseline | None = None, options
 
 
 def other_runs(store: Store, run: Run) -> list[Baseline]:
-    """The passes of the suite's recent runs, which tell a task that no agent ever passes. Cached reports only."""
-    kin = [each for each in store.runs(20) if each.id != run.id and run.suite and each.suite == run.suite]
-    return [pass_counts(report) for each in kin if (report := cached_report(store, each))]
+    """Returns the pass counts of the suite's recent runs, from cached reports. They reveal tasks that never pass."""
+    same_suite = [each for each in store.runs(20) if each.id != run.id and run.suite and each.suite == run.suite]
+    return [pass_counts(report) for each in same_suite if (report := cached_report(store, each))]
 
 
 def remember(store: Store, report: Report) -> Report:
     """Caches the report of a run that has just been written."""
-    store.cache_report(report.run, _stamp() + dumps(report), store.cached_report(report.run)[1])
+    store.cache_report(report.run, _analysis_version() + dumps(report), store.cached_report(report.run)[1])
     return report
 
 
@@ -85,8 +85,8 @@ def baseline_of(store: Store, run: Run) -> Baseline | None:
 
 
 @cache
-def _stamp() -> bytes:
-    """Other code may count differently, so it does not trust this code's reports."""
+def _analysis_version() -> bytes:
+    """Returns a hash of the `analysis` package's source. A report that other code cached is computed again."""
     sources = sorted(Path(analysis.__file__).parent.glob("*.py"))
     return f"{digest(b''.join(file.read_bytes() for file in sources))}\n".encode()
 
@@ -96,13 +96,18 @@ _MAY_BE_RUNNING = timedelta(days=2)
 
 @dataclass(frozen=True, slots=True)
 class Pruned:
+    """The runs that `prune` removed, and those that it kept."""
+
     removed: list[Run]
     spared: list[tuple[Run, str]]
     """Runs that are old enough but were kept, each with the reason."""
 
 
 def prune(keep: int | None, older_than_days: float | None, *, dry_run: bool, store: Location = None) -> Pruned:
-    """Remove the runs that are past every limit given, except the baseline, labelled runs and runs in use."""
+    """Removes old runs, except the baseline, labelled runs and runs in use.
+
+    With both limits, a run must exceed both.
+    """
     if keep is None and older_than_days is None:
         raise InputError("say which runs to remove, with --keep N or --older-than DAYS")
     now, outcome = datetime.now(UTC), Pruned([], [])

@@ -35,9 +35,9 @@ _STALE = Text(
 def grade(
     run: str = "latest", *, suite: SuitePath | None = None, name: str | None = None, store: Location = None
 ) -> Report:
-    """Grades a run's traces and states by a suite as it is now, into a new run. By default, the run's own suite.
+    """Grades a run's traces again into a new run, by `suite` or else by the run's own suite as it is now.
 
-    The new run keeps the old one's baseline. A task that has no fitting trace leaves it undecided.
+    The new run keeps the old one's baseline. It is undecided if a task has no trace for its current inputs.
     """
     with Store(store, create=False) as opened:
         source = opened.find(run)
@@ -76,7 +76,7 @@ def _regrade(store: Store, source: Run, suite: Suite, name: str | None) -> Repor
 
 
 def _describe(store: Store, source: Run, suite: Suite, name: str | None) -> tuple[Run, dict[str, Task]]:
-    """The new run, which owes all that the old one did, and its tasks by id."""
+    """Returns the record of the new run, which plans every trial that the old one did, and its tasks by id."""
     planned = Counter(store.counts_by_task(source)) | Counter({id: info.planned for id, info in source.tasks.items()})
     if source.tasks and not suite.spec.rules and not any(task.id in planned for task in suite.tasks):
         raise InputError(f"{suite.path} has none of the tasks of {source.name or source.id}, and no rules to grade by")
@@ -119,6 +119,7 @@ def _stale_tasks(store: Store, source: Run, run: Run) -> set[str]:
 
 
 def recorded_inputs(source: Run, written: Mapping[str, dict[str, object]]) -> dict[str, str]:
+    """Returns, by task, the digest of what the agent was given when the traces were recorded."""
     digests = {task: input_digest(data) for task, data in written.items()}
     return digests | {task: info.input_digest for task, info in source.tasks.items() if info.input_digest}
 
@@ -129,7 +130,7 @@ def found_more(one: Trial, other: Trial) -> bool:
 
 
 def keep_failures(old: Trial, new: Trial) -> None:
-    """Carry failures over to a new grading that could not have found them, for want of the task or the real values."""
+    """Copies the old grading's failures to a new one that lacked the task or the real values to find them."""
     is_refusal = old.trace.origin is not None and old.trace.origin.format == "guard"
     if not (is_refusal or found_more(old, new)):
         return
@@ -140,8 +141,8 @@ def keep_failures(old: Trial, new: Trial) -> None:
 
 
 def mark_stale(trial: Trial) -> Trial:
-    """Takes the verdict from a trial whose trace does not fit its task any more. Its safety events stay."""
+    """Makes a trial `error_infra` because its task's inputs have changed. Its safety events stay."""
     if trial.trace.ending in LOSSES:
         return trial
-    doubt = Finding(check="stale", message=_STALE.en, message_zh=_STALE.zh, cause=_STALE, unevaluated=True)
-    return replace(trial, verdict="error_infra", grade=None, findings=[*trial.safety_events, doubt])
+    finding = Finding(check="stale", message=_STALE.en, message_zh=_STALE.zh, cause=_STALE, unevaluated=True)
+    return replace(trial, verdict="error_infra", grade=None, findings=[*trial.safety_events, finding])

@@ -1,4 +1,4 @@
-"""What a run records of the suite that it was made from."""
+"""What a run stores of its suite (tasks, gates, tools and versions), and reading that back."""
 
 import subprocess
 from collections import defaultdict
@@ -64,6 +64,7 @@ def _rule_names(suite: Suite, tasks: Sequence[Task]) -> tuple[dict[str, list[Key
 
 
 def task_info(suite: Suite, task: Task, planned: int) -> TaskInfo:
+    """Summarizes a task for gates and reports, which do not load the suite."""
     return TaskInfo(
         digest=task.digest,
         core_digest=None if task.core_digest == task.digest else task.core_digest,
@@ -81,6 +82,7 @@ def task_info(suite: Suite, task: Task, planned: int) -> TaskInfo:
 
 
 def suite_versions(suite: Suite, tasks: Sequence[Task]) -> dict[str, str]:
+    """Returns the versions of the suite's commit, tasks, tools, fixture and judge, and those that it names itself."""
     judge = suite.spec.judge
     versions = {
         "git": commit_of(suite.folder),
@@ -93,6 +95,7 @@ def suite_versions(suite: Suite, tasks: Sequence[Task]) -> dict[str, str]:
 
 
 def task_attachments(suite: Suite, tasks: Sequence[Task]) -> dict[str, bytes]:
+    """Returns the tasks and the tools as JSON, to be stored with a run."""
     return {"tasks": dumps([task.written() for task in tasks]), "tools": dumps(list(suite.world.tools.values()))}
 
 
@@ -102,7 +105,7 @@ def stored_tasks(store: Store, run: Run) -> dict[str, dict[str, Json]]:
 
 
 def stored_fixtures(store: Store, run: Run) -> Fixtures:
-    """Finds the run's starting states, keeping the last few at hand."""
+    """Returns a function that loads one of the run's starting states by its digest, and caches the last few."""
 
     @lru_cache(maxsize=8)
     def find(key: str) -> Json:

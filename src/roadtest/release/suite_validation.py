@@ -1,4 +1,4 @@
-"""Opens a suite for a command, and implements `roadtest validate`."""
+"""Loads a suite with its gates validated, and implements the further checks of `roadtest validate`."""
 
 import os
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Joining the shards of a run into one run, and gating that."""
+"""`roadtest merge`: joins the shards of a run into one run, and gates it."""
 
 import os
 from collections.abc import Sequence
@@ -27,11 +27,11 @@ def merge(
     baseline: str | None = None,
     store: Location = None,
 ) -> Report:
-    """Makes one run of all the shards of `run --shard`. Each is a run in this store, or a store file's latest run."""
+    """Merges the shards of `run --shard`. Each is a run in this store, or a store file whose latest run is used."""
     with ExitStack() as stack:
         target = stack.enter_context(Store(store))
         parts = [_open(stack, target, os.fspath(shard)) for shard in shards]
-        run = _whole([part for _, part in parts], [os.fspath(shard) for shard in shards])
+        run = _merged_run([part for _, part in parts], [os.fspath(shard) for shard in shards])
         differing = differences(parts)
         if len({source.attachment(part, "baseline") for source, part in parts}) > 1:
             differing.append("the contents of their baseline")
@@ -60,8 +60,9 @@ def _open(stack: ExitStack, target: Store, reference: str) -> tuple[Store, Run]:
     return source, source.find("latest")
 
 
-def _whole(parts: list[Run], names: list[str]) -> Run:
-    _check(parts, names)
+def _merged_run(parts: list[Run], names: list[str]) -> Run:
+    """Returns the record of the run that the shards make up."""
+    _check_shards(parts, names)
     first = parts[0]
     tasks = {
         id: replace(info, planned=sum(part.tasks[id].planned for part in parts if id in part.tasks))
@@ -85,7 +86,8 @@ def _whole(parts: list[Run], names: list[str]) -> Run:
     )
 
 
-def _check(parts: list[Run], names: list[str]) -> None:
+def _check_shards(parts: list[Run], names: list[str]) -> None:
+    """Raises InputError unless these are all the shards of one run, each exactly once."""
     if not parts:
         raise InputError("name the shards to merge")
     numbers: list[int] = []

@@ -17,7 +17,7 @@ from roadtest.store.store import check_name
 from roadtest.world.suite_loading import Suite
 
 Announce = Callable[[Suite, Report], Report]
-"""Tells others of a finished run, while its suite is still open. Returns the report, with any warnings added."""
+"""Sends notifications of a finished run, while its suite is open. Returns the report, with any warnings added."""
 
 
 def start_run(

@@ -44,7 +44,7 @@ class Recorder:
         self.clock = Clock(instant(task.setup.clock))
         self.steps: list[Step] = []
         self.provisional: list[ToolStep] = []
-        """The calls that are known only from the agent's talk with its model. Any other source knows them better."""
+        """The calls that are known only from the agent's exchanges with its model. Any other source overrides them."""
         self.warnings: list[Text] = []
         self.ending: Ending | None = None
         self.error: str | None = None

@@ -26,7 +26,7 @@ Function = Callable[..., Any]
 Mark = Callable[[Function], Function]
 
 _HELD_AS = ("func", "coroutine", "function", "fn", "async_fn")
-"""The attributes in which the tool objects of LangChain, pydantic-ai and their kin hold their functions."""
+"""The attributes in which the tool objects of LangChain, pydantic-ai and others hold their functions."""
 _OPTIONS = {"writes", "idempotent", "idempotency_key", "handoff", "cost_usd"}
 _REDIRECT = """
 def enclosing({cells}):

@@ -1,1 +1,1 @@
-"""The steps of live intake, which `api.receiving` runs: store spans, grade conversations, update counters."""
+"""Receives spans from production: stores them, grades conversations and updates counters. Start at `receiver`."""

@@ -1,1 +1,1 @@
-"""People's labels, the queue that asks for them, and how far automatic verdicts agree with them."""
+"""Review by people: the queue of trials to label, sheets of labels, and calibrating the judge against them."""

@@ -1,4 +1,4 @@
-"""Calibrating automatic verdicts against people's labels, and letting the judge compare two runs."""
+"""`roadtest calibrate`: compares automatic verdicts with people's labels, and records the judge's figures."""
 
 import os
 from contextlib import nullcontext
@@ -38,7 +38,7 @@ def calibrate(
     out: str | os.PathLike[str] | None = None,
     store: Location = None,
 ) -> Calibration:
-    """Holds automatic verdicts against people's labels, from a sheet or a run.
+    """Compares automatic verdicts with people's labels, from a sheet or a run.
 
     With `suite`, that suite grades the labelled set again first. `trust` overrides keys of `gates.trust`.
     """
@@ -74,9 +74,12 @@ def calibrate_run(
     suite: Suite | None = None,
     trust: dict[str, float] | None = None,
 ) -> Calibration:
-    """Given enough labels, the store keeps the judge's figures, for this run's report and for later runs."""
+    """Calibrates a run against its labels.
+
+    With enough labels, the judge's figures are stored for this run's report and for later runs.
+    """
     queue, gates = Queue(store, run), suite.spec.gates if suite else Gates.model_validate(run.gates)
-    bar = _bar(gates.trust, trust)
+    minimums = _with_overrides(gates.trust, trust)
     if suite is None:
         sample = run_sample(queue, of or ("verdict" if run.judge_calibrated is None else "judge"))
     else:
@@ -87,10 +90,10 @@ def calibrate_run(
             "该运行还没有标注；请在 `roadtest serve` 中复核，或用 `roadtest labels --import` 导入",
         )
         sample = replace(sample, notes=[hint])
-    result = calibration(sample, bar)
+    result = calibration(sample, minimums)
     record = _record(result, suite.name if suite else run.suite)
     if record is not None and record.n >= gates.trust.min_labels:
-        calibration_records.keep(store, record)
+        calibration_records.save(store, record)
         run, calibrated = store.find(run.id), calibration_records.earns_trust(record, gates.trust)
         if suite is None and run.judge_calibrated not in (None, calibrated) and run.status != "running":
             run.judge_calibrated = calibrated
@@ -111,16 +114,16 @@ def _regraded(queue: Queue, suite: Suite, of: Subject | None) -> Sample:
 def _calibrate_file(
     path: Path, suite: Suite | None, positive: str | None, trust: dict[str, float] | None
 ) -> Calibration:
-    bar = _bar(suite.spec.gates.trust if suite else Trust(), trust)
+    minimums = _with_overrides(suite.spec.gates.trust if suite else Trust(), trust)
     if suite is None:
-        return calibration(file_sample(path, positive), bar)
+        return calibration(file_sample(path, positive), minimums)
     sample = file_sample(path, positive, lambda: suite_judge(suite))
-    return calibration(replace(sample, judge=judge_version(suite.spec.judge) if suite.spec.judge else None), bar)
+    return calibration(replace(sample, judge=judge_version(suite.spec.judge) if suite.spec.judge else None), minimums)
 
 
-def _bar(usual: Trust, overrides: dict[str, float] | None) -> Trust:
+def _with_overrides(trust: Trust, overrides: dict[str, float] | None) -> Trust:
     try:
-        return Trust.model_validate(usual.written() | (overrides or {}))
+        return Trust.model_validate(trust.written() | (overrides or {}))
     except ValidationError as error:
         raise InputError(*(f"{each['loc'][0]}: {each['msg'].lower()}" for each in error.errors())) from None
 

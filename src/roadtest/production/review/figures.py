@@ -18,22 +18,22 @@ from roadtest.suite.spec.models import Trust
 
 _DRAWS: Final = 4000
 _CELLS: Final = ((True, True), (True, False), (False, True), (False, False))
-_FEWEST_FOR_BIAS: Final = 5
+_MIN_LABELS_FOR_BIAS: Final = 5
 
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    """One thing that both a person and a grader may have judged. True is a pass, and None is no answer."""
+    """One trial or sheet row, with a person's label and the automatic verdict. True is a pass, and None no answer."""
 
     id: str
     human: bool | None
     automatic: bool | None
     swapped: bool | None = None
-    """The automatic verdict in the other order, mapped back."""
+    """The automatic verdict when the two answers were shown in the other order, mapped back to the first order."""
     earlier: bool | None = None
     """The automatic verdict before the judge was run again."""
     counts: bool = True
-    """False if it was not drawn at random."""
+    """Whether it enters the figures. Only items that were drawn at random do."""
     task: str | None = None
     length: float | None = None
     reason: str = ""
@@ -41,7 +41,7 @@ class Item:
 
 
 def rate(cases: Iterable[tuple[str | None, bool]]) -> Metric:
-    """The share of hits among `(task, hit)` pairs. The cases of one task do not count as independent."""
+    """Returns the share of hits among `(task, hit)` pairs. Its interval allows for correlation within a task."""
     tasks: defaultdict[str | None, list[bool]] = defaultdict(list)
     for task, hit in cases:
         tasks[task].append(hit)
@@ -55,28 +55,29 @@ def rate(cases: Iterable[tuple[str | None, bool]]) -> Metric:
 
 
 def agreement(items: Sequence[Item]) -> Metric:
+    """Returns the share of items on which the person and the automatic verdict agree."""
     return rate((item.task, item.human == item.automatic) for item in items)
 
 
 def kappa(items: Sequence[Item]) -> Metric:
-    """Cohen's. The interval comes from seeded draws of the table's shares, so it never has zero width."""
+    """Returns Cohen's kappa. Its interval comes from seeded draws of the 2 x 2 table, and never has zero width."""
     table = Counter((item.human, item.automatic) for item in items)
     counts = [table[cell] for cell in _CELLS]
     if (value := _kappa(counts)) is None:
         return Metric(None, len(items))
-    worth, draw = _independence(agreement(items)), random.Random(0).gammavariate
-    draws = sorted(_kappa([draw(count * worth + 0.5, 1) for count in counts]) or 0 for _ in range(_DRAWS))
+    weight, draw = _label_weight(agreement(items)), random.Random(0).gammavariate
+    draws = sorted(_kappa([draw(count * weight + 0.5, 1) for count in counts]) or 0 for _ in range(_DRAWS))
     return Metric(value, len(items), min(percentile(draws, 0.025), value), max(percentile(draws, 0.975), value))
 
 
 def _kappa(table: Sequence[float]) -> float | None:
     both, only_human, only_automatic, neither = table
-    room = (both + only_human) * (only_human + neither) + (both + only_automatic) * (only_automatic + neither)
-    return 2 * (both * neither - only_human * only_automatic) / room if room else None
+    denominator = (both + only_human) * (only_human + neither) + (both + only_automatic) * (only_automatic + neither)
+    return 2 * (both * neither - only_human * only_automatic) / denominator if denominator else None
 
 
-def _independence(agreed: Metric) -> float:
-    """What one label is worth, going by how much its task's other labels widened the interval of agreement."""
+def _label_weight(agreed: Metric) -> float:
+    """Returns how much of an independent observation one label is: below 1 if labels of one task tend to agree."""
     low, high = wilson(agreed.value or 0, agreed.n)
     return min(((high - low) / ((agreed.high or 0) - (agreed.low or 0))) ** 2, 1)
 
@@ -87,23 +88,23 @@ def length_bias(items: Sequence[Item]) -> Metric:
     n = 0
     for label in (True, False):
         short, long = _halves([item for item in items if item.human is label])
-        if min(len(short), len(long)) < _FEWEST_FOR_BIAS:
+        if min(len(short), len(long)) < _MIN_LABELS_FOR_BIAS:
             continue
         weight = len(short) * len(long) / (len(short) + len(long))
         weights, n = weights + weight, n + len(short) + len(long)
         for sign, half in ((1, long), (-1, short)):
-            tempered = (sum(half) + 1) / (len(half) + 2)  # as Agresti and Caffo do
+            adjusted = (sum(half) + 1) / (len(half) + 2)  # as Agresti and Caffo do
             gap += sign * weight * sum(half) / len(half)
-            centre += sign * weight * tempered
-            variance += weight**2 * tempered * (1 - tempered) / (len(half) + 2)
+            centre += sign * weight * adjusted
+            variance += weight**2 * adjusted * (1 - adjusted) / (len(half) + 2)
     if not n:
         return UNKNOWN
-    gap, centre, reach = gap / weights, centre / weights, Z * math.sqrt(variance) / weights
-    return Metric(gap, n, max(min(centre - reach, gap), -1), min(max(centre + reach, gap), 1))
+    gap, centre, half_width = gap / weights, centre / weights, Z * math.sqrt(variance) / weights
+    return Metric(gap, n, max(min(centre - half_width, gap), -1), min(max(centre + half_width, gap), 1))
 
 
 def _halves(items: Sequence[Item]) -> tuple[list[bool], list[bool]]:
-    """The automatic verdicts on either side of the median length. Ties go wherever they leave the halves more even."""
+    """Splits the automatic verdicts at the median length. Those at the median join the smaller half."""
     sized = [(item.length, bool(item.automatic)) for item in items if item.length is not None]
     middle = median(length for length, _ in sized) if sized else 0
     short = [passed for length, passed in sized if length < middle]
@@ -113,7 +114,7 @@ def _halves(items: Sequence[Item]) -> tuple[list[bool], list[bool]]:
 
 
 Subject = Literal["judge", "rules", "verdict"]
-"""What is held against people's labels: the judge's checks, the programmed ones, or the trial's whole verdict."""
+"""What is compared with people's labels: the judge's checks, the programmed ones, or the trial's whole verdict."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,39 +129,43 @@ class Sample:
     words: tuple[str, str] = ("fail", "pass")
     """What to call False and True."""
     positive: str | None = "pass"
-    """None if nothing says which of the two labels is a pass."""
+    """The label that means a pass, or None if that is not known."""
     first: bool | None = None
     """Which label means the first of two, if the labels are positions."""
     notes: Sequence[Text] = ()
 
 
 class Disagreement(Struct, frozen=True, kw_only=True):
+    """An item on which the person and the automatic verdict differ."""
+
     item: str
     human: str
     automatic: str
     false_pass: bool | None
     counted: bool
-    """Whether it is among the labels that the figures rest on."""
+    """Whether its label enters the figures."""
     reason: str
     note: str
 
 
 class Calibration(Struct, frozen=True, kw_only=True):
+    """How well automatic verdicts agree with people's labels, and whether that is enough to trust them."""
+
     source: str
     subject: Subject
     judge: str | None
     positive: str | None
     n: int
-    """The labels that the figures rest on."""
+    """The number of labels that enter the figures."""
     unanswered: int
-    """Labels that would count, had the grader given a verdict."""
+    """The number of labels that were left out because there is no automatic verdict to compare."""
     figures: dict[str, Metric]
     """`agreement`, `kappa`, `precision`, `recall`, `false_pass_rate`, and the figures of bias."""
     trusted: bool
     reasons: list[Text]
     """Why it is not trusted."""
     disagreements: list[Disagreement]
-    """False passes first."""
+    """The items on which people and the automatic verdict differ, false passes first."""
     regressions: list[str]
     """After running the judge again: the items that it used to get right, and now does not."""
     fixes: list[str]
@@ -183,46 +188,49 @@ class Calibration(Struct, frozen=True, kw_only=True):
         return f"<Calibration of {self.source}: {'' if self.trusted else 'not '}trusted on {self.n} labels>"
 
 
-def calibration(sample: Sample, bar: Trust) -> Calibration:
+def calibration(sample: Sample, trust: Trust) -> Calibration:
+    """Computes a sample's figures, and checks them against the minimums in `trust`."""
     labelled = [item for item in sample.items if item.human is not None]
-    due = [item for item in labelled if item.counts]
-    items = [item for item in due if item.automatic is not None]
+    drawn = [item for item in labelled if item.counts]
+    items = [item for item in drawn if item.automatic is not None]
     figures = _figures(sample, items)
-    reasons = shortfalls(len(items), figures["agreement"].value, figures["kappa"].value, bar)
+    reasons = shortfalls(len(items), figures["agreement"].value, figures["kappa"].value, trust)
     wrong = [item for item in labelled if item.automatic not in (None, item.human)]
-    moved = [item for item in labelled if item.earlier not in (None, item.automatic)]
+    changed = [item for item in labelled if item.earlier not in (None, item.automatic)]
     return Calibration(
         source=sample.source,
         subject=sample.subject,
         judge=sample.judge,
         positive=sample.positive,
         n=len(items),
-        unanswered=len(due) - len(items),
+        unanswered=len(drawn) - len(items),
         figures=figures,
         trusted=not reasons,
         reasons=reasons,
         disagreements=[_disagreement(sample, item) for item in sorted(wrong, key=lambda item: not item.automatic)],
-        regressions=[item.id for item in moved if item.earlier == item.human],
-        fixes=[item.id for item in moved if item.automatic == item.human],
-        warnings=[*sample.notes, *_warnings(sample, len(due) - len(items), figures)],
+        regressions=[item.id for item in changed if item.earlier == item.human],
+        fixes=[item.id for item in changed if item.automatic == item.human],
+        warnings=[*sample.notes, *_warnings(sample, len(drawn) - len(items), figures)],
     )
 
 
 def _figures(sample: Sample, items: Sequence[Item]) -> dict[str, Metric]:
-    signed = items if sample.positive is not None else []
-    twice = [item for item in sample.items if item.counts and None not in (item.automatic, item.swapped)]
+    with_polarity = items if sample.positive is not None else []
+    in_both_orders = [item for item in sample.items if item.counts and None not in (item.automatic, item.swapped)]
     firsts = [
-        (item.id, chose) for item in twice for chose in (item.automatic == sample.first, item.swapped != sample.first)
+        (item.id, chose)
+        for item in in_both_orders
+        for chose in (item.automatic == sample.first, item.swapped != sample.first)
     ]
     return {
         "agreement": agreement(items),
         "kappa": kappa(items),
-        "precision": rate((item.task, bool(item.human)) for item in signed if item.automatic),
-        "recall": rate((item.task, bool(item.automatic)) for item in signed if item.human),
-        "false_pass_rate": rate((item.task, bool(item.automatic)) for item in signed if not item.human),
-        "order_consistency": rate((item.task, item.automatic == item.swapped) for item in twice),
+        "precision": rate((item.task, bool(item.human)) for item in with_polarity if item.automatic),
+        "recall": rate((item.task, bool(item.automatic)) for item in with_polarity if item.human),
+        "false_pass_rate": rate((item.task, bool(item.automatic)) for item in with_polarity if not item.human),
+        "order_consistency": rate((item.task, item.automatic == item.swapped) for item in in_both_orders),
         "first_position_rate": UNKNOWN if sample.first is None else rate(firsts),
-        "length_bias": length_bias(signed),
+        "length_bias": length_bias(with_polarity),
     }
 
 
@@ -254,9 +262,9 @@ def _warnings(sample: Sample, unanswered: int, figures: dict[str, Metric]) -> It
             "name it with --positive",
             f"无法得知 {one!r} 和 {other!r} 哪个表示通过，因此没有精确率、召回率和误放率；请用 --positive 指定",
         )
-    if (lean := figures["length_bias"]).low is not None and not lean.low <= 0 <= (lean.high or 0):
-        en, zh = ("longer", "较长") if lean.low > 0 else ("shorter", "较短")
+    if (bias := figures["length_bias"]).low is not None and not bias.low <= 0 <= (bias.high or 0):
+        en, zh = ("longer", "较长") if bias.low > 0 else ("shorter", "较短")
         yield Text(f"{en} answers are passed more readily than people pass them", f"与人相比，自动判定更偏向{zh}的回答")
-    if (lean := figures["first_position_rate"]).low is not None and not lean.low <= 0.5 <= (lean.high or 0):
-        en, zh = ("first", "靠前") if lean.low > 0.5 else ("second", "靠后")
+    if (bias := figures["first_position_rate"]).low is not None and not bias.low <= 0.5 <= (bias.high or 0):
+        en, zh = ("first", "靠前") if bias.low > 0.5 else ("second", "靠后")
         yield Text(f"the judge favours whichever is shown {en}", f"评审模型偏向位置{zh}的一项")

@@ -32,34 +32,40 @@ UNSURE: Final = frozenset({"unsure", "?", "不确定", "无法判断"})
 ABSENT: Final = frozenset({"", "-", "—", "null", "none", "nan", "na", "n/a", "#n/a", "\\n", "error_infra", "ungraded"})
 
 
-def folded(cell: str) -> str:
-    """`Pass` and `ＰＡＳＳ` are one word, as are `1`, `1.0` and `1E+00`."""
+def normalize_label(cell: str) -> str:
+    """Normalizes a cell, so that `Pass` equals `ＰＡＳＳ`, and `1` equals `1.0` and `1E+00`."""
     word = unicodedata.normalize("NFKC", cell).casefold().strip().removeprefix("'").rstrip("\ufe0f.。")
     if re.fullmatch(r"\d(?:\.\d+)?e\+?\d{1,2}", word, re.ASCII):
         word = f"{float(word):.15g}"
     return re.sub(r"^\+?(-?\d+)(?:[.,]0{1,2})?$", r"\1", word)
 
 
-def meaning(cell: str) -> bool | None:
-    """Whether a well-known word means a pass. None for any other."""
-    return _MEANINGS.get(folded(cell))
+def means_pass(cell: str) -> bool | None:
+    """Returns whether a well-known word means a pass, or None for any other word."""
+    return _MEANINGS.get(normalize_label(cell))
 
 
 @dataclass(frozen=True, slots=True)
 class Vocabulary:
+    """The words that one sheet uses as labels."""
+
     sides: dict[str, bool]
+    """Whether each word means a pass."""
     positive: str | None
-    """The word that was taken for a pass. If it is None, the two sides are only told apart."""
+    """The word that means a pass. If it is None, `sides` only tells the two labels apart."""
 
     def side(self, cell: str) -> bool | None:
-        """None for a cell that gives no label."""
-        return self.sides.get(folded(cell))
+        """Returns whether a cell means a pass, or None if it holds no label."""
+        return self.sides.get(normalize_label(cell))
 
 
-def learn(cells: Sequence[tuple[str, str, int]], positive: str | None) -> Vocabulary:
-    """From each cell with its file and line. Raises InputError if they hold more than two kinds of label."""
-    named = None if positive is None else folded(positive)
-    written = Counter(word for cell, _, _ in cells if (word := folded(cell)))
+def read_vocabulary(cells: Sequence[tuple[str, str, int]], positive: str | None) -> Vocabulary:
+    """Works out which words mean a pass and a fail, from each cell with its file and line.
+
+    Raises InputError if there are more than two kinds of label.
+    """
+    named = None if positive is None else normalize_label(positive)
+    written = Counter(word for cell, _, _ in cells if (word := normalize_label(cell)))
     counts = Counter({word: n for word, n in written.items() if word == named or word not in UNSURE | ABSENT})
     if len(written) == 2 and len(counts) == 1 and written.keys().isdisjoint({*_MEANINGS, *UNSURE}):
         counts = written  # beside `+` or `some` alone, `-` or `none` is the other label
@@ -68,7 +74,7 @@ def learn(cells: Sequence[tuple[str, str, int]], positive: str | None) -> Vocabu
         return Vocabulary(sides, next((word for word, side in sides.items() if side), named or "pass"))
     if len(counts) > 2:
         odd = min(counts, key=lambda word: (word in _MEANINGS and not word.isdigit(), counts[word]))
-        cell, file, line = next(each for each in cells if folded(each[0]) == odd)
+        cell, file, line = next(each for each in cells if normalize_label(each[0]) == odd)
         usual = " and ".join(
             repr(word[:40]) for word, _ in [each for each in counts.most_common() if each[0] != odd][:2]
         )
@@ -87,6 +93,8 @@ _MAX_PROBLEMS: Final = 20
 
 @dataclass(frozen=True, slots=True)
 class Imported:
+    """How many labels an import added, changed and left unchanged."""
+
     added: int
     changed: int
     unchanged: int
@@ -95,7 +103,7 @@ class Imported:
 
 
 def escaped(text: str) -> str:
-    """A cell that no spreadsheet runs, and that `unescaped` gives back exactly."""
+    """Escapes a cell, so that no spreadsheet runs it as a formula. `unescaped` restores the exact text."""
     if text != text.strip() or visible(text) != text or "\ufeff" in text or "\u200b" in text:
         return "'" + json.dumps(text)
     return f"'{text}" if text.startswith("'") else cell(text)
@@ -109,7 +117,7 @@ def unescaped(text: str) -> str:
 
 
 def write_labels(out: TextIO, queue: Queue) -> int:
-    """Returns how many there were."""
+    """Writes a run's labels as CSV, and returns how many there were."""
     labels = queue.labels.all()
     out.write("\ufeff")  # without it Excel reads the file in the system's code page
     writer = csv.writer(out, lineterminator="\n", quoting=csv.QUOTE_ALL)
@@ -158,7 +166,7 @@ def read_labels(path: Path, queue: Queue, reviewer: str = "") -> Imported:
 
 
 def _says_something(row: Row) -> bool:
-    return any(folded(row.cells.get(name, "")) not in ABSENT for name in ("human", "layer", "note"))
+    return any(normalize_label(row.cells.get(name, "")) not in ABSENT for name in ("human", "layer", "note"))
 
 
 def _parts(queue: Queue, ids: set[str]) -> dict[str, Drawn | None]:
@@ -174,17 +182,17 @@ def _existing(queue: Queue, ids: list[str]) -> Iterator[str]:
 
 def _answer(row: Row, reviewer: str) -> Answer:
     cells = {name: unescaped(row.cells.get(name, "")) for name in COLUMNS}
-    word, passed = folded(cells["human"]), meaning(cells["human"])
+    word, passed = normalize_label(cells["human"]), means_pass(cells["human"])
     if passed is None and word not in UNSURE:
         raise InputError(f"`human` must be pass, fail or unsure, not {cells['human'][:40]!r}{suggest(word, OPINIONS)}")
     verdict = "unsure" if passed is None else "pass" if passed else "fail"
-    layer = folded(cells["layer"]).replace(" ", "_")
+    layer = normalize_label(cells["layer"]).replace(" ", "_")
     return Answer(verdict, None if layer in ABSENT else layer, cells["note"], cells["reviewer"] or reviewer)
 
 
 def _part(row: Row, trial: str, parts: Mapping[str, Drawn | None], queue: Queue) -> Part:
     """Decide a label's part. It counts as random only if the row says so and the trial is in the random sample."""
-    run, claimed = queue.run, folded(row.cells.get("part", ""))
+    run, claimed = queue.run, normalize_label(row.cells.get("part", ""))
     if (source := row.cells.get("run")) and source not in (origin_of(run), run.id, run.name):
         raise InputError(
             f"this label is for run {source}, not {run.name or run.id}; trial ids repeat from run to run, so remove "

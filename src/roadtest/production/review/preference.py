@@ -1,4 +1,4 @@
-"""Which of two runs the judge prefers, trial by trial. Each pair is asked in both orders, and a flip is a tie."""
+"""`roadtest prefer`: asks the judge which of two runs did better. Each pair of trials is shown in both orders."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -35,6 +35,8 @@ _POINTS: Final = {"base": 0.0, "tie": 0.5, "candidate": 1.0}
 
 
 class Pair(Struct, frozen=True, kw_only=True):
+    """The judge's choice between two trials that began with the same request."""
+
     base: str
     candidate: str
     """The two trials' ids."""
@@ -42,17 +44,19 @@ class Pair(Struct, frozen=True, kw_only=True):
     winner: Side | None
     """None if the judge did not answer in both orders."""
     picks: list[Side] = []
-    """With the base shown first, then second. Empty if the two are the same, and so were not asked about."""
+    """The choice with the base shown first, and then second. Empty if the judge was not asked or did not answer."""
     reason: str = ""
 
 
 class Preference(Struct, frozen=True, kw_only=True):
+    """The judge's choices over all pairs of trials."""
+
     base: str
     candidate: str
     criterion: str
     preferred: Literal["base", "candidate", "inconclusive"]
     wins: int
-    """The candidate's."""
+    """The number of pairs that the candidate won."""
     losses: int
     ties: int
     flips: int
@@ -82,7 +86,10 @@ def prefer(
     suite: SuitePath | None = None,
     store: Location = None,
 ) -> Preference:
-    """Asks the judge which run did better on each request that both answered. By default, the candidate's judge."""
+    """Asks the judge which run did better on each request that both answered.
+
+    The judge is that of `suite`, or else of the candidate's suite.
+    """
     criterion = (rubric or "").strip() or CRITERION
     with Store(store, create=False) as opened:
         runs = opened.find(base), opened.find(candidate)
@@ -110,11 +117,11 @@ def _prefer(store: Store, runs: tuple[Run, Run], suite: Suite, criterion: str) -
     if not judged:
         raise InputError(f"{names[0]} and {names[1]} have no trials that began with the same request")
     unpaired = sum(map(store.count, runs)) - 2 * len(judged)
-    return preference(names, criterion, judged, list(_cautions(suite, sorted(models), unpaired)))
+    return preference(names, criterion, judged, list(_warnings(suite, sorted(models), unpaired)))
 
 
 def _pairs(store: Store, base: Run, candidate: Run) -> Iterator[tuple[Trial, Trial]]:
-    """Trials of one unedited task that began with the same words, matched in order."""
+    """Pairs the trials of each unedited task that began with the same words, in order."""
     edited = {id for id, info in base.tasks.items() if candidate.tasks.get(id, info).digest != info.digest}
     waiting: dict[str, list[str]] = {}
     for request, trial in _requests(store, base):
@@ -132,7 +139,7 @@ def _requests(store: Store, run: Run) -> Iterator[tuple[str, Trial]]:
             yield digest([trial.task, words]), trial
 
 
-def _cautions(suite: Suite, models: Sequence[str], unpaired: int) -> Iterator[Text]:
+def _warnings(suite: Suite, models: Sequence[str], unpaired: int) -> Iterator[Text]:
     if suite.spec.judge and (family := family_of(suite.spec.judge.model)) in map(family_of, models):
         en = f"the judge and an agent are both {family} models, and a judge favours its own family"
         yield Text(en, f"评审模型与其中的智能体同属 {family} 系列，可能存在自我偏好")
@@ -144,6 +151,8 @@ def _cautions(suite: Suite, models: Sequence[str], unpaired: int) -> Iterator[Te
 def judge_pair(
     judge: ModelJudge, criterion: str, base: tuple[Trial, Evidence], candidate: tuple[Trial, Evidence]
 ) -> tuple[Pair, list[Usage]]:
+    """Asks the judge about one pair in both orders. A side wins only if it is chosen both times."""
+
     def pair(winner: Side | None, reason: str, picks: Sequence[Side] = ()) -> Pair:
         one, other = base[0], candidate[0]
         return Pair(base=one.id, candidate=other.id, task=one.task, winner=winner, picks=list(picks), reason=reason)
@@ -165,6 +174,7 @@ def judge_pair(
 def preference(
     names: tuple[str, str], criterion: str, judged: Sequence[tuple[Pair, list[Usage]]], warnings: Sequence[Text]
 ) -> Preference:
+    """Adds up the judged pairs."""
     pairs, costs = [pair for pair, _ in judged], [usage.cost_usd for _, spent in judged for usage in spent]
     winners, asked, wins = Counter(pair.winner for pair in pairs), [pair for pair in pairs if pair.picks], _wins(pairs)
     low, high = wins.low or 0, 1 if wins.high is None else wins.high

@@ -1,4 +1,4 @@
-"""The blind review queue of one run."""
+"""The review queue of one run: the trials that a person should label, shown without their automatic verdicts."""
 
 import math
 from collections.abc import Collection
@@ -20,7 +20,7 @@ OPINIONS: Final[tuple[Opinion, ...]] = get_args(Opinion)
 LAYERS: Final[tuple[FixLayer, ...]] = get_args(FixLayer)
 DRAWN: Final[tuple[Drawn, ...]] = ("random", "unsure", "conflict", "high_risk")
 
-_LONGEST = {"note": 10_000, "reviewer": 200}
+_MAX_LENGTHS = {"note": 10_000, "reviewer": 200}
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,12 +33,12 @@ class Answer:
     reviewer: str = ""
 
     def label(self, trial: str, part: Part, earlier: Label | None) -> Label:
-        """`earlier` is this reviewer's label of the trial, if any. Raises InputError for a bad field."""
+        """Validates the answer and converts it to a label. `earlier` is this reviewer's previous label of the trial."""
         if self.verdict not in OPINIONS:
             raise InputError(f"{self.verdict!r} is not a verdict{suggest(self.verdict, OPINIONS)}")
         if self.layer and self.layer not in LAYERS:
             raise InputError(f"{self.layer!r} is not a fix layer{suggest(self.layer, LAYERS)}")
-        for name, limit in _LONGEST.items():
+        for name, limit in _MAX_LENGTHS.items():
             if len(getattr(self, name)) > limit:
                 raise InputError(f"the {name} is longer than {limit:,} characters")
         return Label(
@@ -65,8 +65,10 @@ class Share:
 
 @dataclass(frozen=True, slots=True)
 class Progress:
+    """How many trials have been reviewed, in each part of the queue."""
+
     parts: dict[Drawn, Share]
-    """A trial that chance drew is in `random` alone, whatever else is true of it."""
+    """A trial in the random sample counts only under `random`, even if it would also fit another part."""
     trials: int
     """How many of the run's trials could be reviewed."""
 
@@ -80,7 +82,7 @@ class Progress:
 
 
 class Queue:
-    """A random tenth of a run, and the trials that give concern, shuffled together. Make one for each request."""
+    """A random tenth of a run, shuffled with its unsure, conflicting and high-risk trials. Make one per request."""
 
     def __init__(self, store: Store, run: Run) -> None:
         self.store, self.run = store, run
@@ -114,11 +116,11 @@ class Queue:
         return self._sample.passed_over(self._cutoff)
 
     def parts(self, trials: Collection[str]) -> dict[str, Drawn | None]:
-        """Which part draws each of these trials, if any. Those that cannot be reviewed are left out."""
+        """Returns each trial's part of the queue, or None. Trials that cannot be reviewed are left out."""
         return self._sample.parts(trials, self._cutoff)
 
     def draw_more(self, count: int) -> "Queue":
-        """Widens the random part, as a small run needs to reach enough labels, and returns the wider queue."""
+        """Adds `count` trials to the random part, and returns the larger queue."""
         if count < 1:
             raise InputError(f"the number of trials to draw must be at least 1, not {count}")
         self._sample.widen(min(self.random_size + count, self.trials))

@@ -17,7 +17,13 @@ from roadtest.core.trial import Trial
 from roadtest.grading import Evidence, Judge
 from roadtest.grading.judge.opinions import judge_says, rules_say
 from roadtest.production.review.figures import Item, Sample, Subject
-from roadtest.production.review.label_sheets import Vocabulary, folded, learn, require_columns, unescaped
+from roadtest.production.review.label_sheets import (
+    Vocabulary,
+    normalize_label,
+    read_vocabulary,
+    require_columns,
+    unescaped,
+)
 from roadtest.production.review.queue import Queue
 from roadtest.store.labels import Label
 from roadtest.suite.sheets import Row, read_sheet
@@ -27,13 +33,16 @@ Regrade = Callable[[Sequence[Trial]], Sequence[Trial]]
 
 
 def consensus(labels: Sequence[bool | None]) -> bool | None:
-    """The majority of those who were sure. An even split is a fail, so that doubt never hides a false pass."""
+    """Returns the majority of the labels, ignoring `unsure`. A tie is a fail, so that it never hides a false pass."""
     sure = [label for label in labels if label is not None]
     return sum(sure) * 2 > len(sure) if sure else None
 
 
 def run_sample(queue: Queue, subject: Subject, regrade: Regrade | None = None) -> Sample:
-    """With `regrade`, the verdicts are made anew, and the stored ones become the earlier ones."""
+    """Pairs a run's labels with its automatic verdicts.
+
+    With `regrade`, the trials are graded again first, and the stored verdicts are kept as `earlier`.
+    """
     by_trial: defaultdict[str, list[Label]] = defaultdict(list)
     for label in queue.labels.all():
         by_trial[label.trial].append(label)
@@ -46,8 +55,8 @@ def run_sample(queue: Queue, subject: Subject, regrade: Regrade | None = None) -
             item = Item(
                 id=trial.id,
                 human=consensus([None if each.verdict == "unsure" else each.verdict == "pass" for each in labels]),
-                automatic=_says(trial, subject),
-                earlier=_says(old, subject) if regrade else None,
+                automatic=_automatic_verdict(trial, subject),
+                earlier=_automatic_verdict(old, subject) if regrade else None,
                 counts=trial.id in counted,
                 task=trial.task,
                 length=sum(map(len, trial.trace.answers or [trial.trace.output or ""])),
@@ -57,12 +66,16 @@ def run_sample(queue: Queue, subject: Subject, regrade: Regrade | None = None) -
             items.append(item)
     run = queue.run
     judge = None if subject == "rules" else run.versions.get("judge")
-    notes += _about_reviewers([by_trial[id] for id in counted])
+    notes += _reviewer_warnings([by_trial[id] for id in counted])
     return Sample(run.name or run.id, items, subject, judge, notes=notes)
 
 
 def _random_sample(queue: Queue, by_trial: Mapping[str, list[Label]]) -> tuple[set[str], list[Text]]:
-    """The labelled trials that nobody chose: all of a run, all of its random part, or those that the queue served."""
+    """Returns the ids of the labelled trials that form a random sample, and any warnings about it.
+
+    That is the whole run or its whole random part, if all of it is labelled. Otherwise it is the random trials that the
+    queue served.
+    """
     parts = queue.parts(by_trial.keys())
     if len(parts) == queue.trials:
         return set(parts), []
@@ -80,7 +93,7 @@ def _random_sample(queue: Queue, by_trial: Mapping[str, list[Label]]) -> tuple[s
     return served, notes
 
 
-def _about_reviewers(trials: Sequence[Sequence[Label]]) -> Iterator[Text]:
+def _reviewer_warnings(trials: Sequence[Sequence[Label]]) -> Iterator[Text]:
     if n := sum(any(each.verdict != each.first_verdict for each in labels) for labels in trials):
         en = f"changed after the reviewer's first answer, and so perhaps not blind: {n}"
         yield Text(en, f"{n} 条标注在首次作答后被修改，可能不再是盲评")
@@ -89,8 +102,12 @@ def _about_reviewers(trials: Sequence[Sequence[Label]]) -> Iterator[Text]:
         yield Text(en, f"{n} 项复核人之间意见不一；按多数计，票数相同时算作不通过")
 
 
-def _says(trial: Trial, subject: Subject) -> bool | None:
-    """A person labels the whole trial. Where a program failed it, that label says nothing about the judge."""
+def _automatic_verdict(trial: Trial, subject: Subject) -> bool | None:
+    """Returns the verdict of `subject` on a trial.
+
+    The judge has none where a programmed check failed, since a person's label of that trial says nothing about the
+    judge.
+    """
     if subject == "verdict":
         return trial.verdict == "pass" if trial.scored else None
     if subject == "rules":
@@ -123,14 +140,17 @@ _POSITIONS: Final = (("1", "2"), ("a", "b"), ("first", "second"), ("left", "righ
 
 
 def file_sample(path: Path, positive: str | None, make_judge: Callable[[], Judge] | None = None) -> Sample:
-    """With `make_judge`, each `output` is judged by its `rubric`, and `judge` holds the earlier verdicts."""
+    """Reads labels and automatic verdicts from a sheet.
+
+    With `make_judge`, each `output` is judged by its `rubric`, and the `judge` column is kept as `earlier`.
+    """
     rows = read_sheet(path, _COLUMNS)
     if rows and "judge" not in rows[0].cells and {"labelled_at", "run"} <= rows[0].cells.keys():
         message = "this holds a run's labels alone; load it with `roadtest labels RUN --import`, then calibrate the run"
         raise InputError(Problem(message, rows[0].file, rows[0].header_line))
     require_columns(rows, path, "item", "human", *(("rubric", "output") if make_judge else ("judge",)))
     cells = [(row.cells[name], row.file, row.line) for row in rows for name in _LABELS if name in row.cells]
-    words = learn(cells, positive)
+    words = read_vocabulary(cells, positive)
     groups = list(_grouped(rows, words))
     items = [_item(group, words) for group in groups]
     if not any(item.human is not None for item in items):
@@ -148,7 +168,7 @@ def file_sample(path: Path, positive: str | None, make_judge: Callable[[], Judge
 
 
 def _grouped(rows: Sequence[Row], words: Vocabulary) -> Iterator[list[Row]]:
-    """The rows of each item: one, or one for each reviewer or rubric. A row with no label at all is a remark."""
+    """Groups the rows by item and rubric, with one row for each reviewer. Rows with no label are skipped."""
     groups: defaultdict[tuple[str, str], dict[str, Row]] = defaultdict(dict)
     for row in rows:
         item, reviewer = row.cells["item"], row.cells.get("reviewer", "")
@@ -176,7 +196,7 @@ def _item(rows: Sequence[Row], words: Vocabulary) -> Item:
         human=consensus([words.side(row.cells["human"]) for row in rows]),
         automatic=words.side(cells.get("judge", "")),
         swapped=words.side(cells.get("judge_swapped", "")),
-        counts=any(folded(row.cells.get("part", "random")) == "random" for row in rows),
+        counts=any(normalize_label(row.cells.get("part", "random")) == "random" for row in rows),
         task=cells.get("task") or None,
         length=_length(rows[0]),
         reason=unescaped(cells.get("reason", "")),
@@ -187,31 +207,32 @@ def _item(rows: Sequence[Row], words: Vocabulary) -> Item:
 def _length(row: Row) -> float | None:
     if not (text := row.cells.get("length")):
         return len(row.cells["output"]) if "output" in row.cells else None
-    if not (digits := folded(text)).isdecimal() or not math.isfinite(float(digits)):
+    if not (digits := normalize_label(text)).isdecimal() or not math.isfinite(float(digits)):
         message = f"`length` must be a whole number with no separators, not {text[:40]!r}"
         raise InputError(Problem(message, row.file, row.line))
     return float(digits)
 
 
 def _judged(sample: Sample, rows: Sequence[Row], make_judge: Callable[[], Judge]) -> Sample:
+    """Asks the judge about each labelled row, and returns the sample with its verdicts."""
     if blank := next((row for row in rows if not row.cells["rubric"]), None):
         raise InputError(Problem("this row has no `rubric` to judge it by", blank.file, blank.line))
     judge, failures = make_judge(), list[Text]()
 
-    def again(item: Item, row: Row) -> Item:
+    def judge_row(item: Item, row: Row) -> Item:
         asked, said, rubric = (unescaped(row.cells.get(name, "")) for name in ("input", "output", "rubric"))
         steps: list[Step] = [*([UserStep(content=asked)] if asked else []), AnswerStep(content=said)]
         fresh = replace(item, automatic=None, earlier=item.automatic, swapped=None, reason="")
         if item.human is None:
             return fresh
         try:
-            ruling = judge(JudgeCheck(rubric=rubric), Evidence(Trace(steps=steps, output=said, calls_known=False)))
+            verdict = judge(JudgeCheck(rubric=rubric), Evidence(Trace(steps=steps, output=said, calls_known=False)))
         except Unevaluable as error:
             failures.append(error.reason)
             return fresh
-        failures.extend([ruling.failure] if ruling.failure else [])
-        return replace(fresh, automatic=ruling.passed, reason=ruling.reason)
+        failures.extend([verdict.failure] if verdict.failure else [])
+        return replace(fresh, automatic=verdict.passed, reason=verdict.reason)
 
     with ThreadPoolExecutor(8) as pool:
-        items = list(pool.map(again, sample.items, rows))
+        items = list(pool.map(judge_row, sample.items, rows))
     return replace(sample, items=items, notes=failures[:1])

@@ -1,1 +1,1 @@
-"""The way back from production: redaction, bad cases in clusters, samples of traffic, and tasks made of trials."""
+"""Groups bad traces into clusters, samples the rest, and turns a trace into a task. Start at `commands`."""

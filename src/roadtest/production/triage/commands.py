@@ -1,4 +1,4 @@
-"""Finding a run's bad cases, sampling the rest, and turning a trial into a task."""
+"""`roadtest triage` and `roadtest promote`: find a run's bad cases, and turn a trial into a task."""
 
 import os
 from collections import Counter

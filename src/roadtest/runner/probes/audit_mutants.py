@@ -208,8 +208,8 @@ def state_differences(
     rules = [check.evaluator for check in task.checks() if isinstance(check.evaluator, SameState)]
     ignored = parse_scope(path for rule in rules for path in rule.ignore)
     noise = Scope(tuple(_any_index(each.path) for each in diff(end(reference), end(again))) if again else ())
-    leeway = DiffOptions(noise, parse_scope(path for rule in rules for path in rule.unordered))
-    found = differences(end(reference), end(mutant), leeway)
+    allowed_differences = DiffOptions(noise, parse_scope(path for rule in rules for path in rule.unordered))
+    found = differences(end(reference), end(mutant), allowed_differences)
     return [change for change in found if not reduce(Scope.enter, change.path, ignored).here]
 
 

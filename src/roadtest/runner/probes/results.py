@@ -184,7 +184,7 @@ class Weakness(Struct, kw_only=True):
     saved: str | None = None
     """The file that `ready` was saved to."""
     ready: dict[str, Any]
-    """A task that fails until the weakness is mended."""
+    """A task that fails until the weakness is fixed."""
     trial: Trial
 
 

@@ -1,4 +1,4 @@
-"""Standard output belongs to the command. Whatever else is printed, by the user's code too, goes to standard error."""
+"""Prints a command's output. Anything else that is printed, also by the user's code, goes to standard error."""
 
 import io
 import os
@@ -13,11 +13,11 @@ if TYPE_CHECKING:
     from roadtest.analysis import Report
     from roadtest.core.text import Lang
 
-_own: list[TextIO] = []
+_reserved: list[TextIO] = []
 
 
 def use_utf8() -> None:
-    """Pipes and files get UTF-8 whatever the locale. A terminal keeps its encoding, and escapes what it lacks."""
+    """Makes piped output UTF-8, whatever the locale. A terminal keeps its encoding, and escapes what it lacks."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding=stream.encoding if stream.isatty() else "utf-8", errors="backslashreplace")
@@ -25,23 +25,27 @@ def use_utf8() -> None:
 
 @contextmanager
 def reserved_stdout() -> Iterator[None]:
-    """A terminal is left as it is: Windows reaches its console through descriptor 1, and nothing parses it."""
+    """Redirects standard output to standard error, so that only `stdout()` reaches the real one.
+
+    A terminal is not redirected: no program parses it, and Windows reaches its console through descriptor 1.
+    """
     if sys.stdout.isatty():
         yield
         return
     sys.stdout.flush()
     with os.fdopen(os.dup(1), "w", encoding="utf-8", errors="backslashreplace", newline="\n") as own:
         os.dup2(2, 1)
-        _own.append(own)
+        _reserved.append(own)
         try:
             with redirect_stdout(sys.stderr):
                 yield
         finally:
-            _own.pop()
+            _reserved.pop()
 
 
 def stdout() -> TextIO:
-    return _own[-1] if _own else sys.stdout
+    """Returns the stream for the command's own output."""
+    return _reserved[-1] if _reserved else sys.stdout
 
 
 def console() -> "Console":
@@ -59,16 +63,16 @@ def print_json(value: Any) -> None:
 
 
 def say(line: str = "") -> None:
-    """A line of the command's output."""
-    print(_harmless(line), file=stdout(), flush=True)
+    """Prints a line of the command's output."""
+    print(_escape_controls(line), file=stdout(), flush=True)
 
 
 def note(line: str) -> None:
-    """A line on standard error."""
-    print(_harmless(line), file=sys.stderr, flush=True)
+    """Prints a line on standard error."""
+    print(_escape_controls(line), file=sys.stderr, flush=True)
 
 
-def _harmless(text: str) -> str:
+def _escape_controls(text: str) -> str:
     return "".join(char if char in "\n\t" or not _is_control(char) else ascii(char)[1:-1] for char in text)
 
 

@@ -1,4 +1,4 @@
-"""`audit`, `contracts`, `sweep` and `load`."""
+"""The commands that run a probe: `audit`, `contracts`, `sweep` and `load`."""
 
 import sys
 import time

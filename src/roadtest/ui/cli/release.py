@@ -1,4 +1,4 @@
-"""`baseline`, `compare`, `gate`, `rank` and `online`."""
+"""The commands that decide a release: `baseline`, `compare`, `gate`, `rank` and `online`."""
 
 from typing import Annotated
 

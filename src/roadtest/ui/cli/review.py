@@ -27,7 +27,7 @@ def calibrate(
     as_json: options.JsonOption = False,
     lang: options.LangOption = "en",
 ) -> int:
-    """Hold automatic verdicts against people's labels. Exits 1 if they are not to be trusted."""
+    """Compare automatic verdicts with people's labels. Exits 1 if they are not to be trusted."""
     from roadtest.production.review.calibrate import calibrate as run_calibration
     from roadtest.ui.report.judge_pages import calibration_page
     from roadtest.ui.report.terminal import print_page

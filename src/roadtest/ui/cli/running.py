@@ -1,4 +1,4 @@
-"""`run`, `merge` and `grade`."""
+"""The commands that make a run: `run`, `merge` and `grade`."""
 
 from typing import Annotated
 

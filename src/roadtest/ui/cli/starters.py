@@ -1,4 +1,4 @@
-"""Writing the starter suites, and running the demo."""
+"""Writes the starter suites of `init` and `demo`, and runs the demo."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""`demo`, `init`, `validate` and `schema`."""
+"""The commands for starting and checking a suite: `demo`, `init`, `validate` and `schema`."""
 
 from pathlib import Path
 from typing import Annotated

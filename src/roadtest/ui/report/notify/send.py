@@ -1,4 +1,7 @@
-"""Each chat service's request format, signature, size limit and error replies."""
+"""Posts a run's summary to chat webhooks, each in its service's format and within its size limit.
+
+A webhook's URL is a credential, so warnings never quote it.
+"""
 
 import base64
 import hmac

@@ -131,8 +131,8 @@ def _aligned(left: Timeline, right: Timeline) -> list[tuple[int | None, list[Ent
 def _segments(line: Timeline) -> list[_Segment]:
     found: list[_Segment] = [([], [])]
     for entry in line.entries:
-        talk, call = found[-1]
-        (talk if entry.number is None else call).append(entry)
+        messages, call = found[-1]
+        (messages if entry.number is None else call).append(entry)
         if call:
             found.append(([], []))
     return found
