@@ -74,7 +74,9 @@ class _Server(uvicorn.Server):
 class Endpoint:
     """Starts and stops the server."""
 
-    def __init__(self, spec: GatewaySpec | None, tools: Mapping[str, ToolInfo], forwarder: Forwarder | None) -> None:
+    def __init__(
+        self, spec: GatewaySpec | None, tools: Mapping[str, ToolInfo], forwarder: Forwarder | None = None
+    ) -> None:
         self.trials = TrialRoutes()
         self._spec = spec
         self._address = ("127.0.0.1", 0)
