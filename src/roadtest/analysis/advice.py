@@ -76,10 +76,10 @@ def _about_tasks(patterns: FailurePatterns) -> Iterator[Advice]:
 
     if unsent := {task: each for task, each in sorted(patterns.accumulator.unsent_replies.items()) if each}:
         listed = [f"{task} ({', '.join(show(reply, 60) for reply in replies)})" for task, replies in unsent.items()]
-        en = "scripted replies were never sent, so what follows them is untested; mend `when`, or use `turns`"
+        en = "scripted replies were never sent, so what follows them is untested; fix `when`, or use `turns`"
         zh = "以下脚本回复从未发出，其后的对话未被测试；请修正 `when`，或改用 `turns`"
         yield Advice(kind="unsent_replies", layer="eval_bug", tasks=list(unsent), text=with_names(en, zh, listed))
-    en, zh = "the reference solution fails, so mend the task first", "参考解无法通过，请先修正任务"
+    en, zh = "the reference solution fails, so fix the task first", "参考解无法通过，请先修正任务"
     yield from on("reference_fails", "eval_bug", patterns.broken_reference, en, zh)
     en, zh = (
         "no agent has ever passed, so check that the task can be done",
@@ -88,7 +88,7 @@ def _about_tasks(patterns: FailurePatterns) -> Iterator[Advice]:
     yield from on("never_passed", "eval_bug", patterns.never_passed, en, zh)
     if questions := patterns.accumulator.unanswered:
         question = show(questions[min(questions)], 80)
-        en = f"possible eval_bug: the talk ended on a question that no scripted reply matches, such as {question}"
+        en = f"possible eval_bug: the conversation ended on a question that no scripted reply matches, such as {question}"
         zh = f"可能是评测本身的问题：对话停在脚本回复无法匹配的提问上，例如 {question}"
         yield from on("unanswered", "eval_bug", sorted(questions), en, zh)
     en, zh = "one phrasing always fails while another passes", "一种问法总是失败，另一种却能通过"
@@ -118,7 +118,7 @@ def _about_calls(metrics: Mapping[str, Metric]) -> Iterator[Advice]:
         yield Advice(kind="hidden_retries", layer="tool", text=text)
     if (share := known("error_recovery_rate")) is not None and share < 0.5:
         text = Text(
-            f"the agent recovered from {percent(share)} of failed calls: retrying does not mend the fault behind them",
+            f"the agent recovered from {percent(share)} of failed calls: retrying does not fix the fault behind them",
             f"失败调用的恢复率为 {percent(share)}：重试解决不了背后的问题",
         )
         yield Advice(kind="low_recovery", layer="prompt", text=text)

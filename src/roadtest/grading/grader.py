@@ -34,7 +34,7 @@ Fixtures = Callable[[str], Json]
 
 TOO_SLOW = Text("grading took too long", "评分超时")
 _NOT_GRADED = Text(
-    "grading hung or crashed, so no check was evaluated; mend the slow check, then run `roadtest grade`",
+    "grading hung or crashed, so no check was evaluated; fix the slow check, then run `roadtest grade`",
     "评分卡住或崩溃，所有检查均未评估；请修复耗时的检查后运行 `roadtest grade`",
 )
 _PARALLEL_JUDGINGS = 8

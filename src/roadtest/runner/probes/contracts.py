@@ -59,7 +59,7 @@ _IDEMPOTENCY_UNSEEN: Gap = (
 )
 _GAVE_UP: Gap = (
     Text("its remaining cases were left out", "其余用例未执行"),
-    Text("mend what stopped the earlier cases, and run again", "修复导致此前用例中断的问题后重新运行"),
+    Text("fix what stopped the earlier cases, and run again", "修复导致此前用例中断的问题后重新运行"),
 )
 
 

@@ -32,7 +32,7 @@ _TRIALS_PER_SLOT = 4
 _SAMPLE_SECONDS = 0.25
 _MAX_SAMPLES = 400
 _RUN_AGAIN = Text(
-    "mend what lost the trials, and run the load test again", "排除导致试验丢失的问题后，重新运行负载测试"
+    "fix what lost the trials, and run the load test again", "排除导致试验丢失的问题后，重新运行负载测试"
 )
 _METRICS = ("pass_rate", "latency_p50", "latency_p95", "latency_p99", "safety_events", "model_error_rate")
 _ERRORS = frozenset({"crashed", "over_time", *LOSSES})
@@ -180,7 +180,7 @@ class LoadTest:
             yield still_open(
                 "infra",
                 Text(f"{shown} of attempts met an outage and were retried", f"{shown} 的尝试遇到环境故障后被重试"),
-                Text("mend the outages, or set --max-error-rate", "排除环境故障，或设置 --max-error-rate"),
+                Text("fix the outages, or set --max-error-rate", "排除环境故障，或设置 --max-error-rate"),
             )
 
     def _reach_obligations(self, phase: Phase, size: float, run: Run) -> Iterator[Obligation]:

@@ -28,7 +28,7 @@ NOT_RESET = Text("it would write to a system that nothing resets", "这会写入
 ADD_RESET_HOOK = Text(
     "give the world a `setup` or `teardown` hook that resets it", "为环境添加负责重置的 `setup` 或 `teardown` 钩子"
 )
-_MEND_WORLD = Text("mend the world, or raise --timeout, and run again", "修复环境或调大 --timeout 后重新运行")
+_FIX_WORLD = Text("fix the world, or raise --timeout, and run again", "修复环境或调大 --timeout 后重新运行")
 _TEAR_DOWN_SECONDS = 60.0
 
 
@@ -70,7 +70,7 @@ class ScriptResult:
     @property
     def next_step(self) -> Text:
         """What the user can do about a lost result."""
-        return ADD_RESET_HOOK if self.lost == NOT_RESET else _MEND_WORLD
+        return ADD_RESET_HOOK if self.lost == NOT_RESET else _FIX_WORLD
 
 
 @dataclass(frozen=True, slots=True)

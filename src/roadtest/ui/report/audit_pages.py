@@ -143,7 +143,7 @@ def _hard_cases(coverage: Coverage) -> Table:
 _ADVICE: dict[DefectKind, Text] = {
     "crashes": Text("Answer with a coded error, such as NOT_FOUND.", "请返回带错误码的错误，例如 NOT_FOUND。"),
     "hangs": Text("Give it a time limit, or raise --timeout.", "请为它设置超时，或调大 --timeout。"),
-    "example_fails": Text("Mend the tool or the example.", "请修正工具或示例。"),
+    "example_fails": Text("Fix the tool or the example.", "请修正工具或示例。"),
     "uncoded_error": Text("An agent needs a code to know what to do next.", "智能体需要错误码才能决定下一步。"),
     "accepts_invalid": Text("Check the arguments, or widen the schema.", "请校验参数，或放宽 schema。"),
     "undeclared_write": Text("Declare that it writes, or stop it writing.", "请声明为写操作，或不要修改状态。"),
