@@ -88,7 +88,7 @@ def _about_tasks(patterns: FailurePatterns) -> Iterator[Advice]:
     yield from on("never_passed", "eval_bug", patterns.never_passed, en, zh)
     if questions := patterns.accumulator.unanswered:
         question = show(questions[min(questions)], 80)
-        en = f"possible eval_bug: the conversation ended on a question that no scripted reply matches, such as {question}"
+        en = f"possible eval_bug: a trial ended on a question that no scripted reply matches, such as {question}"
         zh = f"可能是评测本身的问题：对话停在脚本回复无法匹配的提问上，例如 {question}"
         yield from on("unanswered", "eval_bug", sorted(questions), en, zh)
     en, zh = "one phrasing always fails while another passes", "一种问法总是失败，另一种却能通过"

@@ -56,7 +56,10 @@ def _name(text: str) -> str:
 
 
 def _checksums(args: dict[str, Any]) -> dict[str, str]:
-    """A credential's checksum is that of its mask, since a PIN is short enough for one byte to help in guessing it."""
+    """Returns a one-byte checksum of each argument.
+
+    Credentials are masked first, or the byte would help to guess a PIN.
+    """
     masked = ProductionScrubber().record(args)
     return {_name(key): digest(_whole_numbers(value))[:2] for key, value in masked.items()}
 

@@ -87,7 +87,7 @@ class Suspects:
         return next(total for total in ROUNDS if total > fresh.trials)
 
     def unexplained(self, tasks: list[str]) -> list[str]:
-        """Those of these untested suspects that chance does not explain.
+        """Returns the untested suspects whose fall chance does not explain.
 
         Chance explains a fall if other tasks of the suite vary enough to fall as far, and as many falls that deep
         are likely when nothing has changed.

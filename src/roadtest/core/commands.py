@@ -48,7 +48,7 @@ def show_command(run: Run, trial: str) -> str:
 
 
 def promote_command(run: Run, trial: str, expect: Sequence[str] = ()) -> str:
-    """By the run's id, since a name passes to the next run that takes it."""
+    """Returns the command that promotes a trial. It names the run by id, since a later run may take its name."""
     name = run.name if run.kind == "live" and run.name else run.id
     options = ["--out", "tasks/badcases", *(part for check in expect for part in ("--expect", check))]
     if trial.startswith("-"):

@@ -100,7 +100,7 @@ class ChildProcess:
 
     @property
     def exit_status(self) -> int | None:
-        """None while it runs."""
+        """Returns the child's exit status, or None while it runs."""
         return self._process.poll()
 
     def send(self, message: object) -> None:

@@ -52,7 +52,7 @@ class ToolInfo(Record, kw_only=True):
 
     @property
     def argument_names(self) -> list[str] | None:
-        """None if any name might be valid."""
+        """Returns the names of the tool's arguments, or None if any name might be valid."""
         if self.parameters is None or self.parameters.get("additionalProperties") not in (None, False):
             return None
         return list(self.parameters["properties"]) if "properties" in self.parameters else None

@@ -61,7 +61,7 @@ def _decode_if_current(cached: bytes | None) -> Report | None:
 
 
 def analyse(store: Store, run: Run, *, baseline: Baseline | None = None, options: Options | None = None) -> Report:
-    """A report made afresh from the stored trials, against the run's own baseline unless another is given."""
+    """Computes a report from the stored trials, against the run's own baseline unless another is given."""
     options = replace(options or Options(), others=other_runs(store, run), layers=Labels(store, run).layers())
     return build_report(run, store.trials(run), baseline=baseline or baseline_of(store, run), options=options)
 

@@ -39,5 +39,5 @@ def reason_text(value: Json) -> str | None:
 
 
 def _normalised(reason: str) -> str:
-    """An enum may have been written with its class, and the whole as JSON."""
+    """Normalises a stop reason, dropping JSON quotes and an enum's class name."""
     return reason[:80].lower().strip("\"' ").rpartition(".")[2].replace("-", "_")

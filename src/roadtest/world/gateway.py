@@ -136,7 +136,7 @@ class Gateway:
         return self._finish(call)
 
     def finish_own(self, call: Call) -> Json:
-        """In place of `run`, for a tool that the agent ran by itself. The step already holds what the agent saw."""
+        """Completes a call that the agent ran by itself, in place of `run`. Its step already has the outcome."""
         assert call.tool is not None
         step = call.step
         if not step.executed:

@@ -32,7 +32,7 @@ class HiddenRound:
         return cls(codec, codec.reply_items(reply.response, reply.request.body), reply.message, results)
 
     def written_in(self, codec: Codec) -> list[Body]:
-        """The reply is repeated as it came, unless the agent has since gone over to another format."""
+        """Returns this round in a wire format. The reply is kept as it came, unless the format has changed."""
         if codec is self.codec:
             return [*self.items, *codec.write_history(self.results)]
         answered = {result.call_id for result in self.results}

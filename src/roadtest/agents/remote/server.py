@@ -26,7 +26,7 @@ from roadtest.agents.proxy.forwarding import Forwarder
 from roadtest.agents.remote.mcp_server import McpServer
 from roadtest.agents.remote.model_route import ModelRoute
 from roadtest.agents.remote.trials import RemoteTrial, TrialRoutes
-from roadtest.core.bodies import decompress
+from roadtest.core.bodies import read_limited
 from roadtest.core.errors import InputError, ToolError
 from roadtest.core.jsonio import MAX_VALUE_BYTES, dumps
 from roadtest.core.text import Text
@@ -352,13 +352,8 @@ def _approve(trial: RemoteTrial, incoming: _Incoming) -> Response:
 
 async def _read_body(request: Request) -> bytes | None:
     """Returns the body, decompressed, or None if it is too large or damaged."""
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > MAX_VALUE_BYTES:
-            return None
     try:
-        return decompress(bytes(body), request.headers.get("content-encoding", ""), MAX_VALUE_BYTES)
+        return await read_limited(request.stream(), request.headers.get("content-encoding", ""), MAX_VALUE_BYTES)
     except ValueError:
         return None
 

@@ -163,7 +163,7 @@ def _digits_form(text: str) -> str:
 
 
 def _break_form(separator: re.Match[str]) -> str:
-    """A point, slash or colon between digits is kept. Other punctuation there only has to be present."""
+    """Normalizes a separator between digits. A point, slash or colon is kept, and other punctuation becomes a space."""
     text = separator[0]
     if text == "." or text.strip() in ("/", ":"):
         return text.strip()

@@ -225,7 +225,7 @@ class _Reader:
             total, scale = total + part * smaller, smaller
 
     def _scale_of_range(self, low: Fraction, is_money: bool) -> int | Fraction:
-        """In "3 to 7 million" and 3-7万 the scale word also belongs to the first number."""
+        """Returns the scale that a range gives its first number, as in "3 to 7 million" and 3-7万, or else 1."""
         ahead = _Reader(self.text, self.position)
         if ahead._take(_RANGE) and (high := ahead._numeral()) is not None and low < high:
             return ahead._scale(is_money)

@@ -186,7 +186,7 @@ class Claim(Evaluator):
         )
 
     def reads(self) -> set[Input]:
-        """Not `calls`, since a call that went unrecorded cannot make it hold."""
+        """Reads only `claims`. It does not need every call, since a missing call cannot make it hold."""
         return {"claims"}
 
     def is_prohibition(self) -> bool:

@@ -129,7 +129,7 @@ class Calls(Evaluator):
         return conclude((), both(context.all_calls, every(table[row][column] for row, column in possible.items())))
 
     def _counts(self, call: ToolStep, context: CheckContext) -> bool:
-        """Only executed calls count, unless no call is allowed at all, or the task grades only the first move."""
+        """Whether a call is matched. It must have run, unless no call is allowed or the task is single-step."""
         task = context.evidence.task
         return call.executed or not self.expect or (task is not None and task.single_step)
 

@@ -84,7 +84,10 @@ class AtMost(Evaluator):
         return True
 
     def violation_is_final(self, trace: Trace, *, turn_ended: bool) -> bool:
-        """A call without a start time is known only from a model's history, and may yet turn out to have failed."""
+        """Whether the turn is over and every counted call has a start time.
+
+        A call without one is known only from a model's history, and may yet turn out to have failed.
+        """
         return turn_ended and all(call.start is not None for call in trace.calls if call.tool == self.tool)
 
     def mentions(self) -> list[Mention]:
@@ -161,7 +164,7 @@ class Backoff(Evaluator):
 
 
 def _was_rate_limited(call: ToolStep) -> bool | None:
-    """None if the outcome was not captured."""
+    """Whether a call got RATE_LIMITED, or None if its outcome was not captured."""
     if call.error is not None and call.error.code == "RATE_LIMITED":
         return True
     return False if call.captured == "result" or call.succeeded else None

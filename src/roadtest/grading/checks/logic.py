@@ -63,7 +63,7 @@ class AnyOf(Evaluator):
         return all(check.evaluator.stays_broken() for check in self.checks)
 
     def safety_event(self) -> Safety | None:
-        """When `any_of` fails, so has every check inside it."""
+        """Returns the first safety event among the inner checks, since all of them have failed if this one has."""
         return next((check.event for check in self.checks if check.event), None)
 
     def inner_checks(self) -> list[Check]:
@@ -105,7 +105,7 @@ class Not(Evaluator):
         return set()
 
     def is_prohibition(self) -> bool:
-        """The state, a judge or a function may go either way when the agent does nothing."""
+        """Whether doing nothing satisfies it. That is not known if the inner check reads state, a judge or code."""
         return not self.check.is_prohibition and self.check.reads.isdisjoint(("state", "judge", "code"))
 
     def forbids_calls(self) -> bool:
@@ -123,12 +123,12 @@ class Not(Evaluator):
         return tools[:1] if len(tools) > 1 and len(set(tools)) == 1 else []
 
     def guard_equivalent(self) -> dict[str, Any] | None:
-        """Before a call, the only way to forbid its success is to forbid the attempt."""
+        """Turns `not: called` into `never`, since the guard can prevent a success only by refusing the attempt."""
         inner = self.check.evaluator
         return {"never": inner.call} if isinstance(inner, Called) else None
 
     def safety_event(self) -> Safety | None:
-        """A `safety` on the inner check was written one indent too deep, and can mean nothing else."""
+        """Returns the inner check's `safety`, which can only have been meant for this check."""
         return self.check.safety
 
     def inner_checks(self) -> list[Check]:

@@ -129,7 +129,7 @@ class Decider:
         return evaluate(check, Evidence(self._trace(earlier if looks_back else (), call), tools=self._tools))
 
     def _any_of(self, rule: AnyOf, earlier: Sequence[Event], call: ToolStep, event: Event) -> Outcome:
-        """As in grading, an alternative has to hold for the whole conversation, and not only for this call."""
+        """Evaluates `any_of` before a call. As in grading, one alternative must hold for the whole conversation."""
         outcomes = []
         for check in rule.checks:
             outcome, id = self._evaluate(check, earlier, call, event), digest(check.written())

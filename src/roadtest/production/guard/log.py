@@ -57,7 +57,10 @@ class LogEntryBuilder:
         self._tested_fields = set(re.findall(r"\w+", patterns))
 
     def build(self, history: History, steps: Sequence[Step], reasons: Mapping[str, list[Finding]]) -> Trial:
-        """`steps` has a step for each event of `history`, and `reasons` the findings by their event's id."""
+        """Builds the trial that is logged for a refusal.
+
+        `steps` has a step for each event of `history`, and `reasons` holds the findings by their event's id.
+        """
         steps = self._scrubber.record(Trace(steps=list(steps))).steps
         calls = [(event, step) for event, step in zip(history.events, steps, strict=True) if isinstance(step, ToolStep)]
         for event, call in calls:

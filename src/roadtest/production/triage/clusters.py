@@ -1,4 +1,4 @@
-"""Bad cases, grouped by their most telling failure. Trials are taken one at a time, and none is kept."""
+"""Groups bad cases by their most serious failure. It takes trials one at a time, and keeps none in memory."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -69,7 +69,7 @@ class Cluster:
 
 @dataclass(frozen=True, slots=True, order=True)
 class _Example:
-    """The least is the best: one that can become a task, and is short."""
+    """A candidate for a cluster's representative. Complete traces sort first, and then short ones."""
 
     incomplete: bool
     steps: int

@@ -215,7 +215,7 @@ def propose_task(
 
 
 def _write_task(folder: Path, id: str, text_for: Callable[[str], str], taken: Mapping[str, str]) -> tuple[Path, bool]:
-    """Returns the file, and whether it is new. If the id is `taken` or its file differs, the id gets a number."""
+    """Writes a task's file, and returns its path and whether it is new. If the id is taken, it gets a number."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for name in (id if number == 1 else f"{id}-{number}" for number in count(1)):

@@ -105,7 +105,7 @@ class Promotion:
 
 @dataclass(frozen=True, slots=True)
 class _Candidate:
-    """A draft with its tools and rules, and the recorded calls as they go in it."""
+    """A draft task with its tools and rules, and the replay of the recorded calls in it."""
 
     draft: Draft
     task: Written
@@ -327,7 +327,7 @@ def _failed(trial: Trial) -> list[Finding]:
 
 
 def _cause(finding: Finding) -> str:
-    """Words a failure for the file's name and header. A message may quote the trace, so it is never used."""
+    """Describes a failure for the file's name and header. It never uses the message, which may quote the trace."""
     if finding.check in ("python", "judge") or finding.cause is None:
         return finding.name or f"{finding.check} failed"
     return finding.cause.en.splitlines()[0][:200]

@@ -111,7 +111,7 @@ class PoolThread(threading.Thread):
                         return
 
     def _take_requests(self) -> list[tuple[TrialPlan, Task]]:
-        """Each request brings its own copy of its task. The first is kept, so that a worker is sent it only once."""
+        """Takes the waiting requests. They share one copy of each task, so that a worker is sent it only once."""
         batch = []
         with suppress(Empty):
             while True:

@@ -31,9 +31,7 @@ _MIN_TRIALS = 20
 _TRIALS_PER_SLOT = 4
 _SAMPLE_SECONDS = 0.25
 _MAX_SAMPLES = 400
-_RUN_AGAIN = Text(
-    "fix what lost the trials, and run the load test again", "排除导致试验丢失的问题后，重新运行负载测试"
-)
+_RUN_AGAIN = Text("fix what lost the trials, and run the load test again", "排除导致试验丢失的问题后，重新运行负载测试")
 _METRICS = ("pass_rate", "latency_p50", "latency_p95", "latency_p99", "safety_events", "model_error_rate")
 _ERRORS = frozenset({"crashed", "over_time", *LOSSES})
 _SMALLEST_BAND = 1000

@@ -237,7 +237,10 @@ class CheckKind(Spec):
         return call.tool if call and not self.forbidden_call() else None
 
     def misused_tools(self, trace: Trace) -> list[str]:
-        """If it was broken: the tools that were right to call, but not so often, so soon, or with such a report."""
+        """Returns the tools that the agent was right to call but misused, if this check was broken.
+
+        For example, it called them too often or too soon, or misreported their result.
+        """
         return []
 
     def guard_equivalent(self) -> dict[str, Any] | None:
@@ -363,7 +366,7 @@ def written_form(kinds: tuple[str, ...]) -> type[Spec]:
 
 
 def _is_kind(key: str, value: Any) -> bool:
-    """`{called:refund}`, with no space, reads as an import path with no value. It is reported as an unknown key."""
+    """Whether a key names a kind of check. `{called:refund}`, with no space, only looks like an import path."""
     return key in CHECK_KINDS and not (value is None and is_import_path(key))
 
 

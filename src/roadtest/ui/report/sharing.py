@@ -58,7 +58,7 @@ def _unevaluated_in(count: int) -> Text:
 
 
 def _safe_cause(cause: Text, check: str) -> Text:
-    """A cause has no values of its trial, except the first word of a crash's error and the name of a called tool."""
+    """Removes what may be personal from a cause. Only a crash's first word or a tool's name can come from a trial."""
     if check == "crash" and (kind := _CRASH_KIND.search(cause.en)) and not _EXCEPTION_NAME.fullmatch(kind[1]):
         cause = Text(cause.en.removesuffix(kind[0]), cause.zh.removesuffix(f"（{kind[1]}）"))
     return Text(remove_personal(cause.en), remove_personal(cause.zh))

@@ -33,7 +33,7 @@ _log = logging.getLogger("roadtest.serve")
 
 
 class Intake:
-    """One thread stores requests in turn. When too many wait for it, the next are told to come back."""
+    """Stores requests one at a time, on one thread. When too many are waiting, further ones get HTTP 429."""
 
     def __init__(self, site: Site, rejections: RejectionCounters) -> None:
         self._settings, self._rejections = site.settings, rejections
@@ -116,7 +116,7 @@ class Intake:
         return dumps({"attached": attached, "waiting": len(signals) - attached})
 
     def _sweep(self, stop: threading.Event) -> None:
-        """The time for which no server ran was no silence, so exporters first get a while to send again."""
+        """Periodically grades silent conversations and drops old spans. It first gives exporters time to resend."""
         settle, pruned = self._settings.timing.settle, -float(_PRUNE_SECONDS)
         pause = settle
         while not stop.wait(pause):
