@@ -13,14 +13,14 @@ from roadtest.agents.context import TrialContext
 from roadtest.agents.history import error_text, outcome_text, result_text
 from roadtest.agents.model_faults import ModelFaults
 from roadtest.agents.replies import Reply
-from roadtest.core.errors import InputError, ToolError
+from roadtest.core.errors import ToolError
 from roadtest.core.files import read_text
 from roadtest.core.jsonio import digest
 from roadtest.core.text import Text
 from roadtest.core.trace import AnswerStep, ModelStep, Step, ToolStep, UserStep
-from roadtest.models.client import Model, ModelCallHooks, check_model
+from roadtest.models.client import Model, ModelCallHooks, check_model, set_up_error
 from roadtest.models.endpoint import endpoint_of
-from roadtest.models.errors import ModelError
+from roadtest.models.errors import ModelError, culprit_of, unfinished_text
 from roadtest.models.prices import with_price
 from roadtest.models.rate_limit import RateLimiter
 from roadtest.suite.spec.models import ModelAgentSettings, ModelSpec
@@ -37,10 +37,6 @@ from roadtest.traces.messages.neutral import (
     without_thoughts,
 )
 from roadtest.world.gateway import Request
-
-_CUT_OFF = Text(
-    "a reply was cut off at the token limit; raise `max_tokens`", "有回复因 token 上限被截断；请调高 `max_tokens`"
-)
 
 
 class ModelFailed(Exception):
@@ -117,12 +113,12 @@ class _ToolLoop:
             self._turn += 1
             self._messages.append(message)
             text = without_thoughts(message.content)
-            if message.truncated:
-                context.warn(_CUT_OFF)
-            if not message.calls:
+            if not message.calls and not message.unfinished:
                 return Reply(text, steps=[])
             if text:
                 context.add(AnswerStep(content=text, start=context.elapsed()))
+            if message.unfinished:
+                raise ModelFailed(f"the model's {unfinished_text(message.unfinished)}")
             self._messages += await asyncio.gather(*map(self._call, message.calls))
 
     def _as_messages(self, steps: list[Step]) -> Iterator[Message]:
@@ -143,16 +139,16 @@ class _ToolLoop:
             try:
                 message = await model.complete(self._messages, self._tools, self._hooks)
             except ModelError as error:
-                if error.code == "UNAUTHORIZED" and not error.injected:
-                    raise InputError(f"model {model.spec.model!r} refused the credentials. {error.message}") from None
+                if culprit_of(error.code) == "configuration" and not error.injected:
+                    raise set_up_error(model.spec, error) from None
                 failures.append(error)
                 continue
             if failures and not failures[0].injected:
                 name = model.spec.model
                 self._context.warn(Text(f"the fallback model {name} answered", f"由备用模型 {name} 作答"))
             return message
-        # An injected fault is no outage, and neither is a rejected request, such as too long a context or a bad schema.
-        if outages := [error for error in failures if not error.injected and error.code != "BAD_REQUEST"]:
+        # An injected fault is no outage, and neither is a malformed call or a rejected request, as for its length.
+        if outages := [error for error in failures if not error.injected and culprit_of(error.code) != "agent"]:
             raise outages[0]
         raise ModelFailed(str(failures[-1]))
 

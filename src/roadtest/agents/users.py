@@ -11,6 +11,7 @@ from roadtest.core.questions import asks
 from roadtest.core.text import Text
 from roadtest.core.trace import Usage, usage_of
 from roadtest.models.client import ModelCallHooks, ask, check_model
+from roadtest.models.errors import unfinished_text
 from roadtest.suite.spec.models import ModelSpec
 from roadtest.suite.spec.suite import SuiteSpec
 from roadtest.suite.spec.task import Task, UserSpec
@@ -132,8 +133,8 @@ class PersonaUser:
             message = await ask(self._model, prompt, self._hooks)
         except (InfraError, InputError) as error:
             raise UserFailed(f"the simulated user's model failed. {error}") from None
-        if message.truncated:
-            raise UserFailed("the simulated user's message was cut off at the token limit")
+        if message.unfinished:
+            raise UserFailed(f"the simulated user's {unfinished_text(message.unfinished)}")
         if not (text := without_thoughts(message.content)):
             raise UserFailed("the simulated user said nothing")
         return text

@@ -110,7 +110,7 @@ _KIND_BY_NAME: dict[ExceptionKind, tuple[str, ...]] = {
 
 def classify_exception(error: BaseException) -> ExceptionKind:
     """Says what kind of failure an exception stands for. Its HTTP status decides first, and then its class names."""
-    status = _http_status(error)
+    status = http_status(error)
     if status in _KIND_BY_STATUS:
         return _KIND_BY_STATUS[status]
     names = " ".join(cls.__name__ for cls in type(error).__mro__).lower()
@@ -120,8 +120,8 @@ def classify_exception(error: BaseException) -> ExceptionKind:
     return "unavailable" if 500 <= status < 600 else "other"
 
 
-def _http_status(error: BaseException) -> int:
-    """Returns the status from wherever the common SDKs keep it, or 0."""
+def http_status(error: BaseException) -> int:
+    """Returns an exception's HTTP status from wherever the common SDKs keep it, or 0."""
     response = getattr(error, "response", None)
     candidates = (
         getattr(error, "status_code", None),

@@ -23,7 +23,7 @@ from roadtest.core.trace import ModelStep, StepError
 from roadtest.core.usage import TOKEN_FIELDS
 from roadtest.models.codecs import ModelRequest
 from roadtest.models.endpoint import endpoint_of
-from roadtest.models.errors import ModelError, completion_of
+from roadtest.models.errors import ModelError, completion_of, is_providers_stop, unfinished_text
 from roadtest.models.exchange import Exchange, HttpReply, Recording
 from roadtest.models.prices import cost_of, window_of
 from roadtest.models.providers import provider_of
@@ -36,6 +36,12 @@ MAX_RETRY_WAIT = 60.0
 _MAX_ERROR_CHARS = 400
 _BACKOFF = wait_exponential(multiplier=0.5, max=8) + wait_random(0, 0.25)
 _CHECK_SECONDS = 20.0
+_ABOUT_ONE_REPLY = ("MALFORMED_CALL", "CONTENT_FILTERED")
+_SET_UP_ADVICE = {
+    "UNAUTHORIZED": "refused the credentials; check `api_key`",
+    "OUT_OF_CREDIT": "is out of credit, or over the account's spending limit",
+    "NOT_FOUND": "was not found; check `model` and `base_url`",
+}
 
 
 class ModelCallHooks:
@@ -106,15 +112,17 @@ class Model:
                     await hooks.queue(self._limiter)
                     step.start = hooks.now()
                 completion = await self._send(request, hooks.recording)
+            for name in ("id", *TOKEN_FIELDS):
+                setattr(step, name, getattr(completion.usage, name))
+            step.cost_usd = cost_of(self.spec, step)
+            if (reason := completion.message.unfinished) and is_providers_stop(reason):
+                raise ModelError("NO_REPLY", f"the {unfinished_text(reason)}")
         except ModelError as error:
             step.end, step.injected = hooks.now(), error.injected
             step.error = StepError(code=error.code, message=self._safe_message(error), retry_after=error.retry_after)
             failure = ModelError(error.code, step.error.message, error.retry_after, error.injected)
         else:
-            step.end = hooks.now()
-            for name in ("id", *TOKEN_FIELDS):
-                setattr(step, name, getattr(completion.usage, name))
-            step.cost_usd = cost_of(self.spec, step)
+            step.end, step.stop_reason = hooks.now(), completion.message.unfinished
             hooks.record(step)
             return completion.message
         hooks.record(step)
@@ -179,16 +187,20 @@ async def ask(spec: ModelSpec, messages: Sequence[Message], hooks: ModelCallHook
         return await model.complete(messages, hooks=hooks)
 
 
+def set_up_error(spec: ModelSpec, error: ModelError) -> InputError:
+    """Returns the error that stops a run, because of the model's settings, account or server."""
+    advice = _SET_UP_ADVICE.get(error.code, "cannot be used as it is set up; check its settings and its server")
+    return InputError(f"model {spec.model!r} {advice}. {error.message}")
+
+
 async def check_model(spec: ModelSpec) -> Text | None:
-    """Sends a small test request. Raises InputError for a bad configuration, and returns other failures as text."""
+    """Sends a small test request. Raises InputError if no request can succeed, and returns other failures as text."""
     once = {"max_retries": 0, "timeout": min(spec.timeout, _CHECK_SECONDS)}
     try:
         await ask(spec.model_copy(update=once), [UserMessage("Reply with the word OK.")])
     except InfraError as error:
-        if isinstance(error, ModelError) and error.code == "UNAUTHORIZED":
-            raise InputError(
-                f"model {spec.model!r} refused the credentials; check `api_key`. {error.message}"
-            ) from None
+        if isinstance(error, ModelError) and not error.retryable and error.code not in _ABOUT_ONE_REPLY:
+            raise set_up_error(spec, error) from None
         return Text(
             f"model {spec.model!r} did not answer a test request. {error}",
             f"模型 {spec.model!r} 没有响应测试请求。{error}",

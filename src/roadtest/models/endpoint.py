@@ -4,14 +4,14 @@ import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from roadtest.core.errors import InputError
 from roadtest.core.jsonio import digest
 from roadtest.suite.spec.models import ModelSpec, Provider
 
 _MODEL_PREFIXES: dict[Provider, str] = {"openai": r"gpt-|chatgpt-|o\d|ft:", "anthropic": "claude"}
-_NO_KEY = "none"
+NO_KEY = "none"
 """The SDKs require a key. Servers that need none, such as Ollama, ignore it."""
 _SECRET_HEADER = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)
 
@@ -44,8 +44,9 @@ def endpoint_of(spec: ModelSpec) -> ModelEndpoint:
     key = _key(spec, provider)
     if not all(text.isascii() and text.isprintable() for text in (key, *spec.headers, *spec.headers.values())):
         raise InputError(f"model {spec.model!r}: api_key and headers may hold only ASCII, with no line break")
-    private = [value for name, value in spec.headers.items() if _SECRET_HEADER.search(name)]
-    secrets = {key, base_url, *private, *(value.rpartition(" ")[2] for value in private)} - {_NO_KEY}
+    query = parse_qsl(urlsplit(base_url or "").query)
+    private = [value for name, value in (*spec.headers.items(), *query) if _SECRET_HEADER.search(name)]
+    secrets = {key, base_url, *private, *(value.rpartition(" ")[2] for value in private)} - {NO_KEY}
     longest_first = sorted((text for text in secrets if text and len(text) >= 4), key=len, reverse=True)
     return ModelEndpoint(provider, base_url, key, digest([provider, base_url, spec.model]), tuple(longest_first))
 
@@ -76,7 +77,7 @@ def _key(spec: ModelSpec, provider: Provider) -> str:
     if key := (spec.api_key or "").strip():
         return key
     if spec.base_url is not None:
-        return _NO_KEY
+        return NO_KEY
     variable = f"{provider.upper()}_API_KEY"
     if key := os.environ.get(variable, "").strip():
         return key

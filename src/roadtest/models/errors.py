@@ -1,17 +1,21 @@
-"""Turns a provider's HTTP errors into provider-independent error codes."""
+"""Turns a provider's errors into provider-independent codes, and says who is to blame for each."""
 
 import json
 import math
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from typing import Literal
 
-from roadtest.core.errors import InfraError
+from roadtest.core.errors import InfraError, classify_exception, describe, http_status
 from roadtest.models.codecs import Codec
+from roadtest.models.error_messages import code_in_message
 from roadtest.models.exchange import Outcome
+from roadtest.traces.fields import mapping
 from roadtest.traces.messages.neutral import Completion
+
+Culprit = Literal["agent", "environment", "configuration"]
 
 _BY_STATUS = {
     401: "UNAUTHORIZED",
@@ -19,9 +23,14 @@ _BY_STATUS = {
     403: "UNAUTHORIZED",
     404: "NOT_FOUND",
     405: "NOT_FOUND",
+    407: "UNAUTHORIZED",
     408: "TIMEOUT",
     409: "UNAVAILABLE",
+    410: "NOT_FOUND",
+    424: "UNAVAILABLE",
     429: "RATE_LIMITED",
+    498: "UNAVAILABLE",  # Groq is out of capacity
+    499: "UNAVAILABLE",
     504: "TIMEOUT",
 }
 _STATUSES = {
@@ -32,9 +41,12 @@ _STATUSES = {
     "UNAVAILABLE": 503,
     "TIMEOUT": 504,
 }
-_PERMANENT = frozenset({"UNAUTHORIZED", "OUT_OF_CREDIT", "NOT_FOUND", "BAD_REQUEST"})
-_NO_CREDIT = re.compile("insufficient_quota|credit balance|Arrearage")
-"""How providers report an empty balance: OpenAI with status 429, Anthropic and Qwen with 400."""
+_AGENTS_FAULT = frozenset({"BAD_REQUEST", "MALFORMED_CALL", "CONTENT_FILTERED"})
+_BAD_CONFIGURATION = frozenset({"UNAUTHORIZED", "MISCONFIGURED"})
+_PERMANENT = _AGENTS_FAULT | _BAD_CONFIGURATION | {"OUT_OF_CREDIT", "NOT_FOUND"}
+_PROVIDERS_STOPS = frozenset(
+    {"error", "abort", "insufficient_system_resource", "network_error", "server_timeout", "connection_closed"}
+)
 
 
 class ModelError(InfraError):
@@ -65,20 +77,53 @@ def completion_of(codec: Codec, outcome: Outcome, author: str) -> Completion:
     # Without JSON escapes, Chinese is readable and an echoed key can be masked.
     body = outcome.text if response is None else json.dumps(response, ensure_ascii=False)
     if is_success:
-        raise ModelError("NO_REPLY", f"HTTP {outcome.status} with no reply: {body}")
-    raise from_status(outcome.status, body, dict(outcome.headers))
+        code = _code_of_embedded((response or {}).get("error"))
+        raise ModelError(code, f"HTTP {outcome.status} with no reply: {body}")
+    code = _code_of(outcome.status, body)
+    raise ModelError(code, f"HTTP {outcome.status}: {body}", retry_after(dict(outcome.headers)))
+
+
+def _code_of(status: int, body: str) -> str:
+    by_status = _BY_STATUS.get(status, "BAD_REQUEST" if 400 <= status < 500 else "UNAVAILABLE")
+    return code_in_message(status, body) or by_status
+
+
+def _code_of_embedded(error: object) -> str:
+    """Reads an error that came with status 200, as in a stream. OpenRouter and vLLM put the real status in it."""
+    status, text = mapping(error).get("code"), json.dumps(error, ensure_ascii=False)
+    if isinstance(status, int) and 400 <= status < 600:
+        return _code_of(status, text)
+    return code_in_message(200, text) or "NO_REPLY"
+
+
+def culprit_of(code: str) -> Culprit:
+    """Says who is to blame for a failed request with this code."""
+    return "agent" if code in _AGENTS_FAULT else "configuration" if code in _BAD_CONFIGURATION else "environment"
+
+
+def culprit_of_exception(error: BaseException) -> Culprit | None:
+    """Says who is to blame for an exception from a provider's SDK. Returns None if the exception does not tell."""
+    if code := code_in_message(http_status(error), f"{describe(error)} {getattr(error, 'body', '')}"):
+        return culprit_of(code)
+    kind = classify_exception(error)
+    return None if kind == "other" else "configuration" if kind == "credentials" else "environment"
+
+
+def is_providers_stop(reason: str | None) -> bool:
+    """Whether a reply is unfinished because the server failed, and not because of anything that the model wrote."""
+    return reason is not None and reason.lower() in _PROVIDERS_STOPS
+
+
+def unfinished_text(reason: str) -> str:
+    """Says why a reply is no answer."""
+    if reason.lower() in ("length", "max_tokens", "max_output_tokens"):
+        return f"reply was cut off at the token limit ({reason}); raise `max_tokens`"
+    return f"reply did not finish ({reason})"
 
 
 def status_of(code: str) -> int:
     """Returns the HTTP status with which a provider reports this error."""
     return _STATUSES.get(code, 500)
-
-
-def from_status(status: int, body: str, headers: Mapping[str, str]) -> ModelError:
-    code = _BY_STATUS.get(status, "BAD_REQUEST" if 400 <= status < 500 else "UNAVAILABLE")
-    if status in (400, 429) and _NO_CREDIT.search(body):
-        code = "OUT_OF_CREDIT"
-    return ModelError(code, f"HTTP {status}: {body}", retry_after(headers))
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:

@@ -21,7 +21,7 @@ from roadtest.grading.judge.judge_input import JudgeInput, build_judge_input
 from roadtest.grading.judge.replies import JudgePreference, JudgeVerdict, read_preference, read_verdict
 from roadtest.models.client import Model, ModelCallHooks, check_model
 from roadtest.models.endpoint import endpoint_of
-from roadtest.models.errors import ModelError
+from roadtest.models.errors import ModelError, unfinished_text
 from roadtest.suite.spec.models import JudgeCheck, JudgeSpec
 from roadtest.traces.messages.neutral import Message, SystemMessage, UserMessage
 
@@ -114,8 +114,8 @@ class ModelJudge:
                     break
                 content = self._hide(message.content)
                 try:
-                    if message.truncated:
-                        raise ValueError("it was cut off; raise the judge's `max_tokens`")
+                    if message.unfinished:
+                        raise ValueError(f"the {unfinished_text(message.unfinished)}")
                     answer = question.read(message.content)
                     return JudgeReply(replace(answer, reason=self._hide(answer.reason)), _usage(hooks))
                 except ValueError as error:

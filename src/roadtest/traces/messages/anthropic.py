@@ -16,6 +16,7 @@ from roadtest.traces.messages.neutral import (
     SystemMessage,
     ToolCall,
     ToolMessage,
+    unfinished_reason,
 )
 from roadtest.traces.messages.parts import text_of
 from roadtest.traces.usage import model_step
@@ -46,7 +47,7 @@ def read_response(response: dict[str, Any], author: str) -> Completion:
     reply = AssistantMessage(
         content=text_of(blocks),
         calls=tuple(ToolCall(name(use.get("id")) or "", name(use.get("name")) or "", use.get("input")) for use in uses),
-        truncated=response.get("stop_reason") == "max_tokens",
+        unfinished=unfinished_reason(response.get("stop_reason"), has_calls=bool(uses)),
         author=author,
         private=[block for block in blocks if block.get("type") != "text" or text_of([block]).strip()],
     )

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 from roadtest.core.trace import ModelStep
 from roadtest.core.values import Json, plain
+from roadtest.traces.stops import asks_for_tools, is_unfinished, reason_text
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,8 +49,8 @@ class ToolCall:
 class AssistantMessage:
     content: str = ""
     calls: tuple[ToolCall, ...] = ()
-    truncated: bool = False
-    """The reply was cut off at the token limit."""
+    unfinished: str | None = None
+    """The stop reason, if the reply did not finish. Its text is then no answer, and its calls must not be run."""
     author: str | None = None
     """The endpoint and model that wrote it. `private` is sent back only to the same one."""
     private: Json = None
@@ -73,6 +74,14 @@ class Completion:
     message: AssistantMessage
     usage: ModelStep
     """Its id and token counts."""
+
+
+def unfinished_reason(stop_reason: Json, *, has_calls: bool) -> str | None:
+    """Returns the stop reason unless the reply finished. One that stopped for calls and holds none did not."""
+    reason = reason_text(stop_reason)
+    if asks_for_tools(reason) and not has_calls:
+        return f"{reason}, with no call"
+    return reason if is_unfinished(reason) else None
 
 
 def _refuse(constant: str) -> NoReturn:

@@ -7,6 +7,7 @@ import json
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 from uuid import uuid4
 
@@ -20,6 +21,7 @@ from roadtest.traces.messages.neutral import (
     ToolCall,
     ToolMessage,
     UserMessage,
+    unfinished_reason,
 )
 from roadtest.traces.messages.parts import text_of
 from roadtest.traces.usage import model_step
@@ -27,7 +29,8 @@ from roadtest.traces.usage import model_step
 NAME = "openai_chat"
 CALL_ID = "id"
 
-_FAILED = ("error", "insufficient_system_resource")
+_REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks", "extra_content")
+"""As DeepSeek, vLLM and Ollama, OpenRouter, LiteLLM and Gemini name a message's reasoning or its signature."""
 
 
 def read_tool_calls(message: dict[str, Any]) -> list[ToolCall]:
@@ -58,20 +61,39 @@ def first_choice(response: dict[str, Any]) -> dict[str, Any]:
 def read_response(response: dict[str, Any], author: str) -> Completion:
     """Reads a whole response from the model `author`. Raises ValueError if it holds no reply."""
     choice = first_choice(response)
-    message = choice.get("message")
-    if not isinstance(message, dict) or choice.get("finish_reason") in _FAILED:
+    message = mapping(choice.get("message"))
+    calls = tuple(_with_unique_ids(read_tool_calls(message)))
+    unfinished = unfinished_reason(_finish_reason(choice), has_calls=bool(calls))
+    if not isinstance(choice.get("message"), dict) and unfinished is None:  # a filtered choice may have no message
         raise ValueError("no choices")
     content = message.get("content")
     if not isinstance(content, str | list | None):
         raise ValueError("the content is neither text nor a list of parts")
     reply = AssistantMessage(
         content=text_of(content) or text_of(message.get("refusal")),
-        calls=tuple(_with_unique_ids(read_tool_calls(message))),
-        truncated=choice.get("finish_reason") == "length",
+        calls=calls,
+        unfinished=unfinished,
         author=author,
-        private=message.get("reasoning_content"),
+        private=_reasoning(message),
     )
     return Completion(reply, model_step(response.get("usage"), id=response.get("id")))
+
+
+def _finish_reason(choice: dict[str, Any]) -> Any:
+    """OpenRouter reports a malformed call as "error" or "stop", and keeps the provider's own reason beside it."""
+    native = choice.get("native_finish_reason")
+    if isinstance(native, str) and native.upper() in ("MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL"):
+        return native
+    return "error" if choice.get("error") else choice.get("finish_reason")
+
+
+def _reasoning(message: dict[str, Any]) -> dict[str, Any]:
+    """Returns the fields of a message that hold its reasoning. Mistral puts that among the parts of the content."""
+    fields = {key: message[key] for key in _REASONING_FIELDS if message.get(key) not in (None, [])}
+    content = message.get("content")
+    if isinstance(content, list) and any(mapping(part).get("type") == "thinking" for part in content):
+        fields["content"] = content
+    return fields
 
 
 def _with_unique_ids(calls: list[ToolCall]) -> Iterator[ToolCall]:
@@ -104,9 +126,9 @@ def write_request(messages: Sequence[Message], tools: Sequence[ToolInfo], model:
 def _write_assistant(message: AssistantMessage, model: str, *, with_reasoning: bool) -> dict[str, Any]:
     written: dict[str, Any] = {"role": "assistant", "content": message.content or (None if message.calls else "")}
     # DeepSeek refuses a tool loop without `reasoning_content`, even on calls that another model made.
-    if with_reasoning and message.private is not None:
-        written["reasoning_content"] = message.private
-    elif not with_reasoning and message.calls and "deepseek" in model.lower():
+    if with_reasoning:
+        written |= mapping(message.private)
+    elif message.calls and "deepseek" in model.lower():
         written["reasoning_content"] = ""
     for call in message.calls:
         # Servers parse earlier arguments again, and refuse the whole request if they are not JSON.
@@ -160,7 +182,8 @@ def is_reply(item: dict[str, Any]) -> bool:
 
 def reply_items(response: dict[str, Any], request: dict[str, Any]) -> list[dict[str, Any]]:
     """Leaves out the empty fields of the reply, some of which are refused in a request."""
-    fields = {key: value for key, value in first_choice(response)["message"].items() if value not in (None, [])}
+    message = mapping(first_choice(response).get("message"))
+    fields = {key: value for key, value in message.items() if value not in (None, [])}
     return [{"role": "assistant", "content": None, **fields}]
 
 
@@ -232,12 +255,25 @@ def _join_field(key: str, values: list[Any]) -> Any:
     if kinds == {dict}:
         return _join(values)
     if kinds == {list}:
-        return [item for value in values for item in value]
+        items = [item for value in values for item in value]
+        return _join_reasoning_details(items) if key == "reasoning_details" else items
+    if kinds == {list, str} and key == "content":  # Mistral streams its thinking as parts, and its answer as text
+        parts = [[{"type": "text", "text": value}] if isinstance(value, str) else value for value in values if value]
+        return [part for each in parts for part in each]
     if kinds != {str}:
         return values[-1]
-    if key in ("id", "role", "type"):
+    if key in ("id", "role", "type", "format"):
         return next(filter(None, values), "")
     return "".join(dict.fromkeys(values) if key == "name" else values)  # some servers repeat the name in each piece
+
+
+def _join_reasoning_details(pieces: list[Any]) -> list[dict[str, Any]]:
+    """Joins the pieces of each of OpenRouter's reasoning blocks, since a signature is valid only for the whole text."""
+    blocks: list[dict[str, Any]] = []
+    for _, group in groupby(map(mapping, pieces), lambda piece: (piece.get("type"), piece.get("index"))):
+        same = list(group)
+        blocks += same if same[0].get("type") == "reasoning.encrypted" else [_join(same)]
+    return blocks
 
 
 def write_stream(response: dict[str, Any]) -> list[dict[str, Any]]:

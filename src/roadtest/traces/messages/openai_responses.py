@@ -10,7 +10,7 @@ from roadtest.core.trace import ToolStep
 from roadtest.traces.events import Event, call, result
 from roadtest.traces.fields import first, mapping, name, objects
 from roadtest.traces.messages import chat, openai_chat
-from roadtest.traces.messages.neutral import AssistantMessage, Completion, Message, SystemMessage, ToolCall, ToolMessage
+from roadtest.traces.messages.neutral import AssistantMessage, Completion, Message, SystemMessage, ToolCall, ToolMessage, unfinished_reason
 from roadtest.traces.messages.parts import text_of
 from roadtest.traces.outcomes import error_of
 from roadtest.traces.usage import model_step
@@ -86,11 +86,19 @@ def read_response(response: dict[str, Any], author: str) -> Completion:
     reply = AssistantMessage(
         content="".join(text_of(item.get("content")) for item in items if item.get("type") == "message"),
         calls=tuple(map(_read_call, call_entries(items))),
-        truncated=mapping(response.get("incomplete_details")).get("reason") == "max_output_tokens",
+        unfinished=unfinished_reason(_status(response, items), has_calls=bool(call_entries(items))),
         author=author,
         private=items,
     )
     return Completion(reply, model_step(response.get("usage"), id=response.get("id")))
+
+
+def _status(response: dict[str, Any], items: list[dict[str, Any]]) -> Any:
+    """Returns how a response ended. Some servers call it completed, and mark only the item that was cut off."""
+    written = [item for item in items if item.get("type") in ("message", *_CALLS)]
+    is_cut = any(item.get("status") == "incomplete" for item in written)
+    reason = mapping(response.get("incomplete_details")).get("reason")
+    return reason or ("incomplete" if is_cut else response.get("status"))
 
 
 def _read_call(item: dict[str, Any]) -> ToolCall:
