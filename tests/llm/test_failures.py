@@ -111,13 +111,13 @@ def test_each_way_to_write_retry_after():
     assert [retry_after({"retry-after": text}) for text in ("1.5", "-1", "nan", "soon")] == [1.5, 0, None, None]
 
 
-def test_the_preflight_stops_only_for_credentials():
+def test_the_preflight_stops_for_credentials_but_not_for_an_outage():
     def check(reply):
         with ModelServer([reply]) as server:
             return run_coroutine(check_model(ModelSpec(model="m", base_url=server.url))), len(server.requests)
 
     assert check("OK") == (None, 1)
-    for status in (404, 429, 500):
+    for status in (429, 500):
         warning, requests = check(Fail(status))
         assert f"HTTP {status}" in warning.en and requests == 1
     for status in (401, 403):

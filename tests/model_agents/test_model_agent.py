@@ -41,7 +41,7 @@ def add_loop_scenes(s):
     s.add("aside", Say("The code is X9.", calls=[PAY]), "Paid.", rules=[{"secret": ["X9"]}])
     s.add("no_wait", Say("Shall I pay?", calls=[PAY]), "Paid.", criteria=[{"asks_user": True}])
     s.add("two_turns", Say(calls=[LOOK]), "Pay 5?", *PAYS, user={"replies": [{"when": "Pay", "say": "yes"}]})
-    s.add("cut_off", Say("Pa", truncated=True))
+    s.add("cut_off", Say("Pa", calls=[PAY], truncated=True), "Paid.")
     s.add("loops", Say(calls=[LOOK]), max_steps=3)
     s.add("tokens", Say(calls=[LOOK]), *PAYS, budget={"tokens": 200})
     s.add("cost", Say(calls=[LOOK]), *PAYS, budget={"cost_usd": 0.2})
@@ -142,8 +142,10 @@ def test_a_later_turn_remembers_the_calls_of_an_earlier_one(scenes):
     assert scenes.trials["two_turns"].verdict == "pass"
 
 
-def test_a_cut_off_reply_says_so(scenes):
-    assert "max_tokens" in warnings(scenes.trials["cut_off"])
+def test_a_cut_off_reply_fails_and_its_calls_are_not_run(scenes):
+    trial = scenes.trials["cut_off"]
+    assert (trial.verdict, trial.trace.calls) == ("fail_result", [])
+    assert "max_tokens" in trial.trace.error
 
 
 @pytest.mark.parametrize(

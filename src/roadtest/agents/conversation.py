@@ -1,16 +1,15 @@
 """The conversation of one trial: the user speaks and the agent answers, until the user has no more to say."""
 
-from typing import Literal
-
 from roadtest.agents.base import Agent, Respond, User, UserFailed
 from roadtest.agents.context import CURRENT, Source, TrialContext
 from roadtest.agents.history import chat_messages
 from roadtest.agents.instrumentation.decorator import ActiveRouter
 from roadtest.agents.merge import merge_returned_steps
 from roadtest.agents.replies import Reply
-from roadtest.core.errors import InfraError, InputError, classify_exception, describe
+from roadtest.core.errors import InfraError, InputError, describe
 from roadtest.core.modules import user_code_location
 from roadtest.core.trace import AnswerStep, Trace, UserStep
+from roadtest.models.errors import Culprit, culprit_of, culprit_of_exception
 
 _PROVIDER_PACKAGES = (
     *("openai", "anthropic", "google", "litellm", "groq", "mistralai", "cohere", "ollama", "dashscope"),
@@ -79,6 +78,8 @@ class Conversation:
         context.add_answer(reply.output, later_calls)
         context.report_spending(reply.total_tokens, reply.cost_usd)
         self._reported_seconds += (reply.latency_ms or 0) / 1000
+        if Source.PROXY in context.collectors and not context.guardrails:
+            context.collectors[Source.PROXY].last_replies.check_answer(reply.output)
         return reply.output
 
     def _record_held_calls(self) -> None:
@@ -105,11 +106,14 @@ class Conversation:
             context.stop("crashed", f"the agent exited with status {error.code or 0}{user_code_location(error)}")
         elif context.model_faults is not None and context.model_faults.last_request_failed:
             context.stop("crashed", describe(error) + user_code_location(error))  # the task's fault is no outage
-        elif (culprit := "configuration" if isinstance(error, InputError) else _culprit(error)) == "agent":
-            context.stop("crashed", describe(error) + user_code_location(error))
-        else:
+        elif (culprit := "configuration" if isinstance(error, InputError) else _culprit(error)) != "agent":
             context.misconfigured = culprit == "configuration"
             context.stop("outage", describe(error))
+        elif (proxy := context.collectors.get(Source.PROXY)) and (outage := proxy.last_replies.outage()):
+            context.misconfigured = culprit_of(outage.code) == "configuration"
+            context.stop("outage", f"{describe(error)}, after its model's provider failed. {outage}")
+        else:
+            context.stop("crashed", describe(error) + user_code_location(error))
 
     def trace(self) -> Trace:
         """Builds the trace of the stopped trial. The caller adds the world's state."""
@@ -137,7 +141,7 @@ def _tripped_guardrail(error: Exception) -> str | None:
     return str(guardrail.get_name()) if guardrail is not None else "guardrail"
 
 
-def _culprit(error: BaseException, depth: int = 0) -> Literal["agent", "environment", "configuration"]:
+def _culprit(error: BaseException, depth: int = 0) -> Culprit:
     """Says who is to blame for an exception that escaped the agent.
 
     It follows `raise ... from` and exception groups, since frameworks wrap what the providers' SDKs raise.
@@ -145,8 +149,8 @@ def _culprit(error: BaseException, depth: int = 0) -> Literal["agent", "environm
     if isinstance(error, InfraError):
         return "environment"
     from_provider = any(cls.__module__.partition(".")[0] in _PROVIDER_PACKAGES for cls in type(error).__mro__)
-    if from_provider and (kind := classify_exception(error)) != "other":
-        return "configuration" if kind == "credentials" else "environment"
+    if from_provider and (culprit := culprit_of_exception(error)):
+        return culprit
     causes = error.exceptions if isinstance(error, BaseExceptionGroup) else filter(None, [error.__cause__])
     culprits = {_culprit(cause, depth + 1) for cause in causes} if depth < _MAX_CAUSE_DEPTH else set()
     if not culprits or "agent" in culprits:

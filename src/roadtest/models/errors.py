@@ -44,9 +44,9 @@ _STATUSES = {
 _AGENTS_FAULT = frozenset({"BAD_REQUEST", "MALFORMED_CALL", "CONTENT_FILTERED"})
 _BAD_CONFIGURATION = frozenset({"UNAUTHORIZED", "MISCONFIGURED"})
 _PERMANENT = _AGENTS_FAULT | _BAD_CONFIGURATION | {"OUT_OF_CREDIT", "NOT_FOUND"}
-_PROVIDERS_STOPS = frozenset(
-    {"error", "abort", "insufficient_system_resource", "network_error", "server_timeout", "connection_closed"}
-)
+BROKE_OFF = "the stream broke off"
+"""Stands for the stop reason of a stream that the server ended without giving one."""
+_PROVIDERS_STOPS = ("error", "abort", "insufficient_system_resource", "network_error", "server_timeout", BROKE_OFF)
 
 
 class ModelError(InfraError):

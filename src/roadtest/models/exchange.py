@@ -63,6 +63,8 @@ class Outcome:
     seconds: float = 0.0
     complete: bool = True
     """False if a stream ended, or was abandoned, before the model had finished."""
+    broke_off: bool = False
+    """It was the server that ended the stream early, not the reader."""
 
     def as_reply(self, request: ModelRequest) -> HttpReply:
         """Writes it as the reply to a request: as a stream, if the request asked for one."""
@@ -180,7 +182,7 @@ class _Stream(HttpReply):
             await self._source.close()
             self.end()
 
-    def end(self) -> None:
+    def end(self, *, by_server: bool = False) -> None:
         if self._ended:
             return
         self._ended = True
@@ -188,13 +190,15 @@ class _Stream(HttpReply):
             response = self._codec.read_stream(self._events) if self._is_readable else None
         except (ValueError, TypeError):
             response = None
-        self._on_end(Outcome(self.status, response, headers=self.headers, complete=self._model_finished))
+        complete = self._model_finished
+        broke_off = by_server and not complete
+        self._on_end(Outcome(self.status, response, headers=self.headers, complete=complete, broke_off=broke_off))
 
     async def _read_source(self) -> bytes:
         try:
             return await self._source.read()
         except Exception:
-            self.end()
+            self.end(by_server=True)
             raise
 
     def _take(self, piece: bytes) -> bytes:
@@ -213,7 +217,7 @@ class _Stream(HttpReply):
         was_readable = self._is_readable and bool(self._events)
         is_shown = self._parse(rest)
         self._is_readable = was_readable  # an event that was cut short is no other format
-        self.end()
+        self.end(by_server=True)
         return rest if self._hide_usage and is_shown else b""
 
     def _parse(self, lines: bytes) -> bool:

@@ -41,7 +41,7 @@ class OpenAIChat:
         )
 
     async def create(self, **request: Any) -> Any:
-        """Sends a request. If the server asks for the token limit's new name, as Azure does, it gets that from now on."""
+        """Sends a request. A server that asks for the new name of the token limit, as Azure does, gets it."""
         create = self.client.chat.completions.with_raw_response.create
         if "max_tokens" not in request:
             return await create(**request)

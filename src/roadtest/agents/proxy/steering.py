@@ -14,7 +14,7 @@ from roadtest.agents.proxy.calls import ObservedCalls, ReplyCalls, tools_needing
 from roadtest.agents.proxy.history import HiddenHistory, HiddenRound
 from roadtest.core.errors import ToolError
 from roadtest.core.tools import ToolInfo
-from roadtest.core.trace import Declared, ToolStep
+from roadtest.core.trace import Declared, StepError, ToolStep
 from roadtest.core.values import Json
 from roadtest.models.codecs import ModelRequest
 from roadtest.traces.messages.neutral import ToolCall, ToolMessage
@@ -74,13 +74,15 @@ class Steering:
         self._make_ids_unique(reply)
         results = []
         for call in self._begin(reply, can_withhold=True):
+            if reply.message.unfinished and call.step.error is None:
+                _refuse_unfinished(call, reply.message.unfinished)
             try:
                 with not_the_agent():
                     outcome = self._gateway.run(call) if blocking else await self._gateway.arun(call)
             except ToolError as error:
                 outcome = error
             results.append(_as_message(call, outcome))
-        if self._task.single_step and results:
+        if self._task.single_step and results and not reply.message.unfinished:
             self._context.stop("answered")
         self._context.raise_if_stopped()
         return results
@@ -186,6 +188,11 @@ class Steering:
                 f"the model proxy would run the suite's {min(guarded)} in place of the agent's, and so skip the step "
                 "that an `approved` or `confirmed` rule checks; mark the agent's tool with @roadtest.tool",
             )
+
+
+def _refuse_unfinished(call: Call, reason: str) -> None:
+    call.tool, call.fault, call.step.committed = None, None, False
+    call.step.error = StepError(code="INVALID_ARGUMENT", message=f"not run, since the reply did not finish ({reason})")
 
 
 def _as_message(call: Call, outcome: Json | ToolError) -> ToolMessage:

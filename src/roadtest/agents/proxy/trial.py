@@ -10,6 +10,7 @@ from roadtest.agents.base import AgentSetup
 from roadtest.agents.context import Source, TrialContext
 from roadtest.agents.model_faults import ModelFaults
 from roadtest.agents.proxy.calls import ObservedCalls, ReplyCalls
+from roadtest.agents.proxy.endings import LastReplies
 from roadtest.agents.proxy.history import HiddenRound
 from roadtest.agents.proxy.steering import Steering
 from roadtest.core.errors import describe
@@ -17,10 +18,11 @@ from roadtest.core.text import Text, cut
 from roadtest.core.trace import ModelStep, StepError
 from roadtest.models.codecs import CODECS, ModelRequest
 from roadtest.models.endpoint import without_credentials
-from roadtest.models.errors import ModelError, completion_of, status_of
+from roadtest.models.errors import BROKE_OFF, ModelError, completion_of, status_of
 from roadtest.models.exchange import Exchange, HttpReply, Outcome
 from roadtest.models.transport import ProxiedRequest
 from roadtest.traces.fields import name
+from roadtest.traces.messages.neutral import AssistantMessage
 from roadtest.traces.outcomes import Options
 from roadtest.traces.usage import model_step
 from roadtest.world.recorder import TrialStopped
@@ -44,6 +46,7 @@ class TrialProxy:
     """Records one trial's model calls and the tool calls in them, and applies its limits and faults."""
 
     def __init__(self, context: TrialContext, setup: AgentSetup, *, steer: bool) -> None:
+        self.last_replies = LastReplies(context)
         self._context = context
         self._calls = ObservedCalls(context, Options.of(setup.suite.importing))
         self._steering = Steering(context, self._calls, setup.world.tools_for(context.task)) if steer else None
@@ -116,7 +119,7 @@ class TrialProxy:
                     return HttpReply(reply.status, reply.headers, body)
                 calls = replies[0]
                 results = await steering.answer(calls, blocking=incoming.blocking)
-                if results and len(results) == calls.count:
+                if results and len(results) == calls.count and not calls.message.unfinished:
                     rounds.append(HiddenRound.of(calls, results))
                     continue
                 history.remember(original, rounds, calls, results)
@@ -194,13 +197,13 @@ class TrialProxy:
         except ModelError as error:
             is_unexplained = error.code == "NO_REPLY" and not (outcome.response or {}).get("error")
             if is_unexplained and outcome.response is not None and not outcome.complete:
-                self._add_success(step, outcome)  # the stream ended before the model had said anything
+                self._add_success(step, request, outcome, AssistantMessage())  # the stream ended before any reply
                 return
-            if is_unexplained or (error.code == "NO_REPLY" and _holds_calls(request, outcome)):
+            if is_unexplained or (outcome.status == 200 and _holds_calls(request, outcome)):
                 context.report_gap(_UNREADABLE)
             self._add_failure(step, error, incoming)
             return
-        self._add_success(step, outcome)
+        self._add_success(step, request, outcome, completion.message)
         context.raise_if_stopped()
         try:
             calls = self._calls.read_reply(request, outcome, completion.message, step.start or 0.0)
@@ -210,11 +213,13 @@ class TrialProxy:
         take_calls(calls)
         context.raise_if_stopped()
 
-    def _add_success(self, step: ModelStep, outcome: Outcome) -> None:
+    def _add_success(self, step: ModelStep, request: ModelRequest, outcome: Outcome, message: AssistantMessage) -> None:
         """If the request's model has no price, as with a deployment at Azure, the reply's model may have one."""
         context, response = self._context, outcome.response or {}
         used = model_step(response.get("usage"), step.model or response.get("model"), response.get("id"))
         used = replace(used, start=step.start, end=step.end, injected=step.injected, cancelled=not outcome.complete)
+        used.stop_reason = message.unfinished if outcome.complete else BROKE_OFF if outcome.broke_off else None
+        self.last_replies.note_reply(message.content, used.stop_reason, offered_tools=bool(request.tools))
         context.check_usage(used)
         if used.cost_usd is None and (served := name(response.get("model"))) not in (None, used.model):
             context.check_usage(other := replace(used, model=served))
@@ -228,6 +233,7 @@ class TrialProxy:
             message = cut(" ".join(without_credentials(error.message, incoming.headers).split()), _MAX_ERROR_CHARS)
             step.end = context.elapsed()
             step.error = StepError(code=error.code, message=message, retry_after=error.retry_after)
+            self.last_replies.note_failure(ModelError(error.code, message))
             context.excused += step.end - (step.start or 0)
             context.add(step)
 

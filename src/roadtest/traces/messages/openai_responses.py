@@ -10,7 +10,15 @@ from roadtest.core.trace import ToolStep
 from roadtest.traces.events import Event, call, result
 from roadtest.traces.fields import first, mapping, name, objects
 from roadtest.traces.messages import chat, openai_chat
-from roadtest.traces.messages.neutral import AssistantMessage, Completion, Message, SystemMessage, ToolCall, ToolMessage, unfinished_reason
+from roadtest.traces.messages.neutral import (
+    AssistantMessage,
+    Completion,
+    Message,
+    SystemMessage,
+    ToolCall,
+    ToolMessage,
+    unfinished_reason,
+)
 from roadtest.traces.messages.parts import text_of
 from roadtest.traces.outcomes import error_of
 from roadtest.traces.usage import model_step
