@@ -17,10 +17,12 @@ def agent(session):
     case = session.input
     if case == "broken_stream":
         return "".join(chunk.choices[0].delta.content for chunk in ask(case, tools=TOOLS, stream=True))
-    if case == "hides_the_error":
+    if case in ("hides_the_error", "apologizes"):
         try:
-            ask(case)
+            ask(case, tools=TOOLS)
         except openai.APIError:
+            if case == "apologizes":
+                return "Done what I could."
             raise RuntimeError("no model") from None
     reply = ask(case, **({{}} if case == "no_tools" else {{"tools": TOOLS}})).choices[0]
     if case == "asks_again":
@@ -40,6 +42,7 @@ CASES = {
     "broken_stream": (Raw(f"data: {PIECE}\n\n".encode(), headers={"Content-Type": "text/event-stream"}), "error_infra"),
     "malformed": (Fail(500, "error parsing tool call: raw='{'"), "fail_result"),
     "moderated": (Fail(403, "Your input was flagged"), "fail_result"),
+    "apologizes": (Fail(400, "Your credit balance is too low"), "error_infra"),
     "hides_the_error": (Fail(400, "Your credit balance is too low"), "error_infra"),
 }
 

@@ -9,7 +9,7 @@ from roadtest.agents.replies import Reply
 from roadtest.core.errors import InfraError, InputError, describe
 from roadtest.core.modules import user_code_location
 from roadtest.core.trace import AnswerStep, Trace, UserStep
-from roadtest.models.errors import Culprit, culprit_of, culprit_of_exception
+from roadtest.models.errors import Culprit, culprit_of_exception
 
 _PROVIDER_PACKAGES = (
     *("openai", "anthropic", "google", "litellm", "groq", "mistralai", "cohere", "ollama", "dashscope"),
@@ -100,6 +100,7 @@ class Conversation:
         context = self._context
         if context.ending is not None:
             return
+        proxy = context.collectors.get(Source.PROXY)
         if isinstance(error, UserFailed):
             context.stop("user_failed", str(error))
         elif isinstance(error, SystemExit):
@@ -109,10 +110,7 @@ class Conversation:
         elif (culprit := "configuration" if isinstance(error, InputError) else _culprit(error)) != "agent":
             context.misconfigured = culprit == "configuration"
             context.stop("outage", describe(error))
-        elif (proxy := context.collectors.get(Source.PROXY)) and (outage := proxy.last_replies.outage()):
-            context.misconfigured = culprit_of(outage.code) == "configuration"
-            context.stop("outage", f"{describe(error)}, after its model's provider failed. {outage}")
-        else:
+        elif not (proxy and proxy.last_replies.stop_for_outage(describe(error))):
             context.stop("crashed", describe(error) + user_code_location(error))
 
     def trace(self) -> Trace:

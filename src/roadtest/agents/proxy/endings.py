@@ -14,6 +14,8 @@ class LastReplies:
         self._without_tools: tuple[str, str] | None = None
         """The same reason and the text, for a later request that offered none."""
         self._failure: ModelError | None = None
+        """Set if the latest request failed through no fault of the agent's."""
+        self._failed_with_tools = False
 
     def note_reply(self, text: str, unfinished: str | None, *, offered_tools: bool) -> None:
         self._failure, self._without_tools = None, None
@@ -22,11 +24,16 @@ class LastReplies:
         elif unfinished:
             self._without_tools = (unfinished, text.strip())
 
-    def note_failure(self, error: ModelError) -> None:
-        self._failure = error
+    def note_failure(self, error: ModelError, *, offered_tools: bool) -> None:
+        # An agent can ask for something that does not exist, such as an earlier response.
+        is_outage = error.code != "NOT_FOUND" and culprit_of(error.code) != "agent"
+        self._failure, self._failed_with_tools = error if is_outage else None, offered_tools
 
     def check_answer(self, answer: str) -> None:
-        """Stops the trial if the agent's answer rests on a reply that did not finish."""
+        """Stops the trial if the agent's answer rests on a reply that did not finish, or stands in for a missing one."""
+        # The agent may have been able to read a reply that the proxy could not.
+        if self._failure is not None and self._failed_with_tools and self._failure.code != "NO_REPLY":
+            self.stop_for_outage("the agent answered without its model")
         reason = self._with_tools
         if self._without_tools is not None and self._is_source(self._without_tools[1], answer.strip()):
             reason = self._without_tools[0]
@@ -35,11 +42,12 @@ class LastReplies:
             ending = f"the model's {unfinished_text(reason)}"
             self._context.stop("outage" if is_providers_stop(reason) else "crashed", ending)
 
-    def outage(self) -> ModelError | None:
-        """Returns the provider's error, if the last request failed through no fault of the agent's."""
-        error = self._failure
-        # An agent can ask for something that does not exist, such as an earlier response.
-        return error if error and error.code != "NOT_FOUND" and culprit_of(error.code) != "agent" else None
+    def stop_for_outage(self, outcome: str) -> bool:
+        """Stops the trial if the provider failed the latest request, and returns whether it did."""
+        if (error := self._failure) is not None and self._context.ending is None:
+            self._context.misconfigured = culprit_of(error.code) == "configuration"
+            self._context.stop("outage", f"{outcome}, after the provider had failed. {error}")
+        return error is not None
 
     def _is_source(self, text: str, answer: str) -> bool:
         """Tells the call that wrote the answer from a side call, such as a classifier with a limit of one token."""

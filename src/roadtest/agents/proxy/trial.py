@@ -151,7 +151,7 @@ class TrialProxy:
             reply = await exchange.send(incoming.send)
         except Exception as error:
             code = "TIMEOUT" if "Timeout" in type(error).__name__ else "UNAVAILABLE"
-            self._add_failure(step, ModelError(code, describe(error)), incoming)
+            self._add_failure(step, request, ModelError(code, describe(error)), incoming)
             raise
         except BaseException:
             if exchange.outcome is None and context.ending is None:
@@ -201,7 +201,7 @@ class TrialProxy:
                 return
             if is_unexplained or (outcome.status == 200 and _holds_calls(request, outcome)):
                 context.report_gap(_UNREADABLE)
-            self._add_failure(step, error, incoming)
+            self._add_failure(step, request, error, incoming)
             return
         self._add_success(step, request, outcome, completion.message)
         context.raise_if_stopped()
@@ -226,14 +226,14 @@ class TrialProxy:
             used.cost_usd = other.cost_usd
         context.add(used)
 
-    def _add_failure(self, step: ModelStep, error: ModelError, incoming: ProxiedRequest) -> None:
+    def _add_failure(self, step: ModelStep, request: ModelRequest, error: ModelError, incoming: ProxiedRequest) -> None:
         """Time lost to the provider's failures does not count against the agent's budget."""
         context = self._context
         if context.ending is None:
             message = cut(" ".join(without_credentials(error.message, incoming.headers).split()), _MAX_ERROR_CHARS)
             step.end = context.elapsed()
             step.error = StepError(code=error.code, message=message, retry_after=error.retry_after)
-            self.last_replies.note_failure(ModelError(error.code, message))
+            self.last_replies.note_failure(ModelError(error.code, message), offered_tools=bool(request.tools))
             context.excused += step.end - (step.start or 0)
             context.add(step)
 
