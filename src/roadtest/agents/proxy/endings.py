@@ -30,7 +30,7 @@ class LastReplies:
         self._failure, self._failed_with_tools = error if is_outage else None, offered_tools
 
     def check_answer(self, answer: str) -> None:
-        """Stops the trial if the agent's answer rests on a reply that did not finish, or stands in for a missing one."""
+        """Stops the trial if the model's last reply before this answer did not finish, or never came."""
         # The agent may have been able to read a reply that the proxy could not.
         if self._failure is not None and self._failed_with_tools and self._failure.code != "NO_REPLY":
             self.stop_for_outage("the agent answered without its model")
