@@ -10,7 +10,7 @@ from roadtest.core.run import Run, TaskInfo
 from roadtest.core.text import Text, verbatim
 from roadtest.core.trace import AnswerStep, ModelStep, StateRecord, StepError, ToolStep, Trace, UserStep, usage_of
 from roadtest.core.trial import Attempt, CheckResult, Facts, Finding, Trial, trial_id
-from roadtest.ui.report.formats import write_report
+from roadtest.ui.report.formats import write_format
 from roadtest.ui.report.terminal import print_page
 
 STORIES = {
@@ -110,7 +110,7 @@ def compared(word=str):
 
 def written(format, report, trials, lang="en"):
     out = io.StringIO()
-    write_report(out, format, report, lambda: iter(trials), lang)
+    write_format(out, format, report, lambda: iter(trials), lang)
     return out.getvalue()
 
 

@@ -15,7 +15,7 @@ from roadtest.core.run import Run
 from roadtest.core.trace import Trace
 from roadtest.core.trial import Trial
 from roadtest.ui.report.comparison_pages import comparison_page, history_page, ranking_page
-from roadtest.ui.report.formats import REPORT_FORMATS, write_report
+from roadtest.ui.report.formats import REPORT_FORMATS, write_format
 from roadtest.ui.report.prometheus import render_prometheus
 from roadtest.ui.report.run_pages import trial_page
 from tests.report.samples import compared, printed, run_of, sample, trial, written
@@ -85,7 +85,7 @@ def test_a_trial_is_written_before_the_next_is_read(format):
             yield each
             assert each.id in out.getvalue()
 
-    write_report(out, format, report, stream)
+    write_format(out, format, report, stream)
     assert trials[-1].id in out.getvalue()
 
 

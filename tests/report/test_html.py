@@ -11,7 +11,7 @@ from roadtest.analysis.report import build_report
 from roadtest.core.trace import ToolStep
 from roadtest.ui.report.html import Links, environment
 from roadtest.ui.report.html.page import MAX_TRACES
-from roadtest.ui.report.links import trial_path
+from roadtest.ui.report.view import trial_path
 from tests.report.samples import compared, run_of, sample, written
 
 

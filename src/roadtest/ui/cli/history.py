@@ -99,7 +99,7 @@ def report(
     lang: options.LangOption = "en",
 ) -> None:
     """Write a run's report for people, CI or Prometheus. Exits 0 whatever the decision."""
-    from roadtest.ui.report.writing import write_report
+    from roadtest.ui.report.formats import write_report
 
     to_file = out not in (None, "-")
     write_report(run, out=str(out) if to_file else stdout(), format=format, lang=lang, by=by or ())

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
+from urllib.parse import quote
 
 from roadtest.analysis.results import Gate, Obligation
 from roadtest.core.text import Text
@@ -192,3 +193,11 @@ class Page:
     decision: Decision | None = None
     footer: Sequence[Block] = ()
     """Blocks that come last in every format."""
+
+
+def run_path(run_id: str) -> str:
+    return f"/runs/{quote(run_id, safe='')}"
+
+
+def trial_path(run_id: str, trial_id: str) -> str:
+    return f"{run_path(run_id)}/trials/{quote(trial_id, safe='', errors='surrogatepass')}"

@@ -8,8 +8,8 @@ from roadtest.core.escape import one_line
 from roadtest.core.secrets import ProductionScrubber
 from roadtest.core.text import Lang, Text
 from roadtest.ui.report import changes, figures, summary, words
-from roadtest.ui.report.links import run_path, trial_path
 from roadtest.ui.report.sharing import report_for_chat
+from roadtest.ui.report.view import run_path, trial_path
 
 _MAX_REASONS = 3
 _OPEN_REASONS = 6

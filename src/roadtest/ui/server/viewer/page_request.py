@@ -18,7 +18,7 @@ from roadtest.core.trial import Trial
 from roadtest.store import Store
 from roadtest.store.database import StoreError
 from roadtest.ui.report.html import Links, environment
-from roadtest.ui.report.links import run_path, trial_path
+from roadtest.ui.report.view import run_path, trial_path
 from roadtest.ui.server.site import Site
 from roadtest.ui.server.viewer.background import ReportCache
 
