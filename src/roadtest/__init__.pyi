@@ -15,7 +15,7 @@ from .core.trial import Trial as Trial
 from .production.guard.guard import Guard as Guard
 from .production.importing import import_traces as import_traces
 from .production.online import online as online
-from .production.review.judging import calibrate as calibrate
+from .production.review.calibrate import calibrate as calibrate
 from .release.gating import baseline as baseline
 from .release.gating import compare as compare
 from .release.gating import gate as gate
@@ -24,9 +24,9 @@ from .release.history import load_report as load_report
 from .release.history import load_trials as load_trials
 from .release.history import runs as runs
 from .release.regrading import grade as grade
-from .release.suites import validate as validate
+from .release.suite_validation import validate as validate
 from .running import resume as resume
 from .running import run as run
-from .ui.report.writing import write_report as write_report
+from .ui.report.formats import write_report as write_report
 from .world.context import Context as Context
 from .world.world import World as World
