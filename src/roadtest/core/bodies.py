@@ -1,13 +1,24 @@
-"""Decompressing HTTP request bodies, with a limit on their size."""
+"""Reads and decompresses HTTP request bodies, with a limit on their size."""
 
 import zlib
+from collections.abc import AsyncIterable
 
 ENCODINGS = ("", "identity", "none", "gzip", "x-gzip", "deflate")
 _MAX_STREAMS = 1000
 
 
 class TooLarge(ValueError):
-    """The decompressed body is over the limit."""
+    """The body is over the limit, before or after decompression."""
+
+
+async def read_limited(chunks: AsyncIterable[bytes], encoding: str, max_bytes: int) -> bytes:
+    """Reads a body and decompresses it. Raises `TooLarge` beyond `max_bytes`, and ValueError if it is damaged."""
+    body = bytearray()
+    async for chunk in chunks:
+        body += chunk
+        if len(body) > max_bytes:
+            raise TooLarge(f"a request may hold {max_bytes:,} bytes")
+    return decompress(bytes(body), encoding, max_bytes)
 
 
 def decompress(body: bytes, encoding: str, max_bytes: int) -> bytes:
