@@ -11,7 +11,7 @@ from roadtest.core.text import Text
 
 
 class ToolError(Exception):
-    """A tool's coded failure. Tools raise it, and so do `Session.call` and `Session.acall`."""
+    """A tool's failure, with an error code. Tools raise it, and so do `Session.call` and `Session.acall`."""
 
     def __init__(self, code: str, message: str = "", retry_after: float | None = None) -> None:
         super().__init__(code, message, retry_after)
@@ -43,7 +43,7 @@ class Problem:
     file: str | None = None
     line: int | None = None
     key: str | None = None
-    """The suite's key that it is about, from a process that does not know the lines."""
+    """The suite's key that it is about. A worker sets this in place of `line`, which only the parent knows."""
 
     def __str__(self) -> str:
         if self.file is None:
@@ -63,7 +63,7 @@ class InputError(Exception):
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the nearest valid one, or else the choices."""
+    """Returns a hint to append to a message about an unknown name: the nearest valid name, or else all of them."""
     names = sorted(valid)
     if close := get_close_matches(name, names, n=1, cutoff=0.6):
         return f"; did you mean {close[0]!r}?"
@@ -73,7 +73,7 @@ def suggest(name: str, valid: Iterable[str]) -> str:
 
 
 def describe(error: BaseException) -> str:
-    """An exception as one line of a message."""
+    """Formats an exception as `Type: message`."""
     try:
         text = str(error)
     except Exception:
