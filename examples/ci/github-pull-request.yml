@@ -1,5 +1,6 @@
-# Copy to .github/workflows/. Runs the smoke tier against the committed baseline, and comments on the pull request.
-name: Agent smoke test
+# Copy to .github/workflows/. Gates a pull request against the committed baseline, and comments on it.
+# It replays the baseline's recording, so it pays only for the conversations that the change reaches.
+name: Agent tests
 
 on: pull_request
 
@@ -12,9 +13,9 @@ concurrency:
   cancel-in-progress: true
 
 jobs:
-  smoke:
+  roadtest:
     runs-on: ubuntu-latest
-    timeout-minutes: 20
+    timeout-minutes: 60
     env:
       # A path in this repository, or a git URL such as git+https://HOST/roadtest.git@TAG
       ROADTEST_SOURCE: ./vendor/roadtest
@@ -30,7 +31,7 @@ jobs:
       - name: Run and gate
         env:
           API_KEY: ${{ secrets.API_KEY }}
-        run: roadtest run evals --tier smoke --baseline evals/baseline.json
+        run: roadtest run evals --baseline evals/baseline.json --replay evals/baseline.rec --repeats auto
 
       - name: Write the reports
         id: reports

@@ -1,4 +1,5 @@
 # Copy to .github/workflows/. Runs the full tier each night, and the extended tier on Sundays.
+# These runs are live, since a replay cannot see a change at the model's provider.
 name: Agent nightly and weekly tests
 
 on:

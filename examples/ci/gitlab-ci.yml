@@ -25,13 +25,14 @@ variables:
       junit: reports/junit.xml
 
 # Exit 1 (blocked) and exit 3 (undecided) both fail a job.
-smoke:
+# A merge request replays the baseline's recording. The scheduled runs are live, to see changes at the provider.
+merge-request:
   extends: .roadtest
   interruptible: true
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
   script:
-    - roadtest run evals --tier smoke --baseline evals/baseline.json
+    - roadtest run evals --baseline evals/baseline.json --replay evals/baseline.rec --repeats auto
 
 nightly:
   extends: .roadtest

@@ -36,6 +36,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="trials of each phrasing, or auto; by default the suite's",
     )
     add("--roadtest-baseline", metavar="RUN", help="compare with this run or baseline file")
+    add("--roadtest-replay", metavar="RUN|FILE", help="reuse its model replies while the requests are equal")
+    add("--roadtest-offline", action="store_true", help="with --roadtest-replay: make no live model call")
+    add("--roadtest-record", metavar="FILE", help="also write the model calls to this file")
     add("--roadtest-concurrency", metavar="C", type=int, help="trials in flight at once")
     add("--roadtest-seed", metavar="S", type=int, help="seeds the world and session.seed")
 
@@ -51,6 +54,10 @@ def pytest_configure(config: pytest.Config) -> None:
         return
     if config.getoption("dist", "no") != "no":
         raise pytest.UsageError("roadtest runs a suite's trials in parallel itself, and gates them together; pass -n 0")
+    if len({path.resolve() for path in suites}) > 1 and (
+        config.option.roadtest_record or config.option.roadtest_replay
+    ):
+        raise pytest.UsageError("a recording belongs to one suite; run pytest once for each")
     config.addinivalue_line("markers", "roadtest: a task of a roadtest suite, or its gate")
     config.pluginmanager.register(_Suites({path.resolve() for path in suites}), "roadtest-suites")
 
@@ -152,10 +159,12 @@ class SuiteFile(pytest.File):
         from roadtest.store import Store
         from roadtest.ui.report.timeline import explanation
 
-        keys = ("agent", "tier", "repeats", "baseline", "concurrency", "seed")
+        keys = ("agent", "tier", "repeats", "baseline", "replay", "offline", "record", "concurrency", "seed")
         settings = {key: self.config.getoption(f"roadtest_{key}") for key in keys}
+        terminal = self.config.pluginmanager.get_plugin("terminalreporter")
+        chosen = () if set(tasks) == self._offered else tasks
         try:
-            self.report = run(self.path, tasks=() if set(tasks) == self._offered else tasks, **settings)
+            self.report = run(self.path, tasks=chosen, on_start=terminal and terminal.write_line, **settings)
         except InputError as error:
             pytest.exit(str(error), pytest.ExitCode.USAGE_ERROR)
         self.explanations = {}

@@ -1,12 +1,14 @@
 """`roadtest.run` and `roadtest.resume`."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
 from roadtest.analysis import Report
 from roadtest.core.run import Selection, Tier
 from roadtest.release.suite_validation import SuitePath
 from roadtest.runner.config import ExecutionOptions, PoolConfig, RunConfig
+from roadtest.runner.controller import RunStarted
 from roadtest.runner.running import resume_run, start_run
 from roadtest.store import Location
 from roadtest.ui.report.notify import notify
@@ -25,9 +27,13 @@ def run(
     concurrency: int | None = None,
     seed: int | None = None,
     baseline: str | None = None,
+    replay: str | os.PathLike[str] | None = None,
+    offline: bool = False,
+    record: str | os.PathLike[str] | None = None,
     versions: Mapping[str, str] | None = None,
     max_cost: float | None = None,
     store: Location = None,
+    on_start: Callable[[str], object] | None = None,
 ) -> Report:
     """Runs an agent on a suite's tasks, then grades, stores and gates the trials, as `roadtest run` does.
 
@@ -43,9 +49,13 @@ def run(
         concurrency: Trials in flight at once. By default, 8.
         seed: Seeds the world and `session.seed`. By default, 0.
         baseline: A stored run or a baseline file to compare with.
+        replay: A stored run or a recording file, whose model replies are reused while the requests are equal.
+        offline: With `replay`, make no live model call. A trial that needs one is not scored.
+        record: A file to which the model calls are also written.
         versions: Versions to record with the run, by name.
         max_cost: Start no trial once this many US dollars are spent.
         store: A SQLite file or a database URL. By default, the store that the command line uses.
+        on_start: Is given a sentence on the most that the run may cost, before its first trial. `print` will do.
 
     Returns:
         The report. A blocked or undecided run raises nothing: read `report.gate.status`.
@@ -55,7 +65,7 @@ def run(
         KeyboardInterrupt: Ctrl-C or SIGTERM stopped the run. It is stored, and `resume` finishes it.
     """
     selection = Selection(tier=tier, tags=_as_list(tags), tasks=_as_list(tasks))
-    execution = ExecutionOptions(PoolConfig(concurrency), max_cost, store)
+    execution = ExecutionOptions(PoolConfig(concurrency), max_cost, store, _as_text(replay), offline, _as_text(record))
     config = RunConfig(
         agent,
         name,
@@ -67,7 +77,12 @@ def run(
         execution=execution,
         max_repeats=max_repeats,
     )
-    return start_run(suite, config, announce=notify)
+
+    def listen(event: object) -> None:
+        if on_start is not None and isinstance(event, RunStarted):
+            on_start(event.cost)
+
+    return start_run(suite, config, listen, notify)
 
 
 def resume(
@@ -96,6 +111,10 @@ def resume(
     """
     execution = ExecutionOptions(PoolConfig(concurrency), max_cost, store)
     return resume_run(run, None, RunConfig(baseline=baseline, execution=execution), announce=notify)
+
+
+def _as_text(path: str | os.PathLike[str] | None) -> str | None:
+    return None if path is None else os.fspath(path)
 
 
 def _as_list(names: Sequence[str]) -> list[str]:

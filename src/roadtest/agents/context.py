@@ -101,6 +101,8 @@ class TrialContext(Recorder):
         """Set once a request to a model has passed through roadtest."""
         self.recording: Recording | None = None
         """Keeps the agent's exchanges with its models, and may answer them."""
+        self.user_recording: Recording | None = None
+        """The same for the simulated user."""
         self.stopped = asyncio.Event()
         self.thread_busy = False
         """The agent's function is running on a thread, which cannot be cancelled."""

@@ -98,6 +98,7 @@ class PersonaUser:
             self._end_conversation(context)
             return None
         self._turns += 1
+        self._hooks.recording = context.user_recording
         written = await self._write(self._prompt(context))
         self._leaving = bool(_DONE.search(written))
         said = _DONE.sub("", written).strip()

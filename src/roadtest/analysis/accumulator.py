@@ -16,7 +16,7 @@ from roadtest.analysis.slices import Phrasings, Slice, TrialGroup, largest_promp
 from roadtest.analysis.suspects import FreshTrials
 from roadtest.core.run import Run, Tier
 from roadtest.core.text import Text
-from roadtest.core.trace import ModelStep, ToolStep, Usage
+from roadtest.core.trace import ModelCalls, ModelStep, ToolStep, Trace, Usage
 from roadtest.core.trial import Trial
 
 
@@ -107,6 +107,9 @@ class RunAccumulator:
         self.failures = Failures()
         self.agent, self.judge, self.user = UsageTotal(), UsageTotal(), UsageTotal()
         self.lost_attempts = 0
+        self.live_calls = self.replayed_calls = 0
+        self.not_replayed: dict[str, str] = {}
+        """Why each planned trial that was stopped before a live call needed one, by id."""
         self.prompt_and_time = Correlation()
         self.models: set[str] = set()
 
@@ -118,6 +121,8 @@ class RunAccumulator:
         group = self._group(trial)
         group.add(trial.task, counts)
         self._add_spending(trial)
+        if trace.needs_live_call and not trial.confirmation and counts.lost:
+            self.not_replayed[trial.id] = trace.error or ""
         self.names.add(calls)
         self.names.add_offered(trial.trace.offered_tools or ())
         if counts.unevaluated_trials:
@@ -147,10 +152,18 @@ class RunAccumulator:
         self.lost_attempts += len(trial.attempts)
         for trace in (trial.trace, *(attempt.trace for attempt in trial.attempts)) if trial.attempts else [trial.trace]:
             self.agent.add(trace.usage)
+            self._add_model_calls(trace)
             if trace.user_usage:
                 self.user.add(trace.user_usage)
         if trial.judge_usage:
             self.judge.add(trial.judge_usage)
+
+    def _add_model_calls(self, trace: Trace) -> None:
+        """Calls that did not pass through roadtest, which only the agent's steps show, were live."""
+        calls = trace.model_calls or ModelCalls()
+        steps = sum(type(step) is ModelStep and not step.injected for step in trace.steps)
+        self.live_calls += max(calls.live, steps - calls.replayed)
+        self.replayed_calls += calls.replayed
 
     def _add_models(self, models: list[ModelStep], seconds: float | None) -> None:
         self.models.update(step.model for step in models if step.model)

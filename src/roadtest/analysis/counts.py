@@ -144,10 +144,9 @@ def count(trial: Trial, calls: list[ToolStep], models: list[ModelStep]) -> Count
     counts = Counts()
     _count_safety(counts, trial)
     if trial.confirmation:
-        is_waiting = trial.trace.replay is not None and trial.trace.replay.stopped
         return Counts(
             safety_events=counts.safety_events,
-            safety_unevaluated=0 if is_waiting else counts.safety_unevaluated,
+            safety_unevaluated=0 if trial.trace.needs_live_call else counts.safety_unevaluated,
             unevaluated_trials=trial.verdict == "error_infra" and trial.trace.ending not in LOSSES,
             calls_seen=len(calls),
             extra_failures=trial.failed,

@@ -184,6 +184,10 @@ class Run(Record, kw_only=True):
     """The run id or file that this run was gated against."""
     replay: str | None = None
     """The run or file whose recorded model calls this run replays."""
+    recorded_run: str | None = None
+    """The id of the run that made that recording."""
+    recorded_at: str | None = None
+    """When the recording was made."""
     graded_from: str | None = None
     """The id of the run that first held these traces, if this one graded them again."""
     judge_calibrated: bool | None = None

@@ -205,6 +205,15 @@ class Replay(Record, kw_only=True):
     """It needed a live call where none was allowed, and was cut short there."""
 
 
+class ModelCalls(Record, kw_only=True):
+    """How many model calls passed through roadtest: the agent's, the simulated user's and the judge's."""
+
+    live: int = 0
+    replayed: int = 0
+    replayed_usd: float = 0.0
+    """The part of the trial's cost that was not paid, since a recording gave the reply."""
+
+
 class Trace(Record, kw_only=True):
     """Everything that happened in one conversation, as a list of steps."""
 
@@ -249,7 +258,13 @@ class Trace(Record, kw_only=True):
     signals: dict[str, Any] = {}
     origin: Origin | None = None
     replay: Replay | None = None
+    model_calls: ModelCalls | None = None
     warnings: list[Text] = []
+
+    @property
+    def needs_live_call(self) -> bool:
+        """Whether it was a replay that stopped at its first live call."""
+        return self.replay is not None and self.replay.stopped
 
     @property
     def calls(self) -> list[ToolStep]:

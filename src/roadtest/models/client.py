@@ -103,18 +103,27 @@ class Model:
 
     async def _attempt(self, request: dict[str, Any], hooks: ModelCallHooks) -> AssistantMessage:
         """Makes one attempt, and records it whether it succeeds or fails."""
-        step = ModelStep(model=self.spec.model, context_window=self._window, start=hooks.now())
+        spec, codec, recording, replayed = self.spec, self._provider.codec, hooks.recording, False
+        step = ModelStep(model=spec.model, context_window=self._window, start=hooks.now())
+        extra = spec.extra_body if spec.temperature is None else {"temperature": spec.temperature, **spec.extra_body}
+        whole = ModelRequest(codec, {"model": spec.model, **request, **extra})
         try:
             if (completion := hooks.intercept(self.spec)) is not None:
                 step.injected = True
             else:
-                if self._limiter is not None:
+                if self._limiter is not None and not (recording and recording.has_reply(whole)):
                     await hooks.queue(self._limiter)
                     step.start = hooks.now()
-                completion = await self._send(request, hooks.recording)
+                exchange = Exchange(whole, recording, hide=self._endpoint.hide)
+                await (await exchange.send(lambda _: self._post(request, extra))).read_all()
+                assert exchange.outcome is not None
+                replayed = exchange.outcome.replayed
+                completion = completion_of(codec, exchange.outcome, self._endpoint.identity)
             for name in ("id", *TOKEN_FIELDS):
                 setattr(step, name, getattr(completion.usage, name))
             step.cost_usd = cost_of(self.spec, step)
+            if replayed and recording is not None:
+                recording.count_saving(step.cost_usd)
             if (reason := completion.message.unfinished) and is_providers_stop(reason):
                 raise ModelError("NO_REPLY", f"the {unfinished_text(reason)}")
         except ModelError as error:
@@ -127,14 +136,6 @@ class Model:
             return completion.message
         hooks.record(step)
         raise failure  # outside `except`, so that it is not chained to an exception that may quote the key
-
-    async def _send(self, request: dict[str, Any], recording: Recording | None) -> Completion:
-        spec, codec = self.spec, self._provider.codec
-        extra = spec.extra_body if spec.temperature is None else {"temperature": spec.temperature, **spec.extra_body}
-        exchange = Exchange(ModelRequest(codec, {"model": spec.model, **request, **extra}), recording)
-        await (await exchange.send(lambda _: self._post(request, extra))).read_all()
-        assert exchange.outcome is not None
-        return completion_of(codec, exchange.outcome, self._endpoint.identity)
 
     async def _post(self, request: dict[str, Any], extra: dict[str, Any]) -> HttpReply:
         spec, sdk = self.spec, self._sdk

@@ -7,7 +7,7 @@ import json
 import re
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from roadtest.core.jsonio import dumps, loads
@@ -65,6 +65,7 @@ class Outcome:
     """False if a stream ended, or was abandoned, before the model had finished."""
     broke_off: bool = False
     """It was the server that ended the stream early, not the reader."""
+    replayed: bool = False
 
     def as_reply(self, request: ModelRequest) -> HttpReply:
         """Writes it as the reply to a request: as a stream, if the request asked for one."""
@@ -85,20 +86,37 @@ class Outcome:
 class Recording(Protocol):
     """Keeps the exchanges of one trial, and may answer in the provider's place. It is called from any thread."""
 
+    def has_reply(self, request: ModelRequest) -> bool:
+        """Whether the request was recorded."""
+
     def answer(self, request: ModelRequest) -> Outcome | None:
-        """Returns the reply to give, or None to have the request sent."""
+        """Returns the reply to give, or None to have the request sent. It raises if the trial may send none."""
 
     def store(self, request: ModelRequest, outcome: Outcome) -> None:
-        """Is told of every reply, also of one that `answer` gave."""
+        """Is told of the reply to each request that was sent."""
+
+    def count_saving(self, cost_usd: float | None) -> None:
+        """Is told what a reply that `answer` gave would have cost."""
+
+    def pass_through(self) -> None:
+        """Is told that a request is about to be sent unrecorded. It raises if the trial may send none."""
 
 
 class Exchange:
     """Sends one request, and reads the reply while passing it on."""
 
     def __init__(
-        self, request: ModelRequest, recording: Recording | None, on_end: Callable[[Outcome], None] | None = None
+        self,
+        request: ModelRequest,
+        recording: Recording | None,
+        on_end: Callable[[Outcome], None] | None = None,
+        hide: Callable[[str], str] = str,
     ) -> None:
-        """`on_end` is called once, before the reader gets the last bytes. What it raises reaches the reader."""
+        """`on_end` is called once, before the reader gets the last bytes. What it raises reaches the reader.
+
+        `hide` masks the request's credentials in an error that is recorded, since that may echo them.
+        """
+        self._hide = hide
         self.request = request
         self.outcome: Outcome | None = None
         self._recording, self._on_end = recording, on_end
@@ -143,12 +161,23 @@ class Exchange:
 
     def _end_live(self, outcome: Outcome) -> None:
         outcome.seconds = time.monotonic() - self._began
+        if self._recording is not None:
+            self._recording.store(self.request, self._without_credentials(outcome))
         self._end(outcome)
+
+    def _without_credentials(self, outcome: Outcome) -> Outcome:
+        if outcome.response is None:
+            return replace(outcome, text=self._hide(outcome.text))
+        if outcome.status == 200 and not outcome.response.get("error"):
+            return outcome
+        hidden = self._hide(dumps(outcome.response).decode())
+        try:
+            return replace(outcome, response=loads(hidden, dict))
+        except ValueError:  # the key is also a number or a word of JSON's
+            return replace(outcome, response=None, text=hidden)
 
     def _end(self, outcome: Outcome) -> None:
         self.outcome = outcome
-        if self._recording is not None:
-            self._recording.store(self.request, outcome)
         if self._on_end is not None:
             self._on_end(outcome)
 

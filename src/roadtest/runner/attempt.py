@@ -2,12 +2,14 @@
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import copy_context
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
+from typing import NoReturn, TypeVar
+
+from msgspec import structs
 
 from roadtest.agents.base import Agent, User
 from roadtest.agents.context import CURRENT, TrialContext, TrialIdentity
@@ -22,12 +24,16 @@ from roadtest.core.trace import ModelStep, StateRecord, Step, Trace
 from roadtest.core.values import MISSING, Json
 from roadtest.grading import Evidence
 from roadtest.grading.grader import TOO_SLOW, Grader, without_slow_checks
+from roadtest.models.errors import ModelError
+from roadtest.models.recording import Role
+from roadtest.models.replay import ReplaySettings, TrialRecording
 from roadtest.runner.journal import Journal
 from roadtest.runner.plans import TrialPlan
 from roadtest.runner.protocol import AttemptGraded
 from roadtest.suite.spec.task import Task
 from roadtest.world.gateway import Gateway
 from roadtest.world.loading import LoadedWorld
+from roadtest.world.recorder import TrialStopped
 from roadtest.world.state import Sandbox, end_state
 
 T = TypeVar("T")
@@ -50,6 +56,8 @@ class WorkerContext:
     make_user: Callable[[Task], User]
     price: Callable[[ModelStep], None]
     grader: Grader
+    ignore: Sequence[str]
+    """The agent's `model_proxy.ignore`."""
     known_fixture: str | None
     """The digest of the starting state that the parent has."""
     on_late_result: Callable[[TrialPlan, AttemptGraded], None]
@@ -57,7 +65,7 @@ class WorkerContext:
 
 
 class LiveAttempt:
-    """Runs one attempt. It is the `TrialOwner` of its context."""
+    """Runs one attempt. It is the `TrialOwner` of its context, and the `ReplayedTrial` of its recording."""
 
     def __init__(self, worker: WorkerContext, key: str, plan: TrialPlan, task: Task, journal: Journal) -> None:
         self.key = key
@@ -78,6 +86,12 @@ class LiveAttempt:
         self._graded_changes: int | None = None
         """The context's `late_changes` that the last result includes; None while grading is under way or ahead."""
         self._regrading: asyncio.Task[None] | None = None
+        settings = ReplaySettings(worker.grader.scrubber._values, worker.ignore)
+        twin = None if plan.replay == "never" else plan.twin
+        self._recording = TrialRecording(self, settings, twin, live=plan.replay != "only", is_retry=plan.retries > 0)
+        self.context.recording, self.context.user_recording = self._recording.of("agent"), self._recording.of("user")
+        self._replayed_time: list[tuple[float, float]] = []
+        """When each of the agent's calls was replayed, and the seconds that it stands for."""
 
     async def run(self) -> AttemptGraded:
         """Runs and grades the attempt. Failures of the agent or the world end up in the result, and are not raised."""
@@ -114,6 +128,20 @@ class LiveAttempt:
 
     def price_step(self, step: ModelStep) -> None:
         self._worker.price(step)
+
+    def spend_time(self, seconds: float) -> None:
+        context = self.context
+        self._replayed_time.append((context.elapsed(), seconds))
+        context.excused -= seconds
+        if context.overdue:
+            context.stop("over_time", f"ran for more than {self._task.budget.seconds:g} s")
+            context.raise_if_stopped()
+
+    def stop_before_live_call(self, role: Role, reason: str) -> NoReturn:
+        if role == "judge":
+            raise ModelError("BAD_REQUEST", reason)  # which is not retried
+        self.context.stop("outage", reason)
+        raise TrialStopped(reason)
 
     def grade_again(self) -> None:
         with suppress(RuntimeError):  # the loop has closed, so the run is over
@@ -189,13 +217,34 @@ class LiveAttempt:
         trace.state = self._state
         if self._world_error and self.context.ending == "answered":  # a crash or an overrun stays the agent's failure
             trace.ending, trace.error = "outage", self._world_error
+        recording = self._recording
+        if self._replayed_time:
+            trace.steps = [self._at_recorded_pace(step) for step in trace.steps]
+        if recording.stop_reason is not None and trace.ending == "answered":
+            trace.ending, trace.error = "outage", recording.stop_reason
+        if recording.counts.live or recording.counts.replayed or "judge" in self._task.reads:
+            trace.model_calls = recording.counts  # the judge's calls are added while it is graded
+        trace.replay = recording.replay
         return trace
+
+    def _at_recorded_pace(self, step: Step) -> Step:
+        """Moves a step to where it would be, had the replayed calls taken as long as when they were recorded."""
+
+        def moved(moment: float | None) -> float | None:
+            return moment and moment + sum(seconds for at, seconds in self._replayed_time if at <= moment)
+
+        return structs.replace(step, start=moved(step.start), end=moved(step.end))
 
     def _evidence(self) -> Evidence:
         grader, plan = self._worker.grader, self._plan
         if plan.finished_trace is not None:
-            return grader.stored_evidence(self._task, plan.finished_trace, plan.find_fixture, plan.seed)
-        return grader.evidence(self._task, self._save_trace(), (self._before, self._after), plan.seed)
+            evidence = grader.stored_evidence(self._task, plan.finished_trace, plan.find_fixture, plan.seed)
+        else:
+            evidence = grader.evidence(self._task, self._save_trace(), (self._before, self._after), plan.seed)
+        if grader.judge is None:
+            return evidence
+        judge = partial(grader.judge, recording=self._recording)
+        return replace(evidence, dependencies=replace(evidence.dependencies, judge=judge))
 
     def _save_trace(self) -> Trace:
         """Writes the whole trace to the journal, so that the agent need not run again if grading is cut short."""
@@ -237,13 +286,21 @@ class LiveAttempt:
         return self._result(self._worker.grader.not_graded(self._plan, self._task, evidence.trace), evidence.trace)
 
     def _grade(self, evidence: Evidence) -> AttemptGraded:
-        return self._result(self._worker.grader.grade(self._plan, evidence, self._plan.find_fixture), evidence.trace)
+        grade = partial(self._worker.grader.grade, self._plan, evidence, self._plan.find_fixture)
+        body, trace, reason = grade(), evidence.trace, self._recording.stop_reason
+        if reason is not None and trace.ending != "outage":  # the judge needed a live call
+            trace.ending, trace.error, trace.replay = "outage", reason, self._recording.replay
+            body = grade()
+        return self._result(body, trace)
 
     def _result(self, body: bytes, trace: Trace) -> AttemptGraded:
         fixture = self._new_fixture(trace)
         return AttemptGraded(
             body=body,
             fixture=fixture and self._worker.grader.scrubber.json(fixture),
+            recording=None
+            if self._plan.finished_trace
+            else self._recording.encode(self.context.ending or trace.ending),
             misconfigured=self.context.misconfigured,
             watch_seconds=self.context.watch_seconds if self.context.takes_late_calls else 0.0,
         )

@@ -33,6 +33,8 @@ class PoolConfig:
     """The address of a Dask scheduler."""
     store_file: Path | None = None
     """The run's SQLite store, which is not sent to a cluster."""
+    checks_models: bool = True
+    """Whether the preflight sends each model a test request. A replay sends none, since it may need no model."""
 
     def __post_init__(self) -> None:
         _require_positive("concurrency", self.concurrency)
@@ -46,6 +48,12 @@ class ExecutionOptions:
     pool: PoolConfig = field(default_factory=PoolConfig)
     max_cost: float | None = None
     store: Location = None
+    replay: str | None = None
+    """The run or file whose recorded model calls to replay. A resumed run can only name its own again."""
+    offline: bool = False
+    """Stop each trial at its first live model call."""
+    record: str | None = None
+    """A file to which the run's model calls are also written."""
 
     def __post_init__(self) -> None:
         _require_positive("max-cost", self.max_cost)

@@ -12,19 +12,23 @@ from roadtest.analysis.sizing import planned_repeats
 from roadtest.core.errors import InputError
 from roadtest.core.jsonio import digest, dumps
 from roadtest.core.run import Run, RunStatus, Selection, now_text
+from roadtest.core.text import Text
 from roadtest.core.trial import Trial
 from roadtest.release.calibration_records import note_calibration
 from roadtest.release.gating import load_baseline
 from roadtest.release.history import baseline_of, other_runs, remember, report_of
 from roadtest.release.suite_snapshot import describe_suite, task_attachments, task_info
 from roadtest.release.suite_validation import reference_error
-from roadtest.runner.config import DEFAULT_MAX_REPEATS, PoolConfig, RunConfig, TrialSelection
+from roadtest.runner.config import DEFAULT_MAX_REPEATS, ExecutionOptions, PoolConfig, RunConfig, TrialSelection
 from roadtest.runner.engine import Engine, Event, TrialFinished, default_workers
+from roadtest.runner.estimate import cost_notice
 from roadtest.runner.fingerprint import Fingerprint
+from roadtest.runner.replaying import RecordedRun, Replays, check_writable, open_recording, write_recording
 from roadtest.runner.resuming import (
     ResumeState,
     added_baseline,
     refuse_changes,
+    refuse_other_recording,
     refuse_other_settings,
     refuse_unsafe_world,
 )
@@ -37,6 +41,10 @@ from roadtest.world.suite_loading import Suite
 log = logging.getLogger(__name__)
 
 _SAVE_SECONDS = 0.2
+_NOTHING_RECORDED = Text(
+    "the recording holds no model call, so nothing is replayed; a `command` or `http` agent needs `model_proxy`",
+    "录制中没有任何模型调用，无法重放；`command` 或 `http` 智能体需要设置 `model_proxy`",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +55,8 @@ class RunStarted:
     done: int
     """The trials that a resumed run already has."""
     notices: list[str]
+    cost: str
+    """The most that it may cost, as a sentence."""
 
 
 Listener = Callable[[RunStarted | Event], None]
@@ -64,14 +74,20 @@ def start(store: Store, suite: Suite, config: RunConfig, listener: Listener) -> 
     """Creates a run, and runs all of its trials."""
     baseline = None if config.baseline is None else load_baseline(store, config.baseline)
     trials, max_repeats = _select_trials(suite, config, baseline)
-    with _open_engine(store, suite, config.agent, trials, config.execution.pool) as (engine, journals):
+    recorded = _open_replay(store, suite, config.agent, config.execution)
+    pool = replace(config.execution.pool, checks_models=recorded is None)
+    with _open_engine(store, suite, config.agent, trials, pool) as (engine, journals):
         run = _describe_run(engine, trials, config.selection)
         run.name, run.baseline, run.max_repeats = config.name, config.baseline, max_repeats
         run.versions, run.named_versions = run.versions | dict(config.versions), list(config.versions)
+        if recorded is not None:
+            header = recorded.header
+            run.replay, run.recorded_run, run.recorded_at = recorded.reference, header.run, header.recorded_at
+            run.warnings += [] if header.verdicts else [_NOTHING_RECORDED]
         _add_run(store, run, engine, baseline)
-        controller = RunController(store, run, engine, journals, Fingerprint(store, run, engine))
+        controller = RunController(store, run, engine, journals, Fingerprint(store, run, engine), recorded)
         notices = [*map(str, suite.warnings), *(each.en for each in run.warnings + sample_size_warnings(run, baseline))]
-        return controller.run(trials, config.execution.max_cost, listener, notices)
+        return controller.run(trials, config.execution, listener, notices)
 
 
 def resume(store: Store, suite: Suite, run: Run, config: RunConfig, listener: Listener) -> Report:
@@ -82,7 +98,12 @@ def resume(store: Store, suite: Suite, run: Run, config: RunConfig, listener: Li
     if run.max_repeats is not None:
         trials = replace(trials, more_repeats={id: info.planned // info.utterances for id, info in run.tasks.items()})
     refuse_unsafe_world(suite, run, trials.tasks)
-    pool = replace(config.execution.pool, concurrency=config.execution.pool.concurrency or run.concurrency)
+    recorded = _open_replay(
+        store, suite, run.agent, replace(config.execution, replay=config.execution.replay or run.replay)
+    )
+    refuse_other_recording(run, recorded)
+    pool = config.execution.pool
+    pool = replace(pool, concurrency=pool.concurrency or run.concurrency, checks_models=recorded is None)
     with _open_engine(store, suite, run.agent, trials, pool) as (engine, journals):
         now, fingerprint = _describe_run(engine, trials, run.selection), Fingerprint(store, run, engine)
         refuse_changes(run, now, fingerprint.changes())
@@ -93,8 +114,20 @@ def resume(store: Store, suite: Suite, run: Run, config: RunConfig, listener: Li
         run.status, run.finished_at, run.warnings = "running", None, now.warnings
         note_calibration(run, suite, store)
         store.update_run(run)
-        controller = RunController(store, run, engine, journals, fingerprint)
-        return controller.run(trials, config.execution.max_cost, listener, [each.en for each in run.warnings])
+        controller = RunController(store, run, engine, journals, fingerprint, recorded)
+        return controller.run(trials, config.execution, listener, [each.en for each in run.warnings])
+
+
+def _open_replay(store: Store, suite: Suite, agent: str | None, options: ExecutionOptions) -> RecordedRun | None:
+    """Checks the options about recordings, and opens the one to replay."""
+    check_writable(options.record)
+    if options.offline and options.replay is None:
+        raise InputError("--offline goes with --replay, which says where the replies come from")
+    name, spec = suite.agent(agent)
+    if options.offline and getattr(spec, "model_proxy", True) is None:
+        cause = "--offline cannot hold back this agent's model calls, since roadtest does not see them"
+        raise InputError(suite.problem(("agents", name), f"{cause}; set `model_proxy`"))
+    return None if options.replay is None else open_recording(store, options.replay, suite)
 
 
 def _select_trials(suite: Suite, config: RunConfig, baseline: Baseline | None) -> tuple[TrialSelection, int | None]:
@@ -170,8 +203,15 @@ class RunController:
     """Takes a stored run to its end."""
 
     def __init__(
-        self, store: Store, run: Run, engine: Engine, journals: JournalFolder, fingerprint: Fingerprint
+        self,
+        store: Store,
+        run: Run,
+        engine: Engine,
+        journals: JournalFolder,
+        fingerprint: Fingerprint,
+        recorded: RecordedRun | None,
     ) -> None:
+        self._recorded = recorded
         self._store, self._run, self._engine = store, run, engine
         self._journals, self._fingerprint = journals, fingerprint
         self._unfinished = UnfinishedTrials(store, run, engine, journals)
@@ -182,16 +222,21 @@ class RunController:
         self._unsaved: list[TrialFinished] = []
         self._saved_at = 0.0
 
-    def run(self, trials: TrialSelection, max_cost: float | None, listener: Listener, notices: list[str]) -> Report:
+    def run(self, trials: TrialSelection, options: ExecutionOptions, listener: Listener, notices: list[str]) -> Report:
         """Runs the trials that the run lacks, then any confirmation trials. Raises `Interrupted` on Ctrl-C."""
-        run, cap = self._run, CostCap(max_cost or self._engine.suite.spec.max_cost_usd)
+        run, max_cost = self._run, options.max_cost or self._engine.suite.spec.max_cost_usd
+        cap, baseline = CostCap(max_cost), baseline_of(self._store, run)
+        replays = [] if self._recorded is None else [Replays(self._recorded, options.offline)]
         try:
             self._fingerprint.record()
             self._unfinished.take_over()
-            earlier = self._load_earlier_trials(cap)
+            earlier = self._load_earlier_trials(cap, offline=options.offline)
             log.debug("run %s started: %s trials are planned, and %d are done", run.id, run.planned, earlier.done)
-            listener(RunStarted(run, earlier.done, notices))
-            scheduler = Scheduler(FixedTrials(trials.plans()), *self._policies(trials), earlier, cap)
+            cost = cost_notice(run, self._engine.tasks, baseline, max_cost, earlier.done)
+            listener(RunStarted(run, earlier.done, notices, cost))
+            scheduler = Scheduler(
+                FixedTrials(trials.plans()), *self._policies(trials, baseline), earlier, *replays, cap
+            )
             with closing(self._engine.run(scheduler)) as events:
                 for event in events:
                     self._handle(event)
@@ -206,29 +251,46 @@ class RunController:
         if warning := cap.warning(resumable=True):
             run.warnings.append(warning)
         self._finish("stopped" if cap.stopped else "complete")
+        if options.record is not None:
+            write_recording(self._store, run, options.record)
         if cap.stopped or self._analysis_is_stale:
             return report_of(self._store, run)
         return remember(self._store, self._analysis.report(run))
 
-    def _load_earlier_trials(self, cap: CostCap) -> ResumeState:
+    def _load_earlier_trials(self, cap: CostCap, *, offline: bool) -> ResumeState:
         earlier = ResumeState(self._store, self._run, self._engine)
-        for trial, is_kept in earlier.load(self._unfinished.held_back()):
+        for trial, is_kept in earlier.load(self._unfinished.held_back(), offline=offline):
             cap.record_stored(trial)
             if is_kept:
                 self._count(trial)
         return earlier
 
-    def _policies(self, trials: TrialSelection) -> Iterator[Policy]:
+    def _policies(self, trials: TrialSelection, baseline: Baseline | None) -> Iterator[Policy]:
         """Yields the policies that add or skip trials. A shard adds none, since only the merged run shows the need."""
         tasks, limit = self._engine.tasks, self._run.max_repeats
         if trials.shard:
             yield trials.shard
-        elif self._run.baseline is not None:
+        elif baseline is not None:
             if limit is not None:
-                yield AutoRepeats(lambda: self._current().repeat_targets(), tasks, trials.repeats_by_task, trials.seed)
+                twins = self._baseline_twins(baseline, limit)
+                yield AutoRepeats(
+                    lambda: self._current().repeat_targets(), tasks, trials.repeats_by_task, trials.seed, twins
+                )
             yield Confirmations(
                 lambda: self._current().confirmation_targets(), tasks, limit or trials.repeats, trials.seed
             )
+
+    def _baseline_twins(self, baseline: Baseline, limit: int) -> Iterator[tuple[str, int, int]]:
+        """Yields the baseline's own recorded trials, of the tasks that can be cut short and run again."""
+        if self._recorded is None or self._recorded.header.run != baseline.run:
+            return
+        tasks, world = self._engine.tasks, self._engine.suite.world
+        usable = {
+            id for id, info in self._run.tasks.items() if baseline.holds(id, info) and world.may_resume(tasks[id])
+        }
+        for task, utterance, repeat in self._recorded.trials():
+            if task in usable and repeat < limit:
+                yield task, utterance, repeat
 
     def _current(self) -> Analysis:
         """The analysis of the trials so far, made anew if a stored trial has been replaced."""
@@ -268,7 +330,7 @@ class RunController:
         for event in self._unsaved:
             if event.fixture is not None and event.trial.trace.state is not None:
                 store.attach(run, f"fixture:{event.trial.trace.state.fixture}", event.fixture)
-        store.save(run, [StoredTrial(event.trial, event.position, event.body) for event in self._unsaved])
+        store.save(run, [StoredTrial(each.trial, each.position, each.body, each.recording) for each in self._unsaved])
         self._journals.remove_journals(event.trial.id for event in self._unsaved if event.final)
         self._unsaved, self._saved_at = [], time.monotonic()
 

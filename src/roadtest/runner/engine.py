@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Generator, Iterable
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Self
@@ -18,6 +19,7 @@ from roadtest.core.processes import deferred_interrupts
 from roadtest.core.text import Text
 from roadtest.core.trace import LOSSES
 from roadtest.core.trial import Attempt, Trial
+from roadtest.grading.grader import without_slow_checks
 from roadtest.runner.config import DEFAULT_CONCURRENCY, PoolConfig
 from roadtest.runner.jobs import make_job
 from roadtest.runner.plans import TrialPlan, plan_retry
@@ -35,6 +37,7 @@ _MAX_CRASHES = 12
 _MAX_DEFAULT_WORKERS = 4
 _POLL_SECONDS = 0.1
 _LOG_WAIT_SECONDS = 5.0
+_NO_LIVE_CALLS = Text("the judge would need a live call", "评审模型需要实时调用")
 
 
 class TrialFinished(Struct, frozen=True):
@@ -48,6 +51,8 @@ class TrialFinished(Struct, frozen=True):
     """If not, it was lost to an outage, and a retry will replace it."""
     replaces: bool = False
     """It replaces a final result that was sent before, because the agent made a call after that was graded."""
+    recording: bytes | None = None
+    """Its model calls as an encoded `RecordedTrial`, if it made any."""
 
 
 class TimePassed(Struct, frozen=True):
@@ -80,6 +85,7 @@ class Engine:
         self.agent, spec = suite.agent(agent)
         workers = min(pool.workers or (1 if pool.cluster else default_workers()), self._limit)
         self.job = make_job(suite, self.agent, list(self.tasks.values()), 1 if spec.needs_one_worker else workers)
+        self.job = replace(self.job, checks_models=pool.checks_models)
         self.grader = self.job.grader(suite.world)
         self.scrubber = self.grader.scrubber
         self.executor = self._make_executor(pool, journals)
@@ -156,12 +162,13 @@ class Engine:
         """Tells the scheduler a result, with a retry if the trial was lost to an outage."""
         trial = loads(result.body, Trial)
         trace = trial.trace
+        finished = partial(TrialFinished, trial, result.body, plan.position, result.fixture, recording=result.recording)
         if result.misconfigured and not self._any_scored:
             raise self._with_place(InputError(f"the agent cannot work as it is set up: {trace.error}"))
         self.modules += result.modules
         if result.replaces:
             log.debug("trial %s made a call after it had finished, and is now: %s", plan.id, trial.verdict)
-            return TrialFinished(trial, result.body, plan.position, result.fixture, final=True, replaces=True)
+            return finished(final=True, replaces=True)
         if result.watch_seconds:
             log.debug("trial %s left work running; watching it for %.1f s", plan.id, result.watch_seconds)
             self._watch_until = max(self._watch_until, time.monotonic() + result.watch_seconds)
@@ -170,13 +177,13 @@ class Engine:
             self._explain_crashes(plan)
         log.debug("trial %s finished: %s%s", plan.id, trial.verdict, f" ({trace.error})" if trace.error else "")
         retry = None
-        has_retries = plan.retries < OUTAGE_RETRIES and plan.crash_count < _MAX_CRASHES
+        has_retries = plan.retries < OUTAGE_RETRIES and plan.crash_count < _MAX_CRASHES and not trace.needs_live_call
         if trace.ending in LOSSES and has_retries and self.suite.world.may_retry(self.tasks[plan.task], trace):
             fixtures = {trace.state.fixture: loads(result.fixture, object)} if trace.state and result.fixture else {}
             retry = replace(plan_retry(plan, trial, fixtures), retries=plan.retries + 1)
             log.debug("trial %s is tried again: retry %d of %d", plan.id, retry.retries, OUTAGE_RETRIES)
         scheduler.record(trial, retry)
-        return TrialFinished(trial, result.body, plan.position, result.fixture, final=retry is None)
+        return finished(final=retry is None)
 
     def _retry_after_crash(self, plan: TrialPlan, crash: WorkerCrash) -> TrialPlan | None:
         """The plan to run again after its worker died, or None if the attempt stands."""
@@ -205,6 +212,8 @@ class Engine:
         task = self.tasks[plan.task]
         if not crash.journal.finished:
             evidence = self.grader.stored_evidence(task, trace, plan.find_fixture, plan.seed)
+            if plan.replay == "only" and "judge" in task.reads:
+                evidence = without_slow_checks(evidence, _NO_LIVE_CALLS)
             return AttemptGraded(self.grader.grade(plan, evidence, plan.find_fixture))
         # Grading it killed or froze a worker, and would do the same to this process.
         fixture = plan.fixtures.get(trace.state.fixture) if trace.state else None

@@ -35,6 +35,8 @@ class Job:
     world_down: str | None
     """Why the world cannot be reached, if its preflight found that."""
     verbose: bool
+    checks_models: bool = True
+    """Whether the preflight sends each model a test request."""
 
     def grader(self, world: LoadedWorld) -> Grader:
         return Grader(self.suite, self.folder, world, self.secrets)

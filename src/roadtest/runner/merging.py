@@ -15,9 +15,10 @@ from roadtest.core.run import Run, now_text
 from roadtest.release.gating import load_baseline
 from roadtest.release.history import report_of
 from roadtest.runner.fingerprint import differences
+from roadtest.runner.replaying import check_writable, write_recording
 from roadtest.store import Location, Store
 
-_MUST_AGREE = ("suite", "agent", "repeats", "seed", "gates", "baseline")
+_MUST_AGREE = ("suite", "agent", "repeats", "seed", "gates", "baseline", "recorded_run")
 
 
 def merge(
@@ -25,9 +26,11 @@ def merge(
     *,
     name: str | None = None,
     baseline: str | None = None,
+    record: str | None = None,
     store: Location = None,
 ) -> Report:
     """Merges the shards of `run --shard`. Each is a run in this store, or a store file whose latest run is used."""
+    check_writable(record)
     with ExitStack() as stack:
         target = stack.enter_context(Store(store))
         parts = [_open(stack, target, os.fspath(shard)) for shard in shards]
@@ -45,11 +48,16 @@ def merge(
         for source, part in parts:
             for key, data in source.attachments(part, "fixture:").items():
                 target.attach(run, key, data)
-            trials = source.stored_trials(part)
+            trials = (
+                replace(each, recording=source.recording(part, each.trial.id)) if each.trial.trace.model_calls else each
+                for each in source.stored_trials(part)
+            )
             while batch := list(islice(trials, 500)):
                 target.save(run, batch)
         run.status, run.finished_at = status, now_text()
         target.update_run(run)
+        if record is not None:
+            write_recording(target, run, record)
         return report_of(target, run)
 
 

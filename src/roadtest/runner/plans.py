@@ -9,6 +9,7 @@ from roadtest.core.errors import InputError
 from roadtest.core.trace import Trace
 from roadtest.core.trial import Attempt, Trial, trial_id
 from roadtest.core.values import MISSING, Json
+from roadtest.models.recording import Twin
 from roadtest.suite.spec.task import Task
 
 _FIRST_EXTRA_POSITION = 2**39
@@ -28,6 +29,8 @@ class TrialPlan:
     confirmation: bool = False
     replay: Literal["never", "then_live", "only"] = "then_live"
     """Whether a recording may answer its model calls, and whether live calls may follow."""
+    twin: Twin | None = None
+    """The recorded trial whose replies it gets, for as long as it makes the same requests."""
     attempts: list[Attempt] = field(default_factory=list)
     """Earlier attempts that were lost. They are graded with it, so that what they did still counts."""
     fixtures: dict[str, Json] = field(default_factory=dict)

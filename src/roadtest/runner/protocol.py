@@ -63,6 +63,8 @@ class AttemptGraded(Struct, frozen=True):
     """How long the run should stay open for late calls, because the agent left work running."""
     replaces: bool = False
     """It replaces the trial's earlier result, because the agent made a call after that was graded."""
+    recording: bytes | None = None
+    """Its model calls as an encoded `RecordedTrial`, if it made any."""
 
 
 class AttemptFinished(Struct, frozen=True):

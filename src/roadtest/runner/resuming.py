@@ -15,6 +15,7 @@ from roadtest.runner.config import RunConfig
 from roadtest.runner.engine import Engine
 from roadtest.runner.fingerprint import FINGERPRINT_ATTACHMENT
 from roadtest.runner.plans import TrialPlan, plan_retry
+from roadtest.runner.replaying import RecordedRun
 from roadtest.runner.scheduler import Policy
 from roadtest.runner.unfinished import FOLDER_ATTACHMENT, TRIALS_ATTACHMENT
 from roadtest.store import Store, StoredTrial
@@ -45,6 +46,16 @@ def refuse_other_settings(run: Run, config: RunConfig) -> None:
     other += [f"--version {name}" for name, value in config.versions.items() if run.versions.get(name) != value]
     if other:
         raise InputError(f"a resumed run keeps its settings, and these differ from them: {', '.join(other)}")
+
+
+def refuse_other_recording(run: Run, recorded: RecordedRun | None) -> None:
+    """Raises InputError unless this is the recording that the run began with. Its file may have moved."""
+    if recorded is not None and recorded.header.run != run.recorded_run:
+        began = f"the recording of run {run.recorded_run}" if run.recorded_run else "no recording"
+        raise InputError(
+            f"a resumed run keeps its settings: it began with {began}, "
+            f"and {recorded.reference} is that of run {recorded.header.run}"
+        )
 
 
 def added_baseline(store: Store, run: Run, reference: str | None) -> Baseline | None:
@@ -100,7 +111,7 @@ class ResumeState(Policy):
         self._kept: set[str] = set()
         self._lost: dict[str, Trial] = {}
 
-    def load(self, cut_short: dict[str, Trial]) -> Iterator[tuple[Trial, bool]]:
+    def load(self, cut_short: dict[str, Trial], *, offline: bool) -> Iterator[tuple[Trial, bool]]:
         """Yields each earlier trial, and whether it is kept. Only those that the environment lost run again."""
         self._lost = dict(cut_short)
         for stored in self._store.stored_trials(self._run):
@@ -109,7 +120,7 @@ class ResumeState(Policy):
             if trial.trace.ending in LOSSES and self._engine.suite.world.may_retry(task, trial.trace):
                 self._lost[trial.id] = other if other and len(other.attempts) > len(trial.attempts) else trial
                 continue
-            if _can_be_asked_again(trial):
+            if _can_be_asked_again(trial) and not offline:
                 trial = self._grade_again(stored, task)
             self._kept.add(trial.id)
             self.done += not trial.confirmation
@@ -120,6 +131,8 @@ class ResumeState(Policy):
         if plan.id in self._kept:
             return None
         if (lost := self._lost.pop(plan.id, None)) is None:
+            return plan
+        if lost.trace.needs_live_call and not (lost.attempts or lost.safety_events):
             return plan
         traces = [lost.trace, *(attempt.trace for attempt in lost.attempts)]
         fixtures = {trace.state.fixture: self._fixtures(trace.state.fixture) for trace in traces if trace.state}

@@ -173,7 +173,7 @@ class CostCap(Policy):
     """Starts no trial once the cap is reached, or once it is clear that the spending cannot be measured.
 
     Trials run one at a time until the agent has reported a cost. After that, a trial that reports none is counted
-    at the average of those that did.
+    at the average of those that did. Replayed calls are free.
     """
 
     def __init__(self, cap: float | None) -> None:
@@ -197,7 +197,15 @@ class CostCap(Policy):
         return self._priced_trials > 0 or not in_flight
 
     def record(self, trial: Trial, final: bool) -> None:
-        trace = trial.trace
+        trace, calls = trial.trace, trial.trace.model_calls
+        if calls is not None:
+            self._spent -= calls.replayed_usd
+        if trace.replay is not None and not (calls and calls.live) and (trace.replay.replayed or trace.replay.stopped):
+            paid = (trace.usage, trace.user_usage, trial.judge_usage)  # only priced tools, less what was replayed
+            self._spent += sum(usage.cost_usd or 0 for usage in paid if usage is not None)
+            self._priced_trials += trace.usage.cost_usd is not None
+            self._agent_total += trace.usage.cost_usd or 0
+            return
         for usage in (trace.usage, trace.user_usage, trial.judge_usage):
             self._add(usage)
         if trace.usage.cost_usd is not None:
@@ -217,6 +225,7 @@ class CostCap(Policy):
         for attempt in trial.attempts:
             self._add(attempt.trace.usage)
             self._add(attempt.trace.user_usage)
+            self._spent -= attempt.trace.model_calls.replayed_usd if attempt.trace.model_calls else 0
 
     def _add(self, usage: Usage | None) -> None:
         if usage is not None and usage.cost_usd is not None:

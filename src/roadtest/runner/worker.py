@@ -38,6 +38,7 @@ from roadtest.runner.protocol import (
     WorkerInit,
 )
 from roadtest.runner.watchdog import Watchdog
+from roadtest.suite.spec.agents import ModelAgentSpec
 from roadtest.suite.spec.task import Task
 from roadtest.world.loading import load_world
 from roadtest.world.recorder import TrialStopped
@@ -63,12 +64,14 @@ class Worker:
         world = load_world(job.suite, job.folder)
         world.source.down = job.world_down
         self._setup = AgentSetup(job.suite, job.folder, world)
+        proxy = getattr(job.suite.agents[job.agent], "model_proxy", None)
         self._shared = WorkerContext(
             world=world,
             agent=make_agent(job.suite.agents[job.agent], self._setup),
             make_user=user_maker(self._setup),
             price=partial(price_step, job.suite.prices),
             grader=job.grader(world),  # after the agent, whose modules may put secrets in the environment
+            ignore=proxy.ignore if proxy else (),
             known_fixture=job.fixture,
             on_late_result=self._send_late_result,
         )
@@ -102,6 +105,9 @@ class Worker:
     async def _preflight(self) -> list[Text]:
         """Checks the settings of the agent, the simulated user and the judge, before any trial is paid for."""
         log.debug("worker %d is running the preflight", os.getpid())
+        if not self._job.checks_models:
+            is_model = isinstance(self._job.suite.agents[self._job.agent], ModelAgentSpec)
+            return [] if is_model else await self._shared.agent.preflight()
         simulated, judge = self._job.simulated_user_task, self._shared.grader.judge
         warnings = [*await self._shared.agent.preflight()]
         user_key = "judge" if self._job.suite.user_model is None else "user_model"

@@ -68,6 +68,15 @@ trials = Table(
 )
 """`body` is a `Trial` as JSON. The other columns repeat parts of it, to sort and filter by."""
 
+recordings = Table(
+    "recordings",
+    metadata,
+    Column("run_id", Text, ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
+    Column("trial", AnyText, primary_key=True),
+    Column("body", LargeBinary, nullable=False),
+)
+"""The model calls of each trial that made any. `body` is a `RecordedTrial` as compressed JSON."""
+
 labels = Table(
     "labels",
     metadata,

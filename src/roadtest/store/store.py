@@ -16,7 +16,7 @@ from roadtest.core.trace import LOSSES
 from roadtest.core.trial import Trial
 from roadtest.grading.judge.opinions import concern
 from roadtest.store.database import Database, Location
-from roadtest.store.schema import attachments, blobs, runs, settings, trials
+from roadtest.store.schema import attachments, blobs, recordings, runs, settings, trials
 
 RESERVED_NAMES = ("latest", "baseline")
 _PAGE_SIZE = 500
@@ -30,6 +30,8 @@ class StoredTrial(Struct, frozen=True):
     """Trials are listed in this order."""
     body: bytes | None = None
     """The trial's JSON, if it has been encoded already."""
+    recording: bytes | None = None
+    """Its model calls, to save with it. `Store.recording` reads them."""
 
     def row(self, run: Run) -> dict[str, Any]:
         """Return the trial's row in the `trials` table."""
@@ -146,6 +148,24 @@ class Store:
             with self.database.writing() as db:
                 self.touch(db, run)
                 db.execute(self._save_trials, rows)
+                if recorded := {each.trial.id: each.recording for each in batch if each.recording}:
+                    bodies = [{"run_id": run.id, "trial": id, "body": body} for id, body in recorded.items()]
+                    db.execute(self.database.upsert(recordings), bodies)
+
+    def recording(self, run: Run, trial: str) -> bytes | None:
+        """Return a trial's model calls as an encoded `RecordedTrial`, or None if it has none."""
+        own = (recordings.c.run_id == origin_of(run)) & (recordings.c.trial == trial)
+        with self.database.reading() as db:
+            body: bytes | None = db.scalar(select(recordings.c.body).where(own))
+        return body
+
+    def recorded_verdicts(self, run: Run) -> dict[str, str]:
+        """Return the verdict of each planned trial that has a recording, by id."""
+        recorded = (recordings.c.run_id == origin_of(run)) & (recordings.c.trial == trials.c.id)
+        query = select(trials.c.id, trials.c.verdict).join(recordings, recorded)
+        query = query.where(trials.c.run_id == run.id, ~trials.c.confirmation).order_by(trials.c.position)
+        with self.database.reading() as db:
+            return dict(db.execute(query).all())
 
     def trials(self, run: Run, *, confirmations: bool = True, failed: bool = False) -> Iterator[Trial]:
         """Yield a run's trials in order. With `failed`, only those that failed, were lost or had a safety event."""

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from msgspec.structs import replace
 
-from roadtest.core.jsonio import dumps
+from roadtest.core.jsonio import digest, dumps, loads
 from roadtest.core.secrets import Scrubber
 from roadtest.core.text import Text
 from roadtest.core.threads import run_coroutine
@@ -22,6 +22,7 @@ from roadtest.grading.judge.replies import JudgePreference, JudgeVerdict, read_p
 from roadtest.models.client import Model, ModelCallHooks, check_model
 from roadtest.models.endpoint import endpoint_of
 from roadtest.models.errors import ModelError, unfinished_text
+from roadtest.models.replay import TrialRecording
 from roadtest.suite.spec.models import JudgeCheck, JudgeSpec
 from roadtest.traces.messages.neutral import Message, SystemMessage, UserMessage
 
@@ -59,7 +60,7 @@ class ModelJudge:
             return []
         return [Text(f"the judge's {self._hide(failure.en)}", f"评审{self._hide(failure.zh)}")]
 
-    def __call__(self, check: JudgeCheck, evidence: Evidence) -> Judgement:
+    def __call__(self, check: JudgeCheck, evidence: Evidence, recording: TrialRecording | None = None) -> Judgement:
         judge_input = self.judge_input(evidence)
         question = _Question(
             prompts.system_prompt(prompts.VERDICT, self._spec),
@@ -67,7 +68,7 @@ class ModelJudge:
             JudgeVerdict,
             lambda reply: read_verdict(reply, check, judge_input.text),
         )
-        reply = self._answer(question)
+        reply = self._answer(question) if recording is None else self._answer_in_trial(question, recording)
         if (verdict := reply.answer) is None:
             return Judgement(None, usage=reply.usage, failure=reply.failure)
         shortened = judge_input.shortened
@@ -88,22 +89,37 @@ class ModelJudge:
         )
         return self._answer(question)
 
-    def _answer(self, question: _Question[A]) -> JudgeReply[A]:
+    def _answer_in_trial(self, question: _Question[A], recording: TrialRecording) -> JudgeReply[A]:
+        """Prefers the recording to the cache. An answer from the cache is recorded too, for a machine that lacks it."""
+        spec = self._spec
+        key = digest([spec.model, spec.temperature, spec.max_tokens, spec.extra_body, question.system, question.text])
+        if key not in recording.judge_answers:
+            reply = self._answer(question, recording)
+        elif (known := recording.judge_answers[key]) is None:
+            reply = run_coroutine(self._ask(question, recording))
+        else:
+            reply = JudgeReply(loads(known, question.kind))
+        was_cached = reply.answer is not None and reply.usage is None
+        recording.keep_judge_answer(key, dumps(reply.answer).decode() if was_cached else None)
+        return reply
+
+    def _answer(self, question: _Question[A], recording: TrialRecording | None = None) -> JudgeReply[A]:
         """Returns the cached answer, or asks the model and caches what it says."""
         if self._cache is None:
-            return run_coroutine(self._ask(question))
+            return run_coroutine(self._ask(question, recording))
         spec = self._spec
         model = [endpoint_of(spec).identity, spec.temperature, spec.max_tokens, spec.extra_body]
         key = hashlib.sha256(dumps([model, question.system, question.text])).hexdigest()
         with self._cache.locked(key):
             if (known := self._cache.get(key, question.kind)) is not None:
                 return JudgeReply(known)
-            reply = run_coroutine(self._ask(question))
+            reply = run_coroutine(self._ask(question, recording))
             return reply if reply.answer is None else JudgeReply(self._cache.put(key, reply.answer), reply.usage)
 
-    async def _ask(self, question: _Question[A]) -> JudgeReply[A]:
+    async def _ask(self, question: _Question[A], recording: TrialRecording | None) -> JudgeReply[A]:
         """Asks the model, and asks again while its reply cannot be read. `Model` itself retries failed requests."""
         hooks, text = ModelCallHooks(), question.text
+        hooks.recording = recording.of("judge") if recording else None
         async with Model(self._spec) as model:
             for _ in range(self._spec.max_retries + 1):
                 messages: list[Message] = [SystemMessage(question.system), UserMessage(text)]

@@ -19,6 +19,7 @@ from roadtest.core.text import Text, verbatim
 from roadtest.core.trace import LOSSES
 from roadtest.core.trial import Finding, Trial
 from roadtest.core.values import MISSING
+from roadtest.models.recording import Twin
 from roadtest.runner.engine import TrialFinished
 from roadtest.runner.plans import TrialPlan, make_plan
 from roadtest.runner.probes.results import Outcome, Sweep, TaskSweep, Weakness
@@ -117,6 +118,8 @@ class _FaultTrial:
     clean_plan: TrialPlan
     clean: CleanTrial
     case: FaultCase
+    recording: bytes | None
+    """The clean trial's model calls, which are replayed up to the fault."""
     outcome: Outcome = "left_out"
     weakness: Weakness | None = None
 
@@ -217,7 +220,7 @@ class Sweeper:
         clean = CleanTrial(grader.evidence(task, trial.trace, states, trial.seed))
         for case in fault_cases(trial.trace, clean.tools, self._settings.faults):
             if not self._settings.tools or case.about.tool in self._settings.tools:
-                self._planned.append(_FaultTrial(plan, clean, case))
+                self._planned.append(_FaultTrial(plan, clean, case, event.recording))
 
     def _estimate(self, chosen: int) -> str:
         passed, planned = counted(len(self._passed), "task"), counted(len(self._planned), "trial")
@@ -230,11 +233,12 @@ class Sweeper:
         return f"{words}."
 
     def _fault_plans(self, chosen: list[_FaultTrial]) -> Iterator[TrialPlan]:
-        """Yields a plan for each fault. It has the seed of its clean trial, so that only the fault differs."""
+        """Yields a plan for each fault. It has its clean trial's seed and replies, so that only the fault differs."""
         for position, each in enumerate(chosen):
             id, clean = self._unused_id(each), each.clean_plan
             self._engine.tasks[id] = with_fault(each.clean.task, each.clean.tools, each.case, id)
-            yield TrialPlan(id, clean.utterance, clean.repeat, clean.seed, position)
+            twin = Twin("sweep", each.recording) if each.recording else None
+            yield TrialPlan(id, clean.utterance, clean.repeat, clean.seed, position, twin=twin)
 
     def _unused_id(self, planned: _FaultTrial) -> str:
         """Makes an id for a task with a fault, which is also safe as a file name."""

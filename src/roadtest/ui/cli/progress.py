@@ -50,6 +50,8 @@ class Progress:
             self._done, self._planned = event.done, event.run.planned or 0
             for notice in event.notices if self._notices else ():
                 note(f"warning: {notice}")
+            if self._notices:
+                note(event.cost)
         elif isinstance(event, TrialFinished):
             self._count(event)
         elif time.monotonic() - self._shown_at > (_DRAW_SECONDS if self._bar else _LOG_SECONDS):
@@ -61,6 +63,9 @@ class Progress:
             self._counts["made a call after answering"] += 1
         elif not event.final:
             self._counts["retried"] += 1
+        elif trial.trace.needs_live_call:
+            self._done += not trial.confirmation
+            self._counts["stopped before a live call"] += 1
         elif trial.confirmation:
             self._counts["extra, to settle the comparison"] += 1
         else:

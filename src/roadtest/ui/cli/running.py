@@ -7,6 +7,8 @@ from typer import Argument, Option
 from roadtest.ui.cli import options
 from roadtest.ui.cli.output import note, show_report
 
+RecordOption = Annotated[str | None, Option(metavar="FILE", help="Also write the model calls to this file.")]
+
 
 def run(
     suite: Annotated[str | None, Argument(metavar="SUITE", help="A suite file, its folder, or a task file.")] = None,
@@ -24,6 +26,11 @@ def run(
     seed: Annotated[int | None, Option(help="Seeds the world and `session.seed`; by default 0.")] = None,
     baseline: Annotated[str | None, Option(metavar="RUN", help="Compare with this run or baseline file.")] = None,
     resume: Annotated[str | None, Option(metavar="RUN", help="Run the trials that this run still needs.")] = None,
+    record: RecordOption = None,
+    replay: Annotated[
+        str | None, Option(metavar="RUN|FILE", help="Reuse its replies while requests are equal.")
+    ] = None,
+    offline: Annotated[bool, Option("--offline", help="With --replay: make no live model call.")] = False,
     version: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="A version to record.")] = None,
     concurrency: options.ConcurrencyOption = None,
     workers: Annotated[int | None, Option(help="Worker processes; by default one a core, up to 4.")] = None,
@@ -44,7 +51,9 @@ def run(
 
     selection = Selection(tier=tier, tags=tag or [], tasks=task or [], trials=trial or [])
     selection.shard = None if shard is None else parse_shard(shard)
-    execution = ExecutionOptions(PoolConfig(concurrency, workers, cluster), max_cost)
+    execution = ExecutionOptions(
+        PoolConfig(concurrency, workers, cluster), max_cost, replay=replay, offline=offline, record=record
+    )
     config = RunConfig(
         agent=agent,
         name=name,
@@ -82,13 +91,14 @@ def merge(
     shards: Annotated[list[str], Argument(metavar="SHARD...", help="Runs in this store, or other stores' files.")],
     name: options.NameOption = None,
     baseline: Annotated[str | None, Option(metavar="RUN", help="Compare with this run or baseline file.")] = None,
+    record: RecordOption = None,
     as_json: options.JsonOption = False,
     lang: options.LangOption = "en",
 ) -> int:
     """Join the parts that `run --shard` made into one run, and gate it."""
     from roadtest.runner import merging
 
-    report = merging.merge(shards, name=name, baseline=baseline)
+    report = merging.merge(shards, name=name, baseline=baseline, record=record)
     show_report(report, as_json, lang)
     return report.exit_code
 

@@ -1,7 +1,7 @@
-"""Move state out of stored warnings and into fields.
+"""Move state out of stored warnings and into fields, and add the table of recorded model calls.
 
 Format 0001 told a pending or incomplete trace, a trace without its root span, and the tasks that an import lacked by
-the English text of a warning. The tables do not change, only the JSON in them.
+the English text of a warning.
 """
 
 import json
@@ -29,6 +29,12 @@ def upgrade() -> None:
     db = op.get_bind()
     _upgrade_trials(db)
     _upgrade_runs(db)
+    op.create_table(
+        "recordings",
+        sa.Column("run_id", sa.Text, sa.ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
+        sa.Column("trial", sa.Text, primary_key=True),
+        sa.Column("body", sa.LargeBinary, nullable=False),
+    )
 
 
 def _upgrade_trials(db: sa.Connection) -> None:
