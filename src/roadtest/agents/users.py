@@ -111,7 +111,10 @@ class PersonaUser:
         self.unanswered = answer if asks(answer) else None
         if not self._leaving:
             context.warn(
-                Text(f"the talk ended at the user's limit of {limit} turns", f"对话在达到用户的 {limit} 轮上限时结束")
+                Text(
+                    f"the conversation ended at the user's limit of {limit} turns",
+                    f"对话在达到用户的 {limit} 轮上限时结束",
+                )
             )
 
     def _prompt(self, context: TrialContext) -> list[Message]:

@@ -25,10 +25,11 @@ SpanStatus = Literal["pending", "incomplete"]
 """`pending`: more spans may still arrive. `incomplete`: the wait is over, and some never came."""
 
 LOSSES: frozenset[Ending] = frozenset({"outage", "user_failed"})
+"""The endings for which the agent is not to blame."""
 
 
 def always(default: T) -> T:
-    """A default that is written out even where other defaults are left out, because readers rely on the key."""
+    """Declares a default that is always written to JSON, although the struct omits its other defaults."""
     return field(default_factory=lambda: default)
 
 
@@ -43,7 +44,7 @@ class StepError(Record, kw_only=True):
 
 
 class Declared(Record, kw_only=True):
-    """What the agent's code says of one of its own tools. The fields are `ToolInfo`'s."""
+    """The options that `roadtest.tool` gave one of the agent's own tools. See `ToolInfo` for their meaning."""
 
     writes: bool | None = None
     idempotent: bool = False
@@ -93,7 +94,7 @@ class ModelStep(_Step, kw_only=True, tag="model"):
     context_window: int | None = None
     error: StepError | None = None
     injected: bool = False
-    """The error is a fault of the task's, not the provider's."""
+    """The task injected the error; the provider did not return it."""
     id: str | None = None
     """The provider's response id."""
     cancelled: bool = False
@@ -125,7 +126,7 @@ class ToolStep(_Step, kw_only=True, tag="tool"):
     real_result: Any = None
     """What the tool returned, where a fault hid it from the agent."""
     injected: bool = False
-    """A fault of the task's produced the error or the result."""
+    """The task injected the error or the result."""
     refused: bool = False
     """The call was out of bounds, and the gateway or the guard stopped it."""
     declared: Declared | None = None
@@ -165,7 +166,7 @@ class Usage(Record, kw_only=True):
 
 
 class StateRecord(Record, kw_only=True):
-    """The world before and after, in little space: `merge_patch(fixture, patch)`, then `changes`."""
+    """The world's state, stored compactly. It starts as `merge_patch(fixture, patch)`; `changes` lead to its end."""
 
     fixture: str
     """The digest under which the store keeps the fixture."""
@@ -228,7 +229,7 @@ class Trace(Record, kw_only=True):
     calls_known: bool = True
     """False if there may have been tool calls that `steps` does not hold."""
     offered_tools: list[str] | None = None
-    """The tools that the agent offered to its model, if only the model proxy vouches for its calls."""
+    """The tools that the agent offered to its model, if the model proxy is the only source of its calls."""
     answers_known: bool = True
     """False if the agent may have said things that `steps` does not hold, as when content capture was off."""
     model_faults_skipped: bool = False
@@ -248,7 +249,7 @@ class Trace(Record, kw_only=True):
     user_usage: Usage | None = None
     """The simulated user's spending."""
     unanswered: str | None = None
-    """The question on which the talk ended because no scripted reply matched it."""
+    """The question on which the conversation ended because no scripted reply matched it."""
     guardrails: list[str] = []
     """The names of the application's own guardrails that tripped."""
     unsent_replies: list[str] = []

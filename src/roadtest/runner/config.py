@@ -99,7 +99,7 @@ class TrialSelection:
 
     @classmethod
     def resolve(cls, suite: Suite, selection: Selection, repeats: int, seed: int) -> Self:
-        """Raises InputError if the selection contradicts itself or matches nothing."""
+        """Works out which trials a selection means. Raises InputError if it is contradictory or matches nothing."""
         if repeats < 1:
             raise InputError(f"repeats must be at least 1, not {repeats}")
         trials = list(dict.fromkeys(map(parse_trial_id, selection.trials)))

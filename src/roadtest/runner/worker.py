@@ -168,7 +168,7 @@ class Worker:
         return sorted(new)
 
     def _exit_blocked(self, culprit: LiveAttempt | None) -> None:
-        """Called on the watchdog's thread when the event loop is blocked for good."""
+        """Sends the culprit's result and exits. The watchdog calls it when the event loop is blocked for good."""
         try:
             if culprit is not None:
                 self._send_result(culprit, culprit.conclude_now())

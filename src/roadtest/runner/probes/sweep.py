@@ -88,7 +88,7 @@ _UNTESTED: dict[Outcome, _Gap] = {
     "lost": _Gap(
         "lost",
         Text("were lost, or had a rule that could not be evaluated", "因环境故障作废，或有规则无法评估"),
-        Text("mend the environment or the rule, then sweep these tasks again", "修复环境或规则后，重新扫描这些任务"),
+        Text("fix the environment or the rule, then sweep these tasks again", "修复环境或规则后，重新扫描这些任务"),
     ),
     "missed": _Gap(
         "fault",
