@@ -47,6 +47,10 @@ def show_command(run: Run, trial: str) -> str:
     return command("show", run.id, *(["--"] if trial.startswith("-") else []), trial)
 
 
+def bisect_command(run: Run, trial: str) -> str:
+    return command("bisect", run.id, *(["--"] if trial.startswith("-") else []), trial)
+
+
 def promote_command(run: Run, trial: str, expect: Sequence[str] = ()) -> str:
     """Returns the command that promotes a trial. It names the run by id, since a later run may take its name."""
     name = run.name if run.kind == "live" and run.name else run.id

@@ -21,6 +21,7 @@ from roadtest.core.trace import Record
 from roadtest.core.trial import Trial
 from roadtest.release.history import report_of
 from roadtest.release.regrading import REDACTED_AFTER_GRADING
+from roadtest.runner.probes.bisect_result import BISECTIONS
 from roadtest.runner.resuming import RESUME_ATTACHMENTS
 from roadtest.store import Store
 from roadtest.store.browsing import revision_of
@@ -29,7 +30,7 @@ from roadtest.traces.formats.export import KEY, LineInfo, RunRecord
 
 REDACT: Final = "redacted"
 """The attachment that marks an imported run whose new traces are all to be redacted."""
-_NOT_EXPORTED: Final = ("fixture:", "import:", REDACT, *RESUME_ATTACHMENTS)
+_NOT_EXPORTED: Final = ("fixture:", "import:", BISECTIONS, REDACT, *RESUME_ATTACHMENTS)
 _ATTACHMENT_TYPES: Final[dict[str, Any]] = {
     "baseline": Baseline,
     "tasks": list[dict[str, Any]],

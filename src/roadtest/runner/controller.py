@@ -77,7 +77,7 @@ def start(store: Store, suite: Suite, config: RunConfig, listener: Listener) -> 
     recorded = _open_replay(store, suite, config.agent, config.execution)
     pool = replace(config.execution.pool, checks_models=recorded is None)
     with _open_engine(store, suite, config.agent, trials, pool) as (engine, journals):
-        run = _describe_run(engine, trials, config.selection)
+        run = describe_run(engine, trials, config.selection)
         run.name, run.baseline, run.max_repeats = config.name, config.baseline, max_repeats
         run.versions, run.named_versions = run.versions | dict(config.versions), list(config.versions)
         if recorded is not None:
@@ -105,7 +105,7 @@ def resume(store: Store, suite: Suite, run: Run, config: RunConfig, listener: Li
     pool = config.execution.pool
     pool = replace(pool, concurrency=pool.concurrency or run.concurrency, checks_models=recorded is None)
     with _open_engine(store, suite, run.agent, trials, pool) as (engine, journals):
-        now, fingerprint = _describe_run(engine, trials, run.selection), Fingerprint(store, run, engine)
+        now, fingerprint = describe_run(engine, trials, run.selection), Fingerprint(store, run, engine)
         refuse_changes(run, now, fingerprint.changes())
         store.claim(run)
         if baseline is not None:
@@ -169,7 +169,8 @@ def _open_engine(
         journals.remove_if_empty()
 
 
-def _describe_run(engine: Engine, trials: TrialSelection, selection: Selection) -> Run:
+def describe_run(engine: Engine, trials: TrialSelection, selection: Selection) -> Run:
+    """Makes the record of a run of these trials, with the versions that the engine has loaded."""
     spec = engine.suite.spec.agents[engine.agent]
     run = Run(
         kind="run",

@@ -77,8 +77,8 @@ def refuse_unsafe_world(suite: Suite, run: Run, tasks: Sequence[Task]) -> None:
         raise InputError(suite.problem(("world",), f"{cause}; add a `setup` hook that does, or start a new run"))
 
 
-def refuse_changes(then: Run, now: Run, other_changes: list[str]) -> None:
-    """Raises InputError if the tasks or any version have changed. A new git commit alone is no change."""
+def changes_between(then: Run, now: Run) -> list[str]:
+    """Describes each task and version that has changed. A new git commit alone is no change."""
     changes = [f"task {task!r} was removed" for task in then.tasks if task not in now.tasks]
     for task, info in now.tasks.items():
         if task not in then.tasks:
@@ -88,7 +88,12 @@ def refuse_changes(then: Run, now: Run, other_changes: list[str]) -> None:
     for name in sorted((now.versions.keys() | _VERSION_NAMES.keys()) - {"git", "tasks"} - set(then.named_versions)):
         if now.versions.get(name) != then.versions.get(name):
             changes.append(f"{_VERSION_NAMES.get(name, f'the version {name!r}')} changed")
-    if changes := changes + other_changes:
+    return changes
+
+
+def refuse_changes(then: Run, now: Run, other_changes: list[str]) -> None:
+    """Raises InputError if anything has changed since the run began."""
+    if changes := changes_between(then, now) + other_changes:
         listed = "; ".join(changes[:_MAX_LISTED])
         more = f"; and {len(changes) - _MAX_LISTED} more" if len(changes) > _MAX_LISTED else ""
         raise InputError(f"cannot resume {then.name or then.id}: since it began, {listed}{more}. Start a new run.")

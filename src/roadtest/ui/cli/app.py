@@ -19,7 +19,13 @@ Command = Callable[..., int | None]
 COMMANDS: dict[str, dict[str, Command]] = {
     "Start": {"demo": suites.demo, "init": suites.init, "validate": suites.validate, "schema": suites.schema},
     "Run": {"run": running.run, "merge": running.merge, "grade": running.grade, "import": production.import_traces},
-    "Probe": {"audit": probes.audit, "contracts": probes.contracts, "sweep": probes.sweep, "load": probes.load},
+    "Probe": {
+        "audit": probes.audit,
+        "contracts": probes.contracts,
+        "sweep": probes.sweep,
+        "load": probes.load,
+        "bisect": probes.bisect,
+    },
     "Decide": {
         "baseline": release.baseline,
         "compare": release.compare,

@@ -1,4 +1,4 @@
-"""The commands that run a probe: `audit`, `contracts`, `sweep` and `load`."""
+"""The commands that run a probe: `audit`, `contracts`, `sweep`, `load` and `bisect`."""
 
 import sys
 import time
@@ -7,13 +7,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from roadtest.ui.cli import options
 from roadtest.ui.cli.output import console, note, print_json
 
 if TYPE_CHECKING:
     from roadtest.core.text import Lang
+    from roadtest.runner.probes.bisect_result import Bisection
     from roadtest.runner.probes.results import Result
     from roadtest.ui.report.view import Page
 
@@ -154,6 +155,28 @@ def load(
     return _show(result, load_page(result), html, lang, as_json=as_json)
 
 
+def bisect(
+    run: options.RunArgument,
+    trial: Annotated[str, Argument(metavar="TRIAL", help="A trial's id, or a task's for its first failed trial.")],
+    suite: options.SuiteOption = None,
+    max_cost: CostOption = None,
+    concurrency: options.ConcurrencyOption = None,
+    workers: WorkersOption = None,
+    html: HtmlOption = None,
+    as_json: options.JsonOption = False,
+    lang: options.LangOption = "en",
+) -> int:
+    """Find the model reply after which a failed trial no longer recovers. Runs up to about 200 partial trials."""
+    from roadtest.runner.config import ExecutionOptions, PoolConfig
+    from roadtest.runner.probes import bisect as bisecting
+    from roadtest.ui.report.bisect_page import bisect_page
+
+    execution = ExecutionOptions(pool=PoolConfig(concurrency, workers), max_cost=max_cost)
+    with _progress() as progress:
+        result = bisecting.bisect(run, trial, suite, execution, progress)
+    return _show(result, bisect_page(result), html, lang, as_json=as_json)
+
+
 def _levels(steps: str) -> list[int]:
     from roadtest.core.errors import InputError
 
@@ -163,7 +186,7 @@ def _levels(steps: str) -> list[int]:
         raise InputError(f"--steps takes whole numbers, such as 1,4,16, not {steps!r}") from None
 
 
-def _show(result: "Result", page: "Page", html: str | None, lang: "Lang", *, as_json: bool) -> int:
+def _show(result: "Result | Bisection", page: "Page", html: str | None, lang: "Lang", *, as_json: bool) -> int:
     from roadtest.core.files import whole_file
     from roadtest.ui.report.terminal import print_page
 

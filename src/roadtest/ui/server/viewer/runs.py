@@ -12,9 +12,10 @@ from roadtest.analysis.results import UNKNOWN
 from roadtest.core.run import Run
 from roadtest.production.triage.failure_causes import user_words
 from roadtest.release.history import baseline_of
+from roadtest.runner.probes.bisect_result import stored_bisection
 from roadtest.store.browsing import Trials, run_count
 from roadtest.store.labels import Labels
-from roadtest.ui.report import summary
+from roadtest.ui.report import bisect_page, summary
 from roadtest.ui.server.viewer.background import Cached
 from roadtest.ui.server.viewer.grid import VERDICT_CHOICES, TaskRow, grid_of
 from roadtest.ui.server.viewer.page_request import NotFound, PageRequest, Paging
@@ -117,6 +118,9 @@ def trial_page(request: PageRequest) -> Response:
         trial=trial,
         siblings=[] if trial.task is None else siblings.cells(_MAX_SIBLINGS),
         comparable=comparable,
+        bisection=stored_bisection(request.store, run, trial.id),
+        can_bisect=trial.failed and run.kind == "run" and request.store.recording(run, trial.id) is not None,
+        bisect_page=bisect_page,
         labels=Labels(request.store, run).of(trial.id),
         **form_values(request),
     )
