@@ -201,7 +201,7 @@ def _add_run(store: Store, run: Run, engine: Engine, baseline: Baseline | None) 
 
 
 class RunController:
-    """Takes a stored run to its end."""
+    """Runs a stored run's remaining trials, stores each result, and builds the report."""
 
     def __init__(
         self,
