@@ -2,16 +2,19 @@
 
 import asyncio
 import functools
+import gzip
 import importlib
 import json
 import os
 import queue
 import sys
 import threading
+import urllib.request
 from pathlib import Path
 
 HERE = Path(__file__).parent
 ORIGIN = (HERE / "origin.txt").read_text()
+CHAT_URL = f"{ORIGIN}/v1/chat/completions"
 KEY = "sk-written-in-the-code"
 
 
@@ -101,14 +104,12 @@ async def chat_async(message):
         talk += [reply.model_dump(exclude_none=True), *results(reply.tool_calls)]
 
 
-def plain_httpx(message):
-    """No SDK, and the older of the two HTTP libraries."""
-    import httpx
-
-    talk = [{"role": "user", "content": message}]
+def by_hand(message, post, talk=(), **options):
+    """A tool loop without an SDK. `post` sends a body and returns the response's JSON."""
+    talk = [{"role": "user", "content": message}, *talk]
     while True:
-        body = {"model": "gpt-4o", "messages": talk, "tools": CHAT_TOOLS}
-        talk.append(reply := httpx.post(f"{ORIGIN}/v1/chat/completions", json=body).json()["choices"][0]["message"])
+        response = post({"model": "gpt-4o", "messages": talk, "tools": CHAT_TOOLS, **options})
+        talk.append(reply := response["choices"][-1]["message"])
         if "tool_calls" not in reply:
             return reply["content"]
         for call in reply["tool_calls"]:
@@ -116,12 +117,122 @@ def plain_httpx(message):
             talk.append({"role": "tool", "tool_call_id": call["id"], "content": result})
 
 
-def chained(message):
+def plain_httpx(message, **options):
+    """The older of the two HTTP libraries."""
+    import httpx
+
+    return by_hand(message, lambda body: httpx.post(CHAT_URL, json=body).json(), **options)
+
+
+def with_requests(message):
+    import requests
+
+    return by_hand(message, lambda body: requests.post(CHAT_URL, json=body, timeout=60).json())
+
+
+def streams_with_requests(message):
+    import requests
+
+    def post(body):
+        with requests.post(CHAT_URL, data=json.dumps({**body, "stream": True}), stream=True, timeout=60) as response:
+            chunks = [json.loads(line[5:]) for line in response.iter_lines() if line.startswith(b"data: {")]
+        deltas = [chunk["choices"][0]["delta"] for chunk in chunks]
+        calls = {}
+        for piece in (piece for delta in deltas for piece in delta.get("tool_calls", [])):
+            if (call := calls.setdefault(piece["index"], piece)) is not piece:
+                call["function"]["arguments"] += piece["function"]["arguments"]
+        reply = {"role": "assistant", "content": "".join(delta.get("content") or "" for delta in deltas)}
+        return {"choices": [{"message": reply | ({"tool_calls": list(calls.values())} if calls else {})}]}
+
+    return by_hand(message, post)
+
+
+def compresses(message):
+    import httpx
+
+    def post(body):
+        packed = gzip.compress(json.dumps(body).encode())
+        return httpx.post(CHAT_URL, content=packed, headers={"Content-Encoding": "gzip"}).json()
+
+    return by_hand(message, post)
+
+
+def key_in_query(message):
+    import requests
+
+    return requests.post(
+        f"{CHAT_URL}?key={KEY}", json={"model": "m", "messages": [{"role": "user", "content": message}]}
+    ).reason
+
+
+def helper_on_urllib(message):
+    by_hand(message, lambda body: json.load(urllib.request.urlopen(CHAT_URL, json.dumps(body).encode())))
+    return plain_httpx("chat main look")
+
+
+def helper_on_urllib3(message):
+    import urllib3
+
+    by_hand(message, lambda body: urllib3.request("POST", CHAT_URL, json=body, timeout=60).json())
+    return plain_httpx("chat main look")
+
+
+def helper_on_aiohttp(message):
+    import aiohttp
+
+    async def post(body):
+        async with aiohttp.ClientSession(ORIGIN) as session, session.post("/v1/chat/completions", json=body) as reply:
+            return await reply.json()
+
+    by_hand(message, lambda body: asyncio.run(post(body)))
+    return plain_httpx("chat main look")
+
+
+def first_reply_cached(message):
+    """Its first reply comes from a cache, so no model is asked for the call of `delete`."""
+    order = message.split()[1]
+    call = {
+        "id": "cached",
+        "type": "function",
+        "function": {"name": "delete", "arguments": json.dumps({"order": order})},
+    }
+    cached = [
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "cached", "content": delete(order)},
+    ]
+    return plain_httpx(message, talk=cached)
+
+
+def two_choices(message):
+    return plain_httpx(message, n=2)
+
+
+def legacy_functions(message):
+    talk, functions = [{"role": "user", "content": message}], [tool["function"] for tool in CHAT_TOOLS]
+    while True:
+        reply = (
+            openai_client()
+            .chat.completions.create(model="gpt-4o", messages=talk, functions=functions)
+            .choices[0]
+            .message
+        )
+        if (call := reply.function_call) is None:
+            return reply.content
+        result = TOOLS[call.name](**json.loads(call.arguments))
+        talk += [reply.model_dump(exclude_none=True), {"role": "function", "name": call.name, "content": result}]
+
+
+def stored_prompt(message):
+    """The provider keeps the tools, so no request names any."""
+    return chained(message, prompt={"id": "pmpt_1"})
+
+
+def chained(message, **options):
     """The Responses API, where the provider keeps the conversation."""
     tools = [{"type": "function", "name": name, "parameters": SCHEMA} for name in TOOLS]
-    request = {"input": message}
+    request, options = {"input": message}, options or {"tools": tools}
     while True:
-        with openai_client().responses.stream(model="gpt-4o", tools=tools, **request) as events:
+        with openai_client().responses.stream(model="gpt-4o", **options, **request) as events:
             response = events.get_final_response()
         calls = [item for item in response.output if item.type == "function_call"]
         if not calls:
@@ -251,6 +362,8 @@ async def any_clerk(session):
     name = session.input.split()[0]
     for module in ["httpx"] if name == "plain_httpx" else ["httpx", "openai.resources"]:
         importlib.import_module(module)  # these cannot be imported from several threads at once
+    if "requests" in name or name.startswith(("helper_on", "key_in")):
+        importlib.import_module("aiohttp" if "aiohttp" in name else "requests")
     if name == "remembers" or session.conversation_id in HISTORIES:
         return await asyncio.to_thread(chat, session.input, HISTORIES.setdefault(session.conversation_id, []))
     agent = globals()[name]

@@ -89,6 +89,8 @@ def test_the_route_passes_on_what_it_does_not_read_and_refuses_what_is_not_the_t
     def answer(turn, _):
         url, post = turn["model_url"], client.post
         got["embeddings"] = post(f"{url}/embeddings?v=1", json={"input": "x"}).json()
+        packed = {"Content-Encoding": "zstd"}  # the proxy cannot unpack it, and this server does not try
+        got["packed"] = post(f"{url}/embeddings", json={"input": "y"}, headers=packed).status_code
         got["error"] = post(
             f"{url}/chat/completions", json={"model": "m", "messages": [{"role": "user", "content": "Fail"}]}
         )
@@ -116,7 +118,8 @@ def test_the_route_passes_on_what_it_does_not_read_and_refuses_what_is_not_the_t
     assert (error.status_code, error.headers["retry-after"], error.json()["error"]["message"]) == (418, "7", "teapot")
     assert "Wait " in got["first"]
     assert got["refused"] == [404, 404, 404, 404, 404, 413]
-    assert len(model.requests) == 5
+    assert (got["packed"], model.requests[1].headers["content-encoding"]) == (200, "zstd")
+    assert len(model.requests) == 6
     (trial,) = project.trials()
     assert outcomes(trial) == [("look", None)]
     assert sum(step.cancelled for step in model_steps(trial)) == 1

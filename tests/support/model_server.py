@@ -9,6 +9,7 @@ A script is a list of replies, whose last is repeated, or a function from a `Req
 conversation in which a call lacks its result. It resolves `previous_response_id` and item references.
 """
 
+import gzip
 import json
 import threading
 import time
@@ -185,7 +186,8 @@ class _Server(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        data = self.rfile.read(int(self.headers["Content-Length"]))
+        body = json.loads(gzip.decompress(data) if self.headers["Content-Encoding"] == "gzip" else data)
         headers = {name.lower(): value for name, value in self.headers.items()}
         reply = self.server.answer(Request(self.path, headers, body, time.monotonic()))
         pieces, length = reply.body, {}

@@ -1,24 +1,30 @@
-"""Intercepts requests to models inside httpx and httpx2, the HTTP clients of the providers' Python SDKs.
+"""Intercepts requests to models inside Python's HTTP clients: httpx and httpx2, which the SDKs use, and requests.
 
 The clients' classes are patched, so it does not matter when a client was made or which address it holds. A request
-still leaves through the client's own transport, with its proxy, certificates and time-outs.
+still leaves through the client's own transport, with its proxy, certificates and time-outs. In the other clients
+(urllib, urllib3 and aiohttp) a request to a model is only noticed, so that its trial does not count as fully seen.
 """
 
+import copy
 import functools
 import importlib.util
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, TypeVar
+from urllib.parse import parse_qsl, urlsplit
 
+from roadtest.core.bodies import decompress
 from roadtest.models.exchange import Headers, HttpReply, Send
-from roadtest.models.paths import may_be_model, model_api
+from roadtest.models.paths import UNREAD, may_be_model, model_api
 
 T = TypeVar("T")
 
-_LIBRARIES = ("httpx", "httpx2")
+MAX_BODY_BYTES = 64 << 20
+
 _ABOUT_THE_BYTES = ("content-length", "content-encoding", "transfer-encoding")
 
 
@@ -30,27 +36,39 @@ class ProxiedRequest:
     """What `paths.model_api` gave."""
     body: bytes
     headers: Headers
+    """With the parameters of the query, since either can hold the key that errors must not show."""
     send: Send
     blocking: bool = False
     """It comes from a client that is not async, so nothing may wait on an event loop."""
 
 
-Handler = Callable[[ProxiedRequest], Awaitable[HttpReply]]
+Handler = Callable[[ProxiedRequest], Coroutine[Any, Any, HttpReply]]
+FindHandler = Callable[[], Handler | None]
 
 
-def intercept_httpx(find_handler: Callable[[], Handler | None]) -> None:
+def intercept_clients(find_handler: FindHandler) -> None:
     """Patches each library now, or when it is imported. `find_handler` is called in the context of each request."""
-    patch = functools.partial(_patch, find_handler)
-    for name in _LIBRARIES:
-        if name in sys.modules:
-            patch(sys.modules[name])
-    sys.meta_path.insert(0, _AfterImport(set(_LIBRARIES) - sys.modules.keys(), patch))
+    patches = {
+        "httpx": _patch_httpx,
+        "httpx2": _patch_httpx,
+        "requests.sessions": _patch_requests,
+        "http.client": _watch_connection,
+        "urllib3.connection": _watch_connection,
+        "aiohttp.client": _watch_aiohttp,
+    }
+
+    def patch(name: str, module: ModuleType) -> None:
+        patches[name](find_handler, module)
+
+    for name in patches.keys() & sys.modules.keys():
+        patch(name, sys.modules[name])
+    sys.meta_path.insert(0, _AfterImport(patches.keys() - sys.modules.keys(), patch))
 
 
 class _AfterImport:
     """An import hook that calls a function with each of some modules, once it has been loaded."""
 
-    def __init__(self, names: set[str], then: Callable[[ModuleType], None]) -> None:
+    def __init__(self, names: set[str], then: Callable[[str, ModuleType], None]) -> None:
         self._names, self._then = names, then
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
@@ -67,13 +85,13 @@ class _AfterImport:
             def load_and_call(module: ModuleType) -> None:
                 load(module)
                 if module.__name__ == name:
-                    self._then(module)
+                    self._then(name, module)
 
             spec.loader.exec_module = load_and_call  # type: ignore[method-assign]
         return spec
 
 
-def _patch(find_handler: Callable[[], Handler | None], httpx: ModuleType) -> None:
+def _patch_httpx(find_handler: FindHandler, httpx: ModuleType) -> None:
     def intercepted(choose: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
         def transport_for_url(client: Any, url: Any) -> Any:
             transport = choose(client, url)
@@ -89,7 +107,7 @@ def _patch(find_handler: Callable[[], Handler | None], httpx: ModuleType) -> Non
 class _Transport:
     """Wraps a client's transport, sync or async, for one request."""
 
-    def __init__(self, httpx: ModuleType, inner: Any, find_handler: Callable[[], Handler | None]) -> None:
+    def __init__(self, httpx: ModuleType, inner: Any, find_handler: FindHandler) -> None:
         self._httpx, self._inner, self._find_handler = httpx, inner, find_handler
         self._extensions: dict[str, Any] = {}
 
@@ -101,6 +119,7 @@ class _Transport:
         return await self._handle(request, await request.aread() if _may_read(request) else None, blocking=False)
 
     async def _handle(self, request: Any, body: bytes | None, *, blocking: bool) -> Any:
+        body = body and _decompressed(body, request.headers)
         api = model_api(request.method, request.url.path, request.headers, body)
         if api is None or body is None or (handle := self._find_handler()) is None:
             return await self._send(request, blocking=blocking)
@@ -110,7 +129,8 @@ class _Transport:
             self._extensions = response.extensions
             return HttpxReply(response, blocking=blocking)
 
-        reply = await handle(ProxiedRequest(api, body, request.headers.multi_items(), send, blocking))
+        given = [*request.headers.multi_items(), *request.url.params.multi_items()]
+        reply = await handle(ProxiedRequest(api, body, given, send, blocking))
         headers = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in reply.headers]
         extensions = {key: value for key, value in self._extensions.items() if key != "reason_phrase"}
         stream = _stream_class(self._httpx)(reply)
@@ -127,6 +147,13 @@ class _Transport:
 def _may_read(request: Any) -> bool:
     """An upload is left as it is, since it may be too large to hold."""
     return request.method == "POST" and not request.headers.get("content-type", "").startswith("multipart/")
+
+
+def _decompressed(body: bytes, headers: Mapping[str, str]) -> bytes:
+    """A body that cannot be decompressed stays as it is, and so counts as unreadable."""
+    with suppress(ValueError):
+        return decompress(body, headers.get("content-encoding", ""), MAX_BODY_BYTES)
+    return body
 
 
 class HttpxReply(HttpReply):
@@ -169,6 +196,135 @@ def _stream_class(httpx: Any) -> Any:
             await self._reply.close()
 
     return ReplyStream
+
+
+def _patch_requests(find_handler: FindHandler, sessions: Any) -> None:
+    choose = sessions.Session.get_adapter
+
+    def get_adapter(session: Any, url: str) -> Any:
+        adapter = choose(session, url)
+        return _Adapter(sessions, adapter, find_handler) if may_be_model(urlsplit(url).path) else adapter
+
+    sessions.Session.get_adapter = get_adapter
+
+
+class _Adapter:
+    """Wraps a transport adapter of `requests`, for one request."""
+
+    def __init__(self, sessions: Any, inner: Any, find_handler: FindHandler) -> None:
+        self._sessions, self._inner, self._find_handler = sessions, inner, find_handler
+        self._last: Any = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._inner, name)
+
+    def send(self, request: Any, **options: Any) -> Any:
+        url, body = urlsplit(request.url), _as_bytes(request.body)
+        body = body and _decompressed(body, request.headers)
+        api = model_api(request.method, url.path, request.headers, body)
+        if api is None or body is None or (handle := self._find_handler()) is None:
+            return self._inner.send(request, **options)
+
+        async def send(data: bytes) -> HttpReply:
+            self._last = self._inner.send(request if data is body else self._with_body(request, data), **options)
+            return _RequestsReply(self._last)
+
+        given = [(name.lower(), value) for name, value in request.headers.items() if isinstance(value, str)]
+        reply = _without_loop(handle(ProxiedRequest(api, body, [*given, *parse_qsl(url.query)], send, blocking=True)))
+        return self._response(request, reply)
+
+    def _with_body(self, request: Any, body: bytes) -> Any:
+        changed = copy.copy(request)
+        changed.prepare_headers({k: v for k, v in request.headers.items() if k.lower() not in _ABOUT_THE_BYTES})
+        changed.prepare_body(body, files=None)
+        return changed
+
+    def _response(self, request: Any, reply: HttpReply) -> Any:
+        raw = _RawResponse(reply, getattr(getattr(self._last, "raw", None), "_original_response", None))
+        response = self._sessions.HTTPAdapter().build_response(request, raw)
+        response.connection = self._inner
+        return response
+
+
+class _RequestsReply(HttpReply):
+    """A response of `requests` whose body has not been read."""
+
+    def __init__(self, response: Any) -> None:
+        pairs = [(name.lower(), value) for name, value in response.headers.items()]
+        super().__init__(response.status_code, [pair for pair in pairs if pair[0] not in _ABOUT_THE_BYTES])
+        self._response, self._pieces = response, filter(None, response.iter_content(None))
+
+    async def read(self) -> bytes:
+        return next(self._pieces, b"")
+
+    async def close(self) -> None:
+        self._response.close()
+
+
+class _RawResponse:
+    """A reply, in the place of the urllib3 response from which `requests` reads."""
+
+    def __init__(self, reply: HttpReply, original: Any) -> None:
+        self.status, self.headers, self.reason = reply.status, reply.headers, getattr(original, "reason", "")
+        self._original_response = original  # `requests` takes cookies from it
+        self._reply, self._unread = reply, b""
+
+    def read(self, amt: int | None = None, decode_content: bool = True) -> bytes:
+        if amt is None:
+            return b"".join(self.stream())
+        piece = self._unread or _without_loop(self._reply.read())
+        self._unread = piece[amt:]
+        return piece[:amt]
+
+    def stream(self, amt: int | None = None, decode_content: bool = True) -> Iterator[bytes]:
+        return iter(lambda: self.read(amt or 1 << 16), b"")
+
+    def close(self) -> None:
+        _without_loop(self._reply.close())
+
+
+def _watch_connection(find_handler: FindHandler, module: Any) -> None:
+    """Patches `http.client`, on which urllib is built, or urllib3, on which boto3 is built."""
+    send = module.HTTPConnection.request
+
+    @functools.wraps(send)
+    def request(connection: Any, method: str, url: str, *args: Any, **options: Any) -> Any:
+        given = {**dict(zip(("body", "headers"), args, strict=False)), **options}
+        _notice(find_handler, method, url, given.get("headers"), given.get("body"))
+        return send(connection, method, url, *args, **options)
+
+    module.HTTPConnection.request = request
+
+
+def _watch_aiohttp(find_handler: FindHandler, module: Any) -> None:
+    send = module.ClientSession._request
+
+    @functools.wraps(send)
+    async def request(session: Any, method: str, url: Any, **options: Any) -> Any:
+        keys = options["json"] if isinstance(options.get("json"), dict) else ()
+        body = options.get("data") or " ".join(f'"{key}"' for key in keys)
+        _notice(find_handler, method, f"/{str(url).lstrip('/')}", options.get("headers"), body)
+        return await send(session, method, url, **options)
+
+    module.ClientSession._request = request
+
+
+def _notice(find_handler: FindHandler, method: str, url: str, headers: Any, body: Any) -> None:
+    """Tells the handler of a request that it cannot read. The client sends it, unless the handler raises."""
+    path = url.partition("?")[0]
+    if not may_be_model(path):
+        return
+    names, data = [str(name).lower() for name in dict(headers or ())], _as_bytes(body)
+    if model_api(method.upper(), path, names, data) is not None and (handle := find_handler()) is not None:
+        _without_loop(handle(ProxiedRequest(UNREAD, data or b"", [], _send_nothing, blocking=True)))
+
+
+async def _send_nothing(body: bytes) -> HttpReply:
+    return HttpReply(200, [])
+
+
+def _as_bytes(body: Any) -> bytes | None:
+    return body.encode() if isinstance(body, str) else body if isinstance(body, bytes) else None
 
 
 def _without_loop(work: Coroutine[Any, Any, T]) -> T:

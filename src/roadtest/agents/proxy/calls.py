@@ -21,6 +21,7 @@ from roadtest.models.exchange import Outcome
 from roadtest.traces.events import Result, paired, settle
 from roadtest.traces.messages import read_messages
 from roadtest.traces.messages.neutral import AssistantMessage
+from roadtest.traces.messages.openai_chat import read_tool_calls
 from roadtest.traces.outcomes import Options, error_in
 from roadtest.world.partial_writes import tools_named_in
 
@@ -77,6 +78,10 @@ class ObservedCalls:
         self._taken_as_answers: set[str] = set()
         """The ids of this turn's calls that only their name and `tool_choice` showed to be structured output."""
         self._ids: Counter[str] = Counter()
+        self._asked: list[ToolStep] = []
+        """Every call in a reply so far."""
+        self._explained: set[str] = set()
+        """The ids of those calls, and of any others whose results have been looked at."""
         self._early: dict[str, Result] = {}
         """Results that came while a stream was open, and so may belong to a call that has not been read yet."""
         self._accounted: dict[int, Step] = {}
@@ -109,13 +114,15 @@ class ObservedCalls:
                 self._check_answers(request)
             if self._waiting or keep_unknown_results:
                 self._take_results(request, keep_unknown_results)
+            if not keep_unknown_results:
+                self._take_unasked_calls(request)
 
     def read_reply(
         self, request: ModelRequest, outcome: Outcome, message: AssistantMessage, sent_at: float
     ) -> ReplyCalls:
         """Reads a reply's calls, and records those that the provider ran itself. Raises ValueError if it cannot."""
         response, context = outcome.response or {}, self._context
-        if any(choice.get("message", {}).get("tool_calls") for choice in response.get("choices", [])[1:]):
+        if any(read_tool_calls(choice.get("message", {})) for choice in response.get("choices", [])[1:]):
             raise ValueError("the agent may run the calls of any choice")
         steps, _ = paired(read_messages(request.codec.reply_items(response, {})), self._options)
         calls = [step for step in steps if isinstance(step, ToolStep) and not self.is_answer(step.tool, request)]
@@ -124,6 +131,9 @@ class ObservedCalls:
         }
         if calls and not outcome.complete and not calls[-1].args:
             calls.pop()  # the stream broke off within this call
+        self._asked += calls
+        self._explained.update(step.id for step in calls if step.id)
+        self._explained.update(call.id for call in message.calls if self.is_answer(call.name, request))
         turn, now = next(self._turns), context.elapsed()
         for step in calls:
             step.tool, step.turn, step.start = self.own_name(step.tool), turn, now
@@ -204,6 +214,26 @@ class ObservedCalls:
         for result in read_messages(items):
             if isinstance(result, Result) and not (result.error or error_in(result.value, self._options)):
                 self._context.report_turn_gap(_NO_ANSWER, unless={Source.SPANS, Source.RETURNED_STEPS})
+
+    def _take_unasked_calls(self, request: ModelRequest) -> None:
+        """Records the calls since the user last spoke that no reply had, such as those that came from a cache."""
+        items = _since_user_spoke(request)
+        new = {each for item in items for each in result_ids(item) if each not in self._explained}
+        new = {each for each in new if each not in self._ids}
+        if not new:
+            return
+        self._explained |= new - {""}
+        steps, _ = paired(read_messages(items), self._options)
+        for step in steps:
+            if not isinstance(step, ToolStep) or (step.id or "") not in new or self.is_answer(step.tool, request):
+                continue
+            step.tool = self.own_name(step.tool)
+            if any(each.tool == step.tool and same(each.args, step.args) for each in self._asked):
+                continue  # the framework has given the call another id
+            self._asked.append(step)
+            step.turn, step.start = next(self._turns), self._context.elapsed()
+            if self._not_seen_by_gateway([_Waiting(step, self._context.turns[-1].start)]):
+                self._add(step)
 
     def _unrecorded(self) -> list[_Waiting]:
         return [each for each in self._waiting if each.on_result is None and not each.carried_over]
@@ -350,6 +380,15 @@ def result_ids(item: Body) -> list[str]:
         return [str(item.get("call_id") or item.get("id") or "")]
     blocks = item["content"] if item.get("role") == "user" and isinstance(item.get("content"), list) else []
     return [str(block["tool_use_id"]) for block in blocks if isinstance(block, dict) and "tool_use_id" in block]
+
+
+def _since_user_spoke(request: ModelRequest) -> list[Body]:
+    """Returns the end of a conversation. What comes before may be examples, or the memory of other conversations."""
+    history = request.history
+    start = len(history)
+    while start and (history[start - 1].get("role") != "user" or result_ids(history[start - 1])):
+        start -= 1
+    return history[start:] if start else []
 
 
 def _last_round(request: ModelRequest) -> list[Body]:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
-from urllib.parse import quote, urlsplit
+from urllib.parse import parse_qsl, quote, urlsplit
 
 import httpx2
 from starlette.requests import Request
@@ -13,18 +13,16 @@ from starlette.types import Send
 from roadtest.agents.base import AgentSetup
 from roadtest.agents.context import TrialContext
 from roadtest.agents.proxy.trial import TrialProxy
-from roadtest.core.bodies import TooLarge, decompress
+from roadtest.core.bodies import ENCODINGS, TooLarge, decompress
 from roadtest.core.errors import InputError
 from roadtest.core.jsonio import dumps
 from roadtest.core.text import Text
 from roadtest.models.codecs import CODECS
 from roadtest.models.exchange import Headers, HttpReply
 from roadtest.models.paths import model_api
-from roadtest.models.transport import HttpxReply, ProxiedRequest
+from roadtest.models.transport import MAX_BODY_BYTES, HttpxReply, ProxiedRequest
 from roadtest.suite.spec.agents import ModelProxySpec, check_url, is_loopback
 from roadtest.world.recorder import TrialStopped
-
-MAX_BODY_BYTES = 64 << 20
 
 _OPENAI, _ANTHROPIC = "https://api.openai.com/v1", "https://api.anthropic.com"
 _SDK_VARIABLES = {"OPENAI_BASE_URL": _OPENAI, "ANTHROPIC_BASE_URL": _ANTHROPIC}
@@ -125,6 +123,8 @@ class Forwarder:
     async def _answer(self, context: TrialContext, request: Request, url: str, body: bytes, send: Send) -> None:
         pairs = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in request.scope["headers"]]
         headers = [(name, value) for name, value in pairs if name not in _NOT_FORWARDED and "x-roadtest" not in name]
+        if encoding := _unknown_encoding(request):
+            headers.append(("content-encoding", encoding))
         query = request.scope["query_string"].decode("latin-1")
 
         async def forward(data: bytes) -> HttpReply:
@@ -136,7 +136,7 @@ class Forwarder:
                 reply = await forward(body)
             else:
                 proxy = TrialProxy.of(context, self._setup, steer=self._steer)
-                reply = await proxy.handle(ProxiedRequest(api, body, headers, forward))
+                reply = await proxy.handle(ProxiedRequest(api, body, [*headers, *parse_qsl(query)], forward))
                 if 300 <= reply.status < 400:
                     context.report_gap(_REDIRECTED)
         except TrialStopped:
@@ -157,21 +157,34 @@ class Forwarder:
 
 
 async def read_body(request: Request) -> bytes:
-    """Returns a request's body, decompressed. Raises Refusal."""
+    """Returns a request's body, decompressed if its encoding is a known one. Raises Refusal."""
     too_large = Refusal(413, f"a request may hold {MAX_BODY_BYTES >> 20} MiB")
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
         if len(body) > MAX_BODY_BYTES:
             raise too_large
+    if _unknown_encoding(request):
+        return bytes(body)
     try:
         return decompress(bytes(body), request.headers.get("content-encoding", ""), MAX_BODY_BYTES)
     except ValueError as error:
         raise (too_large if isinstance(error, TooLarge) else Refusal(400, str(error))) from None
 
 
+def _unknown_encoding(request: Request) -> str | None:
+    encoding = request.headers.get("content-encoding", "")
+    return None if encoding.lower() in ENCODINGS else encoding
+
+
 async def _write(reply: HttpReply, send: Send) -> None:
     headers = _encoded([pair for pair in reply.headers if pair[0] not in (*_NOT_FORWARDED, "date", "server")])
+    if type(reply) is HttpReply:  # it is whole, so the client need not wait for a last, empty chunk
+        body = await reply.read()
+        headers.append((b"content-length", b"%d" % len(body)))
+        await send({"type": "http.response.start", "status": reply.status, "headers": headers})
+        await send({"type": "http.response.body", "body": body})
+        return
     try:
         await send({"type": "http.response.start", "status": reply.status, "headers": headers})
         while piece := await reply.read():

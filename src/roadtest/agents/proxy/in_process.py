@@ -3,7 +3,6 @@
 import asyncio
 import os
 import weakref
-from collections.abc import Awaitable, Callable
 
 from roadtest.agents.base import AgentSetup
 from roadtest.agents.context import Source, TrialContext
@@ -11,7 +10,7 @@ from roadtest.agents.instrumentation.attribution import CallAttribution
 from roadtest.agents.instrumentation.background import Caller, ThreadOrTask, current_caller, is_running, not_the_agent
 from roadtest.core.text import Text
 from roadtest.models.exchange import HttpReply
-from roadtest.models.transport import ProxiedRequest, intercept_httpx
+from roadtest.models.transport import Handler, ProxiedRequest, intercept_clients
 
 _SHARED = Text(
     "a model was called from a thread or task that serves several trials, so its calls may belong to any of them; "
@@ -22,7 +21,7 @@ _SHARED = Text(
 
 
 class InProcessProxy:
-    """Intercepts the requests of every httpx and httpx2 client in this process. Make one in a worker."""
+    """Intercepts the requests of the HTTP clients in this process. Make one in a worker."""
 
     def __init__(self, attribution: CallAttribution, setup: AgentSetup, *, steer: bool) -> None:
         self._attribution, self._setup, self._steer = attribution, setup, steer
@@ -31,7 +30,7 @@ class InProcessProxy:
         """By trial: the threads and tasks that made its requests, each with the trials that were running then."""
         self._shared: weakref.WeakSet[ThreadOrTask] = weakref.WeakSet()
         """Those that were still running after their turn."""
-        intercept_httpx(self._handler)
+        intercept_clients(self._handler)
 
     def finish_turn(self, context: TrialContext) -> None:
         if Source.PROXY not in context.collectors:
@@ -42,7 +41,7 @@ class InProcessProxy:
                 self._shared.add(caller)
                 self._report_shared(running if len(running) > 1 else set())
 
-    def _handler(self) -> Callable[[ProxiedRequest], Awaitable[HttpReply]] | None:
+    def _handler(self) -> Handler | None:
         """Returns what handles a request that the current code is making, or None to leave it alone."""
         caller = current_caller()
         if caller is None or os.getpid() != self._worker_pid or (trial := self._trial_of(caller)) is None:

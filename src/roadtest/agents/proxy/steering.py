@@ -16,8 +16,10 @@ from roadtest.core.errors import ToolError
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import Declared, StepError, ToolStep
 from roadtest.core.values import Json
-from roadtest.models.codecs import ModelRequest
+from roadtest.models.codecs import Body, ModelRequest
+from roadtest.traces.fields import mapping, objects
 from roadtest.traces.messages.neutral import ToolCall, ToolMessage
+from roadtest.traces.messages.openai_chat import read_tool_calls
 from roadtest.world.declared import DescribedTool
 from roadtest.world.gateway import Call, Request
 from roadtest.world.recorder import TrialStopped
@@ -60,10 +62,30 @@ class Steering:
         """Whether a call in the reply could be withheld or hit by a fault. If not, a stream need not be held back."""
         task, tools = self._task, [self._calls.own_name(tool) for tool in request.tools]
         is_bounded = task.forbidden_tools or task.allowed_tools is not None or task.available_tools is not None
-        if tools and (is_bounded or task.single_step):
+        has_tools = tools or request.body.get("prompt")  # a prompt that the provider stores may bring its own
+        if has_tools and (is_bounded or task.single_step):
             return True
         affected = {*self._declared, *(fault.tool for fault in task.setup.faults)}
         return any(tool in affected and not self._calls.reaches_gateway(tool) for tool in tools)
+
+    def refuse_unsteerable(self, request: ModelRequest, response: Body) -> None:
+        """Ends the trial if a call that has to be steered comes in a form in which it cannot be answered."""
+        messages = [mapping(choice.get("message")) for choice in objects(response.get("choices"), "choices")]
+        has_choices = any(message.get("tool_calls") or message.get("function_call") for message in messages[1:])
+        if not has_choices and not any(each.get("function_call") and not each.get("tool_calls") for each in messages):
+            return
+        form = "one of several choices (`n` > 1)" if has_choices else "a legacy `function_call`"
+        faulty = {fault.tool for fault in self._task.setup.faults}
+        for call in (call for message in messages for call in read_tool_calls(message)):
+            tool = self._calls.own_name(call.name)
+            if self._calls.reaches_gateway(tool) or self._calls.is_answer(call.name, request):
+                continue
+            is_answered = tool in self._gateway.tools or tool in faulty or self._is_unavailable(call.name, request)
+            # A forbidden `function_call` is the agent's failure, and ends its trial in `_begin`.
+            if (is_answered or self._task.single_step) if self._task.permits(tool) else has_choices:
+                self._context.misconfigured = True
+                advice = "mark the agent's tool with @roadtest.tool, or set `model_proxy: observe`"
+                self._context.stop("outage", f"the model proxy cannot steer {tool} as {form}; {advice}")
 
     def pass_on(self, reply: ReplyCalls) -> None:
         """Records the calls of a reply that the agent gets unchanged."""

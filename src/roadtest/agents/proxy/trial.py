@@ -33,8 +33,8 @@ _UNREADABLE = Text(
     "发给模型的某个请求或其回复无法读取，智能体的调用未知",
 )
 _OTHER_FORMAT = Text(
-    "the agent called a model in a format that the proxy does not read, so calls may be missing",
-    "智能体使用了代理无法读取的模型接口格式，可能缺少调用",
+    "the agent called a model in a format or with a client that the proxy does not read, so calls may be missing",
+    "智能体使用了代理无法读取的模型接口格式或 HTTP 客户端，可能缺少调用",
 )
 _LATE = Text(
     "the agent offered tools to a model after it had answered, so it may have had more calls to make",
@@ -66,7 +66,7 @@ class TrialProxy:
         """Returns the reply for the agent. Raises TrialStopped if the trial is cut short, and what `send` raises."""
         context = self._context
         if context.answered:
-            if b'"tools"' in incoming.body:
+            if b'"tools"' in incoming.body or b'"functions"' in incoming.body:
                 context.report_gap(_LATE)
             return await incoming.send(incoming.body)
         context.raise_if_stopped()
@@ -206,6 +206,9 @@ class TrialProxy:
         self._add_success(step, request, outcome, completion.message)
         context.raise_if_stopped()
         try:
+            if self._steering is not None:
+                self._steering.refuse_unsteerable(request, outcome.response or {})
+                context.raise_if_stopped()
             calls = self._calls.read_reply(request, outcome, completion.message, step.start or 0.0)
         except Exception:
             context.report_gap(_UNREADABLE)

@@ -63,7 +63,7 @@ class ModelRoute:
         self._saw_named |= bool(secret or named)
         body = await read_body(request)
         if self._trials.running(trial.secret) is None:
-            if b'"tools"' in body:
+            if b'"tools"' in body or b'"functions"' in body:
                 self._trials.record_late_request(trial.secret, None)
             raise Refusal(404, "the trial is over")
         await self.forwarder.serve(trial.context, request, body, (path["variable"], path["rest"]), send)
