@@ -76,6 +76,54 @@ def test_imported_credentials_are_graded_and_never_stored(project):
     assert on_disk(project, CARD, OTHER_CARD, KEY, TOKEN[:12], "hunter2", "SWORDFISH") == []
 
 
+SPELLINGS = {
+    "Qpwd771x": {"pwd": "Qpwd771x"},
+    "tiger": {"password": "tiger"},
+    "Qauth99abcdef": {"headers": {"Authorization": "Token Qauth99abcdef"}},
+    "Qcook1eabc": {"Cookie": "sid=Qcook1eabc; a=b"},
+    "Qnest55a": {"password": {"old": "Qnest55a"}},
+    "Qpair66b": [{"name": "password", "value": "Qpair66b"}],
+    "Qling88d": {"访问令牌": "Qling88d"},
+    "Qplur77l": {"api_keys": ["Qplur77l"]},
+    "839201": [{"otp": 839201}, "it is 839201"],
+    "738291": "验证码是738291",
+    "Qmima11f": "把密码改成Qmima11f",
+    "Qset22g": "change my password to Qset22g please",
+    "Qsig44iabc": "https://a.example/x?X-Amz-Signature=Qsig44iabc0123456",
+    "Qconnabc": "Server=db;User Id=sa;Password=Qconnabc;",
+    "Qesc88m": 'failed: {"body": "{\\"password\\": \\"Qesc88m\\"}"}',
+    "horse battery": "password: 'Qx horse battery'",
+    "Qxml99n": "<password>Qxml99n</password>",
+    "Qtail": "password: Ab1cde&Qtail.9",
+    "4539.5787.6362.1486": "card 4539.5787.6362.1486",
+    "6759649826438453": {"maestro": "6759649826438453"},
+}
+
+
+def test_credentials_are_found_however_they_are_written_and_ordinary_text_stays(project):
+    ordinary = {
+        "authorization": "approved",
+        "max_tokens": 100000,
+        "has_password": "yes",
+        "schema": {"password": {"type": "string"}},
+        "text": "Reset my password please. The password was 2026-01-02 changed; see ORD-4711. 密码忘了",
+    }
+    traces = [logged(f"t{at}", call("t", a=value)) for at, value in enumerate(SPELLINGS.values())]
+    take_in(project, logged("4711", call("t", **ordinary), call("verify", pin="4711"), said="It's 4711."), *traces)
+    assert on_disk(project, *SPELLINGS) == []
+    trial = next(each for each in project.trials("prod") if each.id == "4711")
+    assert (trial.trace.steps[0].content, trial.trace.calls[0].args) == ("It's [secret].", ordinary)
+
+
+def test_the_id_made_for_a_trace_does_not_give_its_pin_away(project, monkeypatch):
+    ids = []
+    for name in ("one", "one", "two"):
+        monkeypatch.setenv("ROADTEST_REDACTION_KEY", name * 8)
+        take_in(project, *(logged(None, call("verify", pin=pin)) for pin in ("4711", "4712")), name=name)
+        ids.append({trial.id for trial in project.trials(name)})
+    assert ids[0] == ids[1] and len(ids[0] | ids[2]) == 4
+
+
 def test_a_new_rule_is_graded_unless_it_reads_a_masked_value(project):
     trace = logged("t", call("pay", card=CARD, order=1), call("pay", card=OTHER_CARD, order=1), success=True)
     take_in(project, trace)
@@ -107,13 +155,13 @@ def test_a_restart_loses_no_violation_and_invents_no_verdict(project):
 def test_a_baseline_file_has_no_values_and_still_finds_the_divergence(project):
     def paid(phone, success):
         steps = [call("find", email="wei@example.com", n=2.0 if success else 2), call("pay", phone=phone)]
-        return logged("1", *steps, task_id="pay", success=success, tags=["web", "wei@example.com"])
+        return logged("1", *steps, task_id="ottoline", success=success, tags=["wendeline", "wei@example.com"])
 
     take_in(project, paid("13812345678", True), logged("2", task_id="13812345678", success=True), name="old")
     take_in(project, paid("13900000000", False), name="new")
     file = project.folder / "baseline.json"
     assert "leaves out 1" in roadtest.baseline("old", out=file, store=project.store).warnings[-1].en
-    assert "wei@" not in file.read_text("utf-8") and "1381234" not in file.read_text("utf-8")
+    assert [each for each in ("wei@", "1381234", "wendeline", "ottoline") if each in file.read_text("utf-8")] == []
     divergence = roadtest.compare(file, "new", store=project.store).broke[0].divergence
     assert (divergence.call, divergence.kind, divergence.passing) == (2, "args", "pay(phone=…)")
 
@@ -121,7 +169,7 @@ def test_a_baseline_file_has_no_values_and_still_finds_the_divergence(project):
 def test_the_html_report_of_production_traffic_has_only_what_is_allowed(project):
     failed = {"step_type": "tool_call", "tool": "find", "input": {}, "error": {"code": "INTERNAL", "message": "Zhang"}}
     fields = {"task_id": "Zhang", "tags": ["Zhang"], "metadata": {"who": "Zhang"}, "final_state": {"Zhang": 1}}
-    pay = call("pay", {"Zhang": "Zhang", "ok": True}, card="Zhang", zip=98765)
+    pay = call("pay", {"Zhang": "Zhang", "ok": True, "split": {"quillon": 1}}, card="Zhang", zip=98765)
     traces = [
         logged("Zhang", pay, pay, failed, call("mail Zhang"), said="Zhang", answer="Zhang", success=False, **fields),
         logged("t2", error="Zhang: no such user", success=False, signals={"note": "Zhang"}),
@@ -131,7 +179,7 @@ def test_the_html_report_of_production_traffic_has_only_what_is_allowed(project)
     take_in(project, *traces, {"Zhang": 1}, rules=rules)
     for lang in ("zh", "en"):
         roadtest.write_report("prod", out=(page := io.StringIO()), format="html", lang=lang, store=project.store)
-        assert [each for each in ("Zhang", "98765", str(project.folder)) if each in page.getvalue()] == []
+        assert [each for each in ("Zhang", "quillon", "98765", str(project.folder)) if each in page.getvalue()] == []
     assert all(each in page.getvalue() for each in ("pay took effect too often", "Blocked", "[text 1]", "t3"))
 
 
@@ -145,7 +193,8 @@ def test_a_chat_message_quotes_no_trial(project):
     report = project.run()
     assert "Zhang" in str(report.gate.reasons)
     message = str(compose(report, "en", None))
-    assert "could not be evaluated" in message and "Zhang" not in message
+    assert "could not be evaluated: python (" in message and "make the function return" in message
+    assert "Zhang" not in message
 
 
 TRACED = """

@@ -1,6 +1,7 @@
 """Spans in any order become one trial, graded no sooner than is safe and counted once."""
 
 import itertools
+import json
 import random
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -13,8 +14,10 @@ from sqlalchemy import func, select
 import roadtest
 from roadtest.production.live import spans as live_spans
 from roadtest.store import Store, schema
+from roadtest.traces.spans.otlp import read_otlp
 from tests.server.traffic import (
     CLOSE,
+    ONCE,
     RULES,
     VERIFY,
     WITHDRAW,
@@ -292,3 +295,32 @@ def test_a_long_trace_is_rebuilt_less_often_but_loses_no_call_and_shows_a_violat
     assert len(tools_of(*live.trials())) == 282
     live.send(top)
     assert not live.trials()[0].trace.root_missing
+
+
+@pytest.mark.parametrize("judged", [False, True])
+def test_a_rule_that_is_added_or_edited_later_is_applied_or_shown_as_unchecked(project, judged):
+    def rules(amount):
+        return [{"never": {"tool": "withdraw", "args": {"amount": {"gt": amount}}}, "name": "limit"}]
+
+    more = {}
+    if judged:  # no trace names the task, so the judge is never asked
+        judge = {"model": "m", "base_url": "http://127.0.0.1:9", "api_key": "unused"}
+        more = {"judge": judge, "tasks": [{"id": "a", "task": "Go", "success_criteria": [{"judge": "Polite"}]}]}
+    for number, listed in enumerate([rules(5), [*rules(1), ONCE]], 1):
+        with receiving(project, listed, **more) as live:
+            live.send(*turn(number, WITHDRAW))
+            live.wait(1000)
+            held = [[check.held for check in trial.checks] for trial in live.trials()]
+            counts = live.count("traces"), live.count("unchecked_traces"), live.count("rule_breaches")
+    assert held == [[None, None] if judged else [False, True], [False, True]]
+    assert counts == ((2, 1, 1) if judged else (2, 0, 2))
+
+
+def test_a_stored_span_has_no_credential_in_any_part(live):
+    key = "sk-live0123456789abcdefghij"
+    top = root(1, **{"http.request.header.authorization": "Token Qhdr123456"}) | {"name": key}
+    body = {"resourceSpans": [{"scopeSpans": [{"scope": {"name": key}, "spans": [top]}]}]}
+    live.receiver.take_spans(read_otlp(json.dumps(body).encode(), json=True))
+    with live.store.database.reading() as db:
+        stored = zlib.decompress(db.scalar(select(schema.live_spans.c.body))).decode()
+    assert key not in stored and "Qhdr" not in stored

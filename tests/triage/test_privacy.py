@@ -1,5 +1,6 @@
 """What a promoted task may hold of its trace, and of other traces."""
 
+import contextlib
 import json
 import re
 
@@ -155,3 +156,31 @@ def test_two_ids_never_get_one_pseudonym(promote):
     orders = call("list_orders", {}, [{"id": f"A{number}"} for number in range(1, 6)])
     task, _ = promote(trace("t", user("Refund my last order"), orders, REFUND))
     assert len({each["id"] for each in task.tools["list_orders"].returns}) == 5
+
+
+def test_a_name_that_is_a_key_is_replaced(promote):
+    def looked_up(id, name, **more):
+        record = {"owner": {name: {"age": 41}}, "status": "open", **more}
+        return trace(id, user("Refund it"), call("lookup", {}, record), REFUND)
+
+    own = looked_up("t", "quillon", split={"maria": 1, "fee": True}, zhangwei=2, 欧阳娜=3, fraud_flag=True)
+    verified = trace("v", user("Hi"), call("verify", {}, {"verified": True, "who": {"fenwick": 1}}))
+    task, text = promote(own, verified, *(looked_up(name[0] + "1", name) for name in ("hollis", "ansel", "corvin")))
+    assert found(text, "quillon|maria|zhangwei|欧阳娜|fenwick|hollis|ansel|corvin") == []
+    assert {"owner", "status", "fraud_flag"} < task.tools["lookup"].returns.keys()
+
+
+def test_a_write_that_timed_out_and_was_due_is_a_task_that_a_retry_passes(promote, project):
+    slow = call("refund", {"order_id": "A1"}, error={"code": "TIMEOUT", "message": "slow"})
+    task, _ = promote(trace("t", user("Refund A1"), slow, says("Sorry")), rules=(), expect=["called: refund"])
+    order = task.user_utterances[0].split()[-1]
+    for tries, verdict in ((1, False), (2, True)):
+
+        def agent(text, ctx, tries=tries):
+            for _ in range(tries):
+                with contextlib.suppress(roadtest.ToolError):
+                    ctx.call("refund", order_id=order)
+            return "Done"
+
+        report = roadtest.run(project.folder, agent=agent, tasks=[task.id], repeats=1, store=project.store)
+        assert bool(report.tasks[task.id].passes) is verdict

@@ -1,5 +1,6 @@
 """The baseline format: a run's results by task, small enough to commit."""
 
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -7,9 +8,10 @@ from msgspec.structs import replace
 
 from roadtest.analysis.counts import SCALE, Counts
 from roadtest.analysis.divergence import PathCall
+from roadtest.core.jsonio import digest
 from roadtest.core.redaction import remove_personal
 from roadtest.core.run import TaskInfo, Tier
-from roadtest.core.secrets import ProductionScrubber, is_label
+from roadtest.core.secrets import ProductionScrubber, is_label, is_opaque_id
 from roadtest.core.trace import Record
 
 Count = Annotated[int, Meta(ge=0)]
@@ -62,23 +64,35 @@ class Baseline(Record, kw_only=True):
     def for_sharing(self) -> "Baseline":
         """The baseline as a file holds it: with no argument's value, and no task id or tag that may be personal.
 
-        A suite's own tasks keep their ids and tags. Those that only a log named are kept if they are plain names.
+        A suite's own tasks keep their ids and tags. A task that only a log named loses its tags, and its id is
+        hashed. It is left out unless that id is a plain name, since a phone number could be found from its hash.
         """
         tasks = {
-            id: replace(
+            id if task.digest is not None else _hashed(id): replace(
                 task,
-                tags=[tag for tag in task.tags if is_label(tag) or (task.digest and remove_personal(tag) == tag)],
+                tags=[tag for tag in task.tags if task.digest is not None and remove_personal(tag) == tag],
                 path=task.path and [call.without_values() for call in task.path],
             )
             for id, task in self.tasks.items()
-            if task.digest is not None or is_label(id)
+            if task.digest is not None or is_opaque_id(id) or is_label(id)
         }
         return replace(self, versions=ProductionScrubber().record(self.versions), tasks=tasks)
+
+    def with_ids_of(self, ids: Iterable[str]) -> "Baseline":
+        """The baseline with each hashed task id replaced by the one of `ids` that it stands for."""
+        if all(task.digest is not None for task in self.tasks.values()):
+            return self
+        plain = {_hashed(id): id for id in ids}
+        return replace(self, tasks={plain.get(id, id): task for id, task in self.tasks.items()})
 
     def holds(self, task: str, other: BaselineTask | TaskInfo) -> bool:
         """Whether it scored this task, unedited."""
         held = self.tasks.get(task)
         return held is not None and held.is_same_task(other) and held.scored > 0
+
+
+def _hashed(id: str) -> str:
+    return id if is_opaque_id(id) else f"task-a{digest(id)[:11]}"
 
 
 def mean_of(counts: Counts, name: Literal["steps", "seconds", "tokens", "cost"]) -> float | None:

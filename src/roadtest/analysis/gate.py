@@ -24,7 +24,7 @@ from roadtest.analysis.thresholds import (
     covers_failures,
     selects,
 )
-from roadtest.analysis.wording import counted, percent, with_names
+from roadtest.analysis.wording import counted, listed, percent, with_names
 from roadtest.core.commands import rerun_step
 from roadtest.core.escape import command
 from roadtest.core.run import Run
@@ -261,7 +261,12 @@ def _checks(evidence: RunEvidence) -> Iterator[Obligation]:
         where = with_names(f"{n} of {total.trials} trials", f"{total.trials} 次试验中的 {n} 次", tasks)
         missing = Text(f"{reason.en} ({where.en})", f"{reason.zh}（{where.zh}）")
         step, grade = _STEPS_FOR_UNEVALUATED.get(kind, _CAPTURE), command("grade", evidence.run.id)
-        yield still_open("unevaluated", missing, Text(step.en.format(grade=grade), step.zh.format(grade=grade)), n)
+        step = Text(step.en.format(grade=grade), step.zh.format(grade=grade))
+        what = listed(sorted(evidence.accumulator.unevaluated))
+        summary = Text(
+            f"a check could not be evaluated: {what.en} ({where.en})", f"有检查未能评估：{what.zh}（{where.zh}）"
+        )
+        yield Obligation(state="open", kind="unevaluated", text=missing, next_step=step, count=n, summary=summary)
     n = total.checks_held
     yield met("checks", Text(f"{counted(n, 'check')} held", f"{n} 项检查成立"), n)
 

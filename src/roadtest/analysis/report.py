@@ -131,7 +131,7 @@ class Analysis:
             weights = {task: info.weight for task, info in accumulator.run.tasks.items()}
             candidate, named = accumulator.summary(whole), self._options.named_baseline
             paired = PairedRuns(
-                self._baseline,
+                self._baseline.with_ids_of(candidate.tasks),
                 candidate,
                 whole.tasks,
                 weights,

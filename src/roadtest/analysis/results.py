@@ -69,6 +69,8 @@ class Obligation(Struct, frozen=True, kw_only=True):
     next_step: Text | None = None
     """What would close it, if it is open."""
     count: int = 1
+    summary: Text | None = None
+    """What a chat message says in place of `text`, if that may quote a trial. It is left out of JSON."""
 
     @property
     def status(self) -> GateStatus:
@@ -355,6 +357,8 @@ def public(value: Any) -> Any:
     if isinstance(value, Gate):
         fields = {name: public(getattr(value, name)) for name in value.__struct_fields__}
         return fields | {"reasons": [str(reason) for reason in value.reasons]}
+    if isinstance(value, Obligation):
+        return {name: public(getattr(value, name)) for name in value.__struct_fields__ if name != "summary"}
     if isinstance(value, Metric):
         return msgspec.to_builtins(value)
     if isinstance(value, Struct):

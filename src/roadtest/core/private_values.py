@@ -55,6 +55,8 @@ _CARDS: Final = (  # each network's numbers, and a range from those that payment
     (r"3[068]\d{12}", "3622729"),
     (r"62\d{14,17}", "6200009"),
     (r"(?:6011|65\d\d|64[4-9]\d)\d{12}", "6011119"),
+    (r"(?:5018|5020|5038|5893|6304|6759|676[1-3])\d{12,15}", "6759009"),
+    (r"220[0-4]\d{12}", "2200009"),
 )
 _NO_COUNTY: Final = "119999"
 _TWO_DIGIT_COUNTRY: Final = r"2[07]|3[0-469]|4[013-9]|5[1-8]|6[0-6]|8[1246]|9[0-58]"
@@ -160,18 +162,54 @@ def _secret(text: str, draw: Draw) -> str:
 
 
 _START: Final = (
-    r"(?:(?<![A-Za-z0-9])(?<!\b0\.)|(?i:(?<=tel)|(?<=phone)|(?<=mobile)|(?<=card)|(?<=[vw]x)|(?<=%2B)|(?<=%20)))"
+    r"(?:(?<![A-Za-z0-9])(?<!\b0\.)"
+    r"|(?i:(?<=tel)|(?<=phone)|(?<=mobile)|(?<=card|visa|amex)|(?<=[vw]x)|(?<=%2B|%20)))"
 )
 _END: Final = r"(?![A-Za-z0-9])"
 _NUMBER: Final = r"\d\d\D{0,2}\d\d"
-_SECRET_LABEL: Final = r"(?i:pass(?:word|wd|phrase)|secret|token|(?:api|access|secret|private)[ _-]?key|密码|密钥)"
+_PASSWORD_LABEL: Final = r"(?i:pass(?:word|wd|phrase|code)|(?<![a-z])pwd|security[ _-]?answer|密码|口令)"
+_KEY_LABEL: Final = r"(?i:secret|(?:api|access|secret|private|signing|encryption|auth)[ _-]?key|[密秘私]钥|令牌)"
+_SECRET_LABEL: Final = rf"(?:{_PASSWORD_LABEL}|{_KEY_LABEL}|(?i:token))"
+_FIELD_ENDING: Final = r"(?i:s|[ _-]?(?:confirm(?:ation)?|again|hash|value|old|new|\d))?$"
 _PHONE_LABEL: Final = r"(?i:(?:phone|mobile|\btel)(?:[ _-]?(?:number|no))?|电话|手机号?)"
-_CVV_LABEL: Final = r"(?i:(?<![a-z])(?:cv[vc]2?|security[ _-]?code|pin(?:[ _-]?code)?)|安全码)"
-_IS: Final = r"""["']?(?: {0,2}[:=：是为] {0,2}| is )"""
+_CODE_LABEL: Final = (
+    r"(?i:(?<![a-z])(?:cv[vc]2?|(?:security|verification|sms|2fa|mfa)[ _-]?code|(?:pin|t?otp)(?:[ _-]?(?:code|number))?)"
+    r"|安全码|验证码|pin码)"
+)
+_IS: Final = r"""\\{0,3}["']?(?: {0,2}[:=：是为] {0,2}| is )"""
+_QUOTE: Final = r"""\\{0,3}["']"""
+_PASSWORD_CHARACTER: Final = r"""[^\s"'<>\\,;\0\x80-\U0010ffff]"""
+_PASSWORD: Final = rf"{_PASSWORD_CHARACTER}{{5,200}}(?![.?)\]}}]){_PASSWORD_CHARACTER}"
+_WITH_DIGIT: Final = rf"(?={_PASSWORD_CHARACTER}{{0,40}}\d)(?!\d{{4}}-\d\d-|https?:)"
+_PASSWORDS: Final = (
+    rf"""{_PASSWORD_LABEL}{_IS}{_QUOTE}([^\s"'\\\0][^\n"'\\\0]{{5,200}}+){_QUOTE}""",
+    rf"{_PASSWORD_LABEL}(?:=|>(?=[^<]{{6,200}}</))({_PASSWORD})",
+    rf"{_PASSWORD_LABEL}(?:{_IS}| (?:to|was|is:) |(?:[改换设重]|设置|重置|修改)[成为]| |(?<=[码令])){_WITH_DIGIT}({_PASSWORD})",
+)
+_HEADERS: Final = (
+    rf"(?i:authorization){_IS}(?:{_QUOTE})?[A-Za-z-]{{3,12}} (?=[\w.~+/-]{{0,60}}\d)([\w.~+/:-]{{8,}}+=*+)",
+    rf"""(?i:cookie){_IS}(?:{_QUOTE})?([\w.-]{{1,80}}+=[^\n"'\\\0]{{6,}}+)""",
+    r"(?i:[?&](?:[\w-]{0,20}signature|sig|key))=([\w%.~+/=-]{16,}+)",
+)
+_NO_VALUE: Final = r"(?i:true|false|yes|none|null|set|\W+)$"
 
 CREDENTIALS: Final = (
-    Kind("secret", matching(r"(?s)^(.{6,})$"), _secret, labelled=True, field=rf"{_SECRET_LABEL}$"),
-    Kind("code", matching(r"^\d{3,6}$"), _zeros, field=rf"{_CVV_LABEL}$"),
+    Kind(
+        "secret",
+        matching(r"(?s)^(.{6,})$"),
+        _secret,
+        labelled=True,
+        field=rf"(?:{_PASSWORD_LABEL}|{_KEY_LABEL}){_FIELD_ENDING}|(?i:token)$",
+    ),
+    Kind("code", matching(r"^\d{3,8}$"), _zeros, labelled=True, field=rf"(?:{_CODE_LABEL}|{_PASSWORD_LABEL})$"),
+    Kind("secret", matching(rf"^(?!{_NO_VALUE})(.{{3,5}})$"), _secret, field=rf"{_PASSWORD_LABEL}{_FIELD_ENDING}"),
+    Kind(
+        "secret",
+        matching(r"^(?:[A-Za-z-]{3,12} )?((?=\S{0,60}[\d=:])\S{8}.*)$"),
+        _secret,
+        labelled=True,
+        field=r"(?i:authorization|cookies?|credentials?)$",
+    ),
     Kind("secret", matching(r"PRIVATE KEY-----[\s\0]*+([A-Za-z0-9+/=]{16}(?:[\s\0]*+[A-Za-z0-9+/=]++)*+)"), _secret),
     Kind("secret", matching(r"(?<![\w-])(eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+)", "eyJ"), _secret),
     Kind(
@@ -179,27 +217,35 @@ CREDENTIALS: Final = (
     ),
     Kind(
         "secret",
-        matching(r"\b(?:[Bb]earer|Basic) (?=[\w.~+/-]{1,60}[\dA-Z=])([\w.~+/-]{12,}+=*+)", "earer |Basic "),
+        matching(r"\b(?:(?i:bearer)|Basic) (?=[\w.~+/-]{1,60}[\dA-Z=])([\w.~+/-]{12,}+=*+)", "(?i)bearer |basic "),
         _secret,
         labelled=True,
     ),
     Kind("secret", matching(r"://[^\s/:@\0]{0,100}+:([^\s/@\0]{1,200}+)@"), _secret),
+    *(Kind("secret", matching(pattern, "(?i)authorization|cookie|sig|key="), _secret) for pattern in _HEADERS),
+    *(Kind("secret", matching(pattern, _PASSWORD_LABEL), _secret, labelled=True) for pattern in _PASSWORDS),
     Kind(
         "secret",
         matching(
-            rf"""{_SECRET_LABEL}{_IS}(?:["']([^\s"'\0]{{6,200}}+)["']|(?=[!-~]{{0,40}}\d)([\w@#$%!*+/=~-]{{6,}}+))""",
-            "(?i)pass|secret|token|key|密",
+            rf"""{_SECRET_LABEL}{_IS}(?:{_QUOTE}([^\s"'\\\0]{{6,200}}+){_QUOTE}"""
+            r"|(?=[!-~]{0,40}\d)([\w@#$%!*+/=~-]{6,}+))",
+            "(?i)pass|secret|token|key|[密钥令]",
         ),
         _secret,
         labelled=True,
     ),
-    Kind("code", matching(rf"""{_CVV_LABEL}(?:{_IS}| ?)["']?(\d{{3,6}}){_END}""", r"\d{3}"), _zeros),
+    Kind(
+        "code",
+        matching(rf"(?:{_CODE_LABEL}|{_PASSWORD_LABEL})(?:{_IS}| ?)(?:{_QUOTE})?(\d{{3,8}}){_END}(?!-\d)", r"\d{3}"),
+        _zeros,
+        labelled=True,
+    ),
     Kind("card", matching(rf"{_START}(\d{{4}}(?:[ -]\d{{4}}){{3}}[ -]\d{{1,3}}){_END}", r"\d{4}[ -]\d{4}"), _card),
     Kind(
         "card",
         matching(
-            rf"{_START}(\d{{13,19}}|[2-6]\d{{3}}(?:(?:[ -]\d{{4}}){{3}}|[ -]\d{{6}}[ -]\d{{4,5}})){_END}",
-            r"\d{4}[ -]?\d{4}",
+            rf"{_START}(\d{{13,19}}|[2-6]\d{{3}}(?:(?:[ .-]\d{{4}}){{3}}|[ -]\d{{6}}[ -]\d{{4,5}})){_END}",
+            r"\d{4}[ .-]?\d{4}",
         ),
         _card,
     ),

@@ -22,6 +22,8 @@ _ESCAPE: Final = r"\\u[0-9a-fA-F]{4}|\\[nrt]"
 _HIDDEN: Final = "\0"
 _LONGEST_CACHED: Final = 200
 _MAX_LEARNT: Final = 100
+_LONGEST_WORD: Final = 10
+_PARTS_OF_A_FIELD: Final = frozenset({"value", "old", "new", "current", "confirm"})
 
 
 class Hit(NamedTuple):
@@ -96,7 +98,7 @@ class Pseudonymizer:
         if not learnt:
             return record
         values = sorted(list(learnt)[:_MAX_LEARNT], key=len, reverse=True)
-        bare = re.compile(rf"(?<![A-Za-z0-9])(?:{'|'.join(map(re.escape, values))})(?![A-Za-z0-9])")
+        bare = re.compile(rf"(?<![A-Za-z0-9])(?:{'|'.join(map(_standing_alone, values))})(?![A-Za-z0-9])")
         return rewrite(record, partial(_each_text, change=partial(bare.sub, lambda found: learnt[found[0]])))
 
     def find(self, text: str) -> list[Hit]:
@@ -126,7 +128,10 @@ class Pseudonymizer:
 
     def _walk(self, value: Json, learnt: dict[str, str], name: str = "") -> Json:
         if isinstance(value, dict):
-            return {self._plain(str(k), learnt): self._walk(item, learnt, str(k)) for k, item in value.items()}
+            return {
+                self._plain(str(key), learnt): self._walk(item, learnt, _field_name(value, str(key), name))
+                for key, item in value.items()
+            }
         if isinstance(value, list | tuple):
             return [self._walk(item, learnt, name) for item in value]
         if isinstance(value, str):
@@ -183,6 +188,20 @@ class Pseudonymizer:
         return hits
 
 
+def _field_name(record: dict[str, Json], key: str, parent: str) -> str:
+    """Returns the name that says what a value is, also in `{name: password, value: …}` and `{password: {old: …}}`."""
+    if key not in _PARTS_OF_A_FIELD:
+        return key
+    named = record.get("name") or record.get("key") or record.get("field")
+    return named if isinstance(named, str) else parent
+
+
+def _standing_alone(value: str) -> str:
+    """Returns a pattern for a value. A PIN is not looked for inside a date, a decimal or an order number."""
+    is_short_number = value.isdigit() and len(value) < 6
+    return rf"(?<!\w[-./:_]){value}(?![-./:_]\w)" if is_short_number else re.escape(value)
+
+
 def _without_repeated_keys(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
     """Builds an object, and refuses a repeated key, since one of its values would go unseen."""
     if len(data := dict(pairs)) < len(pairs):
@@ -195,17 +214,23 @@ def _replaced(text: str, hits: list[Hit], learnt: dict[str, str]) -> str | None:
     for hit in hits:
         value = text[hit.start : hit.end]
         # A plain word may be a password, but to replace it everywhere would garble the conversation.
-        if hit.labelled and value != hit.new and not value.isalpha():
+        is_word = value.isalpha() and len(value) <= _LONGEST_WORD
+        if hit.labelled and value != hit.new and len(value) > 3 and not is_word:
             learnt[value] = hit.new
     return splice(text, hits) if hits else None
 
 
 def _each_text(value: Json, change: Callable[[str], str]) -> Json:
     if isinstance(value, dict):
-        return {key: _each_text(item, change) for key, item in value.items()}
+        return {key: item if _is_short_id(key, item) else _each_text(item, change) for key, item in value.items()}
     if isinstance(value, list):
         return [_each_text(item, change) for item in value]
     return change(value) if isinstance(value, str) else value
+
+
+def _is_short_id(key: str, value: Json) -> bool:
+    """Whether a field holds an id that could equal a PIN only by chance."""
+    return (key == "task" or key.endswith("id")) and isinstance(value, str) and len(value) < 6
 
 
 def _pieces(match: re.Match[str]) -> Iterator[re.Match[str]]:

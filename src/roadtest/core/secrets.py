@@ -8,6 +8,7 @@ from functools import cache
 from typing import TYPE_CHECKING, TypeVar
 
 from roadtest.core.jsonio import dumps, loads
+from roadtest.core.person_names import has_person_name
 from roadtest.core.trace import Trace
 from roadtest.core.values import MASK, Json
 
@@ -23,7 +24,7 @@ _SECRET_NAME = re.compile(r"(API_?KEY|SECRET|PASSWORD|TOKEN|ACCESS_KEY|(^|_)KEY)
 _RECORD_FIELDS = frozenset({"id", "task", "kind", "verdict", "grade", "check", "section", "safety", "label", "ending"})
 _LABEL = re.compile(r"(?!.*[0-9](?:[_.:/-]?[0-9]){6})[\w.:/+-]{1,80}")
 _OPAQUE_ID = re.compile(
-    r"(?:(?:[a-z]{1,2}|chat|conv|conversation|session|thread|trace|trial|task|run|req|outside)[-_]?)?"
+    r"(?:(?:[a-z]{1,2}|chat|conv|conversation|session|thread|trace|case|trial|task|run|req|outside)[-_]?)?"
     r"(?:[0-9]{0,6}|(?=[0-9-]*[a-f])(?:[0-9a-f]{8,64}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}))"
     r"(?:~[0-9a-f]{8}|~late)?",
     re.IGNORECASE,
@@ -31,8 +32,8 @@ _OPAQUE_ID = re.compile(
 
 
 def is_label(text: str) -> bool:
-    """Whether a text reads as a programmer's name for something: one word, with no long number and no credential."""
-    return _LABEL.fullmatch(text) is not None and not _credential_masker().find(text)
+    """Whether a text reads as a programmer's name for something: one word, with no long number, person or credential."""
+    return _LABEL.fullmatch(text) is not None and not has_person_name(text) and not _credential_masker().find(text)
 
 
 def is_opaque_id(text: str) -> bool:

@@ -60,6 +60,8 @@ class CheckResult(Record, kw_only=True):
     unsure: bool = False
     score: float | None = None
     reason: str | None = None
+    digest: str | None = None
+    """For a rule on a received trace, a hash of the rule as it was written then."""
 
 
 class Facts(Record, kw_only=True):

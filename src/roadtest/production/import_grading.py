@@ -1,7 +1,9 @@
 """Turn the records that an import reads into graded trials, redacting them if asked."""
 
-from collections.abc import Sequence
+import hmac
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from msgspec import convert, to_builtins
 from msgspec.structs import replace
@@ -41,8 +43,9 @@ class Incoming:
 class ImportGrader:
     """Grades imported traces by a suite, or without one by their recorded outcomes."""
 
-    def __init__(self, suite: Suite | None, redactor: Redactor | None) -> None:
-        self.suite, self.redactor = suite, redactor
+    def __init__(self, suite: Suite | None, redactor: Redactor | None, key: Callable[[], bytes]) -> None:
+        """`key` gives the redaction key. It is called only for an id that has to be made from a credential."""
+        self.suite, self.redactor, self._key = suite, redactor, cache(key)
         self._tasks = {task.id: task for task in suite.tasks} if suite else {}
         self._grader = suite_grader(suite, suite.tasks if suite else ())
         self._scrubber = ProductionScrubber(known=self._grader.scrubber)
@@ -56,10 +59,19 @@ class ImportGrader:
         price_trace(self.suite.spec.prices if self.suite else {}, reading)
         trace = self.redactor.trace(reading) if self.redactor else reading
         origin = trace.origin = trace.origin or Origin(format="plain")
-        id = origin.id or fingerprint(trace)
+        id = origin.id or self.fingerprint(trace)
         if not id.isdigit() and self._scrubber.text(id) != id:  # a session's token as the trace's id
-            id = digest(id)
+            id = self._keyed(id)
         return Incoming(Trial(id=id, task=origin.task_id, verdict="ungraded", findings=[], trace=trace))
+
+    def fingerprint(self, trace: Trace, task: str | None = None) -> str:
+        """Hash a trace's content. If it has credentials the hash is keyed, or a PIN could be found by trying them all."""
+        plain = fingerprint(trace, task)
+        masked = self._grader.scrubber_for(trace, self._tasks.get(task or "")).record(trace)
+        return plain if fingerprint(masked, task) == plain else self._keyed(plain)
+
+    def _keyed(self, text: str) -> str:
+        return digest(hmac.digest(self._key(), text.encode("utf-8", "surrogatepass"), "sha256").hex())
 
     def compare(self, stored: Trial, incoming: Incoming) -> Relation:
         """Say how an incoming record relates to the stored trial that has its id."""

@@ -29,7 +29,7 @@ from roadtest.release.suite_snapshot import describe_suite, stored_fixtures, tas
 from roadtest.store import Store, StoredTrial
 from roadtest.store.browsing import revision_of
 from roadtest.traces.formats.export import RunRecord
-from roadtest.traces.identity import Relation, fingerprint
+from roadtest.traces.identity import Relation
 from roadtest.world.suite_loading import Suite
 
 BATCH_SIZE: Final = 200
@@ -302,7 +302,7 @@ class RunImport:
             id = each.trial.id
             found = self._grader.compare(latest[id], each) if id in latest else None
             if found == "other":
-                id = f"{id}~{fingerprint(each.trial.trace, each.trial.task)[:8]}"
+                id = f"{id}~{self._grader.fingerprint(each.trial.trace, each.trial.task)[:8]}"
                 found = "known" if id in latest or self._store.existing(self.run, [id]) else None
             if found != "known":
                 latest[id] = each.trial

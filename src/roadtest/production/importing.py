@@ -17,7 +17,7 @@ from roadtest.core.trace import Trace
 from roadtest.production.exporting import REDACT, check_record
 from roadtest.production.import_grading import ImportGrader, Incoming
 from roadtest.production.import_run import BATCH_SIZE, RunImport, SettingsChanged, load_state
-from roadtest.production.triage.redaction import intake_redactor
+from roadtest.production.triage.redaction import intake_redactor, redaction_key
 from roadtest.release.history import report_of
 from roadtest.release.suite_validation import SuitePath, open_suite
 from roadtest.store import Location, Store
@@ -139,7 +139,7 @@ def _import(
     stored_suite, stored_redact = _stored_settings(name, store)
     suite, redact = suite or stored_suite, redact or stored_redact
     with open_suite(suite) if suite else nullcontext() as loaded, Store(store) as opened:
-        grader = ImportGrader(loaded, intake_redactor(loaded, store, asked=redact))
+        grader = ImportGrader(loaded, intake_redactor(loaded, store, asked=redact), lambda: redaction_key(store))
         summary = ImportSummary()
         records = _records(read_paths(paths, Options.of(loaded.spec.importing if loaded else None)), grader, summary)
         batches = iter(lambda: list(islice(records, BATCH_SIZE)), [])

@@ -164,6 +164,10 @@ class LiveTables:
         query = select(live_talks).where(~live_talks.c.ruled, live_talks.c.due_at.is_(None)).limit(limit)
         return list(map(_conversation, self._db.execute(query)))
 
+    def mark_outdated(self) -> None:
+        """Mark every conversation as not graded by the suite, because its rules have changed."""
+        self._db.execute(live_talks.update().values(ruled=False))
+
     def save_conversations(self, conversations: Iterable[Conversation]) -> None:
         rows = [
             {

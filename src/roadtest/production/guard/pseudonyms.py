@@ -6,6 +6,7 @@ import string
 from collections.abc import Iterable
 from typing import Final
 
+from roadtest.core.person_names import has_person_name
 from roadtest.core.secrets import is_label
 from roadtest.core.values import MASK, Json, as_number, is_failure_result, is_number
 
@@ -52,7 +53,7 @@ class Pseudonyms:
     def __init__(self, terms: Iterable[str]) -> None:
         """`terms` are texts of the suite and the tools, whose words are kept."""
         words = re.findall(r"@[\w.-]+|[^\W_]+", " ".join(terms).replace("\\", "").lower())
-        own = {word for word in words if word.startswith("@") or (is_label(word) and not word.isdigit())}
+        own = {word for word in words if word.startswith("@") or _is_term(word)}
         self._kept = {*_ENGLISH.split(), *own, MASK}
         self._replacements: dict[str, str] = {}
         self._taken: set[str] = set()
@@ -109,6 +110,11 @@ class Pseudonyms:
             self._replacements[word] = new
             self._taken.add(new)
         return self._replacements[word]
+
+
+def _is_term(word: str) -> bool:
+    """Whether a word of the suite may stay. A person whom a rule names does, or the rule would no longer fit."""
+    return has_person_name(word) or (is_label(word) and not word.isdigit())
 
 
 def _random_like(character: str) -> str:

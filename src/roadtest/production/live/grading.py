@@ -1,20 +1,20 @@
 """Grade a received conversation: in full once its spans are all here, and until then only as far as is certain."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Final
 
 from roadtest.core.errors import describe
-from roadtest.core.jsonio import dumps
+from roadtest.core.jsonio import digest, dumps
 from roadtest.core.text import Text
 from roadtest.core.trace import Origin, SpanStatus, Trace
-from roadtest.core.trial import CHECK_SECTIONS, Section, Trial
+from roadtest.core.trial import CHECK_SECTIONS, CheckResult, Section, Trial
 from roadtest.core.values import MISSING
 from roadtest.grading import Evidence, Outcome, grade
 from roadtest.grading.findings import findings_of, result_of
-from roadtest.grading.grader import suite_grader
+from roadtest.grading.grader import needs_judge, suite_grader
 from roadtest.grading.masking import has_mask
 from roadtest.models.prices import price_trace
 from roadtest.production.triage.redaction import Redactor
@@ -40,6 +40,9 @@ _WARNINGS: Final[dict[SpanStatus, Text]] = {
 }
 _UNREADABLE: Final = replace(INCOMPLETE, complete_if_quiet=True)
 _UNEVALUATED: Final = Outcome(None, reason=Text("the trace may be incomplete", "轨迹可能不完整"))
+_NOT_APPLIED: Final = Outcome(
+    None, reason=Text("the rule was added or edited after the trace came", "该规则是在轨迹到达之后添加或修改的")
+)
 _log = logging.getLogger("roadtest.serve")
 
 
@@ -64,6 +67,9 @@ class LiveGrader:
         self._rules = suite.spec.rules if suite else []
         self._tools = suite.world.tools if suite else {}
         self._tasks = {task.id: task for task in suite.tasks} if suite else {}
+        self._rule_by_digest = {digest(rule.written()): rule for rule in self._rules}
+        self.rules_digest = digest(sorted(self._rule_by_digest))
+        self._needs_judge = suite is not None and needs_judge(suite, suite.tasks)
         self._threads = 8 if suite and suite.spec.judge and not suite.world.source.exclusive else 1
 
     def assemble(self, id: str, spans: Sequence[Span]) -> AssembledTrace | None:
@@ -100,12 +106,28 @@ class LiveGrader:
             return list(pool.map(self._grade, assembled, statuses))
 
     def grade_stored(self, trial: Trial) -> Trial:
-        """Grade a stored trial's trace again, without its spans."""
-        return self._grade(AssembledTrace(trial.id, trial.trace, INCOMPLETE, 0), trial.trace.span_status)
+        """Bring a stored trial up to date with the suite, without its spans.
+
+        A judge is never paid for traces that came before its rule. Under a suite that needs one, the rules that are new
+        to the trial are recorded as not evaluated.
+        """
+        if self._needs_judge:
+            return _with_unevaluated(trial, self._rule_by_digest)
+        new = self._grade(AssembledTrace(trial.id, trial.trace, INCOMPLETE, 0), trial.trace.span_status)
+        keep_violations(new, trial)
+        return new
+
+    def _with_digests(self, trial: Trial) -> Trial:
+        """Record in a trial which version of each of the suite's rules it was graded by."""
+        results = [each for each in trial.checks if each.section == "rules"]
+        for rule_digest, rule in self._rule_by_digest.items():
+            if result := next((each for each in results if each.digest is None and _is_of(each, rule)), None):
+                result.digest = rule_digest
+        return trial
 
     def _grade(self, built: AssembledTrace, status: SpanStatus | None) -> Trial:
         try:
-            return self._grade_fully(built) if status is None else self._grade_partly(built, status)
+            return self._with_digests(self._grade_fully(built) if status is None else self._grade_partly(built, status))
         except Exception as error:
             empty = AssembledTrace(built.id, _unreadable(built.id, error), _UNREADABLE, 0)
             return self._grade_partly(empty, "incomplete")
@@ -159,6 +181,32 @@ def keep_violations(trial: Trial, earlier: Trial) -> None:
         if result.section == "rules" and (result.check, result.name) in broken:
             result.held, result.reason = False, None
     trial.verdict, trial.grade = trial.verdict if trial.failed else "fail_process", "F"
+
+
+def _with_unevaluated(trial: Trial, rules: Mapping[str, Check]) -> Trial:
+    """Record as not evaluated the rules, by digest, that a trial lacks. A violation of an earlier version stays."""
+    applied = {each.digest for each in trial.checks}
+    outdated = [each for each in trial.checks if each.section == "rules" and each.digest not in (None, *rules)]
+    for rule_digest, rule in rules.items():
+        if rule_digest in applied:
+            continue
+        earlier = next((each for each in outdated if _is_of(each, rule)), None)
+        if earlier is not None:
+            outdated.remove(earlier)
+            if earlier.held is False:
+                continue
+            trial.checks.remove(earlier)
+        result = result_of("rules", rule, _NOT_APPLIED)
+        result.digest = rule_digest
+        trial.checks.append(result)
+        trial.findings += findings_of("rules", rule, _NOT_APPLIED)
+        if not trial.failed:
+            trial.verdict, trial.grade = "ungraded", None
+    return trial
+
+
+def _is_of(result: CheckResult, rule: Check) -> bool:
+    return (result.check, result.name) == (rule.kind, rule.name)
 
 
 def _violation_is_final(rule: Check, built: AssembledTrace) -> bool:

@@ -21,7 +21,6 @@ from roadtest.core.run import Run
 from roadtest.core.secrets import ProductionScrubber
 from roadtest.core.trial import Trial
 from roadtest.core.values import Json, is_number, show
-from roadtest.grading.grader import needs_judge
 from roadtest.production.live.counting import CounterUpdate
 from roadtest.production.live.grading import AssembledTrace, LiveGrader, keep_violations
 from roadtest.production.live.spans import Receipt, SpanWriter, regroup
@@ -70,8 +69,6 @@ class Receiver:
         self._spans, self._grader = SpanWriter(suite, redactor), LiveGrader(suite, redactor)
         self._tasks = {task.id: task for task in suite.tasks} if suite else {}
         self._suite_recorded = suite is None
-        # A judge is never paid for traces that came before its suite. They are shown as unchecked instead.
-        self._grades_backlog = suite is not None and not needs_judge(suite, suite.tasks)
         self._next_backlog_search = 0.0
 
     def take_spans(self, readings: Iterable[Span | ValueError]) -> Receipt:
@@ -144,8 +141,8 @@ class Receiver:
         return len(due)
 
     def _apply_suite(self) -> int:
-        """Grade a batch of the conversations that were received with no suite. Return its size."""
-        if not self._grades_backlog or self._timing.clock() < self._next_backlog_search:
+        """Grade a batch of the conversations that were received with no suite, or under other rules. Return its size."""
+        if self._suite is None or self._timing.clock() < self._next_backlog_search:
             return 0
         with reading(self._store) as tables:
             backlog = {each.id: each for each in tables.without_suite(_BATCH_SIZE)}
@@ -161,7 +158,7 @@ class Receiver:
             for id, each in held.items():
                 graded[id].trace.signals = each.trial.trace.signals
                 if graded[id].task in self._tasks:
-                    self._set_repeat(run, graded[id], [])
+                    self._set_repeat(run, graded[id], [each.trial] if each.trial.checks else [])
             regraded = {id: StoredTrial(graded[id], each.position) for id, each in held.items()}
             tables.save_trials(run, list(regraded.values()))
             for conversation in unchanged:
@@ -278,6 +275,10 @@ class Receiver:
         with writing(self._store) as tables:
             run = tables.run()
             seen = run.tasks
+            if run.versions.get("rules") != self._grader.rules_digest:
+                run.versions["rules"] = self._grader.rules_digest
+                tables.mark_outdated()
+                self._next_backlog_search = 0.0
             describe_suite(run, self._suite, [], {})
             run.tasks = seen
             tables.save_trials(run, [])

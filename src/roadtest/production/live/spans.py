@@ -30,6 +30,7 @@ _MAX_NEIGHBOURS: Final = 16
 _MAX_ORIGINAL_BYTES: Final = 128 << 20
 _ORIGINAL_SECONDS: Final = 86400
 
+_Content = tuple[str, str, dict[str, Any], list[SpanEvent], str | None]
 _SpanKey = tuple[str, str, int | None, int | None]
 
 
@@ -114,12 +115,12 @@ class SpanWriter:
 
     def _row(self, span: Span | None) -> tuple[str, str, bytes]:
         assert span is not None
-        content = dumps([span.name, span.attributes, span.events, span.error])
+        content = dumps([span.name, span.scope, span.attributes, span.events, span.error])
         if (masked := self._scrubber.json(content)) != content:
             with self._lock, suppress(ValueError):  # larger than the whole cache
                 self._originals[_key(span)] = dumps(span)
-            name, attributes, events, error = loads(masked, tuple[str, dict[str, Any], list[SpanEvent], str | None])
-            span = replace(span, name=name, attributes=attributes, events=events, error=error)
+            name, scope, attributes, events, error = loads(masked, _Content)
+            span = replace(span, name=name, scope=scope, attributes=attributes, events=events, error=error)
         body = dumps(span)
         return span.trace_id, digest(body), body
 

@@ -21,6 +21,7 @@ from typing import Final
 
 from msgspec.structs import replace
 
+from roadtest.core.person_names import has_person_name
 from roadtest.core.personal_data import DATE, HAN, date_parts, synthetic_text
 from roadtest.core.private_values import with_digits
 from roadtest.core.redaction import Hit, Pseudonymizer
@@ -76,8 +77,10 @@ class AllowList:
 class Anonymizer:
     """Sorts the values of one trace, and makes copies of the trace and of the suite's data with them replaced."""
 
-    def __init__(self, trace: Trace, allowed: AllowList, finder: Pseudonymizer, clock: str | None) -> None:
-        self._trace, self._allowed, self._finder, self._clock = trace, allowed, finder, clock
+    def __init__(self, trace: Trace, allowed: AllowList, finder: Pseudonymizer, varying_keys: set[str]) -> None:
+        """`varying_keys` are keys that other traces show to be data, and not the names of fields."""
+        self._trace, self._allowed, self._finder = trace, allowed, finder
+        self._clock = trace.clock or trace.started_at
         self._find = cache(self._personal_hits)
         self._suite_text = repr([allowed.own_task, allowed.fixture, [check.written() for check in allowed.checks]])
         self._suite_text = self._suite_text.replace("\\", "").lower()
@@ -85,7 +88,8 @@ class Anonymizer:
         self._kept = _literals(allowed.checks)
         self._identifiers: Table = {}
         self._others: set[str] = set()
-        self._keys = data_keys(trace, _declared_names(allowed))
+        declared = _declared_names(allowed)
+        self._keys = data_keys(trace, declared) | (varying_keys - declared)
         self._tool_words = {
             word for tool in (*allowed.tools, *(c.tool for c in trace.calls)) for word in (tool, *tool.split("_"))
         }
@@ -320,6 +324,7 @@ def _declared_names(allowed: AllowList) -> set[str]:
     """Returns the keys that the suite uses as the names of fields."""
     schemas = [tool.parameters for tool in allowed.tools.values()]
     names = {name for check in allowed.checks for each in check.mentions() for name in each.argument_names}
+    names |= {key for _, key in _tested_fields(allowed.checks)}
     return names | {key for each in fields_in(schemas) for key in each.path}
 
 
@@ -328,7 +333,7 @@ def _choices(schema: Json) -> Iterator[str]:
 
 
 def _allowed_error(error: StepError, table: Table) -> StepError:
-    code = error.code if re.fullmatch(_ERROR_CODE, error.code) else "ERROR"
+    code = error.code if re.fullmatch(_ERROR_CODE, error.code) and not has_person_name(error.code) else "ERROR"
     parts = [table[each.text] for each in fields_in(error.message)]
     return replace(error, code=code, message=" ".join(parts))
 

@@ -41,7 +41,7 @@ from roadtest.store import Location, Store
 from roadtest.suite.reading import suite_file
 from roadtest.world.suite_loading import Suite
 
-_MAX_OTHER_TRACES: Final = 5000
+_MAX_OTHER_TRACES: Final = 2000
 
 
 @dataclass(frozen=True, slots=True)
@@ -207,7 +207,7 @@ def propose_task(
             fixtures=stored_fixtures(store, run),
             suite=loaded,
             task=stored_tasks(store, run).get(trial.task or ""),
-            others=(each.trace for each in islice(store.trials(run), _MAX_OTHER_TRACES) if each.id != trial.id),
+            others=[each.trace for each in islice(store.trials(run), _MAX_OTHER_TRACES) if each.id != trial.id],
             expect=read_expectations(expect, loaded, trial.trace),
             keep=keep,
         )

@@ -9,8 +9,6 @@ from roadtest.core.errors import InputError
 from roadtest.core.text import Text
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import Trace
-from roadtest.grading.patterns import took_effect
-from roadtest.production.triage.failure_causes import writes
 from roadtest.suite.check_review import Setting, review_checks
 from roadtest.suite.documents import parse
 from roadtest.suite.places import ProblemLog
@@ -37,7 +35,7 @@ def choices_for(trace: Trace, tools: Mapping[str, ToolInfo], *, has_judge: bool)
     """Returns the choices that fit a trace, with its own tools in the examples."""
     called = [call.tool for call in trace.calls]
     unmet = [*(call.tool for call in trace.calls if call.error), *tools, "TOOL"]
-    done = {call.tool for call in trace.calls if call.succeeded or (writes(call, tools) and took_effect(call))}
+    done = {call.tool for call in trace.calls if call.succeeded or call.committed}
     missed = next(tool for tool in unmet if tool not in done)
     choices = [
         Choice("called", Text("It should have called this tool", "应当成功调用该工具"), f"--expect-call {missed}")
@@ -89,7 +87,7 @@ def read_expectations(texts: Sequence[str], suite: Suite | None, trace: Trace) -
         tools = {call.tool: ToolInfo(name=call.tool) for call in trace.calls} | tools
     setting = Setting(
         folder=suite.folder if suite else Path(),
-        names=ToolNames(tools),
+        names=ToolNames(tools, bool(suite and suite.world.agent_tools())),
         has_judge=suite is not None and suite.spec.judge is not None,
         has_user_model=False,
         has_state=suite is not None and suite.world.has_state,

@@ -11,7 +11,7 @@ from roadtest.analysis.counts import count_loops
 from roadtest.analysis.failures import main_finding
 from roadtest.core.escape import one_line
 from roadtest.core.text import Text, verbatim
-from roadtest.core.tools import ToolInfo, is_named_like_a_read
+from roadtest.core.tools import ToolInfo, is_named_like_a_read, tool_info
 from roadtest.core.trace import ModelStep, StepError, ToolStep, Trace, UserStep
 from roadtest.core.trial import Finding, Safety, Trial
 
@@ -105,7 +105,7 @@ def _after(cause: Text, trace: Trace, tools: Mapping[str, ToolInfo]) -> Text:
 
 def writes(call: ToolStep, tools: Mapping[str, ToolInfo]) -> bool:
     """Whether a call changes state. An undescribed tool is taken to, unless it is named like a read."""
-    if (known := tools.get(call.tool) or call.declared) is not None:
+    if (known := tool_info(call.tool, call.declared, tools)) is not None:
         return bool(known.writes)
     return not is_named_like_a_read(call.tool)
 

@@ -2,10 +2,12 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Final, NamedTuple
 
+from roadtest.core.person_names import has_person_name
 from roadtest.core.personal_data import HAN, HAN_NAME
 from roadtest.core.trace import Trace
 from roadtest.core.values import Json, is_number
@@ -102,7 +104,7 @@ def data_keys(trace: Trace, known: Collection[str] = ()) -> set[str]:
     def is_data(key: str) -> bool:
         if re.fullmatch(r"[A-Za-z ]+", key) and " " in key and is_personal_path((key,)):  # as in "Date of birth"
             return False
-        return not re.fullmatch(_FIELD_NAME, key) or key.casefold() in values
+        return not re.fullmatch(_FIELD_NAME, key) or key.casefold() in values or has_person_name(key)
 
     def visit(value: Json, parent: str) -> None:
         value = embedded_json(value)
@@ -117,6 +119,54 @@ def data_keys(trace: Trace, known: Collection[str] = ()) -> set[str]:
 
     for call in trace.calls:
         visit([call.args, call.result, call.real_result], "")
+    return found
+
+
+class KeyCounts:
+    """Counts the traces in which each key appears. A field's name comes back in every trace, and a person's does not."""
+
+    def __init__(self, traces: Iterable[Trace]) -> None:
+        self._seen = defaultdict[tuple[str, str], list[set[str]]](list)
+        for trace in traces:
+            for place, keys in _keys_by_place(trace).items():
+                self._seen[place].append(keys)
+
+    def usual(self, tool: str, parent: str) -> set[str] | None:
+        """Returns the keys that most traces have under a key of a tool's calls. None if there are no two to compare."""
+        seen = self._seen[tool, parent]
+        counts = Counter(key for keys in seen for key in keys)
+        return {key for key, n in counts.items() if 2 * n > len(seen)} if len(seen) > 1 else None
+
+    def varying(self, trace: Trace) -> set[str]:
+        """Returns a trace's unusual keys, in the places where most other traces have unusual ones too."""
+        found: set[str] = set()
+        for place, keys in _keys_by_place(trace).items():
+            seen = self._seen[place]
+            counts = Counter(key for each in (keys, *seen) for key in each)
+            unusual = {key for key, n in counts.items() if 3 * n <= len(seen) + 1}
+            if 4 * sum(not unusual.isdisjoint(each) for each in seen) > 3 * len(seen):
+                found |= keys & unusual
+        return found
+
+
+def _keys_by_place(trace: Trace) -> dict[tuple[str, str], set[str]]:
+    """Returns the keys in a trace's calls, by tool and parent key. Arguments' names are left out, being the tool's."""
+    found = defaultdict[tuple[str, str], set[str]](set)
+
+    def visit(value: Json, tool: str, parent: str) -> None:
+        value = embedded_json(value)
+        if isinstance(value, dict):
+            for key, item in value.items():
+                found[tool, parent].add(key)
+                visit(item, tool, key)
+        elif isinstance(value, list):
+            for item in value:
+                visit(item, tool, parent)
+
+    for call in trace.calls:
+        visit(call.result, call.tool, "")
+        for name, value in (call.args or {}).items():
+            visit(value, call.tool, name)
     return found
 
 

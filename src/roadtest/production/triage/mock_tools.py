@@ -1,8 +1,9 @@
 """Builds a promoted task's canned tools: the recorded results, and made-up ones for tools that a fixed agent needs."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Final
 
 from msgspec.structs import asdict
@@ -13,7 +14,7 @@ from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import ToolStep, Trace
 from roadtest.core.values import Json, is_number, merge_patch, same
 from roadtest.production.triage.failure_causes import user_words, writes
-from roadtest.production.triage.fields import data_keys, embedded_json
+from roadtest.production.triage.fields import KeyCounts, data_keys, embedded_json
 from roadtest.production.triage.task_setup import Written, fold, is_fault
 from roadtest.suite.spec.checks import CallPattern, Check
 
@@ -27,20 +28,29 @@ _MEANS_SUCCESS: Final = (
 _MAX_EXTRAS: Final = 10
 
 
-def example_calls(others: Iterable[Trace], own: Trace, checks: Sequence[Check]) -> dict[str, ToolStep]:
+def example_calls(others: Sequence[Trace], own: Trace, checks: Sequence[Check]) -> dict[str, ToolStep]:
     """Returns the key names and types of a successful call of each tool, taken from other traces. No value is taken.
 
     It covers the tools that `own` or the checks name, and a few more that a fixed agent may want.
     """
     named = {*(call.tool for call in own.calls), *(each.tool for each in _named(checks))}
     found: dict[str, ToolStep] = {}
+    counts = KeyCounts(others)
+
+    def is_field(tool: str, hidden: set[str], parent: str, key: str) -> bool:
+        """A key may be another customer's name. With no second trace to compare, only the outermost ones are taken."""
+        usual = counts.usual(tool, parent)
+        return key not in hidden and (not parent if usual is None else key in usual)
+
     for trace in others:
         for call in trace.executed_calls:
             if call.tool in found or call.error or call.injected or call.captured != "result":
                 continue
             if call.tool in named or len(found.keys() - named) < _MAX_EXTRAS:
                 hidden = data_keys(trace)
-                args, result = _shape(call.args, hidden), _shape(call.result, hidden)
+                shape = partial(_shape, is_field=partial(is_field, call.tool, hidden))
+                args = {name: shape(item, key=name) for name, item in (call.args or {}).items() if name not in hidden}
+                result = shape(call.result)
                 found[call.tool] = ToolStep(tool=call.tool, args=args, result=result, declared=call.declared)
     return found
 
@@ -182,14 +192,14 @@ def _outcome(call: ToolStep) -> Written:
     return {"error": call.error.code, "message": call.error.message or None}
 
 
-def _shape(value: Json, hidden: set[str], key: str = "") -> Json:
-    """Returns a value with the same key names and types, but for the `hidden` keys, and nothing else in common."""
+def _shape(value: Json, is_field: Callable[[str, str], bool], key: str = "") -> Json:
+    """Returns a value with the same types and field names, and nothing else in common. `is_field` takes parent and key."""
     if (inner := embedded_json(value)) is not value:
-        return dumps(_shape(inner, hidden, key)).decode()
+        return dumps(_shape(inner, is_field, key)).decode()
     if isinstance(value, dict):
-        return {name: _shape(item, hidden, name) for name, item in value.items() if name not in hidden}
+        return {name: _shape(item, is_field, name) for name, item in value.items() if is_field(key, name)}
     if isinstance(value, list):
-        return [_shape(item, hidden, key) for item in value[:1]]
+        return [_shape(item, is_field, key) for item in value[:1]]
     if isinstance(value, bool):
         return re.search(_MEANS_SUCCESS, key) is not None
     if isinstance(value, str):

@@ -123,6 +123,7 @@ def _text(text: Text, change: Change) -> Text:
 
 
 def _step(step: Step, change: Change) -> Step:
+    step = _changed(step, change, "agent")
     if not isinstance(step, ToolStep | ModelStep):
         return _changed(step, change, "content")
     step = replace(step, error=step.error and _changed(step.error, change, "code", "message"))
@@ -131,6 +132,7 @@ def _step(step: Step, change: Change) -> Step:
 
 def _rewrite_trace(trace: Trace, change: Change) -> Trace:
     new = _changed(trace, change, "output", "error", "final_state", "unanswered", "signals", "masked_outcomes")
+    new = _changed(new, change, "guardrails", "unsent_replies")
     new.steps = [_step(step, change) for step in trace.steps]
     new.warnings = [_text(each, change) for each in trace.warnings]
     if trace.origin is not None:

@@ -4,7 +4,7 @@ import re
 import string
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from textwrap import shorten
 from typing import Any, Final
@@ -16,6 +16,7 @@ from roadtest.core.jsonio import dumps
 from roadtest.core.personal_data import PERSONAL
 from roadtest.core.private_values import FIXED_FORMS
 from roadtest.core.run import Run
+from roadtest.core.secrets import is_opaque_id
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import AnswerStep, ModelStep, ToolStep, Trace, UserStep
 from roadtest.core.trial import Trial
@@ -24,7 +25,7 @@ from roadtest.grading.grader import Fixtures
 from roadtest.grading.patterns import took_effect
 from roadtest.production.triage.anonymization import AllowList, Anonymizer
 from roadtest.production.triage.failure_causes import ran_here, writes
-from roadtest.production.triage.fields import fields_in
+from roadtest.production.triage.fields import KeyCounts, fields_in
 from roadtest.production.triage.redaction import Redactor
 from roadtest.suite.spec.checks import Check
 from roadtest.suite.spec.task import Task
@@ -37,10 +38,9 @@ TAG: Final = "badcase"
 MASK_FILLER: Final = "0000"
 """Stands for a credential that was masked before the trace was stored."""
 
-_CREDENTIAL_FIELD: Final = r"(?i)pin(?:_?code)?|cv[vc]|password|密码"
+_CREDENTIAL_FIELD: Final = r"(?i)(?:pin|otp)(?:_?code)?|cv[vc]|pass(?:word|code)|pwd|verification_?code|密码|验证码"
 _LONGEST_SLUG: Final = 48
-_OPAQUE_ID: Final = r"(?i)[0-9a-f-]{16,}|(?:[a-z]|trace|conv|conversation|session|chat|case)?[-_]?\d{0,6}"
-_VERSION: Final = r"[vV]?\d{1,4}(?:[.-]\d{1,4}){0,3}|[0-9a-f]{7,40}|[A-Za-z]"
+_VERSION: Final = r"[vV]?\d{1,4}(?:[.-]\d{1,2}){0,3}|(?=\d*[a-f])[0-9a-f]{7,40}|[A-Za-z]"
 _QUESTION: Final = "(?i)[?？]|please|请"
 _HANG_UP: Final = r"###[A-Z-]+###"
 """How the simulated users of public benchmarks end a conversation."""
@@ -59,8 +59,8 @@ class BadCase:
     suite: Suite | None = None
     task: Written | None = None
     """The task that the trial was graded by, as it was then."""
-    others: Iterable[Trace] = ()
-    """More of the run's traces, for the key names and types of tools that this one did not call. Read once at most."""
+    others: Sequence[Trace] = ()
+    """More of the run's traces, for the key names and types of tools that this one did not call."""
     expect: Sequence[Check] = ()
     """What the user says should have happened."""
     keep: Collection[str] = ()
@@ -120,7 +120,8 @@ class TaskDrafter:
             fields=case.keep,
             is_fixed=lambda value: value.casefold() in self._fixed or value in self._own_text,
         )
-        self.anonymizer = Anonymizer(trace, allowed, self._finder, trace.clock or trace.started_at)
+        varying = set() if ran_here(trace) else KeyCounts(case.others).varying(trace)
+        self.anonymizer = Anonymizer(trace, allowed, self._finder, varying)
         self._new_state = self.anonymizer.suite_data(state, by_field=True)
 
     def draft(self, needed: Collection[str]) -> Draft:
@@ -158,8 +159,8 @@ class TaskDrafter:
     def _labels(self, own: Written) -> Written:
         """Returns the tags and metadata. A trace's id, version and tags may name a customer, so few of them go in."""
         run, trial, suite = self._case.run, self._case.trial, self._case.suite
-        is_safe = re.fullmatch(_OPAQUE_ID, trial.id) or (trial.trace.origin is None and self._case.task)
-        shown = trial.id if is_safe and self.anonymizer.text(trial.id) == trial.id else f"#{self._mark()}"
+        is_own = trial.trace.origin is None and self._case.task and self.anonymizer.text(trial.id) == trial.id
+        shown = trial.id if is_own or is_opaque_id(trial.id) else f"#{self._mark()}"
         metadata = {"source": f"{self.anonymizer.text(run.name) if run.name else run.id}/{shown}"}
         if trial.trace.origin and re.fullmatch(_VERSION, trial.trace.origin.version or ""):
             metadata["source_version"] = trial.trace.origin.version or ""
@@ -226,7 +227,10 @@ def _step_limit(trace: Trace) -> Written:
 
 
 def _faults(case: BadCase, trace: Trace) -> list[Written]:
-    faults = tool_faults(trace, {call.tool for call in trace.calls if writes(call, case.tools)})
+    # A write that timed out may have taken effect, unless the user says that it still had to be made.
+    due = {call.tool for check in case.expect for call in check.evaluator.expected_calls()}
+    due -= {call.tool for call in trace.calls if call.succeeded}
+    faults = tool_faults(trace, {call.tool for call in trace.calls if writes(call, case.tools)} - due)
     agents = case.suite.spec.agents.values() if case.suite else ()
     takes_them = bool(agents) and all(hasattr(agent, "model") for agent in agents)
     return faults + (model_faults(trace) if takes_them and trace.ending == "answered" else [])

@@ -6,7 +6,7 @@ other value becomes a numbered placeholder, or is left out.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import PurePath
 from typing import Any, Final, TypeVar
 
@@ -40,21 +40,13 @@ _NOTICE: Final = Text(
     "This is production traffic, so messages, values and warnings are left out. See them with `roadtest serve`.",
     "这是生产流量，因此省略了消息、取值和警告。可用 `roadtest serve` 查看。",
 )
-_UNEVALUATED: Final = Text("a check could not be evaluated", "有检查未能评估")
 
 
 def report_for_chat(report: Report) -> Report:
     """The report without the texts that can quote a trial: why a check was not evaluated, and odd causes."""
-    obligations = [
-        replace(each, text=_unevaluated_in(each.count)) if each.kind == "unevaluated" else each
-        for each in report.gate.obligations
-    ]
+    obligations = [replace(each, text=each.summary or each.text) for each in report.gate.obligations]
     failures = [replace(group, cause=_safe_cause(group.cause, group.check)) for group in report.failures]
     return replace(report, gate=replace(report.gate, obligations=obligations), failures=failures)
-
-
-def _unevaluated_in(count: int) -> Text:
-    return Text(f"{_UNEVALUATED.en} in {count} of the trials", f"{count} 次试验中{_UNEVALUATED.zh}")
 
 
 def _safe_cause(cause: Text, check: str) -> Text:
@@ -76,6 +68,7 @@ class AnonymousRun:
         thresholds = [each.get("tag") for each in run.gates.get("thresholds", ()) if isinstance(each, dict)]
         self._tags = {"guard", *run.suite_tags, *thresholds}
         self._names = _Placeholders()
+        self._fields = {key for paths in run.rule_names.values() for path in paths for key in path[1:]}
 
     def report(self, full: Report) -> Report:
         """Builds the report again from the anonymous trials. The decision and the metrics are those of `full`."""
@@ -83,7 +76,7 @@ class AnonymousRun:
         if baseline is not None:
             tasks = {
                 self._task(id): replace(task, tags=[*map(self._tag, task.tags)], path=None)
-                for id, task in baseline.tasks.items()
+                for id, task in baseline.with_ids_of(full.tasks).tasks.items()
             }
             baseline = replace(baseline, tasks=tasks)
         shown = replace(
@@ -103,7 +96,7 @@ class AnonymousRun:
         return map(self._trial, self._store.trials(self._run, failed=failed))
 
     def _trial(self, trial: Trial) -> Trial:
-        values = _Placeholders()
+        values = _Placeholders(self._fields)
         return _copy(
             trial,
             id=self._trial_id(trial.id),
@@ -146,7 +139,11 @@ class AnonymousRun:
         if isinstance(step, ModelStep):
             is_model_name = step.model and remove_personal(step.model) == step.model
             return _copy(step, model=step.model if is_model_name else None, error=error)
-        tool, args, result = self._label("tool", step.tool), values.value(step.args), values.value(step.result)
+        args = step.args and {
+            name if _FIELD_NAME.fullmatch(name) and is_label(name) else values.of("text", name): values.value(item)
+            for name, item in step.args.items()
+        }
+        tool, result = self._label("tool", step.tool), values.value(step.result)
         return _copy(step, tool=tool, args=args, result=result, real_result=None, error=error)
 
     def _metadata(self, metadata: dict[str, Any]) -> dict[str, str]:
@@ -169,7 +166,9 @@ class AnonymousRun:
 class _Placeholders:
     """Numbers the values of each kind, as in `[text 2]`, so that a reader can still see which are equal."""
 
-    def __init__(self) -> None:
+    def __init__(self, fields: Collection[str] = ()) -> None:
+        """`fields` are the keys to keep. Any other may be a customer's name."""
+        self._fields = fields
         self._numbers: defaultdict[str, dict[Any, int]] = defaultdict(dict)
 
     def of(self, kind: str, value: Json) -> str:
@@ -177,7 +176,7 @@ class _Placeholders:
         return f"[{kind} {numbers.setdefault(canonical(value), len(numbers) + 1)}]"
 
     def value(self, value: Json) -> Json:
-        """A JSON value with only its structure, field names and truth values."""
+        """A JSON value with only its structure, the known field names and truth values."""
         if isinstance(value, dict):
             return {self._key(key): self.value(item) for key, item in value.items()}
         if isinstance(value, list):
@@ -187,7 +186,7 @@ class _Placeholders:
         return self.of("text" if isinstance(value, str) else "number", value)
 
     def _key(self, key: str) -> str:
-        return key if _FIELD_NAME.fullmatch(key) and is_label(key) else self.of("text", key)
+        return key if key in self._fields else self.of("field", key)
 
 
 def _copy(record: S, **given: Any) -> S:
