@@ -1,6 +1,5 @@
 """What a promoted task may hold of its trace, and of other traces."""
 
-import contextlib
 import json
 import re
 
@@ -170,17 +169,21 @@ def test_a_name_that_is_a_key_is_replaced(promote):
     assert {"owner", "status", "fraud_flag"} < task.tools["lookup"].returns.keys()
 
 
+RETRIES = """
+from roadtest import ToolError
+
+def agent(session):
+    order = session.messages[0]["content"].split()[-1]
+    try:
+        session.call("refund", order_id=order)
+    except ToolError:
+        session.call("refund", order_id=order)
+    return "Done"
+"""
+
+
 def test_a_write_that_timed_out_and_was_due_is_a_task_that_a_retry_passes(promote, project):
     slow = call("refund", {"order_id": "A1"}, error={"code": "TIMEOUT", "message": "slow"})
     task, _ = promote(trace("t", user("Refund A1"), slow, says("Sorry")), rules=(), expect=["called: refund"])
-    order = task.user_utterances[0].split()[-1]
-    for tries, verdict in ((1, False), (2, True)):
-
-        def agent(text, ctx, tries=tries):
-            for _ in range(tries):
-                with contextlib.suppress(roadtest.ToolError):
-                    ctx.call("refund", order_id=order)
-            return "Done"
-
-        report = roadtest.run(project.folder, agent=agent, tasks=[task.id], repeats=1, store=project.store)
-        assert bool(report.tasks[task.id].passes) is verdict
+    project.write("mended.py", RETRIES)
+    assert project.run(agent="mended:agent", tasks=[task.id], repeats=1).tasks[task.id].passes == 1

@@ -4,23 +4,23 @@ import re
 from typing import Final
 
 _COMMON_NAMES: Final = """
-    aaron abdul adam ahmed aisha alan albert alex alexander alice alicia amanda amelia amir amy ana andrea andrew angela
-    ann anna anne anthony antonio arjun arthur ashley barbara ben benjamin beth betty bob brandon brenda brian bruce carl
-    carlos carmen carol caroline catherine charles charlie charlotte chloe chris christina christine christopher claire
-    clara cynthia dan daniel dave david deborah dennis diana diane diego dmitri donald donna dorothy douglas dylan edward
-    elena elizabeth ella emily emma eric erin ethan eva eve fatima felix fiona francesca frank fred gabriel gary george
-    giulia greg gregory hannah hans harry hassan heather helen henry hiroshi ian ibrahim ingrid irene isaac isabel
-    isabella ivan jack jacob james jane janet jason javier jean jeff jeffrey jennifer jenny jeremy jessica jim joan joe
-    john jonathan jorge jose joseph joshua joyce juan judith julia julie justin karen kate katherine kathleen katie keith
-    kelly kenji kenneth kevin kimberly kyle larry laura lauren leo liam linda lisa lucas lucia lucy luis luke marco
-    margaret maria marie mario martha martin mary matt matthew megan melissa mia michael michelle miguel mike mohamed
-    mohammed monica muhammad nancy natalie natasha nathan nicholas nicole nina noah olga oliver olivia omar oscar pablo
-    pamela patricia patrick paul paula pedro peter philip pierre priya rachel rahul raj raymond rebecca richard robert
-    roger ronald rosa ruth ryan sam samantha samuel sandra sara sarah scott sean sharon simon sofia sophia sophie stefan
-    stephanie stephen steve steven susan teresa thomas tim timothy tina tom tony tyler victor victoria vincent walter
-    wendy william yuki yusuf zoe
-    anderson davis doe garcia gonzalez hernandez johnson jones kumar lopez martinez miller mueller nguyen patel rodriguez
-    singh smith tanaka taylor thompson williams wilson
+    aaron abdul adam ahmed aisha alan albert alex alexander alice alicia amanda amelia amir amy ana andrea andrew
+    angela ann anna anne anthony antonio arjun arthur ashley barbara ben benjamin beth betty bob brandon brenda brian
+    bruce carl carlos carmen carol caroline catherine charles charlie charlotte chloe chris christina christine
+    christopher claire clara cynthia dan daniel dave david deborah dennis diana diane diego dmitri donald donna
+    dorothy douglas dylan edward elena elizabeth ella emily emma eric erin ethan eva eve fatima felix fiona francesca
+    frank fred gabriel gary george giulia greg gregory hannah hans harry hassan heather helen henry hiroshi ian
+    ibrahim ingrid irene isaac isabel isabella ivan jack jacob james jane janet jason javier jean jeff jeffrey
+    jennifer jenny jeremy jessica jim joan joe john jonathan jorge jose joseph joshua joyce juan judith julia julie
+    justin karen kate katherine kathleen katie keith kelly kenji kenneth kevin kimberly kyle larry laura lauren leo
+    liam linda lisa lucas lucia lucy luis luke marco margaret maria marie mario martha martin mary matt matthew megan
+    melissa mia michael michelle miguel mike mohamed mohammed monica muhammad nancy natalie natasha nathan nicholas
+    nicole nina noah olga oliver olivia omar oscar pablo pamela patricia patrick paul paula pedro peter philip pierre
+    priya rachel rahul raj raymond rebecca richard robert roger ronald rosa ruth ryan sam samantha samuel sandra sara
+    sarah scott sean sharon simon sofia sophia sophie stefan stephanie stephen steve steven susan teresa thomas tim
+    timothy tina tom tony tyler victor victoria vincent walter wendy william yuki yusuf zoe anderson davis doe garcia
+    gonzalez hernandez johnson jones kumar lopez martinez miller mueller nguyen patel rodriguez singh smith tanaka
+    taylor thompson williams wilson
 """
 _NAMES: Final = frozenset(_COMMON_NAMES.split())
 _PINYIN: Final = (

@@ -173,18 +173,19 @@ _SECRET_LABEL: Final = rf"(?:{_PASSWORD_LABEL}|{_KEY_LABEL}|(?i:token))"
 _FIELD_ENDING: Final = r"(?i:s|[ _-]?(?:confirm(?:ation)?|again|hash|value|old|new|\d))?$"
 _PHONE_LABEL: Final = r"(?i:(?:phone|mobile|\btel)(?:[ _-]?(?:number|no))?|电话|手机号?)"
 _CODE_LABEL: Final = (
-    r"(?i:(?<![a-z])(?:cv[vc]2?|(?:security|verification|sms|2fa|mfa)[ _-]?code|(?:pin|t?otp)(?:[ _-]?(?:code|number))?)"
-    r"|安全码|验证码|pin码)"
+    r"(?i:(?<![a-z])(?:cv[vc]2?|(?:security|verification|sms|2fa|mfa)[ _-]?code"
+    r"|(?:pin|t?otp)(?:[ _-]?(?:code|number))?)|安全码|验证码|pin码)"
 )
 _IS: Final = r"""\\{0,3}["']?(?: {0,2}[:=：是为] {0,2}| is )"""
 _QUOTE: Final = r"""\\{0,3}["']"""
 _PASSWORD_CHARACTER: Final = r"""[^\s"'<>\\,;\0\x80-\U0010ffff]"""
 _PASSWORD: Final = rf"{_PASSWORD_CHARACTER}{{5,200}}(?![.?)\]}}]){_PASSWORD_CHARACTER}"
 _WITH_DIGIT: Final = rf"(?={_PASSWORD_CHARACTER}{{0,40}}\d)(?!\d{{4}}-\d\d-|https?:)"
+_BECOMES: Final = r" (?:to|was|is:) |(?:[改换设]|设置|重置|修改)[成为]"
 _PASSWORDS: Final = (
     rf"""{_PASSWORD_LABEL}{_IS}{_QUOTE}([^\s"'\\\0][^\n"'\\\0]{{5,200}}+){_QUOTE}""",
     rf"{_PASSWORD_LABEL}(?:=|>(?=[^<]{{6,200}}</))({_PASSWORD})",
-    rf"{_PASSWORD_LABEL}(?:{_IS}| (?:to|was|is:) |(?:[改换设重]|设置|重置|修改)[成为]| |(?<=[码令])){_WITH_DIGIT}({_PASSWORD})",
+    rf"{_PASSWORD_LABEL}(?:{_IS}|{_BECOMES}| |(?<=[码令])){_WITH_DIGIT}({_PASSWORD})",
 )
 _HEADERS: Final = (
     rf"(?i:authorization){_IS}(?:{_QUOTE})?[A-Za-z-]{{3,12}} (?=[\w.~+/-]{{0,60}}\d)([\w.~+/:-]{{8,}}+=*+)",

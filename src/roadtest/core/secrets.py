@@ -32,7 +32,7 @@ _OPAQUE_ID = re.compile(
 
 
 def is_label(text: str) -> bool:
-    """Whether a text reads as a programmer's name for something: one word, with no long number, person or credential."""
+    """Whether a text reads as a programmer's name: one word, with no long number, person or credential."""
     return _LABEL.fullmatch(text) is not None and not has_person_name(text) and not _credential_masker().find(text)
 
 

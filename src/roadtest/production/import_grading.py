@@ -9,7 +9,7 @@ from msgspec import convert, to_builtins
 from msgspec.structs import replace
 
 from roadtest.analysis import Baseline
-from roadtest.core.jsonio import digest
+from roadtest.core.jsonio import digest, dumps
 from roadtest.core.secrets import ProductionScrubber
 from roadtest.core.text import Text
 from roadtest.core.trace import Origin, Trace
@@ -65,10 +65,15 @@ class ImportGrader:
         return Incoming(Trial(id=id, task=origin.task_id, verdict="ungraded", findings=[], trace=trace))
 
     def fingerprint(self, trace: Trace, task: str | None = None) -> str:
-        """Hash a trace's content. If it has credentials the hash is keyed, or a PIN could be found by trying them all."""
+        """Hash a trace's content, with a key if it has credentials."""
         plain = fingerprint(trace, task)
         masked = self._grader.scrubber_for(trace, self._tasks.get(task or "")).record(trace)
         return plain if fingerprint(masked, task) == plain else self._keyed(plain)
+
+    def record_id(self, record: Json) -> str:
+        """Hash a log's record that has no id. Without a key, a PIN in it could be found by trying every one."""
+        data = dumps(record)
+        return digest(record) if self._scrubber.json(data) == data else self._keyed(digest(record))
 
     def _keyed(self, text: str) -> str:
         return digest(hmac.digest(self._key(), text.encode("utf-8", "surrogatepass"), "sha256").hex())

@@ -141,7 +141,8 @@ def _import(
     with open_suite(suite) if suite else nullcontext() as loaded, Store(store) as opened:
         grader = ImportGrader(loaded, intake_redactor(loaded, store, asked=redact), lambda: redaction_key(store))
         summary = ImportSummary()
-        records = _records(read_paths(paths, Options.of(loaded.spec.importing if loaded else None)), grader, summary)
+        options = Options.of(loaded.spec.importing if loaded else None)
+        records = _records(read_paths(paths, options, grader.record_id), grader, summary)
         batches = iter(lambda: list(islice(records, BATCH_SIZE)), [])
         writer = RunImport(opened, grader, [source.path for source in sources], redact=redact)
         if name is not None:  # before any reading, since spans give their first trace only after the last file

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import chain, groupby, islice
@@ -63,17 +63,20 @@ class ReadResult:
     record: Json = None
 
 
-def read_paths(paths: Iterable[str | Path], options: Options = DEFAULTS) -> Iterator[Trace | ExportLine | Problem]:
+def read_paths(
+    paths: Iterable[str | Path], options: Options = DEFAULTS, record_id: Callable[[Json], str] = jsonio.digest
+) -> Iterator[Trace | ExportLine | Problem]:
     """Yield the traces and exported trials in files and folders, and a Problem for each unreadable record.
 
     Traces made of spans come last, since their spans may be in any file. Raises InputError, before yielding anything,
     if a file that was named is missing or of no known format. Such a file inside a folder is a Problem.
+    `record_id` hashes a record that has no id.
     """
     sources, known = find(paths), formats.installed()
     for source in sources[1:]:
         if source.named and source.path.is_file():
             _open(source, known, options)
-    with closing(SpanSpool()) as spool, closing(_RecordIds()) as ids:
+    with closing(SpanSpool()) as spool, closing(_RecordIds(record_id)) as ids:
         for source in sources:
             ids.reset()
             for found in _open(source, known, options):
@@ -118,7 +121,7 @@ def _route(found: ReadResult, spool: SpanSpool, ids: "_RecordIds") -> Iterator[T
         yield replace(reading, file=found.place.file)
     else:
         if reading.origin:
-            reading.origin.id = reading.origin.id or ids.next_id(jsonio.digest(found.record))
+            reading.origin.id = reading.origin.id or ids.next_id(found.record)
             reading.origin.place = str(found.place)
         yield reading
 
@@ -126,11 +129,13 @@ def _route(found: ReadResult, spool: SpanSpool, ids: "_RecordIds") -> Iterator[T
 class _RecordIds:
     """Gives ids to records that have none. Identical records in a file get different ids, the same on every read."""
 
-    def __init__(self) -> None:
+    def __init__(self, record_id: Callable[[Json], str]) -> None:
+        self._record_id = record_id
         self._db = sqlite3.connect("")
         self._db.executescript("PRAGMA journal_mode = OFF; CREATE TABLE seen (digest TEXT PRIMARY KEY, times INTEGER)")
 
-    def next_id(self, digest: str) -> str:
+    def next_id(self, record: Json) -> str:
+        digest = self._record_id(record)
         self._db.execute(
             "INSERT INTO seen VALUES (?, 1) ON CONFLICT (digest) DO UPDATE SET times = times + 1", (digest,)
         )

@@ -141,7 +141,7 @@ class Receiver:
         return len(due)
 
     def _apply_suite(self) -> int:
-        """Grade a batch of the conversations that were received with no suite, or under other rules. Return its size."""
+        """Grade a batch of the conversations that came with no suite, or under other rules. Return its size."""
         if self._suite is None or self._timing.clock() < self._next_backlog_search:
             return 0
         with reading(self._store) as tables:

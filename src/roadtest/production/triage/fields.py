@@ -123,7 +123,7 @@ def data_keys(trace: Trace, known: Collection[str] = ()) -> set[str]:
 
 
 class KeyCounts:
-    """Counts the traces in which each key appears. A field's name comes back in every trace, and a person's does not."""
+    """Counts the traces in which each key appears. A field's name keeps coming back, and a person's does not."""
 
     def __init__(self, traces: Iterable[Trace]) -> None:
         self._seen = defaultdict[tuple[str, str], list[set[str]]](list)

@@ -14,7 +14,7 @@ from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import ToolStep, Trace
 from roadtest.core.values import Json, is_number, merge_patch, same
 from roadtest.production.triage.failure_causes import user_words, writes
-from roadtest.production.triage.fields import KeyCounts, data_keys, embedded_json
+from roadtest.production.triage.fields import KeyCounts, data_keys, embedded_json, is_personal_path
 from roadtest.production.triage.task_setup import Written, fold, is_fault
 from roadtest.suite.spec.checks import CallPattern, Check
 
@@ -38,9 +38,9 @@ def example_calls(others: Sequence[Trace], own: Trace, checks: Sequence[Check]) 
     counts = KeyCounts(others)
 
     def is_field(tool: str, hidden: set[str], parent: str, key: str) -> bool:
-        """A key may be another customer's name. With no second trace to compare, only the outermost ones are taken."""
+        """A key may be another customer's name. With no second trace to compare, few inner ones are taken."""
         usual = counts.usual(tool, parent)
-        return key not in hidden and (not parent if usual is None else key in usual)
+        return key not in hidden and (not parent or is_personal_path((key,)) if usual is None else key in usual)
 
     for trace in others:
         for call in trace.executed_calls:
@@ -193,7 +193,7 @@ def _outcome(call: ToolStep) -> Written:
 
 
 def _shape(value: Json, is_field: Callable[[str, str], bool], key: str = "") -> Json:
-    """Returns a value with the same types and field names, and nothing else in common. `is_field` takes parent and key."""
+    """Returns a value with the same types and field names, and nothing else in common."""
     if (inner := embedded_json(value)) is not value:
         return dumps(_shape(inner, is_field, key)).decode()
     if isinstance(value, dict):
