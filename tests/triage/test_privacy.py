@@ -187,3 +187,7 @@ def test_a_write_that_timed_out_and_was_due_is_a_task_that_a_retry_passes(promot
     task, _ = promote(trace("t", user("Refund A1"), slow, says("Sorry")), rules=(), expect=["called: refund"])
     project.write("mended.py", RETRIES)
     assert project.run(agent="mended:agent", tasks=[task.id], repeats=1).tasks[task.id].passes == 1
+
+
+def test_an_address_is_found_by_its_cue_in_any_layout():
+    assert remove_personal("I live at 12 rue Lepic, 75018 Paris. Hurry") == "I live at [address]. Hurry"

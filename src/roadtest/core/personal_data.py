@@ -200,7 +200,9 @@ _STREET: Final = (
 _UNIT: Final = r"(?i:apt|apartment|suite|unit|flat|floor|room|studio)\.? ?#?\d{1,5}[A-Za-z]?"
 _HOUSE: Final = rf"(?:{_UNIT},? )?\d{{1,6}}[A-Za-z]?,?"
 _POSTCODE: Final = r"(?:[A-Z]{2} \d{5}(?:-\d{4})?|[A-Z]{1,2}\d[A-Z\d]? \d[A-Z]{2}|[A-Z]\d[A-Z] \d[A-Z]\d)\b"
-_TOWN: Final = rf"(?:,? {_UNIT})?(?:(?:,| in) {_WORD}(?: {_WORD}){{0,2}}){{0,2}}(?:,? (?:{_POSTCODE}|\d{{5}}\b))?"
+_TOWN: Final = (
+    rf"(?:,? {_UNIT})?(?:(?:,| in) {_WORD}(?: {_WORD}){{0,2}}){{0,2}}(?:,? (?:{_POSTCODE}|\d{{5}}\b(?: {_WORD})?))?"
+)
 _ADDRESS_CUE: Final = (
     r"(?i:\b(?:address(?: is| to|:)|(?:live|living|lives|reside|located|staying) (?:at|in|on)|moved to"
     r"|(?:ship|send|deliver|mail|post)(?:ped|ed)?(?: \w+){0,2} to))"
@@ -212,6 +214,7 @@ _ADDRESSES: Final = (
     rf"\b((?:{_UNIT},|{_HOUSE}) (?:(?:{_WORD}|[NSEW]\.?|\d+(?:st|nd|rd|th)) ){{1,4}}"
     rf"(?i:{_STREET})\b{_TOWN})",
     rf"{_ADDRESS_CUE}:? ({_HOUSE} (?:{_WORD}(?: {_WORD}){{0,3}}|(?:[a-z]+ ){{1,3}}{_STREET}\b){_TOWN})",
+    rf"(?i:address(?: is|:)|\blive (?:at|on)) ({_HOUSE}(?: (?!and\b|but\b)[A-Za-zÀ-ɏ'-]{{1,30}}){{1,4}}{_TOWN})",
     rf"(?i:address(?: is|:)|\blive (?:at|in|on)) ({_WORD}(?: {_WORD}){{0,3}}(?: \d{{1,4}}\b)?{_TOWN})",
     rf"\b((?:{_UNIT},|{_HOUSE}) {_WORD}(?: {_WORD}){{0,3}}(?:,? {_UNIT})?"
     rf", {_WORD}(?: {_WORD}){{0,2}},? {_POSTCODE})",

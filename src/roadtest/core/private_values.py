@@ -190,7 +190,7 @@ _PASSWORDS: Final = (
 _HEADERS: Final = (
     rf"(?i:authorization){_IS}(?:{_QUOTE})?[A-Za-z-]{{3,12}} (?=[\w.~+/-]{{0,60}}\d)([\w.~+/:-]{{8,}}+=*+)",
     rf"""(?i:cookie){_IS}(?:{_QUOTE})?([\w.-]{{1,80}}+=[^\n"'\\\0]{{6,}}+)""",
-    r"(?i:[?&](?:[\w-]{0,20}signature|sig|key))=([\w%.~+/=-]{16,}+)",
+    r"(?i:[?&](?:[\w-]{0,20}signature|sig|key))=(?=[\w%.~+/-]{0,60}\d)([\w%.~+/=-]{16,}+)",
 )
 _NO_VALUE: Final = r"(?i:true|false|yes|none|null|set|\W+)$"
 

@@ -30,7 +30,6 @@ _MAX_NEIGHBOURS: Final = 16
 _MAX_ORIGINAL_BYTES: Final = 128 << 20
 _ORIGINAL_SECONDS: Final = 86400
 
-_Content = tuple[str, str, dict[str, Any], list[SpanEvent], str | None]
 _SpanKey = tuple[str, str, int | None, int | None]
 
 
@@ -119,7 +118,9 @@ class SpanWriter:
         if (masked := self._scrubber.json(content)) != content:
             with self._lock, suppress(ValueError):  # larger than the whole cache
                 self._originals[_key(span)] = dumps(span)
-            name, scope, attributes, events, error = loads(masked, _Content)
+            name, scope, attributes, events, error = loads(
+                masked, tuple[str, str, dict[str, Any], list[SpanEvent], str | None]
+            )
             span = replace(span, name=name, scope=scope, attributes=attributes, events=events, error=error)
         body = dumps(span)
         return span.trace_id, digest(body), body
