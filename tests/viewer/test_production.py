@@ -64,13 +64,13 @@ def test_traces_from_before_the_suite_are_graded_and_counted_once(project):
     assert [each.size for each in triage("live", store=project.store).clusters] == [6]
 
 
-def test_traces_from_before_a_rule_are_unchecked_for_it(project):
+def test_traces_from_before_a_rule_are_graded_by_it(project):
     for number, rules in ((1, [NEVER_CLOSE]), (2, [NEVER_CLOSE, VERIFIED_FIRST])):
         with receiving(project, rules) as live:
             live.send(*chats(number, WITHDRAW, said=f"Pay {number}"))
             live.wait(11)
     found = triage("live", store=project.store).to_dict()
-    assert (found["bad"], found["unchecked"], found["unchecked_rules"]) == (1, 1, {"order": 1})
+    assert (found["bad"], found["unchecked"], found["unchecked_rules"]) == (2, 0, {})
 
 
 def test_a_cluster_stays_confirmed_as_it_grows_and_in_every_period(project):
