@@ -100,10 +100,20 @@ class RunEvidence:
 def gate_run(evidence: RunEvidence) -> Gate:
     """Settles every obligation of a run, and decides."""
     kinds = (
-        *(_safety, _must_pass, _thresholds, _baseline, _verdicts, _planned_trials, _imported_files),
+        *(_not_replayed, _safety, _must_pass, _thresholds, _baseline, _verdicts, _planned_trials, _imported_files),
         *(_lost_trials, _checks, _scored_tasks, _prohibitions, _rule_names, _judge),
     )
     return decide((obligation for kind in kinds for obligation in kind(evidence)), evidence.thresholds)
+
+
+def _not_replayed(evidence: RunEvidence) -> Iterator[Obligation]:
+    """No planned trial was stopped because it needed a live model call."""
+    if stopped := evidence.accumulator.not_replayed:
+        n, (trial, why) = len(stopped), min(stopped.items())
+        en = f"{counted(n, 'trial')} could not be replayed to the end; in {trial}, {why}"
+        yield still_open(
+            "not_replayed", Text(en, f"{n} 次试验无法完整重放；{trial}：{why}"), rerun_step(evidence.run), n
+        )
 
 
 def _safety(evidence: RunEvidence) -> Iterator[Obligation]:
@@ -239,15 +249,16 @@ def _imported_files(evidence: RunEvidence) -> Iterator[Obligation]:
 def _lost_trials(evidence: RunEvidence) -> Iterator[Obligation]:
     """The environment lost no more trials than `max_infra` allows."""
     total, planned, limit = evidence.whole.total, evidence.planned, percent(evidence.gates.max_infra)
-    if total.lost > evidence.gates.max_infra * total.trials * (1 + ROUNDING):
+    lost = total.lost - len(evidence.accumulator.not_replayed)
+    if lost > evidence.gates.max_infra * total.trials * (1 + ROUNDING):
         missing = Text(
-            f"{total.scored} of {planned} scored: {total.lost} lost to the environment, above the limit of {limit}",
-            f"{planned} 次试验中 {total.scored} 次得到评分：{total.lost} 次因环境问题丢失，超过上限 {limit}",
+            f"{total.scored} of {planned} scored: {lost} lost to the environment, above the limit of {limit}",
+            f"{planned} 次试验中 {total.scored} 次得到评分：{lost} 次因环境问题丢失，超过上限 {limit}",
         )
-        yield still_open("infra", missing, rerun_step(evidence.run), total.lost)
+        yield still_open("infra", missing, rerun_step(evidence.run), lost)
     else:
-        en = f"{total.lost} lost to the environment, within the limit of {limit}"
-        yield met("infra", Text(en, f"{total.lost} 次试验因环境问题丢失，未超过上限 {limit}"), total.lost)
+        en = f"{lost} lost to the environment, within the limit of {limit}"
+        yield met("infra", Text(en, f"{lost} 次试验因环境问题丢失，未超过上限 {limit}"), lost)
 
 
 def _checks(evidence: RunEvidence) -> Iterator[Obligation]:

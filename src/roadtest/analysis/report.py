@@ -12,7 +12,7 @@ from roadtest.analysis.counts import Counts
 from roadtest.analysis.diagnosis import FailurePatterns, conclusion, failure_groups
 from roadtest.analysis.gate import NO_CALLS, UNCALIBRATED, RunEvidence, gate_run
 from roadtest.analysis.metrics import measure, measure_all
-from roadtest.analysis.results import AutoRepeats, FixLayer, Gate, Metric, Report, TaskResult
+from roadtest.analysis.results import AutoRepeats, FixLayer, Gate, Metric, ModelCallCounts, Report, TaskResult
 from roadtest.analysis.slices import Slice, TrialGroup, natural_order
 from roadtest.core.run import Run, TaskInfo
 from roadtest.core.text import Text
@@ -95,6 +95,7 @@ class Analysis:
         runs = [paired.candidate, paired.baseline] if paired else [accumulator.summary(whole)]
         patterns = FailurePatterns(accumulator, [*runs, *self._options.others])
         failures = failure_groups(patterns)
+        calls = ModelCallCounts(live=accumulator.live_calls, replayed=accumulator.replayed_calls)
         return Report(
             run=run,
             planned=evidence.planned,
@@ -120,6 +121,7 @@ class Analysis:
             agent_usage=accumulator.agent.usage,
             judge_usage=accumulator.judge.usage,
             user_usage=accumulator.user.usage,
+            model_calls=calls if run.kind == "run" else None,
             auto_repeats=_auto_repeats(evidence, gate),
             comparison=paired.comparison(run, gate, accumulator.failing) if paired else None,
         )

@@ -265,6 +265,13 @@ class AutoRepeats(Struct, frozen=True, kw_only=True):
         )
 
 
+class ModelCallCounts(Struct, frozen=True, kw_only=True):
+    """The model calls of the agent, the simulated user and the judge. Only the live ones were paid for."""
+
+    live: int
+    replayed: int
+
+
 class Report(Struct, frozen=True, kw_only=True):
     """A run's numbers, its gate and what to fix."""
 
@@ -294,6 +301,8 @@ class Report(Struct, frozen=True, kw_only=True):
     judge_usage: Usage | None = None
     user_usage: Usage | None = None
     """The simulated user's spending."""
+    model_calls: ModelCallCounts | None = None
+    """None unless roadtest ran the trials in this run."""
     auto_repeats: AutoRepeats | None = None
     comparison: Comparison | None = None
 
@@ -314,6 +323,7 @@ class Report(Struct, frozen=True, kw_only=True):
 _RUN_KEYS = (
     *("id", "name", "status", "kind", "suite", "agent", "created_at", "finished_at"),
     *("repeats", "seed", "versions", "baseline", "graded_from", "judge_calibrated"),
+    *("recorded_run", "recorded_at"),
 )
 
 

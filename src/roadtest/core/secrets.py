@@ -61,6 +61,10 @@ class Scrubber:
         self._values = sorted(forms, key=len, reverse=True)
         self._encoded = [dumps(value[:_MIN_PREFIX])[1:-1] for value in self._values]
 
+    @property
+    def values(self) -> list[str]:
+        return self._values
+
     def for_trace(self, trace: Trace, rule_secrets: Iterable[str] = ()) -> "Scrubber":
         """The scrubber for a trace: this one for a trial's, and a stricter one for a trace from production."""
         return ProductionScrubber(rule_secrets, self) if is_from_production(trace) else self

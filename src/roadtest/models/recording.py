@@ -11,7 +11,7 @@ from typing import Final, Literal, Self
 from msgspec import Struct
 
 from roadtest.core.jsonio import dumps, loads
-from roadtest.core.trace import Ending, Record, always
+from roadtest.core.trace import Ending, ModelCalls, Record, Replay, always
 from roadtest.models.codecs import ModelRequest
 
 Role = Literal["agent", "user", "judge"]
@@ -84,6 +84,15 @@ class RecordedTrial(Record, kw_only=True):
             start = ranges.pop()[0] if ranges and ranges[-1][1] == at else at
             ranges.append((start, at + 1))
         return ranges
+
+
+class AddedCall(Struct, frozen=True):
+    """What one call adds to a running trial's recording. A journal keeps these, in case the worker dies."""
+
+    call: RecordedCall
+    new_lines: list[str]
+    counts: ModelCalls
+    replay: Replay | None
 
 
 class Twin(Struct, frozen=True):

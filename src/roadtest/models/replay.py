@@ -17,6 +17,7 @@ from roadtest.models.codecs import ModelRequest
 from roadtest.models.exchange import Outcome
 from roadtest.models.recording import (
     UNANSWERED,
+    AddedCall,
     RecordedCall,
     RecordedTrial,
     Role,
@@ -33,7 +34,10 @@ _REJECTIONS = (400, 413, 422)
 
 
 class ReplayedTrial(Protocol):
-    """What a replay needs from the trial that it runs in."""
+    """What a recording needs from the trial that it runs in."""
+
+    def save_call(self, added: AddedCall) -> None:
+        """Keeps a call where it survives a crash of the worker."""
 
     def spend_time(self, seconds: float) -> None:
         """Counts the time that a replayed call took when it was recorded."""
@@ -182,7 +186,9 @@ class TrialRecording:
         return max(time.monotonic() - self._began + self._skipped, self._replayed_until)
 
     def _add(self, request: ModelRequest, call: RecordedCall) -> None:
-        self._new.calls.append(replace(call, request=self._new.add_lines(self._text(request), self._places)))
+        new, known = self._new, len(self._new.lines)
+        new.calls.append(replace(call, request=new.add_lines(self._text(request), self._places)))
+        self._trial.save_call(AddedCall(new.calls[-1], new.lines[known:], self.counts, self.replay))
 
     def _text(self, request: ModelRequest) -> str:
         return self._mask.hide(request_text(request))

@@ -25,7 +25,7 @@ from roadtest.core.values import MISSING, Json
 from roadtest.grading import Evidence
 from roadtest.grading.grader import TOO_SLOW, Grader, without_slow_checks
 from roadtest.models.errors import ModelError
-from roadtest.models.recording import Role
+from roadtest.models.recording import AddedCall, Role
 from roadtest.models.replay import ReplaySettings, TrialRecording
 from roadtest.runner.journal import Journal
 from roadtest.runner.plans import TrialPlan
@@ -86,7 +86,7 @@ class LiveAttempt:
         self._graded_changes: int | None = None
         """The context's `late_changes` that the last result includes; None while grading is under way or ahead."""
         self._regrading: asyncio.Task[None] | None = None
-        settings = ReplaySettings(worker.grader.scrubber._values, worker.ignore)
+        settings = ReplaySettings(worker.grader.scrubber.values, worker.ignore)
         twin = None if plan.replay == "never" else plan.twin
         self._recording = TrialRecording(self, settings, twin, live=plan.replay != "only", is_retry=plan.retries > 0)
         self.context.recording, self.context.user_recording = self._recording.of("agent"), self._recording.of("user")
@@ -128,6 +128,9 @@ class LiveAttempt:
 
     def price_step(self, step: ModelStep) -> None:
         self._worker.price(step)
+
+    def save_call(self, added: AddedCall) -> None:
+        self._journal.add_model_call(added)
 
     def spend_time(self, seconds: float) -> None:
         context = self.context

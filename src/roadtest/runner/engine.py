@@ -93,6 +93,8 @@ class Engine:
         self._unexplained_crashes: set[frozenset[str]] = set()
         """For each crash of a worker, the trials that may have caused it."""
         self._watch_until = 0.0
+        self._rescued: dict[str, bytes] = {}
+        """By trial: the recording from the journal of a worker that died, until the trial has its result."""
 
     def _make_executor(self, pool: PoolConfig, journals: Path | None) -> Executor:
         if pool.cluster is None:
@@ -162,7 +164,8 @@ class Engine:
         """Tells the scheduler a result, with a retry if the trial was lost to an outage."""
         trial = loads(result.body, Trial)
         trace = trial.trace
-        finished = partial(TrialFinished, trial, result.body, plan.position, result.fixture, recording=result.recording)
+        recording = self._rescued.pop(plan.id, result.recording)
+        finished = partial(TrialFinished, trial, result.body, plan.position, result.fixture, recording=recording)
         if result.misconfigured and not self._any_scored:
             raise self._with_place(InputError(f"the agent cannot work as it is set up: {trace.error}"))
         self.modules += result.modules
@@ -198,6 +201,7 @@ class Engine:
         retry.fixtures = crash.journal.plan.fixtures
         if crash.journal.finished:
             log.debug("trial %s is graded again, since its worker died while grading", plan.id)
+            self._rescue_recording(crash)
             return replace(retry, finished_trace=trace)
         if not self.suite.world.may_retry(self.tasks[plan.task], trace):
             return None
@@ -207,7 +211,12 @@ class Engine:
     def _explain_crashes(self, culprit: TrialPlan) -> None:
         self._unexplained_crashes = {suspects for suspects in self._unexplained_crashes if culprit.id not in suspects}
 
+    def _rescue_recording(self, crash: WorkerCrash) -> None:
+        if recording := crash.journal.recording():
+            self._rescued[crash.journal.plan.id] = recording
+
     def _grade_crash(self, crash: WorkerCrash) -> AttemptGraded:
+        self._rescue_recording(crash)
         plan, trace = crash.journal.plan, crash.journal.trace
         task = self.tasks[plan.task]
         if not crash.journal.finished:

@@ -13,6 +13,7 @@ from roadtest.core.errors import InputError, Problem
 from roadtest.core.jsonio import digest, dumps, loads
 from roadtest.core.trace import AnswerStep, Step, ToolStep, Trace, usage_of
 from roadtest.core.values import Json
+from roadtest.models.recording import AddedCall, RecordedTrial
 from roadtest.runner.plans import TrialPlan
 
 SUFFIX = ".journal"
@@ -43,6 +44,9 @@ class Journal:
         """Records a step. A write is recorded twice: as it begins, and with its result."""
         self._append(b"step", dumps((step, calls_known)))
 
+    def add_model_call(self, added: AddedCall) -> None:
+        self._append(b"model", dumps(added))
+
     def mark_interrupted(self) -> None:
         """Records that the run was stopped while the agent was still working."""
         self._append(b"interrupted", b"true")
@@ -70,6 +74,13 @@ class JournalContents:
     trace: Trace = field(default_factory=lambda: Trace(steps=[], ending="outage", calls_known=False))
     finished: bool = False
     """The trace is whole, and only its grading is missing."""
+    model_calls: list[AddedCall] = field(default_factory=list)
+
+    def recording(self) -> bytes | None:
+        """Its model calls as an encoded `RecordedTrial`, so that a trial which killed its worker replays too."""
+        lines = [line for each in self.model_calls for line in each.new_lines]
+        calls = [each.call for each in self.model_calls]
+        return RecordedTrial(ending=self.trace.ending, lines=lines, calls=calls).encode() if calls else None
 
 
 def read_journal(path: Path) -> JournalContents | None:
@@ -84,6 +95,7 @@ def read_journal(path: Path) -> JournalContents | None:
 def parse_journal(lines: Iterable[bytes]) -> JournalContents | None:
     steps: dict[object, Step] = {}
     calls_known = False
+    model_calls: list[AddedCall] = []
     values: dict[bytes, bytes] = {}
     for number, line in enumerate(lines):
         word, _, value = line.partition(b" ")
@@ -91,6 +103,9 @@ def parse_journal(lines: Iterable[bytes]) -> JournalContents | None:
             with suppress(ValueError):  # the line was cut short
                 step, calls_known = loads(value, tuple[Step, bool])
                 steps[_identity(step, number, steps)] = step
+        elif word == b"model":
+            with suppress(ValueError):
+                model_calls.append(loads(value, AddedCall))
         elif line.endswith(b"\n"):
             values[word] = value
     if b"plan" not in values:
@@ -98,11 +113,15 @@ def parse_journal(lines: Iterable[bytes]) -> JournalContents | None:
     plan = loads(values[b"plan"], TrialPlan)
     trace = loads(values[b"finished"], Trace) if b"finished" in values else plan.finished_trace
     if trace is None:
-        return JournalContents(plan, _partial_trace(list(steps.values()), calls_known))
+        trace = _partial_trace(list(steps.values()), calls_known)
+        if model_calls:
+            trace.model_calls, trace.replay = model_calls[-1].counts, model_calls[-1].replay
+        return JournalContents(plan, trace, model_calls=model_calls)
     if trace.state is not None and b"fixture" in values:
         fixture: Json = loads(values[b"fixture"], object)
         plan = replace(plan, fixtures=plan.fixtures | {trace.state.fixture: fixture})
-    return JournalContents(plan, trace, finished=not (b"interrupted" in values and trace.ending == "outage"))
+    finished = not (b"interrupted" in values and trace.ending == "outage")
+    return JournalContents(plan, trace, finished, model_calls)
 
 
 def _identity(step: Step, line_number: int, earlier: dict[object, Step]) -> object:

@@ -131,7 +131,7 @@ class UnfinishedTrials:
             self._store.attach(self._run, f"fixture:{digest}", grader.scrubber.json(dumps(fixture)))
         evidence = grader.stored_evidence(self._engine.tasks[plan.task], trace, plan.find_fixture, plan.seed)
         body = grader.grade(plan, without_slow_checks(evidence, _NOT_ASKED), plan.find_fixture)
-        return StoredTrial(loads(body, Trial), plan.position, body)
+        return StoredTrial(loads(body, Trial), plan.position, body, journal.recording() if journal.finished else None)
 
 
 def _broke_a_rule(trial: Trial) -> bool:

@@ -68,23 +68,28 @@ class TrialProxy:
         if context.answered:
             if b'"tools"' in incoming.body or b'"functions"' in incoming.body:
                 context.report_gap(_LATE)
-            return await incoming.send(incoming.body)
+            return await self._pass_through(incoming)
         context.raise_if_stopped()
         if incoming.api not in CODECS:
             context.report_turn_gap(_OTHER_FORMAT, unless=set(Source) - {Source.PROXY})
-            return await incoming.send(incoming.body)
+            return await self._pass_through(incoming)
         try:
             request = ModelRequest.read(CODECS[incoming.api], incoming.body)
             self._calls.read_request(request, keep_unknown_results=bool(self._open))
             steered = request if self._steering is None else self._steering.prepare(request)
         except Exception:  # whatever the request holds, the agent must get its reply
             context.report_gap(_UNREADABLE)
-            return await incoming.send(incoming.body)
+            return await self._pass_through(incoming)
         self._saw_turn = True
         context.raise_if_stopped()
         if self._steering is not None and self._steering.may_change_reply(request):
             return await self._ask_until_visible(self._steering, request, steered, incoming)
         return await self._ask(steered, incoming, self._steering.pass_on if self._steering else self._calls.observe)
+
+    async def _pass_through(self, incoming: ProxiedRequest) -> HttpReply:
+        if self._context.recording is not None:
+            self._context.recording.pass_through()
+        return await incoming.send(incoming.body)
 
     def finish_turn(self) -> None:
         """Records the calls that are still waiting for a result, and reports whether the turn's calls were all seen.
@@ -146,7 +151,7 @@ class TrialProxy:
             self._open.discard(exchange)
             record(outcome)
 
-        exchange = Exchange(request, context.recording, on_end)
+        exchange = Exchange(request, context.recording, on_end, partial(without_credentials, headers=incoming.headers))
         try:
             reply = await exchange.send(incoming.send)
         except Exception as error:
@@ -227,6 +232,8 @@ class TrialProxy:
         if used.cost_usd is None and (served := name(response.get("model"))) not in (None, used.model):
             context.check_usage(other := replace(used, model=served))
             used.cost_usd = other.cost_usd
+        if outcome.replayed and context.recording is not None:
+            context.recording.count_saving(used.cost_usd)
         context.add(used)
 
     def _add_failure(self, step: ModelStep, request: ModelRequest, error: ModelError, incoming: ProxiedRequest) -> None:

@@ -73,6 +73,12 @@ def verdict_counts(report: Report) -> list[Badge]:
     ]
     if missing := not_run(report):
         counts.append(Badge(Text(f"{missing:,} not run", f"未运行 {missing:,}"), "warn"))
+    if (calls := report.model_calls) and report.run.recorded_at:
+        day = report.run.recorded_at[:10]
+        en = f"model calls: {calls.live:,} live, {calls.replayed:,} replayed from a recording of {day}"
+        counts.append(
+            Badge(Text(en, f"模型调用：实时 {calls.live:,} 次，重放 {calls.replayed:,} 次（录制于 {day}）"), "plain")
+        )
     if report.auto_repeats:
         counts.append(Badge(report.auto_repeats.text, "plain"))
     if report.lost_attempts:
