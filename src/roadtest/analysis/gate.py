@@ -41,7 +41,7 @@ UNCALIBRATED = Text(
 )
 _STATES_ZH = {"running": "尚未结束", "interrupted": "已中断", "stopped": "已因花费上限停止", "complete": "缺少试验"}
 _CAPTURE = Text(
-    "capture what the check needs, or mend the check, and run or grade again",
+    "capture what the check needs, or fix the check, and run or grade again",
     "请补采检查所需的内容或修正检查，然后重新运行或评分",
 )
 _STEPS_FOR_UNEVALUATED = {
@@ -240,7 +240,7 @@ def _imported_files(evidence: RunEvidence) -> Iterator[Obligation]:
     unread = evidence.run.unread
     n = sum(unread.values())
     en, zh = f"the import skipped {counted(n, 'bad record')}", f"导入时跳过了 {n} 条无法读取的记录"
-    step = Text("mend or remove them, and import the file again", "请修正或删除这些记录后重新导入")
+    step = Text("fix or remove them, and import the file again", "请修正或删除这些记录后重新导入")
     yield still_open("unread", with_names(en, zh, sorted(unread)), step, n)
     for gap in evidence.run.import_gaps:
         yield broken("import", gap.text) if gap.blocks else still_open("import", gap.text, gap.next_step)
@@ -283,7 +283,7 @@ def _checks(evidence: RunEvidence) -> Iterator[Obligation]:
 
 
 def _scored_tasks(evidence: RunEvidence) -> Iterator[Obligation]:
-    """Each task has a scored trial, and traces without an outcome have a threshold that speaks for them."""
+    """Each task has a scored trial, and traces without an outcome have a threshold that covers them."""
     run, seen, total = evidence.run, evidence.whole.tasks, evidence.whole.total
     due = {task for task, info in run.tasks.items() if info.planned} | seen.keys()
     if tasks := sorted(task for task in due if task not in seen or not (seen[task].scored or seen[task].unevaluated)):

@@ -145,7 +145,7 @@ class _Transport:
 
 
 def _may_read(request: Any) -> bool:
-    """An upload is left as it is, since it may be too large to hold."""
+    """Whether a request's body may be read: a POST that is not an upload, which may be too large to hold."""
     return request.method == "POST" and not request.headers.get("content-type", "").startswith("multipart/")
 
 

@@ -151,7 +151,7 @@ class LiveAttempt:
             self._loop.call_soon_threadsafe(self._start_regrading, context=self._variables)
 
     def _start_regrading(self) -> None:
-        """Does nothing while grading is under way, since `_grade_latest` then sees the change itself."""
+        """Grades the attempt again after a late call. If grading is under way, `_grade_latest` sees the change."""
         if self.grading:
             self._save_trace()
         if self._graded_changes not in (None, self.context.late_changes):

@@ -48,7 +48,7 @@ class TrialFinished(Struct, frozen=True):
     fixture: bytes | None
     """Its starting state, if that is not the suite's fixture."""
     final: bool
-    """If not, it was lost to an outage, and a retry will replace it."""
+    """False if it was lost to an outage, and a retry will replace it."""
     replaces: bool = False
     """It replaces a final result that was sent before, because the agent made a call after that was graded."""
     recording: bytes | None = None
@@ -153,7 +153,7 @@ class Engine:
 
     @property
     def unexplained_death(self) -> bool:
-        """Whether some trial killed its worker, and none did so again when they ran apart."""
+        """Whether a worker crashed, and none of its trials crashed it again when they were retried separately."""
         return bool(self._unexplained_crashes)
 
     @property
@@ -189,7 +189,7 @@ class Engine:
         return finished(final=retry is None)
 
     def _retry_after_crash(self, plan: TrialPlan, crash: WorkerCrash) -> TrialPlan | None:
-        """The plan to run again after its worker died, or None if the attempt stands."""
+        """Returns the plan for a retry after a worker's crash, or None if the crashed attempt is to be graded."""
         if crash.suspects:
             self._unexplained_crashes.add(crash.suspects)
         if crash.blamed:

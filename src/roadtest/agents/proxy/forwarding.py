@@ -147,7 +147,7 @@ class Forwarder:
             await _write(reply, send)
 
     async def _send(self, method: str, url: str, headers: Headers, body: bytes) -> HttpReply:
-        """The request is built apart from the client, so that trials share no cookie."""
+        """Sends a request upstream. It is built apart from the client, so that trials share no cookie."""
         use_proxy = not is_loopback(urlsplit(url).hostname)
         if use_proxy not in self._clients:
             self._clients[use_proxy] = httpx2.AsyncClient(trust_env=use_proxy, limits=httpx2.Limits())
