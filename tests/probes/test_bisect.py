@@ -68,7 +68,11 @@ def model(project):
         yield server
 
 
-def test_it_names_the_reply_and_the_viewer_shows_it(project, model):
+def test_it_keeps_the_cap_names_the_reply_and_the_viewer_shows_it(project, model):
+    capped = project.cli("bisect", "r", "pay.0.0", "--max-cost", 0.001, "--workers", 1, "--concurrency", 1)
+    assert capped.returncode == 3 and "Raise --max-cost" in capped.stdout and 0 < len(model.requests) <= 6
+    model.requests.clear()
+
     with serving(project) as client:
         page = "/runs/r/trials/pay.0.0"
         assert "roadtest bisect" in client.get(page).text
@@ -85,11 +89,6 @@ def test_it_names_the_reply_and_the_viewer_shows_it(project, model):
         assert "lost at model reply 2 of 4" in text and "4711" in text and "<b>0</b>" not in text
         assert "第 2 条模型回复" in client.get(page, params={"lang": "zh"}).text
     assert len(project.trials()) == 2
-
-
-def test_the_spending_cap_stops_it(project, model):
-    done = project.cli("bisect", "r", "pay.0.0", "--max-cost", 0.001, "--workers", 1, "--concurrency", 1)
-    assert done.returncode == 3 and "Raise --max-cost" in done.stdout and 0 < len(model.requests) <= 6
 
 
 def test_it_refuses_what_it_cannot_search(project, model):

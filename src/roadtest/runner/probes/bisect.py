@@ -45,7 +45,7 @@ def bisect(
         trial = store.trial(run, trial_id)
         recording = _recording_to_search(store, run, trial)
         with open_suite(path or run.suite_path or ".", run.agent) as suite:
-            if trial.task not in suite.places:
+            if trial.task is None or trial.task not in suite.places:
                 raise InputError(f"cannot bisect {trial.id}: its task is no longer in the suite")
             selection = TrialSelection.resolve(suite, Selection(tasks=[trial.task]), 1, run.seed or 0)
             refuse_lasting_writes(suite, selection.tasks)
