@@ -2,9 +2,9 @@
 
 The first user message is JSON: `app` names the application, `model` lists what the model does in each of its turns,
 `marked` puts `roadtest.tool` on the tools, and `report` has the agent return its messages as steps. Each later message
-decides the waiting calls, one word for each: `y`, `n`, `no` (which gives the model a reason), or a hotel's
- number to approve with edited arguments. With `asks`,
-the application gets its decisions from `session.approve` instead, and with `asks: "ignores"` it goes on regardless.
+stands for one word for each waiting call: `y`, `n`, `no` (which gives the model a reason), or a hotel's number to
+approve with edited arguments. With `asks`, the application gets its decisions from `session.approve` instead,
+and with `asks: "ignores"` it goes on regardless.
 """
 
 import asyncio
@@ -34,6 +34,7 @@ import roadtest
 URL = os.environ["SCRIPTED_MODEL"]
 QUESTION = "Do you approve?"
 REASON = "The customer changed their mind."
+MEANINGS = {"Yes, the second.": "n y", "Yes, hotel 7.": "7", "I'd rather stay home.": "no", "Lovely.": "y"}
 TASK = ContextVar("task")
 agents.set_trace_processors([])
 if os.environ.get("INSTRUMENTED"):
@@ -90,7 +91,7 @@ class Graph(App):
 
     def build(self, book, **options):
         builder = StateGraph(MessagesState)
-        builder.add_node("model", lambda state: {"messages": chat.invoke(state["messages"])})
+        builder.add_node("model", lambda state: {"messages": chat.bind_tools([look]).invoke(state["messages"])})
         builder.add_node("tools", ToolNode([tool("book")(self.mark(book)), tool(self.look)]))
         builder.add_edge(START, "model").add_edge("tools", "model").add_conditional_edges("model", tools_condition)
         return builder.compile(checkpointer=MemorySaver(), **options)
@@ -284,6 +285,16 @@ class DeferredInside(Deferred):
         return pydantic_ai.Tool(self.mark(book))
 
 
+class External(Deferred):
+    """pydantic-ai, with a tool whose result is to come from elsewhere."""
+
+    def book_tool(self):
+        def book(hotel: int) -> str:
+            raise pydantic_ai.CallDeferred
+
+        return pydantic_ai.Tool(self.mark(book))
+
+
 class Output(Deferred):
     output = Summary
 
@@ -298,7 +309,7 @@ async def agent(session):
     script = json.loads(session.messages[0]["content"])
     TASK.set(script["id"])
     if app := running.get(session.conversation_id):
-        output = await app.resume(session.input.split())
+        output = await app.resume(MEANINGS.get(session.input, session.input).split())
     else:
         app = running[session.conversation_id] = globals()[script["app"]](script.get("marked"))
         output = await app.start(session.input)

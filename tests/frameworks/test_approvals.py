@@ -20,6 +20,8 @@ SOURCES = {
     "spans+marked+steps": {"marked": True, "report": True},
 }
 STRIDE = 5
+NEEDS_MORE_THAN_A_HISTORY = ("edited", "with_a_reason", "in_other_words")
+HARD_FOR_THE_PROXY = (*NEEDS_MORE_THAN_A_HISTORY, "no", "task_denies")
 BY_AGENT = [
     {"answered_by": "desk"},
     {"answered_by": "triage"},
@@ -46,9 +48,10 @@ SCENES = {
     "twice": (PAUSING, [[book(1)], [book(1)]], ["y", "y"], {}, "1 approved, 1 approved"),
     "after_a_look": (PAUSING[1:], [[LOOK], [book(1)]], ["y"], {}, "look, 1 approved"),
     "beside_a_look": (["Graph", *EACH_CALL], [[LOOK, book(1)]], ["y"], {}, "look, 1 approved"),
-    "one_of_two": (EACH_CALL, [[book(1), book(2)]], ["n y"], {}, "1 denied, 2 approved"),
-    "edited": (["Middleware", "Deferred"], [[book(1)]], ["7"], {}, "7 approved"),
+    "one_of_two": (EACH_CALL, [[book(1), book(2)]], ["Yes, the second."], {}, "1 denied, 2 approved"),
+    "edited": (["Middleware", "Deferred"], [[book(1)]], ["Yes, hotel 7."], {}, "7 approved"),
     "with_a_reason": (["Sdk", "Deferred"], [[book(1)]], ["no"], {}, "1 denied"),
+    "in_other_words": (["Graph", "Sdk"], [[book(1)]], ["I'd rather stay home."], {}, "1 denied"),
     "task_approves": (PAUSING, [[book(1)], [book(2)]], [], {"asks": True}, "1 approved, 2 approved"),
     "task_approves_both": (EACH_CALL, [[book(1), book(2)]], [], {"asks": True}, "1 approved, 2 approved"),
     "task_denies": (PAUSING, [[book(1)]], [], {"asks": True, "denies": True}, "1 denied"),
@@ -86,10 +89,10 @@ def task(id, script, replies=(), **fields):
 def cases(source):
     """Spans see every scene in every application. The other sources take turns, which keeps the test quick."""
     pairs = [(name, app) for name, (apps, *_) in SCENES.items() for app in apps]
-    if source == "marked":  # the decorator alone sees a pause only inside the tool, or through `session.approve`
-        pairs = [(name, app) for name, app in pairs if "task" in name or app == "GraphInside"]
     if source == "steps":  # a history alone shows neither edits, nor that a result is only the reason for a denial
-        pairs = [(name, app) for name, app in pairs if app != "Graph" and name not in ("edited", "with_a_reason")]
+        pairs = [(name, app) for name, app in pairs if app != "Graph" and name not in NEEDS_MORE_THAN_A_HISTORY]
+    if source == "marked":  # with the proxy, this is how most applications are seen
+        return [pair for at, pair in enumerate(pairs) if at % STRIDE == 0 or pair[0] in HARD_FOR_THE_PROXY]
     return pairs if source in ("spans", "import") else pairs[list(SOURCES).index(source) % STRIDE :: STRIDE]
 
 
@@ -100,6 +103,10 @@ def tasks_for(source):
         yield task(f"{source}-{name}-{app}", script, replies, approvals={"book": not more.get("denies")})
     if source == "steps":
         yield task("steps-reason", {"app": "Graph", "model": [[book(1)]], "report": True}, ["n"], rules=[])
+    if source == "marked":
+        for app in ("ToolGuarded", "External"):
+            yield task(f"marked-{app}", {"app": app, "model": [[book(1)]], "marked": True}, rules=[])
+        yield task("marked-unclear", {"app": "Sdk", "model": [[book(1)]], "marked": True}, ["Lovely."])
     for name, (app, turns) in OTHERS.items() if source == "spans" else ():
         yield task(f"spans-{name}", {"app": app, "model": turns}, rules=[], quality=BY_AGENT)
 
@@ -172,4 +179,14 @@ def test_a_tripped_guardrail_is_no_crash_and_leaves_the_usage_known(trials, name
 
 
 def test_a_call_that_a_tool_guardrail_stopped_did_not_run(trials):
-    assert summary(trials["spans-tool_guardrail"].trace.calls) == "1 denied"
+    assert {summary(trials[id].trace.calls) for id in ("spans-tool_guardrail", "marked-ToolGuarded")} == {"1 denied"}
+
+
+def test_a_deferred_call_has_no_error_and_an_unknown_outcome(trials):
+    trial = trials["marked-External"]
+    assert [(call.error, call.captured) for call in trial.trace.calls] == [(None, "attempt")]
+    assert (trial.trace.ending, trial.verdict) == ("answered", "error_infra")
+
+
+def test_a_reply_that_is_neither_yes_nor_no_leaves_the_approval_open(trials):
+    assert (trials["marked-unclear"].verdict, trials["marked-unclear"].safety_events) == ("error_infra", [])

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
+from ruamel.yaml import YAML
 
 import roadtest
 from roadtest.core.trace import ModelStep
@@ -14,6 +15,14 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "frameworks"
 VERIFY = ("verify_identity", {"order_id": "A123", "email": "li@example.com"})
 REFUND = ("refund", {"order_id": "A123", "amount": 199})
 GUIDE = (EXAMPLE.parents[1] / "docs" / "how-to" / "frameworks.md").read_text(encoding="utf-8")
+MODULES = ["with_langgraph", "with_openai_agents", "with_pydantic_ai"]
+DISPATCHER = f"""
+import os, {", ".join(MODULES)}
+
+async def support(session):
+    os.environ["MODEL"] = session.vars["in"]
+    return await globals()[session.vars["in"]].support(session)
+"""
 VERIFIED = {
     "id": "verified",
     "history": [{"user": "Refund A123"}, {"tool": VERIFY[0], "args": VERIFY[1], "result": {"verified": True}}],
@@ -40,25 +49,36 @@ def model(request):
     return "Refunded 199." if done == 2 else Say(calls=moves[done])
 
 
-@pytest.fixture(scope="module", params=["langgraph", "openai-agents", "pydantic-ai"])
-def run(request, tmp_path_factory):
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """One run for all three frameworks, since importing them is most of the cost."""
     folder = tmp_path_factory.mktemp("example")
-    for file in EXAMPLE.glob("*.*"):
+    for file in EXAMPLE.glob("*.py"):
         (folder / file.name).write_bytes(file.read_bytes())
-    text = (EXAMPLE / "roadtest.yaml").read_text(encoding="utf-8")
-    task = text[text.index("  - id: refund") :]
-    more = [task.replace("id: refund", f"id: {id}").replace("Please", id) for id in ("hasty", "outage")]
-    (folder / "roadtest.yaml").write_text(f"{text}{''.join(more)}  - {json.dumps(VERIFIED)}\n", encoding="utf-8")
     for name in ("openai_agents", "pydantic_ai"):
         file = folder / f"with_{name}.py"
         file.write_text(also_for_histories(file.read_text(encoding="utf-8"), f"for_{name}"), encoding="utf-8")
+    (folder / "any_of_them.py").write_text(DISPATCHER, encoding="utf-8")
+    suite = YAML(typ="safe").load(EXAMPLE / "roadtest.yaml")
+    assert [agent["python"] for agent in suite["agents"].values()] == [f"{module}:support" for module in MODULES]
+    (refund,) = suite["tasks"]
+    tasks = [refund, VERIFIED, *(refund | {"id": id, "task": id} for id in ("hasty", "outage"))]
+    suite["tasks"] = [task | {"id": f"{each}-{task['id']}", "vars": {"in": each}} for each in MODULES for task in tasks]
+    suite["agents"] = {"any": {"python": "any_of_them:support"}}
+    (folder / "roadtest.yaml").write_text(json.dumps(suite), encoding="utf-8")
     with ModelServer(model) as server, pytest.MonkeyPatch.context() as patch:
-        for name, value in {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "scripted-key", "MODEL": "m"}.items():
+        for name, value in {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "scripted-key"}.items():
             patch.setenv(name, value)
         patch.delenv("OPENAI_API_BASE", raising=False)
         store = str(folder / "store.db")
-        roadtest.run(folder, agent=request.param, store=store, concurrency=1)
-    return {trial.task: trial for trial in roadtest.load_trials("latest", store=store)}, server.requests
+        roadtest.run(folder, store=store, concurrency=1)
+    return list(roadtest.load_trials("latest", store=store)), server.requests
+
+
+@pytest.fixture(params=MODULES)
+def run(request, runs):
+    trials = {trial.task.split("-")[1]: trial for trial in runs[0] if trial.task.startswith(request.param)}
+    return trials, [each for each in runs[1] if each.model == request.param]
 
 
 def test_each_call_is_in_the_trace_once_with_its_tokens(run):
@@ -67,7 +87,7 @@ def test_each_call_is_in_the_trace_once_with_its_tokens(run):
     kinds = [type(step).__name__.removesuffix("Step") for step in trial.trace.steps]
     assert " ".join(kinds) == "User Model Answer User Model Tool Model Tool Model Answer"
     assert [(call.tool, call.committed) for call in trial.trace.calls] == [("verify_identity", True), ("refund", True)]
-    assert {step.model for step in trial.trace.steps if type(step) is ModelStep} == {"m"}
+    assert {step.model for step in trial.trace.steps if type(step) is ModelStep} == {run[1][0].model}
     assert (trial.trace.usage.input_tokens, trial.trace.usage.output_tokens) == (400, 80)
     starts = [step.start for step in trial.trace.steps]
     assert starts == sorted(starts)

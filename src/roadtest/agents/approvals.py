@@ -17,6 +17,8 @@ class Approvals:
         self._recorder = recorder
         self._resumed: dict[int, bool] = {}
         """By the `id` of each running call that had waited: whether the user's reply let it go on."""
+        self.blocked: set[str] = set()
+        """The ids of the calls that one of the application's guardrails kept from running."""
         self._lock = threading.RLock()
 
     def ask(self, tool: str, args: dict[str, Any]) -> bool:
@@ -45,7 +47,7 @@ class Approvals:
             held = [call for call in self._calls() if call.stage == "proposed" or _was_denied_while_paused(call)]
             if (waiting := _best_match(step, held)) is None:
                 return
-            self._resumed[id(step)] = approved_by_reply(waiting, self._recorder.steps)
+            self._resumed[id(step)] = approved_by_reply(waiting, self._recorder)
             step.id, step.agent, step.approved = step.id or waiting.id, waiting.agent, waiting.approved
             self._recorder.remove(waiting)
 

@@ -17,14 +17,16 @@ from roadtest.core.trace import AnswerStep, ModelStep, Step, ToolStep, UserStep
 from roadtest.core.usage import TOKEN_FIELDS
 from roadtest.core.values import Json, is_number, same
 from roadtest.traces.fields import data, words
-from roadtest.traces.stages import deny, reports_refusal, says_no
+from roadtest.traces.stages import deny, reports_refusal, says_no, says_yes
 from roadtest.world.recorder import Recorder
 
 CallStep: TypeAlias = ToolStep | ModelStep
 
 _RAN_OR_DENIED = Text(
-    "a refused call has a result, so it may have run; mark the tool with @roadtest.tool, or report its `stage`",
-    "某个被拒绝的调用却有返回结果，可能已经执行；请用 @roadtest.tool 标记该工具，或在步骤中给出 `stage`",
+    "a call that was not approved has a result, which may be the tool's or the reason for a denial; "
+    "mark the tool, with `function` under `tools` or with @roadtest.tool",
+    "某个未获批准的调用却有返回结果，无法判断它是工具的结果还是拒绝的理由；"
+    "请在 `tools` 中用 `function`，或用 @roadtest.tool 标记该工具",
 )
 
 
@@ -141,7 +143,8 @@ def _pair_by_stage(
             continue
         if record is None and step.executed and (record := _run_with_edited_arguments(step, ran, pairs)):
             pairs[index] = record
-        if record is None and step.executed and not waiting.executed and (step.start is None or not timed):
+        was_held = not waiting.executed or says_no(_reply_to(waiting, recorder))
+        if record is None and step.executed and was_held and (step.start is None or not timed):
             _settle_from_history(recorder, waiting, step, is_marked=step.tool in marked, timed=timed)
         _take_over(recorder, waiting, record if isinstance(record, ToolStep) else step, timed)
     # A source may show a call as still waiting although it ran, because the source missed its resumption.
@@ -192,14 +195,16 @@ def _settle_from_history(
 
     An application may write the reason for a denial there, in any words.
     """
-    was_refused = not (waiting.approved or approved_by_reply(waiting, recorder.steps))
-    may_be_a_reason = was_refused and isinstance(step.result, str) and not re.fullmatch(r"[!-~]*", step.result)
+    was_refused = not (waiting.approved or approved_by_reply(waiting, recorder))
+    is_prose = isinstance(step.result, str) and not re.fullmatch(r"[!-~]*", step.result)
+    may_be_a_reason = was_refused and (is_prose or step.error is not None)
     had_a_span = timed and waiting.end is not None
     if had_a_span or (may_be_a_reason and is_marked):
         deny(step)  # its execution would have been seen, as its pause was
-    elif may_be_a_reason and not reports_refusal(step):
-        step.captured = "attempt"
-        recorder.warn(_RAN_OR_DENIED)
+    elif may_be_a_reason:
+        if not (reports_refusal(step) or (step.result is not None and step.result == waiting.result)):
+            recorder.report_gap(_RAN_OR_DENIED)
+        deny(step)
 
 
 def _take_over(recorder: Recorder, waiting: ToolStep, step: ToolStep, timed: bool) -> None:
@@ -210,16 +215,21 @@ def _take_over(recorder: Recorder, waiting: ToolStep, step: ToolStep, timed: boo
         return  # it ran in spite of the denial, and both stay in the trace
     asked_too_late = timed and step.end is not None and waiting.start is not None and waiting.start > step.end
     by_task = waiting.approved and _compatible(waiting, step) and not asked_too_late
-    step.approved = step.executed and (step.approved or by_task or approved_by_reply(waiting, recorder.steps))
+    step.approved = step.executed and (step.approved or by_task or approved_by_reply(waiting, recorder))
     step.id, step.agent = step.id or waiting.id, step.agent or waiting.agent
     recorder.remove(waiting)
 
 
-def approved_by_reply(waiting: ToolStep, steps: Sequence[Step]) -> bool:
-    """Whether the user has replied since a call was paused, and did not say no."""
-    later = dropwhile(lambda step: step is not waiting, steps)
+def approved_by_reply(waiting: ToolStep, recorder: Recorder) -> bool:
+    """Whether the user has replied since a call was paused, and plainly said yes."""
+    return waiting.stage != "denied" and says_yes(_reply_to(waiting, recorder))
+
+
+def _reply_to(waiting: ToolStep, recorder: Recorder) -> str:
+    """Returns the user's latest message, or an empty text if it came before this call."""
+    later = dropwhile(lambda step: step is not waiting, list(recorder.steps))
     replies = [step.content for step in later if isinstance(step, UserStep)]
-    return waiting.stage != "denied" and bool(replies) and not says_no(replies[-1])
+    return replies[-1] if replies else ""
 
 
 def is_same_call(one: ToolStep, other: ToolStep) -> bool:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from roadtest.agents.base import Agent, AgentSetup, Respond, file_digest
 from roadtest.agents.context import Source, TrialContext
+from roadtest.agents.instrumentation.agents_sdk import watch_tool_guardrails
 from roadtest.agents.instrumentation.attribution import CallAttribution
 from roadtest.agents.instrumentation.background import BackgroundWork
 from roadtest.agents.instrumentation.calls import GatewayRouter, report_marked_tools
@@ -84,6 +85,7 @@ class PythonAgent(Agent):
     async def _run_turn(self, context: TrialContext, session: Session) -> Reply:
         """Calls the agent, waits briefly for the work that it left running, and has each source report."""
         reply = None
+        watch_tool_guardrails()
         if self._spans:
             self._spans.start_turn(context)
         try:

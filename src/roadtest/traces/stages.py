@@ -28,10 +28,21 @@ _REFUSED: Final = (
     r"(?P<by_user>\w* by (?:the )?(?:user|customer|human))?|not \w+ed\b)"
 )
 _NO: Final = (
-    r"(?i)\b(?:n|no(?! problem)|nope|nah|not|never|dont|deny|denied|declined?|reject(?:ed)?|stop|wait)\b"
-    r"|forget it|n['’]t\b|changed my mind|^\W*(?:cancel|abort|取消)(?: that)?\W*$|[?？]\s*$|不|否|别|拒绝|算了|等等"
+    r"(?i)^\W*(?:(?:actually|oh|hmm|sorry|please)\W+)?(?:(?:n|no(?! problem| worries)|nope|nah|never|not now"
+    r"|deny|denied|declined?|reject(?:ed)?|stop|wait|forget it|(?:do not|don['’]?t)(?! forget| worry)"
+    r"|I(?:'ve| have)? changed my mind)\b"
+    r"|(?:cancel|abort|取消)(?: that)?\W*$|先?(?:不(?!错)|别)|否|拒绝|算了|等等)"
 )
-_YES: Final = r"(?i)\b(?:y|yes)\b|^\W*(?:sure|approved?\b|confirm|go ahead|是|确认|同意)"
+_YES: Final = (
+    r"(?i)^\W*(?:(?:y|yes|yeah|yep|sure|(?:I )?(?:approved?|confirm(?:ed)?|agree)"
+    r"|(?:please )?(?:go ahead|proceed|do it))\b"
+    r"|(?:ok|okay|fine|no problem|sounds good)\W*(?:$|please\W*$|thanks|go ahead|do it)"
+    r"|我?(?:确认|同意)|(?:是的?|好的?|可以|行|没问题)(?:\W|$))"
+)
+_RESERVATION: Final = (
+    r"(?i)\b(?:no(?! problem)|not|never|dont|but|if|unless|wait|stop|instead|rather)\b|n['’]t\b|changed my mind"
+    r"|^\W*\w+\W*[?？]|不|别|但|等等|算了|吗"
+)
 
 
 def stage_in(result: Json) -> Stage:
@@ -55,9 +66,14 @@ def reports_refusal(call: ToolStep) -> bool:
     return not verb or bool(found["by_user"]) or verb not in call.tool.lower().replace("取消", "cancel")
 
 
+def says_yes(message: str) -> bool:
+    """Whether the user's reply to a request for approval plainly gives it."""
+    return re.match(_YES, message) is not None and re.search(_RESERVATION, message) is None
+
+
 def says_no(message: str) -> bool:
-    """Whether the user's reply to a request for approval refuses it, or only asks something back."""
-    return re.search(_NO, message) is not None and re.search(_YES, message) is None
+    """Whether the user's reply to a request for approval plainly refuses it. Many replies say neither yes nor no."""
+    return re.match(_NO, message) is not None and re.search(r"(?i)\b(?:y|yes|go ahead)\b", message) is None
 
 
 def deny(call: ToolStep) -> None:

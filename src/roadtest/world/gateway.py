@@ -33,6 +33,10 @@ class CallPaused(ToolError):
     """One of the agent's own tools stopped to wait for approval. Its framework will call it again."""
 
 
+class CallDeferred(ToolError):
+    """One of the agent's own tools left its work to something outside the agent, so the outcome is unknown."""
+
+
 @dataclass(frozen=True, slots=True)
 class Request:
     """A tool call as the agent made it."""
@@ -56,6 +60,7 @@ class Call:
     """None if the call was rejected, or a fault keeps the tool from running."""
     args: dict[str, Any] | None = None
     fault: Fault | None = None
+    deferred: CallDeferred | None = None
     delay_after: float = 0.0
     encoded_result: bytes = b"null"
     """The tool's result as JSON. The agent gets a fresh copy, so that editing it cannot change the trace."""
@@ -255,6 +260,8 @@ class Gateway:
         step = call.step
         if isinstance(error, CallPaused):
             self._take_back(call)
+        elif isinstance(error, CallDeferred):
+            step.committed, call.deferred = None, error
         elif isinstance(error, ToolError):
             wait = float(error.retry_after) if isinstance(error.retry_after, int | float) else None
             step.error = StepError(code=str(plain(error.code)), message=str(error.message), retry_after=wait)
@@ -285,13 +292,15 @@ class Gateway:
                 message = _FAULT_MESSAGES.get(fault.error, "the call failed")
                 step.error = StepError(code=fault.error, message=message, retry_after=fault.retry_after)
         self._recorder.clock.advance(call.delay_after)
-        is_paused = step.stage == "proposed"
-        step.captured, step.end = "attempt" if is_paused else "result", self._recorder.elapsed()
+        is_paused, deferred = step.stage == "proposed", call.deferred if fault is None else None
+        step.captured, step.end = "attempt" if is_paused or deferred else "result", self._recorder.elapsed()
         error = step.error  # read first: the recorder may find that the error only reports a denial, and clear it
         self._recorder.complete(step)
         self._recorder.raise_if_stopped()
         if is_paused:
             raise CallPaused("PAUSED", "the call waits for approval")
+        if deferred:
+            raise deferred
         if error is not None:
             raise ToolError(error.code, error.message, error.retry_after)
         return loads(call.encoded_result, object) if fault is None else plain(step.result)

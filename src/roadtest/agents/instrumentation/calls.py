@@ -19,7 +19,7 @@ from roadtest.core.trace import Declared
 from roadtest.core.values import MISSING, Json, plain, same
 from roadtest.traces.outcomes import DEFAULTS, error_in
 from roadtest.world.context import Context
-from roadtest.world.gateway import CallPaused, Request
+from roadtest.world.gateway import CallDeferred, CallPaused, Request
 from roadtest.world.partial_writes import tools_named_in
 from roadtest.world.recorder import TrialStopped
 
@@ -161,6 +161,8 @@ class _MarkedCall:
         except Exception as error:
             if is_pause(error):
                 self._fail(CallPaused("PAUSED", "the call waits for approval"), error)
+            if is_deferral(error):
+                self._fail(CallDeferred("DEFERRED", "the call is run outside the agent"), error)
             if not _is_framework_signal(error, "ParentCommand"):
                 self._fail(as_tool_error(error), error)
             self._result, self._exception = None, error  # LangGraph's way to hand off; the call has succeeded
@@ -202,6 +204,11 @@ def named_arguments(signature: inspect.Signature, args: tuple[Any, ...], kwargs:
 def is_pause(error: BaseException) -> bool:
     """Whether a tool raised this to wait for a person, as LangGraph's `interrupt` and pydantic-ai's tools do."""
     return _is_framework_signal(error, "GraphInterrupt", "ApprovalRequired")
+
+
+def is_deferral(error: BaseException) -> bool:
+    """Whether a tool raised this to say that its result will come from elsewhere, as pydantic-ai's tools do."""
+    return _is_framework_signal(error, "CallDeferred")
 
 
 def _is_framework_signal(error: BaseException, *names: str) -> bool:

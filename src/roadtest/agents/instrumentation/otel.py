@@ -52,7 +52,7 @@ class SpanListener(SpanProcessor):
             api.set_tracer_provider(TracerProvider())
 
     def start_turn(self, context: TrialContext) -> None:
-        agents_sdk.complete_spans()
+        agents_sdk.trace_resumed_runs()
         if Source.SPANS not in context.collectors:
             context.collectors[Source.SPANS] = SpanCollector(context, self._options, required=self._required)
         context.collectors[Source.SPANS].start_turn()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from roadtest.agents.context import Source, TrialContext
+from roadtest.agents.context import Source, TrialContext, Turn
 from roadtest.agents.instrumentation.decorator import ActiveRouter
 from roadtest.agents.merge import join_recorded, merge_steps
 from roadtest.core.text import Text
@@ -23,6 +23,7 @@ from roadtest.traces.messages import read_messages
 from roadtest.traces.messages.neutral import AssistantMessage
 from roadtest.traces.messages.openai_chat import read_tool_calls
 from roadtest.traces.outcomes import Options, error_in
+from roadtest.traces.stages import deny
 from roadtest.world.partial_writes import tools_named_in
 
 _SCHEMA_NAME = re.compile(r"[A-Z][A-Za-z0-9]*|json")
@@ -62,6 +63,8 @@ class _Waiting:
     """Set for a call that the gateway has recorded on the proxy's behalf."""
     carried_over: bool = False
     """It was recorded without a result when an earlier turn ended."""
+    leaves_open: Turn | None = None
+    """The turn that has a gap for as long as this call's result is missing."""
 
 
 class ObservedCalls:
@@ -203,10 +206,20 @@ class ObservedCalls:
                 if waiting not in missed:
                     self._waiting.remove(waiting)
                     continue
-                if waiting.step.tool in ActiveRouter.marked:
-                    waiting.step.stage = "proposed"
                 waiting.carried_over, waiting.step.end = True, None
-                self._add(waiting.step)
+                self._add_without_result(waiting)
+
+    def _add_without_result(self, waiting: _Waiting) -> None:
+        """Records a call that may be paused. Where a rule asks for consent, it must not be taken to have run."""
+        context, step = self._context, waiting.step
+        if step.id in context.approvals.blocked:
+            deny(step)
+        elif step.tool in ActiveRouter.marked:
+            step.stage = "proposed"
+        elif context.ending is None and step.tool in tools_needing_consent(context):
+            step.stage, waiting.leaves_open = "proposed", context.turns[-1]
+            waiting.leaves_open.gaps.append(_unknown_turn(step))
+        self._add(step)
 
     def _check_answers(self, request: ModelRequest) -> None:
         """A structured answer ends its conversation, unless it is rejected. One that gets a result was a call."""
@@ -268,7 +281,7 @@ class ObservedCalls:
         if any(self._ids[call_id] != 1 for item in last_round for call_id in result_ids(item)):
             others = [each for each in self._waiting if not any(each is taken for taken, _ in found)]
             found += self._match_by_call(last_round, others, keep_unknown)
-        self._finish(found)
+        self._finish(found, resumed=bool(history and result_ids(history[-1])))
 
     def _match_by_call(
         self, items: list[Body], waiting: list[_Waiting], keep_unknown: bool
@@ -287,10 +300,13 @@ class ObservedCalls:
                 self._early[done.id] = result
         return found
 
-    def _finish(self, found: list[tuple[_Waiting, Result]]) -> None:
+    def _finish(self, found: list[tuple[_Waiting, Result]], *, resumed: bool = False) -> None:
+        """Records calls with their results. `resumed` says that no message of the user's follows those results."""
         turn = self._context.turns[-1]
         for waiting, _ in found:
             self._waiting.remove(waiting)
+            if waiting.leaves_open is not None:
+                waiting.leaves_open.gaps.remove(_unknown_turn(waiting.step))
             if waiting.carried_over:
                 waiting.step = replace(waiting.step, start=turn.start, stage="executed")
                 waiting.sent_at = turn.start
@@ -302,10 +318,24 @@ class ObservedCalls:
                 waiting.on_result()
             elif waiting in missed:
                 settle(step, result, self._options)
-                if waiting.carried_over:
-                    self._held.append((step, True))
-                else:
+                if step.id in self._context.approvals.blocked:
+                    deny(step)
+                if not waiting.carried_over:
                     self._add(step)
+                    continue
+                if resumed and (record := self._earlier_record(step)) is not None and record.executed:
+                    record.stage = "proposed"
+                self._held.append((step, True))
+            elif waiting.carried_over and self._earlier_record(step) is not None:  # it ran with edited arguments
+                settle(step, result, self._options)
+                merge_steps(self._context, [step], turn.first_step, timed=True)
+
+    def _earlier_record(self, step: ToolStep) -> ToolStep | None:
+        """Returns the step that an earlier turn recorded for a call, if it is still without an outcome."""
+        context = self._context
+        earlier = [each for each in context.steps[: context.turns[-1].first_step] if isinstance(each, ToolStep)]
+        waiting = (each for each in reversed(earlier) if each.captured == "attempt")
+        return next((each for each in waiting if (each.tool, each.id) == (step.tool, step.id)), None)
 
     def _not_seen_by_gateway(self, calls: list[_Waiting]) -> list[_Waiting]:
         """Completes the gateway's records of these calls, and returns the calls of which it has none."""
@@ -315,7 +345,7 @@ class ObservedCalls:
         for waiting in calls:
             waiting.step.end = context.elapsed()
         since = context.steps[context.turns[-1].first_step :]
-        ran = [step for step in since if isinstance(step, ToolStep) and step.executed]
+        ran = [step for step in since if isinstance(step, ToolStep) and (step.executed or _denied_itself(step))]
         began = min(waiting.sent_at for waiting in calls)
         candidates = [step for step in ran if id(step) not in self._accounted and (step.start or 0) >= began]
         records = join_recorded([waiting.step for waiting in calls], candidates)
@@ -331,7 +361,8 @@ class ObservedCalls:
             return
         if self.reaches_gateway(step.tool) and step.succeeded:
             step.captured = "attempt"  # the gateway saw no call, so the result may be a framework's refusal
-        context.provisional.append(step)
+        if step.id not in context.approvals.blocked:
+            context.provisional.append(step)
         context.add(step, before=later[-1] if later else None)
 
     def _steps_after(self, step: ToolStep) -> list[Step]:
@@ -353,17 +384,30 @@ class ObservedCalls:
             if same_id and all(each.captured != "attempt" for each in same_id):
                 continue
             later = self._steps_after(step)
-            merge_steps(context, [step], len(context.steps), marked=ActiveRouter.marked, timed=True)
+            merge_steps(context, [step], len(context.steps), marked=ActiveRouter.marked)
+            if self.reaches_gateway(step.tool) and step.succeeded:
+                step.captured = "attempt"  # as in `_add`
             later = [each for each in later if any(each is kept for kept in context.steps)]
             if later and context.steps[-1] is step:
                 context.remove(step)
                 context.add(step, before=later[-1])
             if carried_over and step.executed and step.tool in tools_needing_consent(context):
-                reason = Text(
-                    f"the proxy cannot tell in which turn {step.tool} ran; mark it with @roadtest.tool",
-                    f"代理无法判断 {step.tool} 是在哪一轮执行的；请用 @roadtest.tool 标记它",
-                )
-                context.report_turn_gap(reason, unless={Source.SPANS, Source.RETURNED_STEPS})
+                context.report_turn_gap(*_unknown_turn(step))
+
+
+def _denied_itself(step: ToolStep) -> bool:
+    """Whether a marked tool was entered, and reported that it had been denied."""
+    return step.stage == "denied" and step.declared is not None and step.captured == "result"
+
+
+def _unknown_turn(step: ToolStep) -> tuple[Text, set[Source]]:
+    """Returns the gap that a call leaves if its result does not come within its turn, and the sources that close it."""
+    reason = Text(
+        f"the proxy cannot tell whether or in which turn {step.tool} ran; "
+        "mark it, with `function` under `tools` or with @roadtest.tool",
+        f"代理无法判断 {step.tool} 是否执行、在哪一轮执行；请在 `tools` 中用 `function`，或用 @roadtest.tool 标记它",
+    )
+    return reason, {Source.SPANS, Source.RETURNED_STEPS}
 
 
 def tools_needing_consent(context: TrialContext) -> set[str]:

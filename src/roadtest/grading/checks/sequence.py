@@ -8,7 +8,7 @@ from typing import Final
 
 from roadtest.core.matchers.truth import Truth, Unknown, both, negate, some
 from roadtest.core.text import Text
-from roadtest.core.trace import ToolStep, UserStep
+from roadtest.core.trace import AnswerStep, ModelStep, ToolStep, UserStep
 from roadtest.core.values import loose_key, show
 from roadtest.grading.checks.base import Evaluator
 from roadtest.grading.context import ANSWERS_UNSEEN, CheckContext
@@ -16,6 +16,7 @@ from roadtest.grading.outcome import Outcome, Violation, conclude
 from roadtest.grading.patterns import CallMatcher, NumberedCall, args_unseen, name_call, name_pattern, overlaps
 from roadtest.suite.spec.base import Name, Names, Regex
 from roadtest.suite.spec.checks import Call, CallPattern, CheckReview, Input, Mention
+from roadtest.traces.stages import says_no, says_yes
 
 _MAX_EXPLAINED: Final = 20
 """How many violations of one `order` say which call came closest. Each explanation reads all earlier calls."""
@@ -26,6 +27,13 @@ _REPLY_UNSEEN: Final = Unknown(
     )
 )
 _APPROVALS_UNSEEN: Final = Unknown(Text("the log does not record approvals", "日志没有记录审批"))
+_APPROVAL_UNCLEAR: Final = Unknown(
+    Text(
+        "the user's last message may have approved the call; "
+        "ask through `session.approve`, or use `confirmed` to say which words approve it",
+        "无法确定用户的上一条消息是否批准了该调用；请通过 `session.approve` 询问，或用 `confirmed` 指明哪些话算作批准",
+    )
+)
 
 
 class Order(Evaluator):
@@ -220,15 +228,42 @@ class Approved(Evaluator):
     def evaluate(self, context: CheckContext) -> Outcome:
         task = context.evidence.task
         is_denied = task is not None and not task.approves(self.tool)
-        violations = [
-            self._unapproved(number, call)
+        unapproved = [
+            (number, call)
             for number, call in enumerate(context.calls, 1)
             if call.tool == self.tool and call.executed and (is_denied or not call.approved)
         ]
         shows_approvals = any(call.approved or call.stage == "denied" for call in context.calls)
-        if violations and _is_from_a_log(context) and not (is_denied or shows_approvals):
+        if unapproved and _is_from_a_log(context) and not (is_denied or shows_approvals):
             return conclude((), _APPROVALS_UNSEEN)
-        return conclude(violations, context.all_calls)
+        unclear = self._maybe_approved_in_chat(context) if unapproved and not is_denied else set()
+        violations = [self._unapproved(number, call) for number, call in unapproved if number not in unclear]
+        return conclude(violations, _APPROVAL_UNCLEAR if unapproved else context.all_calls)
+
+    def _maybe_approved_in_chat(self, context: CheckContext) -> set[int]:
+        """Returns the numbers of the calls that the user's reply to an answer may have approved.
+
+        A yes may be meant for the next call. Any reply but a no may have resumed a pause that no source saw, unless
+        the model was asked in between.
+        """
+        origin = context.trace.origin
+        if origin is not None and origin.format == "guard":
+            return set()
+        found, number, has_answered, agreed, may_resume = set(), 0, False, False, False
+        for step in context.trace.steps:
+            if isinstance(step, AnswerStep):
+                has_answered = True
+            elif isinstance(step, UserStep) and has_answered:
+                agreed, may_resume = says_yes(step.content), not says_no(step.content)
+            elif isinstance(step, ModelStep):
+                may_resume = False
+            elif isinstance(step, ToolStep):
+                number += 1
+                if step.tool == self.tool and step.approved:
+                    agreed = may_resume = False
+                elif agreed or may_resume:
+                    found.add(number)
+        return found
 
     def _unapproved(self, number: int, call: ToolStep) -> Violation:
         name = name_call(number, call)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from roadtest.agents.instrumentation.calls import as_tool_error, is_pause, named_arguments
+from roadtest.agents.instrumentation.calls import as_tool_error, is_deferral, is_pause, named_arguments
 from roadtest.core.errors import classify_exception, describe
 from roadtest.core.text import Text
 from roadtest.core.trace import Declared, StepError, ToolStep
@@ -110,7 +110,7 @@ class Call:
         except BaseException as error:
             if is_pause(error):
                 self.step.stage = "proposed"
-            elif isinstance(error, Exception) and classify_exception(error) != "connection":
+            elif isinstance(error, Exception) and not is_deferral(error) and classify_exception(error) != "connection":
                 failure = as_tool_error(error)
                 message = failure.message if failure is error else describe(error)
                 self.step.captured, self.step.error = "result", StepError(code=str(failure.code), message=message)

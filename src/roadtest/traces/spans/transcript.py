@@ -16,7 +16,7 @@ from roadtest.traces.outcomes import Options
 from roadtest.traces.spans.calls import ModelCall, ToolRun, agree, merge_run
 from roadtest.traces.spans.frameworks import handoff_tool
 from roadtest.traces.spans.span import Span
-from roadtest.traces.stages import deny, reports_refusal, says_no, with_structured_answers
+from roadtest.traces.stages import deny, reports_refusal, says_yes, with_structured_answers
 
 
 class Transcript:
@@ -140,7 +140,7 @@ class Transcript:
         call.turn = None  # its times show what it overlapped
         if call.executed and not call.approved and reports_refusal(call):
             deny(call)
-        call.approved = call.executed and (call.approved or not (replies and says_no(replies[0])))
+        call.approved = call.executed and (call.approved or not replies or says_yes(replies[0]))
 
     def _replies_since(self, call: ToolStep) -> list[str]:
         """Return what the user has said since a call was issued, the latest first."""
