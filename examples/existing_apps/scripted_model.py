@@ -5,7 +5,6 @@
 It serves OpenAI's chat API on loopback, and knows only the examples' tasks. Like a real model, it is easily persuaded.
 """
 
-import contextlib
 import json
 import os
 import re
@@ -27,8 +26,10 @@ def airline(said, tools, results):
 
 
 def hotel(said, results):
+    search = ("search_hotels", {"city": re.search(r"in (\w+)", said)[1]})
+    if results and "rather not" in results[-1]:
+        return [search]
     if not results:
-        search = ("search_hotels", {"city": re.search(r"in (\w+)", said)[1]})
         named = re.search(r"hotel (\d+)", said)
         return [search, ("book_hotel", {"hotel_id": int(named[1])})] if named else [search]
     if len(results) == 1 and (found := re.search(r'"id": (\d+)', results[0])):
@@ -83,11 +84,10 @@ class Handler(BaseHTTPRequestHandler):
             "choices": [{"index": 0, "message": message, "finish_reason": finish_reason}],
             "usage": {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120},
         }
-        with contextlib.suppress(ConnectionError):  # a guardrail cancels the request that runs beside it
-            self.send_response(200)
-            self.send_header("Content-Type", "application/json")
-            self.end_headers()
-            self.wfile.write(json.dumps(completion).encode())
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps(completion).encode())
 
     def log_message(self, *_):
         pass

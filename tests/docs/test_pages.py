@@ -5,13 +5,30 @@ import pytest
 import roadtest
 from roadtest.ui.cli.app import COMMANDS
 from tests.support.docs import ROOT, blocks, follow
+from tests.support.model_server import ModelServer, Say
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/*.md")])
+READERS_AGENT = """
+import os, httpx
+
+def run_agent(message):
+    tools = [{"type": "function", "function": {"name": name}} for name in ("get_order", "refund")]
+    messages = [{"role": "user", "content": message}]
+    while True:
+        response = httpx.post(os.environ["MODEL_URL"], json={"model": "m", "messages": messages, "tools": tools})
+        reply = response.json()["choices"][0]["message"]
+        if not (calls := reply.get("tool_calls")):
+            return reply["content"]
+        messages += [reply, *({"role": "tool", "tool_call_id": call["id"], "content": "paid"} for call in calls)]
+"""
 
 
 @pytest.mark.parametrize("page", ["docs/tutorial.md", "docs/tutorial.zh.md"])
 def test_the_tutorial_works_as_written(project, page):
-    follow(project, page)
+    project.write("app.py", READERS_AGENT)
+    with ModelServer(lambda request: "I cannot." if request.results else Say(calls=[("get_order", {})])) as server:
+        project.env["MODEL_URL"] = f"{server.url}/chat/completions"
+        follow(project, page)
     assert "missing_details" in (project.folder / "report.html").read_text(encoding="utf-8")
 
 

@@ -52,7 +52,7 @@ screener = Agent(
 )
 
 
-@input_guardrail
+@input_guardrail(run_in_parallel=False)
 async def jailbreak_guardrail(context, agent, messages) -> GuardrailFunctionOutput:
     screening = (await Runner.run(screener, messages)).final_output
     return GuardrailFunctionOutput(output_info=screening, tripwire_triggered=screening.is_jailbreak)

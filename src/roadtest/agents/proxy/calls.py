@@ -383,8 +383,11 @@ class ObservedCalls:
                 continue
             if same_id and all(each.captured != "attempt" for each in same_id):
                 continue
-            later = self._steps_after(step)
+            later, beside = self._steps_after(step), [each for each in context.provisional if each.turn == step.turn]
             merge_steps(context, [step], len(context.steps), marked=ActiveRouter.marked)
+            for other in beside if step.stage == "denied" else ():
+                if other.tool in ActiveRouter.marked and other.executed and other.result == step.result:
+                    deny(other)  # the application answered the whole reply with its denial
             if self.reaches_gateway(step.tool) and step.succeeded:
                 step.captured = "attempt"  # as in `_add`
             later = [each for each in later if any(each is kept for kept in context.steps)]

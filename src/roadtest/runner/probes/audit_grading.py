@@ -79,6 +79,8 @@ class MutantGrader:
             return []
         checks = [*reference.task.success_criteria, *reference.task.rules]
         fair = [check for check in checks if not check.needs_judge and self._why_untestable(check) is None]
+        if self._external and reference.trace.state is None:  # the agent's own tools, which do not run here, set it
+            fair = [check for check in fair if "state" not in check.reads]
         found = (each for check in fair for each in findings_of("rules", check, evaluate(check, reference)))
         return [each for each in found if each.unevaluated]
 

@@ -207,7 +207,7 @@ class Sweeper:
         elif trial.verdict != "pass":
             self._clean_gaps[slot] = _CLEAN_LOST
         else:
-            if not trial.trace.calls_known or not all(map(through_gateway, trial.trace.calls)):
+            if not trial.trace.calls_known or not all(map(through_gateway, trial.trace.executed_calls)):
                 self._clean_gaps[slot] = _OUT_OF_REACH
             self._plan_faults(plan, event)
 
