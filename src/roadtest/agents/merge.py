@@ -315,7 +315,7 @@ def _same_id(one: CallStep, other: CallStep) -> bool:
 
 
 def _same_arguments(one: CallStep, other: CallStep) -> bool:
-    """For model calls, which have no arguments, the token counts take their place."""
+    """Whether two calls have the same tool and arguments. Model calls are compared by their token counts."""
     if isinstance(one, ModelStep) and isinstance(other, ModelStep):
         return (one.input_tokens, one.output_tokens) == (other.input_tokens, other.output_tokens) and _compatible(
             one, other

@@ -222,7 +222,7 @@ class ObservedCalls:
         self._add(step)
 
     def _check_answers(self, request: ModelRequest) -> None:
-        """A structured answer ends its conversation, unless it is rejected. One that gets a result was a call."""
+        """Marks the turn's calls as incomplete if what was taken for a structured answer got a successful result."""
         items = [item for item in _last_round(request) if not self._taken_as_answers.isdisjoint(result_ids(item))]
         for result in read_messages(items):
             if isinstance(result, Result) and not (result.error or error_in(result.value, self._options)):
