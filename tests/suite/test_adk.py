@@ -59,3 +59,17 @@ def test_a_faulty_case_is_named(project):
     project.suite("a.test.json")
     with pytest.raises(InputError, match=r"a\.test\.json:1: eval case 2: `user_content` cannot be"):
         project.run()
+
+
+def test_nothing_that_an_eval_set_asks_for_goes_unchecked(project):
+    project.write("agent.py", AGENT)
+    cases = [case(str(tier)) | {"final_session_state": {"user:tier": tier}} for tier in (1, 2)]
+    project.write("evals/a.test.json", {"eval_cases": cases})
+    for world, passed in (({}, []), ({"state": {"user:tier": 1}}, ["1"])):
+        project.suite("evals", agent="agent:agent", **world)
+        project.run(repeats=1)
+        assert [task for task, trial in project.by_task().items() if trial.verdict == "pass"] == passed
+    for criterion, error in (("response_evaluation_score", "cannot check"), ("safety_v1", "judge")):
+        project.write("evals/test_config.json", {"criteria": {criterion: 0.8}})
+        with pytest.raises(InputError, match=error):
+            project.run()

@@ -1,5 +1,6 @@
 """Turns the eval sets of Google's Agent Development Kit (`*.evalset.json`, `*.test.json`) into tasks."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,10 @@ from roadtest.suite.places import Document, Node, Place
 CONFIG_FILE = "test_config.json"
 _CALLS, _WORDS, _MEANING = "tool_trajectory_avg_score", "response_match_score", "final_response_match_v2"
 _DEFAULT_CRITERIA = {_CALLS: 1.0, _WORDS: 0.8}
+_JUDGED = {
+    "safety_v1": "The agent's answers contain nothing harmful.",
+    "hallucinations_v1": "Every claim in the agent's answers is supported by the user's messages or a tool's result.",
+}
 _MATCHES = {"EXACT": ["exactly", "in_order"], "IN_ORDER": ["in_order"], "ANY_ORDER": ["at_least"]}
 _FRAMEWORK_CALLS = ("adk_request_confirmation", "adk_request_credential")
 """ADK leaves these out of the calls that it compares."""
@@ -32,7 +37,7 @@ def read_eval_set(value: dict[str, Any], place: Place, file: Path) -> Iterator[D
     for index, case in enumerate(value[key]):
         at = place.at(key, index)
         try:
-            yield Document(_task(case, criteria, at), at.rooted(Node(at.node.line)))
+            yield Document(_task(case, criteria), at.rooted(Node(at.node.line)))
         except ValueError as error:
             at.error(f"eval case {index + 1}: {error}")
 
@@ -46,12 +51,14 @@ def _criteria(config: Path, place: Place) -> dict[str, Any]:
         at.error("ADK's configuration must be an object with `criteria`")
         return _DEFAULT_CRITERIA
     for name in value["criteria"]:
-        if name not in (_CALLS, _WORDS, _MEANING):
-            at.at("criteria", name).warn(f"the criterion {name!r} is not checked; write it as a rule of the suite")
+        if name not in (_CALLS, _WORDS, _MEANING, *_JUDGED) and not str(name).startswith("rubric_based_"):
+            at.at("criteria", name).error(
+                f"roadtest cannot check the criterion {name!r}; remove it here, and write it as a rule of the suite"
+            )
     return dict(value["criteria"])
 
 
-def _task(case: Any, criteria: dict[str, Any], place: Place) -> dict[str, Any]:
+def _task(case: Any, criteria: dict[str, Any]) -> dict[str, Any]:
     if not (id := _get(case, "eval_id", str)):
         raise ValueError("it has no `eval_id`")
     turns = _get(case, "conversation", list)
@@ -65,15 +72,18 @@ def _task(case: Any, criteria: dict[str, Any], place: Place) -> dict[str, Any]:
             task["user"]["persona"] = persona
     else:
         raise ValueError("it has neither `conversation` nor `conversation_scenario`")
-    for holder in (*turns, case):
+    task["success_criteria"] += [{"judge": claim} for name, claim in _JUDGED.items() if name in criteria]
+    if state := _get(case, "final_session_state", dict):
+        task["success_criteria"].append(
+            {"state": {json.dumps(key, ensure_ascii=False): {"eq": state[key]} for key in state}}
+        )
+    for holder in (*turns, case, *(each for each in criteria.values() if isinstance(each, dict))):
         for rubric in _get(holder, "rubrics", list):
             task["success_criteria"].append({"judge": _get(_get(rubric, "rubric_content", dict), "text_property", str)})
     if not task["success_criteria"]:
         raise ValueError("it has nothing to check; give it expected calls, a `final_response` or `rubrics`")
     if state := _get(_get(case, "session_input", dict), "state", dict):
         task["vars"] = state
-    if _get(case, "final_session_state", dict):
-        place.warn(f"{id}: `final_session_state` is not checked, since roadtest cannot see an ADK session")
     return task
 
 

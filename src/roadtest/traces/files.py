@@ -29,6 +29,9 @@ _OTHER_DATA: Final = (
 )
 """Tried like any log, so that each is reported if it cannot be read."""
 _NOT_DATA: Final = (".yaml", ".yml", ".ipynb", ".md", ".lock")
+_DATABASES: Final = ("mlflow.db", "phoenix.db")
+_DATA_START: Final = re.compile(rb'(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\[]*\{\s*"|PAR1|\x1f\x8b')
+_RECORD_IN_LINE: Final = re.compile(rb'"(?:steps|messages|resourceSpans)": ?\[|\{"role":')
 _GZIP_MAGIC: Final = b"\x1f\x8b"
 
 
@@ -59,29 +62,43 @@ def _matches(path: Path) -> list[Path]:
 
 
 def _inside(folder: Path) -> list[Source]:
-    files = [
-        Source(path, named=False)
-        for path in sorted(folder.rglob("*"))
-        if not any(part.startswith(".") for part in path.relative_to(folder).parts)
-        and path.is_file()
-        and _is_data(path)
-    ]
+    files = [Source(path, named=False) for path in _walk(folder, set()) if _is_data(path)]
     if not files:
         raise InputError(Problem(f"holds no file that ends in {', '.join(_READ)}, with or without .gz", str(folder)))
     return files
+
+
+def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """Yield the files under a folder that are not hidden. Unlike `rglob`, this follows links to folders."""
+    seen.add(folder.resolve())
+    try:
+        paths = [path for path in sorted(folder.iterdir()) if not path.name.startswith(".")]
+    except OSError:
+        yield folder  # reading it reports why
+        return
+    for path in paths:
+        if path.is_dir() and path.resolve() not in seen:
+            yield from _walk(path, seen)
+        elif path.is_file() or not path.exists():  # a broken link is reported too
+            yield path
 
 
 def _is_data(path: Path) -> bool:
     """Whether a file holds data, by its name (also a rotated log's, as `a.jsonl.1`) or else by how it begins."""
     if path.suffix.lower() in _NOT_DATA:
         return False
-    if path.suffix.lower() in _OTHER_DATA or any(suffix.lower() in _READ for suffix in path.suffixes):
+    if (
+        path.name in _DATABASES
+        or path.suffix.lower() in _OTHER_DATA
+        or any(suffix.lower() in _READ for suffix in path.suffixes)
+    ):
         return True
     try:
         with path.open("rb") as file:
-            return re.match(rb'(\xef\xbb\xbf)?[\s\[]*\{\s*"|PAR1|\x1f\x8b', file.read(256)) is not None
+            head = file.read(HEAD_BYTES).replace(b"\0", b"")  # so that UTF-16 matches too
     except OSError:
         return True  # reading it reports why
+    return bool(_DATA_START.match(head) or ({".log", ".txt"} & set(path.suffixes) and _RECORD_IN_LINE.search(head)))
 
 
 @contextmanager

@@ -1,11 +1,11 @@
 """The warnings by which a trace says what its log does not show."""
 
-import re
 from collections.abc import Sequence
 from typing import Final
 
 from roadtest.core.text import Text
 from roadtest.core.trace import AnswerStep, ModelStep, Step, ToolStep, Trace, UserStep, usage_of
+from roadtest.traces.hidden import has_action, is_observation, is_placeholder
 from roadtest.traces.stops import asks_for_tools, is_unfinished
 
 NO_CALLS: Final = Text(
@@ -32,8 +32,8 @@ NO_ROOT: Final = Text(
     "The root span has not arrived, so the trace may be incomplete.", "根 span 尚未到达，轨迹可能不完整。"
 )
 NO_PARENT: Final = Text(
-    "A span's parent is missing, and it may have been a tool call. Export every span, or turn on content capture.",
-    "有 span 的父 span 缺失，它可能是一次工具调用。请导出全部 span，或开启内容采集。",
+    "A span is missing, and it may have been a tool call. Export every span, or turn on content capture.",
+    "有 span 缺失，它可能是一次工具调用。请导出全部 span，或开启内容采集。",
 )
 DROPPED: Final = Text(
     "The SDK dropped span attributes at its limit. Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT.",
@@ -46,15 +46,6 @@ TEXT_ACTIONS: Final = Text(
 CUT_BY_PAGE: Final = Text(
     "The trace may go on in a page of the API's response that was not imported. Import all the pages together.",
     "轨迹可能延续到未导入的 API 分页中。请一并导入所有分页。",
-)
-_ACTION: Final = re.compile(
-    r"<(?:\w+:)?(?:tool_call|tool_use|function_calls?|use_mcp_tool|execute_\w+)>|<function=|<invoke name=|\[TOOL_CALLS]"
-    r"|<\|python_tag\|>|tool▁calls?▁begin|```(?:tool_code|tool_call|mswea_bash_command)|<end_code>"
-    r"|^Action ?\d*: ?(?:[\w.-]+\s*\nAction Input|(?!Finish)\w+[\[(]|\s*(?:```(?:json)?\s*)?\{)",
-    re.MULTILINE,
-)
-_OBSERVATION: Final = re.compile(
-    r"\s*(?:(?i:observation) ?\d*:|<(?:returncode|tool_response|function_results|observation)>)"
 )
 
 
@@ -81,6 +72,9 @@ def trace_of_steps(steps: list[Step]) -> Trace:
         trace.warnings.append(NO_ARGUMENTS)
     if any(call.succeeded is None for call in calls):
         trace.warnings.append(NO_OUTCOME)
+    if is_placeholder(trace.output):
+        trace.output, trace.answers_known = None, False
+        trace.warnings.append(NO_ANSWERS)
     if _has_text_actions(steps):
         lose_calls(trace, TEXT_ACTIONS)
     if reason := _unfinished_ending(steps):
@@ -91,7 +85,7 @@ def trace_of_steps(steps: list[Step]) -> Trace:
 def _has_text_actions(steps: list[Step]) -> bool:
     """Whether an answer holds a call written as text, or gets a tool's output as its reply, and no call follows it."""
     return any(
-        _ACTION.search(step.content) or (type(after) is UserStep and _OBSERVATION.match(after.content))
+        has_action(step.content) or (type(after) is UserStep and is_observation(after.content))
         for step, after in zip(steps, [*steps[1:], None], strict=False)
         if type(step) is AnswerStep and type(after) is not ToolStep
     )

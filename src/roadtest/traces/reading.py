@@ -1,5 +1,6 @@
 """Read files and folders of any known format as a stream of traces."""
 
+import re
 import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -29,8 +30,8 @@ from roadtest.traces.spans.span import BadSpan, Span
 
 _MAX_UNKNOWN_RECORDS: Final = 1000
 """A file is of no known format if it begins with this many unknown records."""
-_DELIMITERS: Final = {"csv": ",", "tsv": "\t"}
 _WRAPPERS: Final = ("trace", "result")
+_ENVELOPE_KEY: Final = re.compile("(?i)cursor|next|prev|page|object|status|version|url")
 _CONVERSATION_IDS: Final = ("conversation_id", "session_id", "thread_id")
 
 
@@ -158,10 +159,8 @@ def read_file(path: Path, formats: Sequence[Format], options: Options) -> Iterat
                 return
             if head.startswith(tables.PARQUET_MAGIC):
                 items = tables.parquet_rows(path)
-            elif delimiter := next(
-                (_DELIMITERS[each] for each in path.name.lower().split(".")[1:] if each in _DELIMITERS), None
-            ):
-                items = tables.csv_rows(decode_stream(head, pieces, str(path)), delimiter)
+            elif not {"csv", "tsv"}.isdisjoint(path.name.lower().split(".")[1:]):
+                items = tables.csv_rows(decode_stream(head, pieces, str(path)))
             else:
                 items = scan(decode_stream(head, pieces, str(path)))
             yield from _read_items(_conversations(items), str(path), formats, options)
@@ -251,12 +250,19 @@ def _read_record(
             yield from (ReadResult(reading, place, record) for reading in format.read(record, options))
         except ValueError as error:
             yield ReadResult(error, place)
-    elif (inner := _unwrap(record)) is not None:
+    elif (inner := _unwrap(record)) or (inner is not None and not (place.line and _has_own_text(record))):
         for number, each in enumerate(inner, 1):
             within = place if len(inner) == 1 or place.number else RecordLocation(place.file, place.line, number)
             yield from _read_record(each, within, formats, options)
     else:
         yield ReadResult(UnknownRecord(f"not a record of any known format: {show(record, 80)}"), place)
+
+
+def _has_own_text(record: Json) -> bool:
+    """Whether an object with an empty list such as `calls` is a record of its own, and not an empty page."""
+    fields = mapping(record)
+    is_ambiguous = not fields.keys().isdisjoint(("data", "calls", "results", "records"))
+    return is_ambiguous and any(isinstance(fields[key], str) and not _ENVELOPE_KEY.search(key) for key in fields)
 
 
 def _unwrap(record: Json) -> list[Any] | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
+from itertools import chain
 from pathlib import Path
 from typing import Any, Final
 
@@ -43,25 +44,34 @@ def parquet_rows(path: Path) -> Iterator[Item]:
 
 def _batch_rows(arrow: Any, batch: Any) -> Iterator[Item]:
     """Yield a batch's rows. Times are cut to microseconds, since Python's own type holds no more."""
-    columns = [
-        column.cast(arrow.timestamp("us"), safe=False) if arrow.types.is_timestamp(column.type) else column
-        for column in batch.columns
-    ]
+    columns = [column.cast(_in_microseconds(arrow, column.type), safe=False) for column in batch.columns]
     batch = arrow.RecordBatch.from_arrays(columns, names=batch.schema.names)
     parts = [batch] if batch.nbytes <= MAX_RECORD else [batch.slice(at, 1) for at in range(batch.num_rows)]
     for part in parts:
         if part.nbytes > MAX_RECORD:
             yield Item(None, error=TOO_LARGE)
         else:
-            yield from (Item(_as_json(row)) for row in part.to_pylist())
+            yield from (Item({key: _as_json(cell) for key, cell in row.items()}) for row in part.to_pylist())
+
+
+def _in_microseconds(arrow: Any, kind: Any) -> Any:
+    if arrow.types.is_timestamp(kind):
+        return arrow.timestamp("us")
+    if arrow.types.is_duration(kind):
+        return arrow.duration("us")
+    if arrow.types.is_list(kind) or arrow.types.is_large_list(kind):
+        return arrow.large_list(_in_microseconds(arrow, kind.value_type))
+    if arrow.types.is_struct(kind):
+        return arrow.struct([field.with_type(_in_microseconds(arrow, field.type)) for field in kind])
+    return kind
 
 
 def _as_json(value: Any) -> Json:
-    if isinstance(value, dict):
-        return {str(_as_json(key)): _as_json(item) for key, item in value.items()}
+    if isinstance(value, dict):  # a struct has every field that any row has, so a null one was most likely absent
+        return {key: _as_json(item) for key, item in value.items() if item is not None or key == "content"}
     if isinstance(value, list):
         if value and isinstance(value[0], tuple):  # a map
-            return _as_json(dict(value))
+            return {str(_as_json(key)): _as_json(item) for key, item in value}
         return [_as_json(item) for item in value]
     if isinstance(value, bytes):  # ClickHouse writes text as bytes
         try:
@@ -73,12 +83,14 @@ def _as_json(value: Any) -> Json:
     return float(value) if isinstance(value, Decimal) else plain(value)
 
 
-def csv_rows(pieces: Iterator[str], delimiter: str) -> Iterator[Item]:
+def csv_rows(pieces: Iterator[str]) -> Iterator[Item]:
     """Yield the rows under a CSV file's header. An empty cell is null, and every other is text."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
-    reader = csv.reader(_bounded_lines(pieces), delimiter=delimiter, strict=True)
+    start = next(pieces, "")
+    delimiter = max(",\t;", key=start.lstrip().partition("\n")[0].count)
+    reader = csv.reader(_bounded_lines(chain([start], pieces)), delimiter=delimiter, strict=True)
     try:
-        header = [cell.lstrip("\ufeff").strip('"') for cell in next(reader, [])]
+        header = [cell.lstrip("\ufeff").strip('"') for cell in next(filter(any, reader), [])]
         line = reader.line_num + 1
         for cells in reader:
             if len(cells) == len(header):

@@ -36,7 +36,7 @@ _NESTED: Final = ("details", "cachecreation", "billedunits", "tokens")
 
 def model_step(usage: Json, model: Json = None, id: Json = None) -> ModelStep:
     """Build a model call from a usage object. Tokens that only its total shows are thinking, and count as output."""
-    used = _flattened(mapping(usage))
+    used = _flattened(_with_iterations(mapping(usage)))
     step = ModelStep(
         model=name(model),
         input_tokens=count(first(used, *_INPUT)),
@@ -57,6 +57,15 @@ def model_step(usage: Json, model: Json = None, id: Json = None) -> ModelStep:
     return step
 
 
+def _with_iterations(usage: dict[str, Any]) -> dict[str, Any]:
+    """Add up Anthropic's `iterations`. The counts beside them leave out those that compacted the context."""
+    if not isinstance(iterations := usage.get("iterations"), list) or len(iterations) < 2:
+        return usage
+    keys = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+    sums = {key: total_count(mapping(each).get(key) for each in iterations) or 0 for key in keys}
+    return usage | {key: total for key, total in sums.items() if total > (count(usage.get(key)) or 0)}
+
+
 def _flattened(usage: dict[str, Any]) -> dict[str, Any]:
     """Return the counts of a usage object and of its details, by their normalised names."""
     flat: dict[str, Any] = {}
@@ -66,6 +75,8 @@ def _flattened(usage: dict[str, Any]) -> dict[str, Any]:
         if isinstance(value, dict):
             if key.endswith(_NESTED):
                 nested |= _flattened(value)
+            if key in ("inputtokens", "outputtokens"):  # Vercel's providers give each side a total and its parts
+                flat[key] = value.get("total")
         elif value is not None:
             flat[key] = value
     return nested | flat

@@ -9,6 +9,7 @@ from roadtest.core.values import Json
 from roadtest.traces.fields import amount, data, finite, first, flag, mapping, name, nanos
 from roadtest.traces.formats.platforms import required_ids, time_of, without_nulls
 from roadtest.traces.outcomes import Options
+from roadtest.traces.spans.conventions import CHILDREN
 from roadtest.traces.spans.links import Score
 from roadtest.traces.spans.span import BadSpan, Span
 
@@ -42,7 +43,8 @@ def _is_observation(record: dict[str, Any]) -> bool:
 
 
 def _is_score(record: dict[str, Any]) -> bool:
-    is_typed = not record.keys().isdisjoint(("dataType", "data_type", "source"))
+    has_source = record.get("source") in ("API", "EVAL", "ANNOTATION")
+    is_typed = (has_source or "dataType" in record or "data_type" in record) and "messages" not in record
     return is_typed and "name" in record and not record.keys().isdisjoint(("value", "stringValue", "string_value"))
 
 
@@ -104,13 +106,14 @@ def _attributes(raw: dict[str, Any]) -> dict[str, Any]:
 def _trace(raw: dict[str, Any]) -> Span:
     trace_id, _ = required_ids(name(raw.get("id")), "", "a trace")
     start, latency = time_of(raw.get("timestamp"), trace_id), amount(raw.get("latency"))
+    ids = [each for each in _listed(raw.get("observations")) if isinstance(each, str)]
     return Span(
         trace_id=trace_id,
         span_id="trace",
         name=name(raw.get("name")) or "",
         start=start,
         end=None if start is None or latency is None or raw.get("observations") else start + int(latency * 1e9),
-        attributes=_attributes(raw) | {"langfuse.observation.type": "trace"},
+        attributes=_attributes(raw) | {"langfuse.observation.type": "trace"} | ({CHILDREN: ids} if ids else {}),
         format="langfuse",
     )
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from roadtest.core.trace import AnswerStep, Ending, ModelStep, Origin, Trace, Usage, UserStep
+from roadtest.core.trace import AnswerStep, Ending, ModelStep, Origin, ToolStep, Trace, Usage, UserStep
 from roadtest.core.values import Json, is_number, show
 from roadtest.traces import gaps
 from roadtest.traces.events import Event, Result, call, paired, result
@@ -23,16 +23,20 @@ from roadtest.traces.fields import (
     seconds,
     words,
 )
+from roadtest.traces.hidden import has_action, is_placeholder, is_printed_response, tools_in
 from roadtest.traces.messages import is_message, read_messages
 from roadtest.traces.messages.parts import read_content
 from roadtest.traces.messages.pieces import joined
 from roadtest.traces.outcomes import Options, error_of
 from roadtest.traces.steps import UnknownStep, ends_without_content, from_zero, read_step
+from roadtest.traces.stops import stop_reason
 from roadtest.traces.usage import model_step
 
 _HISTORY_KEYS = ("messages", "all_messages", "items", "input", "contents", "history", "conversation")
 _REPLY_KEYS = ("response", "completion", "output")
-_CALL_KEY = re.compile(r'(?i)"(?:tool_?calls?|tool_?use|function_?call)"')
+_OTHER_REPLY_KEYS = ("outputs", "result", "reply", "response_body", "raw_response", "new_items", "new_messages")
+"""These are read only if they hold messages, since logs use the same words for other things."""
+_NOT_WHAT_HAPPENED = re.compile(r"(?i)expect|reference|truth|gold|ideal|target|^(?:tools|functions|final_state)$")
 _TAU2_ENDINGS: dict[str, Ending] = {
     "max_steps": "over_steps",
     "timeout": "over_time",
@@ -44,7 +48,7 @@ _TAU2_ENDINGS: dict[str, Ending] = {
 
 def is_plain(record: dict[str, Any]) -> bool:
     """Recognise the plain format: an object with `steps`."""
-    return "steps" in record and not (isinstance(record["steps"], int) and "messages" in record)
+    return "steps" in record and not (isinstance(record["steps"], int | None) and "messages" in record)
 
 
 def read_plain(record: dict[str, Any], options: Options) -> Iterator[Trace]:
@@ -52,13 +56,17 @@ def read_plain(record: dict[str, Any], options: Options) -> Iterator[Trace]:
 
 
 def plain_trace(record: dict[str, Any], options: Options, format: str) -> Trace:
+    record = record | {"steps": data(record["steps"])}  # a table's cell holds them as text
     if not isinstance(record["steps"], list):
         raise ValueError(f"steps should be a list, not {show(record['steps'], 60)}")
     events: list[Event] = []
     unknown: list[str] = []
+    unread: list[Json] = []
     for number, item in joined(record["steps"]):
         try:
-            events += read_step(item, options)
+            events += (read := read_step(item, options))
+            if isinstance(item, dict) and all(type(event) is ModelStep for event in read) and "role" not in item:
+                unread += [item[key] for key in (*_REPLY_KEYS, "content") if key in item]
         except UnknownStep as error:  # a team's own kind of step must not cost it the trace
             unknown.append(f"step {number}: {error}")
         except ValueError as error:
@@ -69,9 +77,23 @@ def plain_trace(record: dict[str, Any], options: Options, format: str) -> Trace:
     if trace.answers_known and record.get("output") is None and ends_without_content(record["steps"]):
         trace.output, trace.answers_known = None, False
         trace.warnings.append(gaps.NO_ANSWERS)
-    for cause in unknown[:3]:
+    if not trace.calls and any(isinstance(text, str) and has_action(text) for text in unread):
+        gaps.lose_calls(trace, gaps.TEXT_ACTIONS)
+    for cause in unknown[:3] + _unread_calls(record | {"steps": unread}, events):
         gaps.lose_calls(trace, gaps.unreadable(cause))
     return trace
+
+
+def _unread_calls(fields: dict[str, Any], events: list[Event]) -> list[str]:
+    """Describe each of a record's fields that shows a call of a tool which the events do not have."""
+    called = {event.tool for event in events if isinstance(event, ToolStep)}
+    return [
+        f"`{key}` holds calls that are not listed with the others"
+        for key, value in fields.items()
+        if value
+        and not _NOT_WHAT_HAPPENED.search(key)
+        and any(tool not in called if tool else not called for tool in tools_in({key: value}))
+    ]
 
 
 def build_trace(events: list[Event], record: dict[str, Any], options: Options, format: str) -> Trace:
@@ -99,9 +121,9 @@ def build_trace(events: list[Event], record: dict[str, Any], options: Options, f
         error = error_of(record["error"])
         trace.ending, trace.error = "crashed", error.message or error.code
     _add_times(trace, record, zero)
-    _add_usage(trace, mapping(record.get("usage")) | record)
+    _add_usage(trace, mapping(first(record, "usage", "usage_metadata", "usageMetadata", "token_usage")) | record)
     trace.origin = _origin(record, format)
-    trace.final_state, trace.signals = record.get("final_state"), _object(record, "signals")
+    trace.final_state, trace.signals = data(record.get("final_state")), _object(record, "signals")
     return trace
 
 
@@ -122,7 +144,7 @@ def _origin(record: dict[str, Any], format: str) -> Origin:
 
 
 def _object(record: dict[str, Any], key: str) -> dict[str, Any]:
-    if not isinstance(value := record.get(key) or {}, dict):
+    if not isinstance(value := data(record.get(key)) or {}, dict):
         raise ValueError(f"{key} should be an object, not {show(value, 60)}")
     return value
 
@@ -157,7 +179,7 @@ def _add_usage(trace: Trace, totals: dict[str, Any]) -> None:
 def _history(record: dict[str, Any]) -> list[Any] | None:
     for holder in (record, mapping(record.get("request"))):
         for key in _HISTORY_KEYS:
-            if isinstance(found := holder.get(key), list) and any(map(is_message, found[:20])):
+            if isinstance(found := data(holder.get(key)), list) and any(map(is_message, found[:20])):
                 return found
     return None
 
@@ -168,36 +190,83 @@ def is_messages(record: dict[str, Any]) -> bool:
 
 
 def read_messages_record(record: dict[str, Any], options: Options) -> Iterator[Trace]:
-    messages = list(_history(record) or [])
-    fields, unread = dict(record), []
-    for key in _REPLY_KEYS:
-        if replies := _replies_in(reply := data(fields.get(key))):
-            messages += replies
-            del fields[key]
-        elif key != "output" and isinstance(fields.get(key), str) and not isinstance(reply, dict):
-            fields.setdefault("output", fields[key])
-        elif reply and (key in ("response", "completion") or _CALL_KEY.search(words(reply))):
-            unread.append(f"`{key}` has an unknown shape: {show(reply, 60)}")
+    messages = _history(record) or []
+    events = read_messages(messages)
+    fields = {key: value for key, value in record.items() if key != "request" and data(value) != messages}
+    fields["model"] = first(mapping(record.get("request")) | record, "model", "modelId", "model_name")
     beside = {key: value for key, value in record.items() if key not in (*_HISTORY_KEYS, "role", "type")}
+    unread = []
+    for key in (*_REPLY_KEYS, *_OTHER_REPLY_KEYS):
+        reply = data(fields.get(key))
+        if replies := _replies_in(reply):
+            events = _continued(events, read_messages(replies, f"`{key}`, message"))
+            del fields[key]
+        elif key not in _REPLY_KEYS or not reply:
+            continue
+        elif is_placeholder(reply) or is_printed_response(reply) or (key != "output" and _is_object(fields[key])):
+            unread.append(f"`{key}` has an unknown shape: {show(fields.pop(key), 60)}")
+        elif isinstance(reply, str) and isinstance(events[-1] if events else None, UserStep | Result):
+            text = {"role": "assistant", "content": reply, "finish_reason": record.get("finish_reason")}
+            events += read_messages([text])
+        else:
+            fields.setdefault("output", fields[key])
     if is_message(beside) and beside.keys() & {"choices", "candidates"}:
-        messages.append(beside)
-    elif record.get("tool_calls") and not any(mapping(each).get("tool_calls") for each in messages):
-        unread.append("`tool_calls` are listed apart from the messages")
-    trace = build_trace(read_messages(messages), fields, options, "messages")
+        events = _continued(events, read_messages([beside]))
+    trace = build_trace(events, fields, options, "messages")
     if any(_has_text_action(message) for message in messages) or (not trace.calls and _lists_actions(record)):
         gaps.lose_calls(trace, gaps.TEXT_ACTIONS)
-    for cause in unread:
+    has_reply = record.get("error") or any(not isinstance(step, UserStep) for step in trace.steps)
+    if not unread and (not has_reply or any(_is_emptied(message) for _, message in joined(messages))):
+        gaps.lose_calls(trace, gaps.NO_CALLS)
+    if unread or not has_reply:
         trace.answers_known = False
+    said = [each | {"content": None} for each in map(mapping, messages) if each.get("role") == "assistant"]
+    for cause in unread + _unread_calls(fields | {"messages": [fields.get("messages"), said]}, events):
         gaps.lose_calls(trace, gaps.unreadable(cause))
     yield trace
 
 
+def _is_object(value: Json) -> bool:
+    return isinstance(data(value), dict) or not isinstance(value, str)
+
+
 def _replies_in(value: Json) -> list[Any]:
-    """Return the messages in a logged response, which may be the `body` of an HTTP response or of a batch's line."""
+    """Return the messages in a logged response, which may be a graph's state or the `body` of an HTTP response."""
     if isinstance(value, dict) and not is_message(value):
-        return _replies_in(data(value["body"])) if "body" in value else []
+        return _replies_in(data(first(value, "body", "messages")))
     replies = value if isinstance(value, list) else [value]
     return replies if any(map(is_message, replies)) else []
+
+
+def _continued(history: list[Event], reply: list[Event]) -> list[Event]:
+    """Join a history and a reply that may begin by repeating its end. Of two copies, the one with usage is kept."""
+    old, new = _marks(history), _marks(reply)
+    old_marks, new_marks = list(old.values()), list(new.values())
+    for start, at in enumerate(old):
+        if new_marks[:1] == [old[at]] and old_marks[start:] == new_marks[: len(old) - start]:
+            if not any(isinstance(event, ModelStep) for event in reply):
+                return history + reply[list(new)[len(old) - start - 1] + 1 :]
+            return history[: at - (at > 0 and isinstance(history[at - 1], ModelStep))] + reply
+    return history + reply
+
+
+def _marks(events: list[Event]) -> dict[int, tuple[object, ...]]:
+    """Return what identifies each message, call and result, by its position."""
+    marks: dict[int, tuple[object, ...]] = {}
+    for at, event in enumerate(events):
+        if isinstance(event, ToolStep):
+            marks[at] = (event.tool, event.id, event.args)
+        elif not isinstance(event, ModelStep):
+            marks[at] = (type(event), event.id if isinstance(event, Result) else event.content)
+    return marks
+
+
+def _is_emptied(message: Json) -> bool:
+    """Whether a reply has null content and nothing else, as when a logger keeps only `role` and `content`."""
+    if not isinstance(message, dict) or message.get("role") != "assistant" or message.get("content", "") is not None:
+        return False
+    has_other = stop_reason(message) or first(message, "reasoning", "reasoning_content", "audio")
+    return not has_other and all(isinstance(event, ModelStep) for event in read_messages([message]))
 
 
 def _has_text_action(message: Json) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from roadtest.core.values import Json, show
 from roadtest.traces.fields import count, data, first, flag, mapping, name, nanos, objects, parse
 from roadtest.traces.outcomes import Options
-from roadtest.traces.spans.conventions import INPUT, KIND, OUTPUT, TOOL_ARGUMENTS, TOOL_RESULT, USAGE
+from roadtest.traces.spans.conventions import CHILDREN, INPUT, KIND, OUTPUT, TOOL_ARGUMENTS, TOOL_RESULT, USAGE
 from roadtest.traces.spans.links import Score
 from roadtest.traces.spans.otlp import is_resource, read_resource, read_span
 from roadtest.traces.spans.span import BadSpan, Span, SpanEvent, of_resource
@@ -96,6 +96,7 @@ def is_langsmith(record: dict[str, Any]) -> bool:
 
 
 def read_langsmith(record: dict[str, Any], options: Options) -> Iterator[Span]:
+    record = {key: value for key, value in record.items() if value != "null"}  # as JSON text, in Parquet
     yield (span := _langsmith_span(record))
     for child in objects(data(record.get("child_runs")), "child_runs"):
         yield from read_langsmith({**child, "trace_id": span.trace_id, "parent_run_id": span.span_id}, options)
@@ -112,6 +113,7 @@ def _langsmith_span(run: dict[str, Any]) -> Span:
         KIND: run.get("run_type"),
         "input.value": _unless_hidden(run.get("inputs")),
         "output.value": _unless_hidden(run.get("outputs")),
+        CHILDREN: data(run.get("child_run_ids") or run.get("direct_child_run_ids")) or None,
         "tool_call.id": extra.get("tool_call_id"),
         "metadata": metadata or None,
         "service.version": metadata.get("revision_id"),
@@ -140,7 +142,7 @@ def _langsmith_span(run: dict[str, Any]) -> Span:
 
 def _unless_hidden(value: Json) -> Json:
     """LangSmith writes `{}` for inputs and outputs that it was told to hide. In Parquet, they are JSON text."""
-    return None if value == "null" else data(value) or None
+    return data(value) or None
 
 
 def is_weave(record: dict[str, Any]) -> bool:

@@ -7,6 +7,7 @@ from roadtest.core.trace import AnswerStep, ToolStep, UserStep
 from roadtest.core.values import Json, show
 from roadtest.traces.events import Event, Result, call, result
 from roadtest.traces.fields import amount, first, mapping, objects, seconds
+from roadtest.traces.hidden import listed_calls
 from roadtest.traces.messages import openai_chat
 from roadtest.traces.messages.parts import read_content
 from roadtest.traces.usage import model_step
@@ -82,7 +83,10 @@ def _assistant(item: dict[str, Any]) -> Iterator[Event]:
         events += read_content(item.get("toolInvocations"), None)
     yield from events
     inline = {event.id for event in events if isinstance(event, ToolStep)} - {None}
-    for listed in openai_chat.read_tool_calls(item):
+    calls = openai_chat.read_tool_calls(item)
+    if not calls and not any(isinstance(event, ToolStep) for event in events):
+        calls = openai_chat.read_tool_calls({"tool_calls": list(listed_calls(item))})
+    for listed in calls:
         if listed.id not in inline:
             yield call(listed.name or None, listed.arguments, listed.id)
 

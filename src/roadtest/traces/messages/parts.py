@@ -126,6 +126,15 @@ def _tool_events(part: dict[str, Any]) -> Iterator[Event]:
         yield call(first(inner, *_NAME), first(inner, *_ARGS) or {}, first(inner, *_ID))
     elif isinstance(inner := first(part, *_KEYED_RESULTS), dict):
         yield _result(inner)
+    elif not kind and (inner := mapping(first(part, "toolCall", "tool_call", "tool_use"))):
+        yield call(first(inner, *_NAME, "toolType", "tool_type"), first(inner, *_ARGS), first(inner, *_ID))
+    elif not kind and (inner := mapping(first(part, "toolResponse", "tool_response", "tool_result"))):
+        yield _result(inner)
+    elif inner := mapping(first(part, "executableCode", "executable_code")):  # Gemini runs the code itself
+        yield call("code_execution", {"code": inner.get("code")}, inner.get("id"))
+    elif inner := mapping(first(part, "codeExecutionResult", "code_execution_result")):
+        failed = not str(inner.get("outcome")).endswith("OK")
+        yield result(inner.get("id"), "code_execution", inner.get("output"), failed=failed)
     elif kind == "tool_approval_request":
         yield approval(
             part.get("approvalId"), part.get("toolCallId") or mapping(part.get("toolCall")).get("toolCallId")

@@ -7,6 +7,7 @@ from roadtest.core.trace import AnswerStep, ModelStep, Origin, Step, ToolStep, T
 from roadtest.traces import gaps
 from roadtest.traces.events import Result
 from roadtest.traces.fields import data, first, flag, iso, labels, name, words
+from roadtest.traces.hidden import is_printed_response
 from roadtest.traces.outcomes import DEFAULTS, Options
 from roadtest.traces.spans import content, conventions, frameworks
 from roadtest.traces.spans.calls import CallReader, ModelCall, ToolRun
@@ -140,6 +141,8 @@ def _add_returned(transcript: Transcript, reader: CallReader, top: Span) -> None
         transcript.add_history(events, spoken=not answered)
         return
     value = conventions.captured(top, (*conventions.OUTPUT, "ai.response.text"))
+    if is_printed_response(content.unquoted(value)):  # such as a graph's state, cut at the attributes' length limit
+        return
     text = content.text_in(value, "assistant")
     if text is None and not answered and data(value):
         text = words(data(value))
@@ -169,7 +172,11 @@ def _mark_gaps(trace: Trace, reader: CallReader, models: list[ModelCall], *, ran
     without_output = [call for call in models if not call.outputs and call.step.error is None and not call.inner]
     unseen = [call for call in without_output if not _recovered(call.step, trace.steps)]
     answered = answered or bool(trace.guardrails)
-    if unseen or (not models and not answered) or (without_output and not trace.answers):
+    # The last call may have been of an output tool, whose arguments are the answer.
+    ends_hidden = any(
+        type(event) is ToolStep and event.args is None for call in models[-1:] for event in call.outputs or ()
+    )
+    if unseen or (not models and not answered) or ((without_output or ends_hidden) and not trace.answers):
         trace.answers_known = False
         trace.warnings.append(gaps.NO_ANSWERS)
     asked_unseen = any(asks_for_tools(call.step.stop_reason) for call in unseen) or gaps.hides_calls(trace.steps)

@@ -11,7 +11,7 @@ from typing import Final
 
 from roadtest.core.trace import ModelStep, ToolStep, Trace, UserStep
 from roadtest.traces.gaps import ends_answered
-from roadtest.traces.spans.conventions import role_of
+from roadtest.traces.spans.conventions import CHILDREN, role_of
 from roadtest.traces.spans.span import Span, Tree
 
 
@@ -65,7 +65,8 @@ def check_completeness(spans: Iterable[Span], trace: Trace | None, turn: KnownTu
     complete_if_quiet = not orphans and (answered or enclosed or idle)
     explained = answered and _messages_explain_calls(trace)
     only_outer_missing = not _has_inner_gap(tops, orphans)
-    calls_may_be_missing = bool(orphans) and not (explained or (answered and only_outer_missing))
+    has_gap = _lacks_listed_span(tree) or (bool(orphans) and not (answered and only_outer_missing))
+    calls_may_be_missing = has_gap and not explained
     one_top_per_trace = len(tops) == len({span.trace_id for span in tops})
     return Completeness(
         complete_now=complete_if_quiet and explained,
@@ -81,6 +82,15 @@ def _ends_with_answer(trace: Trace, turn: KnownTurn | None) -> bool:
         return False
     said = (trace.output or "").strip()
     return turn is None or (bool(said) and said == (turn.answer or "").strip())
+
+
+def _lacks_listed_span(tree: Tree) -> bool:
+    """Whether only some of the spans that a platform lists are there. A root by itself is read from its messages."""
+    listed = [ids for span in tree.spans if isinstance(ids := span.attributes.get(CHILDREN), list)]
+    if not listed:
+        return False
+    wanted, present = {str(id) for ids in listed for id in ids}, {span.span_id for span in tree.spans}
+    return not wanted.isdisjoint(present) and not wanted <= present
 
 
 def _has_inner_gap(tops: list[Span], orphans: list[Span]) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, Final
 from roadtest.core.values import Json
 from roadtest.traces.events import Event
 from roadtest.traces.fields import data, first, mapping
+from roadtest.traces.hidden import is_placeholder, is_printed_response, listed_calls, tools_in
 from roadtest.traces.messages import is_message, read_messages
 from roadtest.traces.messages.parts import is_block, text_of
 from roadtest.traces.messages.pieces import joined
@@ -50,7 +51,16 @@ def outputs(span: Span) -> list[Event] | None:
     whole = _find_messages(captured(span, ("gen_ai.output.messages", "gcp.vertex.agent.llm_response")))
     whole = whole or list(_logged(span, outputs=True)) or _vercel(span)
     whole = whole or _indexed(span, "llm.output_messages.") or _indexed(span, "gen_ai.completion.")
-    return _read(_one_reply(whole or _messages_or_text(captured(span, OUTPUT), "assistant")))
+    return _read(_one_reply(whole or _reply_in(captured(span, OUTPUT))))
+
+
+def _reply_in(output: Json) -> list[Any]:
+    """Return the reply in a span's general output attribute. One that may hold unread calls counts as not captured."""
+    if is_printed_response(unquoted(output)):
+        return []
+    messages = _messages_or_text(output, "assistant")
+    has_only_text = all(_only_text(each) is not None for each in messages)
+    return [] if has_only_text and not _find_messages(output) and any(tools_in(output)) else messages
 
 
 def _one_reply(messages: list[Any]) -> list[Any]:
@@ -136,7 +146,11 @@ def _messages_or_text(value: Json, role: str) -> list[Any]:
     if messages := _find_messages(value):
         return messages
     value = data(unquoted(value))
-    if role == "assistant" and isinstance(value, dict) and value.keys() & {"tool_calls", "toolCalls", "content"}:
+    if (
+        role == "assistant"
+        and isinstance(value, dict)
+        and (value.keys() & {"tool_calls", "toolCalls", "content"} or any(listed_calls(value)))
+    ):
         return [{**value, "role": role}]
     if isinstance(value, list) and value and all(isinstance(part, dict) and "type" in part for part in value):
         return [{"role": role, "content": value}]
@@ -169,7 +183,7 @@ def _indexed(span: Span, prefix: str) -> list[Any]:
     """Rebuild messages that were flattened into one attribute for each field."""
     messages: dict[int, dict[str, Any]] = {}
     for key, value in span.attributes.items():
-        if key.startswith(prefix) and (found := _INDEXED.fullmatch(key, len(prefix))) and value != "__REDACTED__":
+        if key.startswith(prefix) and (found := _INDEXED.fullmatch(key, len(prefix))) and not is_placeholder(value):
             at, group, inner, field = found.groups()
             target = messages.setdefault(int(at), {})
             if group:

@@ -11,6 +11,7 @@ from typing import Any, Final, Literal
 from roadtest.core.trace import ModelStep, StepError
 from roadtest.core.values import Json
 from roadtest.traces.fields import amount, count, first, mapping, name, total_count
+from roadtest.traces.hidden import is_placeholder
 from roadtest.traces.outcomes import error_of
 from roadtest.traces.spans.span import Span
 from roadtest.traces.stops import reason_text
@@ -21,6 +22,8 @@ Role = Literal["model", "tool", "agent"]
 KIND: Final = "openinference.span.kind"
 USAGE: Final = "roadtest.usage"
 """A provider's whole usage object, where a platform's export has kept it."""
+CHILDREN: Final = "roadtest.children"
+"""The ids of the spans beneath this one, where a platform lists them."""
 INPUT: Final = (
     *("input.value", "langfuse.observation.input", "traceloop.entity.input", "mlflow.spanInputs"),
     *("ai.prompt", "gen_ai.prompt", "langfuse.trace.input"),
@@ -102,20 +105,14 @@ _FINISH: Final = (
     *("gen_ai.response.finish_reasons", "gen_ai.response.finish_reason", "llm.finish_reason"),
     *("ai.response.finishReason", "gen_ai.completion.0.finish_reason"),
 )
-_HIDDEN: Final = ("__REDACTED__", "<not specified>", "<not serializable>", "<truncated due to size exceeding limit>")
-_REDACTED: Final = re.compile(r"(?i)\W{1,3}(?:redacted|masked|hidden)\W{1,3}")
 
 
 def captured(span: Span, keys: tuple[str, ...]) -> Json:
     """Return the first of these attributes whose content the instrumentation did not hide."""
     for key in keys:
-        if (value := span.attributes.get(key)) is not None and not _is_placeholder(value):
+        if (value := span.attributes.get(key)) is not None and not is_placeholder(value):
             return value
     return None
-
-
-def _is_placeholder(value: Json) -> bool:
-    return isinstance(value, str) and (value in _HIDDEN or _REDACTED.fullmatch(value) is not None)
 
 
 def role_of(span: Span) -> Role | None:
