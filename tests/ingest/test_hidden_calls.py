@@ -7,8 +7,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from langchain_core.messages import AIMessage
+from mcp import types
 from openai.types.chat import ChatCompletion
 
+from roadtest import ToolError
+from roadtest.world.mcp_server import result_of
 from tests.ingest.files import lines, only, plain, read, write
 from tests.ingest.spans import AGENT, Recorder, chat, says, user
 
@@ -172,3 +175,12 @@ def test_a_structured_answer_with_content_capture_off_is_unknown():
     with recorder.span("agent", AGENT):
         recorder.leaf("chat", {"gen_ai.operation.name": "chat", "gen_ai.output.messages": json.dumps(made)})
     assert not recorder.trace().answers_known
+
+
+def test_mcp_results_in_several_blocks(tmp_path):
+    rows = types.CallToolResult(content=[types.TextContent(type="text", text=f'{{"a": {n}}}') for n in (1, 2)])
+    logged = only(tmp_path, [*WHOLE[:2], WHOLE[2] | {"content": rows.model_dump_json()}])
+    assert logged.calls[0].result == result_of(rows) == [{"a": 1}, {"a": 2}]
+    why = types.EmbeddedResource(type="resource", resource=types.TextResourceContents(uri="a://b", text="It is locked"))
+    with pytest.raises(ToolError, match="It is locked"):
+        result_of(types.CallToolResult(content=[why], structured_content={"a": 1}, is_error=True))

@@ -10,6 +10,17 @@ def agent(session):
         session.call("balance", account=account)
     return session.vars["answer"]
 """
+WORLD = """
+from roadtest import World
+
+world = World(state={"user:tier": 1})
+
+
+@world.tool
+def balance(account: str) -> int:
+    "Read a balance."
+    return 10
+"""
 CALLS = [{"name": "balance", "args": {"account": name}} for name in ("ann", "bob")]
 
 
@@ -63,12 +74,12 @@ def test_a_faulty_case_is_named(project):
 
 def test_nothing_that_an_eval_set_asks_for_goes_unchecked(project):
     project.write("agent.py", AGENT)
+    project.write("tiers.py", WORLD)
     cases = [case(str(tier)) | {"final_session_state": {"user:tier": tier}} for tier in (1, 2)]
     project.write("evals/a.test.json", {"eval_cases": cases})
-    for world, passed in (({}, []), ({"state": {"user:tier": 1}}, ["1"])):
-        project.suite("evals", agent="agent:agent", **world)
-        project.run(repeats=1)
-        assert [task for task, trial in project.by_task().items() if trial.verdict == "pass"] == passed
+    project.suite("evals", agent="agent:agent", world={"python": "tiers:world"})
+    project.run(repeats=1)
+    assert [task for task, trial in project.by_task().items() if trial.verdict == "pass"] == ["1"]
     for criterion, error in (("response_evaluation_score", "cannot check"), ("safety_v1", "judge")):
         project.write("evals/test_config.json", {"criteria": {criterion: 0.8}})
         with pytest.raises(InputError, match=error):

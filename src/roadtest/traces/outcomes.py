@@ -97,6 +97,9 @@ def result_of(raw: Json) -> Json:
         if _only_text(value["content"]):
             value = value["content"]
     if _only_text(value):
+        items = [data(block["text"]) for block in value]
+        if len(items) > 1 and all(isinstance(item, dict) for item in items):  # MCP gives a list a block for each item
+            return items
         return data("\n".join(block["text"] for block in value))
     return value
 

@@ -225,7 +225,10 @@ def result_of(answer: types.CallToolResult) -> Json:
 
 def _failure(answer: types.CallToolResult, shown: Json) -> ToolError:
     """Builds the error of a failed call. Its words are in the text, and its code may be in the structured content."""
-    texts = [part.text for part in answer.content if isinstance(part, types.TextContent) and part.text]
+    parts = [part.resource if isinstance(part, types.EmbeddedResource) else part for part in answer.content]
+    texts = [
+        part.text for part in parts if isinstance(part, types.TextContent | types.TextResourceContents) and part.text
+    ]
     from_text = _tool_error("\n".join(texts) if texts else shown)
     if answer.structured_content is None:
         return from_text
