@@ -23,7 +23,7 @@ UNANSWERED: Final = 0
 
 _NOT_FOR_THE_MODEL = {"prompt_cache_key", "user", "safety_identifier", "metadata", "stream", "stream_options"}
 _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
-_LINE_END = re.compile(r"(?<=\n)|(?<=\\n)")
+_SORTED_JSON = json.JSONEncoder(sort_keys=True, ensure_ascii=False, separators=(",", ":"))
 _PLACEHOLDER = re.compile(r"\[secret:[0-9a-f]{12}\]")
 _MIN_SHARED_LINE = 32
 _EXCERPT_BEFORE, _EXCERPT_AFTER = 30, 50
@@ -73,7 +73,7 @@ class RecordedTrial(Record, kw_only=True):
     def add_lines(self, text: str, places: dict[str, int]) -> list[tuple[int, int]]:
         """Returns a request's text as ranges of `lines`, adding the new ones. `places` indexes the known lines."""
         ranges: list[tuple[int, int]] = []
-        for line in filter(None, _LINE_END.split(text)):
+        for line in _lines_of(text):
             at = ranges[-1][1] if ranges else 0
             if self.lines[at : at + 1] != [line]:
                 at = places.get(line, len(self.lines))
@@ -111,8 +111,13 @@ def request_text(request: ModelRequest) -> str:
     """Writes what a model gets of a request: a line for each setting, then one for each item of the conversation."""
     settings = request.codec.with_history(request.body, [])
     lines = [dumps({key: settings[key]}).decode() for key in sorted(settings.keys() - _NOT_FOR_THE_MODEL)]
-    lines += [json.dumps(item, sort_keys=True, ensure_ascii=False, separators=(",", ":")) for item in request.history]
+    lines += [_SORTED_JSON.encode(item) for item in request.history]
     return "\n".join([request.codec.NAME, *lines, ""])
+
+
+def _lines_of(text: str) -> Iterable[str]:
+    """Splits JSON text after each line break, also an escaped one. JSON holds no NUL, so that can mark the places."""
+    return filter(None, text.replace("\\n", "\\n\0").replace("\n", "\n\0").split("\0"))
 
 
 def without_ignored(text: str, patterns: Sequence[str]) -> str:
