@@ -86,6 +86,7 @@ class Simulation:
         infos = {task: TaskInfo(digest="-", planned=1, tags=tags[task]) for task in self._tasks}
         self._run = Run(kind="run", status="complete", tasks=infos, max_repeats=DEFAULT_MAX_REPEATS)
         self._trials: dict[str, Trial] = {}
+        self._current: Analysis | None = None
 
     def _record(self, chance: float) -> Recorded:
         halfway = self._rng.betavariate(2 * chance + 1e-9, 2 * (1 - chance) + 1e-9)
@@ -95,7 +96,9 @@ class Simulation:
         return 1 if int(task[1:]) % TAGS else self._change.cut
 
     def _analysis(self) -> Analysis:
-        return Analysis(self._run, gates=Gates(), baseline=self._baseline).extend(self._trials.values())
+        if self._current is None:
+            self._current = Analysis(self._run, gates=Gates(), baseline=self._baseline).extend(self._trials.values())
+        return self._current
 
     def run(self) -> Result:
         planned = dict.fromkeys(self._tasks, 1)
@@ -112,7 +115,11 @@ class Simulation:
             Confirmations(lambda: self._analysis().confirmation_targets(), self._tasks, DEFAULT_MAX_REPEATS, 0),
         )
         while plan := scheduler.next_trial():
+            if plan.id in self._trials:  # it finishes a trial that had stopped at its first live call
+                self._current = None
             trial = self._trials[plan.id] = self._play(plan)
+            if self._current is not None:
+                self._current.add(trial)
             scheduler.record(trial)
         analysis = self._analysis()
         truth = fmean(chance * self._cut(task) for task, chance in self._chances.items())
@@ -139,9 +146,9 @@ class Simulation:
 
 
 def simulate(suites: int, seed: int, sizes: Sequence[int] = SIZES) -> Iterator[Figure]:
-    def results(name: str, shape: Shape, size: int, change: Change) -> list[Result]:
+    def results(name: str, shape: Shape, size: int, change: Change, count: int = suites) -> list[Result]:
         rng = random.Random(f"{seed} {name} {shape} {size}")
-        return [Simulation(shape, size, change, rng).run() for _ in range(max(suites * 30 // size, suites // 20))]
+        return [Simulation(shape, size, change, rng).run() for _ in range(count)]
 
     def share(found: list[Result], status: str) -> float:
         return fmean(each.status == status for each in found)
@@ -162,7 +169,8 @@ def simulate(suites: int, seed: int, sizes: Sequence[int] = SIZES) -> Iterator[F
     for name, change in (("live", LIVE), ("replay", WHEN_GOING_BADLY)):
         for size in sizes:
             for shape in SHAPES:
-                found, where = results(name, shape, size, change), (shape, size, REPEATS)
+                count = max(suites * 9 // size, suites // 40, 2)
+                found, where = results(name, shape, size, change, count), (shape, size, REPEATS)
                 yield Figure(f"unchanged blocked, {name}", *where, share(found, "blocked"), most=MAX_FALSE_BLOCKS)
                 yield Figure(f"unchanged passed, {name}", *where, share(found, "passed"))
                 errors = [each.error for each in found]
@@ -172,7 +180,7 @@ def simulate(suites: int, seed: int, sizes: Sequence[int] = SIZES) -> Iterator[F
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--suites", type=int, default=1000, help="simulated suites of 30 tasks; fewer of larger ones")
+    parser.add_argument("--suites", type=int, default=1000, help="simulated suites; fewer for false blocks")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     missed = False
