@@ -14,8 +14,8 @@ def test_the_spending_cap_stops_the_run_and_each_repeat_is_a_fresh_request(tmp_p
         agent = {"model": "m", "base_url": server.url, "price": {"input": 5000, "output": 0}}  # a dollar a trial
         suite = write_suite(tmp_path, agent, [TASK])
         report = roadtest.run(suite, repeats=50, concurrency=1, max_cost=2.5, store=tmp_path / "store.db")
-    assert (report.planned, report.scored, report.gate.status) == (50, 3, "undecided")
-    assert [request.said for request in server.requests[1:]] == [["Pay for a"]] * 6
+    assert (report.planned, report.scored, report.gate.status) == (50, 2, "undecided")
+    assert [request.said for request in server.requests[1:]] == [["Pay for a"]] * 5
 
 
 def test_a_rejected_key_is_one_message_and_no_trial(tmp_path, monkeypatch):

@@ -7,12 +7,14 @@ import re
 import sqlite3
 from contextlib import closing
 
+import httpx2
 import pytest
 
 import roadtest
 from tests.proxy.scripts import ANY_CLERK, DONE, model_steps, ran, task
+from tests.proxy.test_remote import service
 from tests.runner.test_scaling import cluster  # noqa: F401
-from tests.support.model_server import Fail, Say
+from tests.support.model_server import Fail, Raw, Say
 
 SMALL_AGENTS = """
     import os, time, httpx
@@ -43,6 +45,20 @@ SMALL_AGENTS = """
         for turn in range(int(message)):
             said += [os.urandom(500).hex(), "ok"]
             answer = ask(f"Turn {turn}", *said)
+        return answer
+
+    def embeds(message):
+        origin = (HERE / "origin.txt").read_text()
+        if message == "embed":
+            client.post(origin + "/v1/embeddings", json={"input": message})
+        else:
+            client.get(origin + "/v1/files/f1", headers={"x-stainless-lang": "python"} if message == "sdk" else {})
+        return ask(message)
+
+    def loops(message):
+        said = [message]
+        while (answer := ask(*said)) == "More.":
+            said.append("go on")
         return answer
 
     def dies(message):
@@ -89,6 +105,44 @@ def test_offline_shows_the_first_difference_and_resume_finishes_it_live(project,
     assert (report.exit_code, calls(report), report.lost_attempts) == (0, (1, 3), 0)
 
 
+def test_offline_stops_at_any_request_to_the_provider(project, model):
+    model.strict, model.script = False, lambda request: "Done." if "chat" in request.path else Raw({})
+    small_suite(project, "embeds", ["embed", "sdk", "own_api"])
+    recorded, sent = project.run().run.id, len(model.requests)
+    assert project.run(replay=recorded, offline=True).exit_code == 3
+    assert project.verdicts() == {"embed": "error_infra", "sdk": "error_infra", "own_api": "pass"}
+    assert not any("x-stainless-lang" in each.headers or "files" not in each.path for each in model.requests[sent:])
+
+
+def test_a_service_replays_and_sends_nothing_offline(project, model):
+    def answer(turn, _):
+        url, body = turn["model_url"], {"model": "gpt-4o", "messages": [{"role": "user", "content": "Hello"}]}
+        if turn["input"] == "embed" and client.post(f"{url}/embeddings", json={"input": "x"}).is_error:
+            return "Sorry."
+        return client.post(f"{url}/chat/completions", json=body).json()["choices"][0]["message"]["content"]
+
+    model.strict, model.script = False, lambda request: "Done." if "chat" in request.path else Raw({})
+    tasks = [{"id": id, "task": id, "success_criteria": [DONE]} for id in ("plain", "embed")]
+    with httpx2.Client(trust_env=False, timeout=60) as client, service(answer) as url:
+        project.suite(tasks, {"http": url, "model_proxy": {"upstream": model.url}}, world=None, repeats=1)
+        report = project.run(replay=project.run().run.id, offline=True)
+    assert (report.exit_code, len(model.requests)) == (3, 3)
+    assert project.verdicts() == {"plain": "pass", "embed": "error_infra"}
+
+
+def test_the_cap_cuts_looping_trials_short_and_they_go_on_from_there(project, model):
+    turns = {"a": 1, "b": 15, "c": 15, "d": 15}
+    dollar = (400_000, 0)  # at the price of gpt-4o
+    model.script = lambda asked: Say("More." if len(asked.said) < turns[asked.said[0]] else "Done.", tokens=dollar)
+    small_suite(project, "loops", "abcd")
+    report = project.run(max_cost=10, concurrency=4)
+    assert (report.run.status, report.exit_code) == ("stopped", 3) and 10 <= len(model.requests) <= 13
+    assert (roadtest.resume(store=project.store, max_cost=50).exit_code, len(model.requests)) == (0, 46)
+
+    turns |= {"c": 1, "d": 1}
+    assert (project.run(max_cost=40, concurrency=16).exit_code, len(model.requests)) == (0, 46 + 18)
+
+
 def test_errors_and_time_outs_replay_and_hold_no_key(project, model):
     busy = itertools.chain([Fail(429)], itertools.repeat("Done."))
     replies = {"refused": Fail(400, "bad: sk-in-the-code"), "slow": Say("Done.", delay=0.2), "hung": Say("", delay=30)}
@@ -121,6 +175,15 @@ def test_ignore_applies_to_an_earlier_recording(project, model):
     recorded = project.run().run.id
     small_suite(project, "dated", ["a"], {"model_proxy": {"steer": False, "ignore": [r"^It is [\d.]+$"]}})
     assert calls(project.run(replay=recorded)) == (0, 1)
+
+
+def test_another_deployment_is_live(project, model):
+    model.script = ["Done."]
+    small_suite(project, "twice", ["a"])
+    project.write("origin.txt", f"{model.origin}/openai/deployments/old")
+    recorded = project.run().run.id
+    project.write("origin.txt", f"{model.origin}/openai/deployments/new")
+    assert calls(project.run(replay=recorded)) == (2, 0)
 
 
 def test_space_grows_with_the_conversation_and_is_pruned_with_its_run(project, model):
@@ -208,7 +271,7 @@ def test_merged_shards_make_one_recording(project, model):
     small_suite(project, "twice", "ab")
     for number in (1, 2):
         done = project.cli("run", "--shard", f"{number}/2", "--name", f"part{number}", "--max-cost", 2)
-        assert "Running 1 trial; none starts once $2 is spent." in done.stderr
+        assert "Running 1 trial; it stops once $2 is spent." in done.stderr
     assert project.cli("merge", "part1", "part2", "--record", "calls.rec").returncode == 0
     assert calls(project.run(replay=project.folder / "calls.rec")) == (0, 4)
 

@@ -146,6 +146,11 @@ class TrialContext(Recorder):
             super().stop(ending, error)
             self._loop.call_soon_threadsafe(self.stopped.set)
 
+    def stop_if_offline(self) -> None:
+        """Comes before a request to a provider that the proxy does not handle. Raises TrialStopped under --offline."""
+        if self.recording is not None:
+            self.recording.stop_if_offline()
+
     def report_complete(self, source: Source) -> None:
         """Notes that `source` sees every call of the current turn."""
         self.turns[-1].complete_sources.add(source)

@@ -213,6 +213,8 @@ class ModelCalls(Record, kw_only=True):
     replayed: int = 0
     replayed_usd: float = 0.0
     """The part of the trial's cost that was not paid, since a recording gave the reply."""
+    at_cap: bool = False
+    """The trial was cut short before a live call, since it had spent its share of the run's spending cap."""
 
 
 class Trace(Record, kw_only=True):
@@ -266,6 +268,11 @@ class Trace(Record, kw_only=True):
     def needs_live_call(self) -> bool:
         """Whether it was a replay that stopped at its first live call."""
         return self.replay is not None and self.replay.stopped
+
+    @property
+    def stopped_at_cap(self) -> bool:
+        """Whether the run's spending cap cut it short."""
+        return self.model_calls is not None and self.model_calls.at_cap and self.ending in LOSSES
 
     @property
     def calls(self) -> list[ToolStep]:

@@ -106,7 +106,7 @@ class Model:
         spec, codec, recording, replayed = self.spec, self._provider.codec, hooks.recording, False
         step = ModelStep(model=spec.model, context_window=self._window, start=hooks.now())
         extra = spec.extra_body if spec.temperature is None else {"temperature": spec.temperature, **spec.extra_body}
-        whole = ModelRequest(codec, {"model": spec.model, **request, **extra})
+        whole = ModelRequest(codec, {"model": spec.model, **request, **extra}, url=str(self._provider.client.base_url))
         try:
             if (completion := hooks.intercept(self.spec)) is not None:
                 step.injected = True
@@ -122,8 +122,8 @@ class Model:
             for name in ("id", *TOKEN_FIELDS):
                 setattr(step, name, getattr(completion.usage, name))
             step.cost_usd = cost_of(self.spec, step)
-            if replayed and recording is not None:
-                recording.count_saving(step.cost_usd)
+            if recording is not None:
+                recording.count_cost(step.cost_usd, replayed=replayed)
             if (reason := completion.message.unfinished) and is_providers_stop(reason):
                 raise ModelError("NO_REPLY", f"the {unfinished_text(reason)}")
         except ModelError as error:

@@ -1,7 +1,7 @@
 """The three wire formats in which agents talk to models, and a request in any of them."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Final, Protocol, Self
 
 from roadtest.core.jsonio import dumps, loads
@@ -80,6 +80,8 @@ class ModelRequest:
     body: Body
     original: bytes | None = None
     """The bytes that the agent sent, if nothing has been changed."""
+    url: str = field(default="", repr=False)
+    """Where it goes. It is set just before the request is sent, and may hold a secret."""
 
     @classmethod
     def read(cls, codec: Codec, data: bytes) -> Self:

@@ -95,8 +95,11 @@ class Recording(Protocol):
     def store(self, request: ModelRequest, outcome: Outcome) -> None:
         """Is told of the reply to each request that was sent."""
 
-    def count_saving(self, cost_usd: float | None) -> None:
-        """Is told what a reply that `answer` gave would have cost."""
+    def count_cost(self, cost_usd: float | None, *, replayed: bool) -> None:
+        """Is told what each reply cost, or would have cost if `answer` gave it."""
+
+    def stop_if_offline(self) -> None:
+        """Is told of any other request to a provider, such as for embeddings. It raises under `--offline`."""
 
     def pass_through(self) -> None:
         """Is told that a request is about to be sent unrecorded. It raises if the trial may send none."""

@@ -10,18 +10,32 @@ _OTHER_FORMATS = re.compile(
     re.IGNORECASE,
 )
 """Gemini and Vertex, Bedrock, Ollama, plain completions, Cohere and DashScope."""
+_SERVICES = re.compile(
+    r"(?:/embeddings|/moderations|/rerank|/(?:api|v\d)/embed|:(?:batchE|e)mbedContents?|/messages/count_tokens"
+    r"|/audio/(?:speech|transcriptions|translations)|/images/(?:generations|edits|variations))/?$"
+)
+_SDK_SERVICES = re.compile(
+    r"/(?:assistants|batches|containers|conversations|files|messages|models|responses|threads|uploads"
+    r"|vector_stores|videos)(?:/|$)"
+)
+"""Any API may have these paths, so they count only in a request from a provider's SDK."""
 
 UNREAD = "unread"
 """The API of a model whose format roadtest does not read."""
+SERVICE = "service"
+"""Any other API of a model's provider, such as embeddings."""
 
 
 def model_api(method: str, path: str, headers: Container[str], body: bytes | None) -> str | None:
-    """Returns a key of `codecs.CODECS`, or UNREAD, or None if this is no request to a model.
+    """Returns a key of `codecs.CODECS`, UNREAD or SERVICE, or None if the request is not for a model's provider."""
+    if method == "POST" and (api := _conversation_api(path, headers, body)) is not None:
+        return api
+    is_from_sdk = "x-stainless-lang" in headers or "anthropic-version" in headers
+    return SERVICE if _SERVICES.search(path) or (is_from_sdk and _SDK_SERVICES.search(path)) else None
 
-    Chat and survey services also have `/messages` and `/responses`, so for those the path is not enough.
-    """
-    if method != "POST":
-        return None
+
+def _conversation_api(path: str, headers: Container[str], body: bytes | None) -> str | None:
+    """Chat and survey services also have `/messages` and `/responses`, so for those the path is not enough."""
     if (found := _READ.search(path)) is None:
         return UNREAD if _OTHER_FORMATS.search(path) else None
     if found[1] == "chat/completions" or "anthropic-version" in headers:
@@ -32,5 +46,10 @@ def model_api(method: str, path: str, headers: Container[str], body: bytes | Non
 
 
 def may_be_model(path: str) -> bool:
-    """A quick test on the path alone, which every request to a model passes."""
+    """A quick test on the path alone, which every request that `model_api` knows passes."""
+    return may_be_conversation(path) or bool(_SERVICES.search(path) or _SDK_SERVICES.search(path))
+
+
+def may_be_conversation(path: str) -> bool:
+    """The same test without the provider's other services."""
     return bool(_READ.search(path) or _OTHER_FORMATS.search(path))

@@ -1,6 +1,7 @@
 """Records the model calls of one running trial, and answers those that its twin made too."""
 
 import hashlib
+import re
 import threading
 import time
 from collections import defaultdict, deque
@@ -8,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NoReturn, Protocol
+from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
@@ -27,8 +29,11 @@ from roadtest.models.recording import (
     request_text,
     without_ignored,
 )
+from roadtest.suite.spec.agents import is_loopback
 
 _CALLERS: dict[Role, str] = {"agent": "the agent", "user": "the simulated user", "judge": "the judge"}
+_AT_CAP = "it was cut short at the spending cap"
+_DEPLOYMENT = re.compile(r"/deployments/([^/]+)")
 _REJECTIONS = (400, 413, 422)
 """The errors that the request itself caused. Any other is the provider's, and may be gone at the next try."""
 
@@ -47,10 +52,27 @@ class ReplayedTrial(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
+class HeadStart:
+    """The model calls of an attempt that the spending cap cut short.
+
+    The next attempt replays them, so they are paid for once, and a trial that was going badly gets no fresh start.
+    """
+
+    recording: bytes
+    """An encoded `RecordedTrial`."""
+    replay: Replay | None
+    """How that attempt went beside its twin."""
+
+
+@dataclass(frozen=True, slots=True)
 class ReplaySettings:
     secrets: Sequence[str]
     ignore: Sequence[str]
     """Regular expressions for text that does not count when requests are compared."""
+    offline: bool = False
+    allowance: float | None = None
+    """The dollars after which the agent and the simulated user may make no more live calls."""
+    head_start: HeadStart | None = None
 
 
 class TrialRecording:
@@ -61,6 +83,9 @@ class TrialRecording:
     ) -> None:
         self.counts = ModelCalls()
         self.replay = None if twin is None else Replay(run=twin.run, twin_passed=twin.passed)
+        if settings.head_start is not None and settings.head_start.replay is not None:
+            self.replay = replace(settings.head_start.replay, stopped=False)
+        self.paid_usd = 0.0
         self.stop_reason: str | None = None
         self.allows_live_calls = live
         self._trial, self._settings, self._twin, self._is_retry = trial, settings, twin, is_retry
@@ -93,8 +118,14 @@ class TrialRecording:
 
     def answer(self, role: Role, request: ModelRequest) -> Outcome | None:
         with self._lock:
-            if self._twin is not None and (outcome := self._recorded_outcome(role, request)) is not None:
+            has_replies = self._twin is not None or self._settings.head_start is not None
+            if has_replies and (outcome := self._recorded_outcome(role, request)) is not None:
                 return outcome
+            allowance = self._settings.allowance
+            if allowance is not None and self.paid_usd >= allowance and role != "judge":
+                self.counts.at_cap = True
+                self.stop_reason = self.stop_reason or _AT_CAP
+                self._trial.stop_before_live_call(role, _AT_CAP)
             self.counts.live += 1
             if self.replay is not None:
                 self.replay.live += role != "judge"
@@ -130,6 +161,10 @@ class TrialRecording:
             self.replay.stopped = True
         self._trial.stop_before_live_call(role, reason)
 
+    def stop_if_offline(self, role: Role) -> None:
+        if self._settings.offline:
+            self.stop(role, "requests of its kind, such as for embeddings, are not recorded")
+
     @property
     def judge_answers(self) -> dict[str, str | None]:
         """The twin's: see `RecordedTrial.judge_answers`."""
@@ -149,7 +184,7 @@ class TrialRecording:
             self._spend_time(call)  # which ends the trial, unless its budget has grown
         elif call is not None and (reply := self._mask.restore(call.reply)) is not None:
             self.counts.replayed += 1
-            if self.replay is not None:
+            if self.replay is not None and self._settings.head_start is None:
                 self.replay.replayed += role == "agent"
             self._add(request, call)
             self._spend_time(call)
@@ -191,7 +226,7 @@ class TrialRecording:
         self._trial.save_call(AddedCall(new.calls[-1], new.lines[known:], self.counts, self.replay))
 
     def _text(self, request: ModelRequest) -> str:
-        return self._mask.hide(request_text(request))
+        return self._mask.hide(_destination(request.url) + request_text(request))
 
     def _key(self, role: Role, text: str) -> bytes:
         compared = role + without_ignored(text, self._settings.ignore)
@@ -204,6 +239,8 @@ class TrialRecording:
     @cached_property
     def _old(self) -> RecordedTrial:
         twin = self._twin
+        if self._settings.head_start is not None:
+            return RecordedTrial.decode(self._settings.head_start.recording)
         if twin is None or twin.recording is None:
             return RecordedTrial()
         old = RecordedTrial.decode(twin.recording)
@@ -223,9 +260,16 @@ class TrialRecording:
             is_providers_error = call.status not in (200, UNANSWERED, *_REJECTIONS)
             if not (is_providers_error and (skips_errors or was_retried or call.role == "judge")):
                 later.appendleft(call)
-        if self._is_retry and self._old.ending in LOSSES and by_request:
+        if self._is_retry and self._old.ending in LOSSES and by_request and self._settings.head_start is None:
             del by_request[next(iter(by_request))]  # its last reply may be what lost it
         return dict(by_request)
+
+
+def _destination(url: str) -> str:
+    """Writes a line with the host and the Azure deployment, since each may serve another model under one name."""
+    parts = urlsplit(url)
+    host = "localhost" if is_loopback(parts.hostname) else parts.hostname
+    return dumps({"sent to": [host, *_DEPLOYMENT.findall(parts.path)]}).decode() + "\n"
 
 
 @dataclass(frozen=True, slots=True)
@@ -244,8 +288,14 @@ class RoleRecording:
     def store(self, request: ModelRequest, outcome: Outcome) -> None:
         self.trial.store(self.role, request, outcome)
 
-    def count_saving(self, cost_usd: float | None) -> None:
-        self.trial.counts.replayed_usd += cost_usd or 0.0
+    def count_cost(self, cost_usd: float | None, *, replayed: bool) -> None:
+        if replayed:
+            self.trial.counts.replayed_usd += cost_usd or 0.0
+        else:
+            self.trial.paid_usd += cost_usd or 0.0
+
+    def stop_if_offline(self) -> None:
+        self.trial.stop_if_offline(self.role)
 
     def pass_through(self) -> None:
         if not self.trial.allows_live_calls:

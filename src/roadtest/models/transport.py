@@ -19,7 +19,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from roadtest.core.bodies import decompress
 from roadtest.models.exchange import Headers, HttpReply, Send
-from roadtest.models.paths import UNREAD, may_be_model, model_api
+from roadtest.models.paths import UNREAD, may_be_conversation, may_be_model, model_api
 
 T = TypeVar("T")
 
@@ -38,12 +38,14 @@ class ProxiedRequest:
     headers: Headers
     """With the parameters of the query, since either can hold the key that errors must not show."""
     send: Send
+    url: str
     blocking: bool = False
     """It comes from a client that is not async, so nothing may wait on an event loop."""
 
 
 Handler = Callable[[ProxiedRequest], Coroutine[Any, Any, HttpReply]]
-FindHandler = Callable[[], Handler | None]
+FindHandler = Callable[[str], Handler | None]
+"""Takes what `paths.model_api` gave. It returns None to have the request sent as it is, and raises to prevent that."""
 
 
 def intercept_clients(find_handler: FindHandler) -> None:
@@ -121,7 +123,7 @@ class _Transport:
     async def _handle(self, request: Any, body: bytes | None, *, blocking: bool) -> Any:
         body = body and _decompressed(body, request.headers)
         api = model_api(request.method, request.url.path, request.headers, body)
-        if api is None or body is None or (handle := self._find_handler()) is None:
+        if api is None or (handle := self._find_handler(api)) is None or body is None:
             return await self._send(request, blocking=blocking)
 
         async def send(data: bytes) -> HttpReply:
@@ -130,7 +132,7 @@ class _Transport:
             return HttpxReply(response, blocking=blocking)
 
         given = [*request.headers.multi_items(), *request.url.params.multi_items()]
-        reply = await handle(ProxiedRequest(api, body, given, send, blocking))
+        reply = await handle(ProxiedRequest(api, body, given, send, str(request.url), blocking))
         headers = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in reply.headers]
         extensions = {key: value for key, value in self._extensions.items() if key != "reason_phrase"}
         stream = _stream_class(self._httpx)(reply)
@@ -146,7 +148,8 @@ class _Transport:
 
 def _may_read(request: Any) -> bool:
     """Whether a request's body may be read: a POST that is not an upload, which may be too large to hold."""
-    return request.method == "POST" and not request.headers.get("content-type", "").startswith("multipart/")
+    is_upload = request.headers.get("content-type", "").startswith("multipart/")
+    return request.method == "POST" and not is_upload and may_be_conversation(request.url.path)
 
 
 def _decompressed(body: bytes, headers: Mapping[str, str]) -> bytes:
@@ -222,7 +225,7 @@ class _Adapter:
         url, body = urlsplit(request.url), _as_bytes(request.body)
         body = body and _decompressed(body, request.headers)
         api = model_api(request.method, url.path, request.headers, body)
-        if api is None or body is None or (handle := self._find_handler()) is None:
+        if api is None or (handle := self._find_handler(api)) is None or body is None:
             return self._inner.send(request, **options)
 
         async def send(data: bytes) -> HttpReply:
@@ -230,7 +233,8 @@ class _Adapter:
             return _RequestsReply(self._last)
 
         given = [(name.lower(), value) for name, value in request.headers.items() if isinstance(value, str)]
-        reply = _without_loop(handle(ProxiedRequest(api, body, [*given, *parse_qsl(url.query)], send, blocking=True)))
+        given += parse_qsl(url.query)
+        reply = _without_loop(handle(ProxiedRequest(api, body, given, send, request.url, blocking=True)))
         return self._response(request, reply)
 
     def _with_body(self, request: Any, body: bytes) -> Any:
@@ -315,8 +319,9 @@ def _notice(find_handler: FindHandler, method: str, url: str, headers: Any, body
     if not may_be_model(path):
         return
     names, data = [str(name).lower() for name in dict(headers or ())], _as_bytes(body)
-    if model_api(method.upper(), path, names, data) is not None and (handle := find_handler()) is not None:
-        _without_loop(handle(ProxiedRequest(UNREAD, data or b"", [], _send_nothing, blocking=True)))
+    api = model_api(method.upper(), path, names, data)
+    if api is not None and (handle := find_handler(api)) is not None:
+        _without_loop(handle(ProxiedRequest(UNREAD, data or b"", [], _send_nothing, url, blocking=True)))
 
 
 async def _send_nothing(body: bytes) -> HttpReply:

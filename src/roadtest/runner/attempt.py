@@ -86,7 +86,9 @@ class LiveAttempt:
         self._graded_changes: int | None = None
         """The context's `late_changes` that the last result includes; None while grading is under way or ahead."""
         self._regrading: asyncio.Task[None] | None = None
-        settings = ReplaySettings(worker.grader.scrubber.values, worker.ignore)
+        settings = ReplaySettings(
+            worker.grader.scrubber.values, worker.ignore, plan.offline, plan.allowance, plan.head_start
+        )
         twin = None if plan.replay == "never" else plan.twin
         self._recording = TrialRecording(self, settings, twin, live=plan.replay != "only", is_retry=plan.retries > 0)
         self.context.recording, self.context.user_recording = self._recording.of("agent"), self._recording.of("user")
@@ -225,8 +227,9 @@ class LiveAttempt:
             trace.steps = [self._at_recorded_pace(step) for step in trace.steps]
         if recording.stop_reason is not None and trace.ending == "answered":
             trace.ending, trace.error = "outage", recording.stop_reason
-        if recording.counts.live or recording.counts.replayed or "judge" in self._task.reads:
-            trace.model_calls = recording.counts  # the judge's calls are added while it is graded
+        counts = recording.counts
+        if counts.live or counts.replayed or counts.at_cap or "judge" in self._task.reads:
+            trace.model_calls = counts  # the judge's calls are added while it is graded
         trace.replay = recording.replay
         return trace
 

@@ -226,7 +226,7 @@ class RunController:
     def run(self, trials: TrialSelection, options: ExecutionOptions, listener: Listener, notices: list[str]) -> Report:
         """Runs the trials that the run lacks, then any confirmation trials. Raises `Interrupted` on Ctrl-C."""
         run, max_cost = self._run, options.max_cost or self._engine.suite.spec.max_cost_usd
-        cap, baseline = CostCap(max_cost), baseline_of(self._store, run)
+        cap, baseline = CostCap(max_cost, lambda: self._engine.limit), baseline_of(self._store, run)
         replays = [] if self._recorded is None else [Replays(self._recorded, options.offline)]
         try:
             self._fingerprint.record()

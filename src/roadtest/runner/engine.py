@@ -83,7 +83,7 @@ class Engine:
         self.modules: list[str] = []
         """The files of the user's own modules that the workers have imported so far."""
         self.agent, spec = suite.agent(agent)
-        workers = min(pool.workers or (1 if pool.cluster else default_workers()), self._limit)
+        workers = min(pool.workers or (1 if pool.cluster else default_workers()), self.limit)
         self.job = make_job(suite, self.agent, list(self.tasks.values()), 1 if spec.needs_one_worker else workers)
         self.job = replace(self.job, checks_models=pool.checks_models)
         self.grader = self.job.grader(suite.world)
@@ -131,7 +131,7 @@ class Engine:
         with deferred_interrupts() as check_interrupt:
             while True:
                 check_interrupt()
-                plans = list(islice(iter(scheduler.next_trial, None), max(self._limit - scheduler.in_flight, 0)))
+                plans = list(islice(iter(scheduler.next_trial, None), max(self.limit - scheduler.in_flight, 0)))
                 self.executor.submit([(plan, self.tasks[plan.task]) for plan in plans])
                 started.update(dict.fromkeys(plans, time.monotonic()))
                 yield TimePassed(scheduler.in_flight)
@@ -157,7 +157,8 @@ class Engine:
         return bool(self._unexplained_crashes)
 
     @property
-    def _limit(self) -> int:
+    def limit(self) -> int:
+        """The most trials that may be in flight."""
         return 1 if self.suite.world.source.exclusive else self.concurrency
 
     def _finish(self, plan: TrialPlan, result: AttemptGraded, scheduler: Scheduler) -> TrialFinished:
@@ -181,9 +182,12 @@ class Engine:
         log.debug("trial %s finished: %s%s", plan.id, trial.verdict, f" ({trace.error})" if trace.error else "")
         retry = None
         has_retries = plan.retries < OUTAGE_RETRIES and plan.crash_count < _MAX_CRASHES and not trace.needs_live_call
+        if trace.stopped_at_cap:
+            has_retries = not plan.runs_alone
         if trace.ending in LOSSES and has_retries and self.suite.world.may_retry(self.tasks[plan.task], trace):
             fixtures = {trace.state.fixture: loads(result.fixture, object)} if trace.state and result.fixture else {}
-            retry = replace(plan_retry(plan, trial, fixtures), retries=plan.retries + 1)
+            retry = plan_retry(plan, trial, fixtures, recording)
+            retry.retries += not trace.stopped_at_cap
             log.debug("trial %s is tried again: retry %d of %d", plan.id, retry.retries, OUTAGE_RETRIES)
         scheduler.record(trial, retry)
         return finished(final=retry is None)

@@ -22,7 +22,7 @@ def cost_notice(run: Run, tasks: Mapping[str, Task], baseline: Baseline | None, 
     budgets = _total(most, {id: tasks[id].budget.cost_usd for id in most})
     earlier = _total(most, {id: baseline.tasks[id].cost for id in compared} if baseline else {})
     if cap is not None:
-        words += f"; none starts once ${cap:g} is spent"
+        words += f"; it stops once ${cap:g} is spent"
     elif budgets is not None and not done:
         words += f"; the agent's budgets for {sum(most.values()):,} add up to ${budgets:,.2f}"
     elif earlier is not None and not done:

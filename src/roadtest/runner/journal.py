@@ -29,7 +29,7 @@ def start_journal(path: Path, plan: TrialPlan) -> None:
     """Begins an attempt's journal. It may replace that of an earlier attempt, since the plan carries those."""
     try:
         path.touch(0o600)
-        path.write_bytes(b"plan %s\n" % dumps(replace(plan, twin=None)))
+        path.write_bytes(b"plan %s\n" % dumps(replace(plan, twin=None, head_start=None)))
     except OSError as error:
         raise InputError(Problem(f"cannot write a trial's journal: {error.strerror}", str(path))) from None
 

@@ -10,6 +10,7 @@ from roadtest.core.trace import Trace
 from roadtest.core.trial import Attempt, Trial, trial_id
 from roadtest.core.values import MISSING, Json
 from roadtest.models.recording import Twin
+from roadtest.models.replay import HeadStart
 from roadtest.suite.spec.task import Task
 
 _FIRST_EXTRA_POSITION = 2**39
@@ -31,6 +32,13 @@ class TrialPlan:
     """Whether a recording may answer its model calls, and whether live calls may follow."""
     twin: Twin | None = None
     """The recorded trial whose replies it gets, for as long as it makes the same requests."""
+    offline: bool = False
+    """It may send nothing to a provider, not even a request that is never recorded."""
+    allowance: float | None = None
+    """Its share of the spending cap, in dollars. Once its live model calls have cost that much, it is cut short."""
+    runs_alone: bool = False
+    """Its allowance is all that is left of the cap."""
+    head_start: HeadStart | None = None
     attempts: list[Attempt] = field(default_factory=list)
     """Earlier attempts that were lost. They are graded with it, so that what they did still counts."""
     fixtures: dict[str, Json] = field(default_factory=dict)
@@ -80,8 +88,15 @@ def plan_confirmation(task: Task, number: int, repeats: int, seed: int) -> Trial
     return replace(plan, confirmation=True, replay="never")
 
 
-def plan_retry(plan: TrialPlan, lost: Trial, fixtures: dict[str, Json]) -> TrialPlan:
-    """Plans a lost trial again, keeping its attempts. `fixtures` are their starting states."""
+def plan_retry(plan: TrialPlan, lost: Trial, fixtures: dict[str, Json], recording: bytes | None) -> TrialPlan:
+    """Plans a lost trial again, keeping its attempts. `fixtures` are their starting states.
+
+    If the spending cap cut it short, it goes on from its `recording`.
+    """
+    was_offline_since = lost.trace.needs_live_call and any(each.trace.stopped_at_cap for each in lost.attempts)
+    if (lost.trace.stopped_at_cap or was_offline_since) and recording is not None:
+        replay = "then_live" if plan.replay == "only" else plan.replay
+        plan = replace(plan, head_start=HeadStart(recording, lost.trace.replay), replay=replay)
     attempts = list(lost.attempts)
     # An interrupted trial has an empty trace of its own: what it did is in its last attempt.
     if lost.trace.steps or not attempts or attempts[-1].reason != "interrupted":

@@ -73,7 +73,8 @@ class Replays(Policy):
     def adjust(self, plan: TrialPlan) -> TrialPlan:
         twin = None if plan.replay == "never" else self.recorded.twin(plan.id)
         if self.offline or plan.replay == "only":
-            return replace(plan, replay="only", twin=twin or Twin(self.recorded.header.run, None))
+            twin = twin or Twin(self.recorded.header.run, None)
+            return replace(plan, replay="only", offline=self.offline, twin=twin)
         return replace(plan, twin=twin)
 
 

@@ -141,7 +141,8 @@ class ResumeState(Policy):
             return plan
         traces = [lost.trace, *(attempt.trace for attempt in lost.attempts)]
         fixtures = {trace.state.fixture: self._fixtures(trace.state.fixture) for trace in traces if trace.state}
-        return plan_retry(plan, lost, {key: value for key, value in fixtures.items() if value is not MISSING})
+        found = {key: value for key, value in fixtures.items() if value is not MISSING}
+        return plan_retry(plan, lost, found, self._store.recording(self._run, plan.id))
 
     def _grade_again(self, stored: StoredTrial, task: Task) -> Trial:
         """Asks a trial's unevaluated checks again. The new grading stands unless it drops a failure or safety event."""

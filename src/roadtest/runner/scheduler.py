@@ -32,6 +32,10 @@ class Policy:
         """Whether a waiting trial may start now. Refusing while none is in flight ends the run."""
         return True
 
+    def start(self, plan: TrialPlan, *, alone: bool) -> TrialPlan:
+        """The plan to send to a worker, for an attempt that starts now. If `alone`, no other will run beside it."""
+        return plan
+
     def record(self, trial: Trial, final: bool) -> None:
         """Takes note of a result. One that is not `final` was lost to an outage, and will be retried."""
 
@@ -43,18 +47,27 @@ class Scheduler:
         self.in_flight = 0
         self._policies = policies
         self._retries: deque[TrialPlan] = deque()
+        self._over_share: deque[TrialPlan] = deque()
+        """The trials that spent their share of the cap. Each goes on alone, with all that is left."""
         self._planned: Iterator[TrialPlan] = iter(())
         self._waiting: TrialPlan | None = None
 
     def next_trial(self) -> TrialPlan | None:
         """The trial to start now, if any. The run is over when there is none and none is in flight."""
+        alone = False
         if self._retries:
             plan = self._retries.popleft()
+        elif self._over_share:
+            if self.in_flight:
+                return None
+            plan, alone = self._over_share.popleft(), True
         else:
             self._waiting = self._waiting or self._next_planned()
             if self._waiting is None or not all(policy.allows_start(self.in_flight) for policy in self._policies):
                 return None
             plan, self._waiting = self._waiting, None
+        for policy in self._policies:
+            plan = policy.start(plan, alone=alone)
         self.in_flight += 1
         return plan
 
@@ -62,7 +75,8 @@ class Scheduler:
         """Ends an attempt. It has no `trial` if its worker died, and `retry` runs before any new trial."""
         self.in_flight -= 1
         if retry is not None:
-            self._retries.append(retry)
+            is_over_share = trial is not None and trial.trace.stopped_at_cap
+            (self._over_share if is_over_share else self._retries).append(retry)
         if trial is not None:
             for policy in self._policies:
                 policy.record(trial, final=retry is None)
@@ -172,14 +186,18 @@ class Confirmations(Policy):
 class CostCap(Policy):
     """Starts no trial once the cap is reached, or once it is clear that the spending cannot be measured.
 
+    Each trial in flight holds a share of what is left, and makes no live model call once it has spent that.
     Trials run one at a time until the agent has reported a cost. After that, a trial that reports none is counted
     at the average of those that did. Replayed calls are free.
     """
 
-    def __init__(self, cap: float | None) -> None:
+    def __init__(self, cap: float | None, concurrency: Callable[[], int]) -> None:
         self.stopped = False
-        """Whether a trial was left out because of the cap."""
-        self._cap = cap
+        """Whether a trial was left out or cut short because of the cap."""
+        self._cap, self._concurrency = cap, concurrency
+        self._shares: dict[str, float] = {}
+        """Of the trials in flight, by id."""
+        self._attempts = 0
         self._spent = 0.0
         self._agent_total, self._priced_trials = 0.0, 0
         self._unpriced_tokens = False
@@ -194,9 +212,32 @@ class CostCap(Policy):
                 log.debug("starting no more trials: $%.4g is known to be spent, of $%g", self._spent, self._cap)
             self.stopped = True
             return False
-        return self._priced_trials > 0 or not in_flight
+        return not in_flight or (self._priced_trials > 0 and self._unshared(self._cap) > self._least_share)
+
+    def start(self, plan: TrialPlan, *, alone: bool) -> TrialPlan:
+        if self._cap is None:
+            return plan
+        self._shares.pop(plan.id, None)  # if its worker died
+        share = left = self._unshared(self._cap)
+        if self._priced_trials and not alone:
+            free_places = max(self._concurrency() - len(self._shares), 1)
+            share = min(max(left / free_places, self._least_share), left)
+        plan = replace(plan, allowance=share, runs_alone=alone or (share == left and not self._shares))
+        self._shares[plan.id] = share
+        return plan
+
+    def _unshared(self, cap: float) -> float:
+        return max(cap - self._spent - sum(self._shares.values()), 0.0)
+
+    @property
+    def _least_share(self) -> float:
+        """Twice the average trial, so that few are cut short."""
+        return 2 * max(self._spent, 0.0) / max(self._attempts, 1)
 
     def record(self, trial: Trial, final: bool) -> None:
+        self._shares.pop(trial.id, None)
+        self._attempts += 1
+        self.stopped |= final and trial.trace.stopped_at_cap
         trace, calls = trial.trace, trial.trace.model_calls
         if calls is not None:
             self._spent -= calls.replayed_usd

@@ -19,7 +19,7 @@ from roadtest.core.jsonio import dumps
 from roadtest.core.text import Text
 from roadtest.models.codecs import CODECS
 from roadtest.models.exchange import Headers, HttpReply
-from roadtest.models.paths import model_api
+from roadtest.models.paths import SERVICE, model_api
 from roadtest.models.transport import MAX_BODY_BYTES, HttpxReply, ProxiedRequest
 from roadtest.suite.spec.agents import ModelProxySpec, check_url, is_loopback
 from roadtest.world.recorder import TrialStopped
@@ -132,11 +132,12 @@ class Forwarder:
 
         api = model_api(request.method, request.scope["path"], request.headers, body)
         try:
-            if api is None:
+            if api is None or api == SERVICE:
+                context.stop_if_offline()
                 reply = await forward(body)
             else:
                 proxy = TrialProxy.of(context, self._setup, steer=self._steer)
-                reply = await proxy.handle(ProxiedRequest(api, body, [*headers, *parse_qsl(query)], forward))
+                reply = await proxy.handle(ProxiedRequest(api, body, [*headers, *parse_qsl(query)], forward, url))
                 if 300 <= reply.status < 400:
                     context.report_gap(_REDIRECTED)
         except TrialStopped:

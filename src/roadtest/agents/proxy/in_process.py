@@ -10,7 +10,9 @@ from roadtest.agents.instrumentation.attribution import CallAttribution
 from roadtest.agents.instrumentation.background import Caller, ThreadOrTask, current_caller, is_running, not_the_agent
 from roadtest.core.text import Text
 from roadtest.models.exchange import HttpReply
+from roadtest.models.paths import SERVICE
 from roadtest.models.transport import Handler, ProxiedRequest, intercept_clients
+from roadtest.world.recorder import TrialStopped
 
 _SHARED = Text(
     "a model was called from a thread or task that serves several trials, so its calls may belong to any of them; "
@@ -41,10 +43,13 @@ class InProcessProxy:
                 self._shared.add(caller)
                 self._report_shared(running if len(running) > 1 else set())
 
-    def _handler(self) -> Handler | None:
+    def _handler(self, api: str) -> Handler | None:
         """Returns what handles a request that the current code is making, or None to leave it alone."""
         caller = current_caller()
-        if caller is None or os.getpid() != self._worker_pid or (trial := self._trial_of(caller)) is None:
+        if caller is None:
+            return None
+        if api == SERVICE or os.getpid() != self._worker_pid or (trial := self._trial_of(caller)) is None:
+            self._stop_if_offline(caller)
             return None
         from roadtest.agents.proxy.trial import TrialProxy  # an agent that calls no model never loads it
 
@@ -55,6 +60,17 @@ class InProcessProxy:
                 return await proxy.handle(request)
 
         return handle
+
+    def _stop_if_offline(self, caller: Caller) -> None:
+        """Under `--offline`, ends each trial that the request may belong to, and raises so that it is not sent."""
+        stopped = None
+        for trial in self._attribution.running_trials() if caller.trial is None else [caller.trial]:
+            try:
+                trial.stop_if_offline()
+            except TrialStopped as error:
+                stopped = error
+        if stopped is not None:
+            raise stopped
 
     def _trial_of(self, caller: Caller) -> TrialContext | None:
         """While steering, a request that belongs to no trial must not be sent, since its calls would go unchecked."""

@@ -151,6 +151,7 @@ class TrialProxy:
             self._open.discard(exchange)
             record(outcome)
 
+        request = ModelRequest(request.codec, request.body, request.original, incoming.url)
         exchange = Exchange(request, context.recording, on_end, partial(without_credentials, headers=incoming.headers))
         try:
             reply = await exchange.send(incoming.send)
@@ -232,8 +233,8 @@ class TrialProxy:
         if used.cost_usd is None and (served := name(response.get("model"))) not in (None, used.model):
             context.check_usage(other := replace(used, model=served))
             used.cost_usd = other.cost_usd
-        if outcome.replayed and context.recording is not None:
-            context.recording.count_saving(used.cost_usd)
+        if context.recording is not None:
+            context.recording.count_cost(used.cost_usd, replayed=outcome.replayed)
         context.add(used)
 
     def _add_failure(self, step: ModelStep, request: ModelRequest, error: ModelError, incoming: ProxiedRequest) -> None:

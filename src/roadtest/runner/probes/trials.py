@@ -36,7 +36,7 @@ class Trials:
         self.engine = engine
         self._description = description
         self._unsafe_late: dict[str, None] = {}
-        self._cap = CostCap(max_cost)
+        self._cap = CostCap(max_cost, lambda: engine.limit)
         self._called_late: dict[str, None] = {}
 
     @property
