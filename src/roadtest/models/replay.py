@@ -226,7 +226,8 @@ class TrialRecording:
         self._trial.save_call(AddedCall(new.calls[-1], new.lines[known:], self.counts, self.replay))
 
     def _text(self, request: ModelRequest) -> str:
-        return self._mask.hide(_destination(request.url) + request_text(request))
+        codec, _, rest = request_text(request).partition("\n")
+        return self._mask.hide("\n".join([codec, _destination(request.url), rest]))
 
     def _key(self, role: Role, text: str) -> bytes:
         compared = role + without_ignored(text, self._settings.ignore)
@@ -269,7 +270,7 @@ def _destination(url: str) -> str:
     """Writes a line with the host and the Azure deployment, since each may serve another model under one name."""
     parts = urlsplit(url)
     host = "localhost" if is_loopback(parts.hostname) else parts.hostname
-    return dumps({"sent to": [host, *_DEPLOYMENT.findall(parts.path)]}).decode() + "\n"
+    return dumps({"sent to": [host, *_DEPLOYMENT.findall(parts.path)]}).decode()
 
 
 @dataclass(frozen=True, slots=True)
