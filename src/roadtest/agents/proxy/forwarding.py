@@ -13,7 +13,7 @@ from starlette.types import Send
 from roadtest.agents.base import AgentSetup
 from roadtest.agents.context import TrialContext
 from roadtest.agents.proxy.trial import TrialProxy
-from roadtest.core.bodies import ENCODINGS, TooLarge, decompress
+from roadtest.core.bodies import ENCODINGS, TooLarge, read_limited
 from roadtest.core.errors import InputError
 from roadtest.core.jsonio import dumps
 from roadtest.core.text import Text
@@ -159,18 +159,13 @@ class Forwarder:
 
 async def read_body(request: Request) -> bytes:
     """Returns a request's body, decompressed if its encoding is a known one. Raises Refusal."""
-    too_large = Refusal(413, f"a request may hold {MAX_BODY_BYTES >> 20} MiB")
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > MAX_BODY_BYTES:
-            raise too_large
-    if _unknown_encoding(request):
-        return bytes(body)
+    encoding = "" if _unknown_encoding(request) else request.headers.get("content-encoding", "")
     try:
-        return decompress(bytes(body), request.headers.get("content-encoding", ""), MAX_BODY_BYTES)
+        return await read_limited(request.stream(), encoding, MAX_BODY_BYTES)
+    except TooLarge:
+        raise Refusal(413, f"a request may hold {MAX_BODY_BYTES >> 20} MiB") from None
     except ValueError as error:
-        raise (too_large if isinstance(error, TooLarge) else Refusal(400, str(error))) from None
+        raise Refusal(400, str(error)) from None
 
 
 def _unknown_encoding(request: Request) -> str | None:
