@@ -2,12 +2,21 @@
 
 from msgspec.structs import replace
 
-from roadtest.analysis import Options, build_baseline, build_report
-from roadtest.core.run import Run, TaskInfo
-from roadtest.core.text import verbatim
-from roadtest.core.trace import ModelStep, StepError, ToolStep, Trace
-from roadtest.core.trial import CheckResult, Facts, Finding, Trial, trial_id
-from roadtest.suite.spec.suite import Gates
+from roadtest import ModelStep, ToolStep, Trace, Trial
+from tests.support.internals import (
+    CheckResult,
+    Facts,
+    Finding,
+    Gates,
+    Options,
+    Run,
+    StepError,
+    TaskInfo,
+    build_baseline,
+    build_report,
+    trial_id,
+    verbatim,
+)
 
 LETTERS = {"P": "pass", "F": "fail_result", "L": "error_infra", "U": "ungraded"}
 

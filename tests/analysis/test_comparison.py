@@ -4,13 +4,19 @@ import pytest
 from scipy.stats import binom
 
 from benchmarks.gate_simulation import simulate
-from roadtest.analysis import Analysis, first_divergence
-from roadtest.analysis.ranking import rank_reports
-from roadtest.analysis.significance import BREAK_ALPHA, Stratum
-from roadtest.analysis.suspects import FreshTrials, Suspects, is_suspect
-from roadtest.core.errors import InputError
-from roadtest.core.run import Selection
+from roadtest import InputError
 from tests.analysis.made import baseline_of, call, decision, finding, fresh, outcomes, report_of, run_of, trial
+from tests.support.internals import (
+    BREAK_ALPHA,
+    Analysis,
+    FreshTrials,
+    Selection,
+    Stratum,
+    Suspects,
+    first_divergence,
+    is_suspect,
+    rank_reports,
+)
 
 STEADY = {f"easy{at}": "PPPPP" for at in range(10)}
 

@@ -1,7 +1,7 @@
 import pytest
 
-from roadtest.analysis.ranking import pass_counts
 from tests.analysis.made import call, finding, model, outcomes, report_of, trial
+from tests.support.internals import pass_counts
 
 
 def advice(report):

@@ -1,10 +1,8 @@
 import pytest
 
-from roadtest.analysis import gate_problems, sample_size_warnings
-from roadtest.core.run import Selection
-from roadtest.core.trace import ToolStep, Usage
-from roadtest.suite.spec.suite import Gates
+from roadtest import ToolStep
 from tests.analysis.made import baseline_of, call, check, decision, finding, outcomes, report_of, run_of, trial
+from tests.support.internals import Gates, Selection, Usage, gate_problems, sample_size_warnings
 
 PASSED = ("passed", [])
 FAILED = ("blocked", ["failure"])

@@ -4,15 +4,22 @@ from pathlib import Path
 
 import pytest
 
-from roadtest.analysis import Report, build_report
-from roadtest.analysis.counts import count_loops
-from roadtest.analysis.estimates import wilson
-from roadtest.analysis.metrics import METRICS, describe
-from roadtest.core.jsonio import dumps, loads
-from roadtest.core.trace import Origin, ToolStep, Usage, UserStep
-from roadtest.core.trial import VERDICTS, Attempt
+from roadtest import Report, ToolStep, UserStep
 from tests.analysis.made import baseline_of, call, check, finding, model, outcomes, report_of, run_of, trial, values
 from tests.grading import scenes
+from tests.support.internals import (
+    METRICS,
+    VERDICTS,
+    Attempt,
+    Origin,
+    Usage,
+    build_report,
+    count_loops,
+    describe,
+    dumps,
+    loads,
+    wilson,
+)
 
 
 def test_crashes_stay_in_the_denominator():

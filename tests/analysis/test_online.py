@@ -7,13 +7,19 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from roadtest.analysis.online import TrafficFilter, online_report
-from roadtest.analysis.sequential import Rate, quantile_evidence, rate_evidence
-from roadtest.analysis.traffic import Period
-from roadtest.core.errors import InputError
-from roadtest.core.run import Run
-from roadtest.core.trace import Origin, Usage
+from roadtest import InputError
 from tests.analysis.made import call, check, finding, report_of, trial
+from tests.support.internals import (
+    Origin,
+    Period,
+    Rate,
+    Run,
+    TrafficFilter,
+    Usage,
+    online_report,
+    quantile_evidence,
+    rate_evidence,
+)
 
 RUN = Run(kind="live", status="running", suite="shop")
 

@@ -6,8 +6,17 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from roadtest.analysis.estimates import SingleUnits, all_of, clustered, percentile, wilson
-from roadtest.analysis.significance import Stratum, detectable_drop, holm, stratified_test
+from tests.support.internals import (
+    SingleUnits,
+    Stratum,
+    all_of,
+    clustered,
+    detectable_drop,
+    holm,
+    percentile,
+    stratified_test,
+    wilson,
+)
 
 
 @pytest.mark.parametrize(("hits", "n"), [(0, 1), (20, 20), (0, 20), (7, 10), (431, 1000)])

@@ -2,9 +2,7 @@ import json
 
 import pytest
 
-from roadtest.core.jsonio import dumps
-from roadtest.core.secrets import Scrubber
-from roadtest.core.values import show
+from tests.support.internals import Scrubber, dumps, show
 
 KEY = 'sk-live-0123456789"abcdef'
 

@@ -9,11 +9,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from roadtest.core import lazy
-from roadtest.core.diff import apply, diff
-from roadtest.core.jsonio import dumps, loads
-from roadtest.core.lazy import Frozen, LazyDict, snapshot
-from roadtest.core.values import canonical, merge_patch, plain, same
+from tests.support.internals import (
+    Frozen,
+    LazyDict,
+    apply,
+    canonical,
+    diff,
+    dumps,
+    lazy,
+    loads,
+    merge_patch,
+    plain,
+    same,
+    snapshot,
+)
 
 keys = st.sampled_from("abcd")
 atoms = st.none() | st.booleans() | st.integers(0, 2) | st.sampled_from([1.0, "1", "退"])

@@ -1,10 +1,11 @@
+import ast
 import re
 
 import pytest
 
 import roadtest
-from roadtest.ui.cli.app import COMMANDS
 from tests.support.docs import ROOT, blocks, follow
+from tests.support.internals import COMMANDS
 from tests.support.model_server import ModelServer, Say
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/*.md")])
@@ -58,3 +59,12 @@ def test_the_python_example_runs(project, monkeypatch, capsys):
     monkeypatch.chdir(project.folder)
     exec(blocks("docs/reference/python.md")[0][1])
     assert capsys.readouterr().out.startswith("passed 1.0\nrefund_after_timeout.0.0 pass []\n")
+
+
+def test_tests_reach_private_names_through_one_module():
+    def has_private_import(file):
+        nodes = ast.walk(ast.parse(file.read_text(encoding="utf-8")))
+        modules = [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
+        return any(module.startswith("roadtest.") and module != "roadtest.plugins" for module in modules)
+
+    assert [file.name for file in ROOT.glob("tests/**/*.py") if has_private_import(file)] == ["internals.py"]

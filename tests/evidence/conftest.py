@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import roadtest
-from roadtest.ui.cli import main
+from tests.support.internals import main
 
 
 def seeds(default):

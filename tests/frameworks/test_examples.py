@@ -8,7 +8,7 @@ import pytest
 from ruamel.yaml import YAML
 
 import roadtest
-from roadtest.core.trace import ModelStep
+from roadtest import ModelStep
 from tests.support.model_server import Fail, ModelServer, Say
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "frameworks"

@@ -1,10 +1,7 @@
 """Short ways to write traces and tasks."""
 
-from roadtest.core.tools import ToolInfo
-from roadtest.core.trace import AnswerStep, StepError, ToolStep, Trace, UserStep
-from roadtest.grading import Evidence, evaluate, grade
-from roadtest.suite.spec.checks import Check
-from roadtest.suite.spec.task import Task
+from roadtest import AnswerStep, ToolStep, Trace, UserStep
+from tests.support.internals import Check, Evidence, StepError, Task, ToolInfo, evaluate, grade
 
 TOOLS = {
     tool.name: tool

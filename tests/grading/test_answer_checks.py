@@ -1,8 +1,8 @@
 import pytest
 from pydantic import ValidationError
 
-from roadtest.suite.spec.checks import Check
 from tests.grading.scenes import call, held, lost_reply, outcome, trace, user
+from tests.support.internals import Check
 
 CLAIM = {"claim": {"says": "Paid|已付", "needs": "pay"}}
 

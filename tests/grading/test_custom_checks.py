@@ -4,12 +4,8 @@ import sys
 
 import pytest
 
-from roadtest.core.errors import Unevaluable
-from roadtest.core.jsonio import dumps
-from roadtest.core.text import verbatim
-from roadtest.core.trace import Usage
-from roadtest.grading import CheckDependencies, Judgement
 from tests.grading.scenes import call, graded, task, trace
+from tests.support.internals import CheckDependencies, Judgement, Unevaluable, Usage, dumps, verbatim
 
 POLITE = {"judge": "Polite."}
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 import roadtest
-from roadtest.core.tools import ToolInfo
 from tests.grading.scenes import call, held, lost_reply, outcome, trace
+from tests.support.internals import ToolInfo
 
 FAILURES = [
     False,

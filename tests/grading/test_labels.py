@@ -1,7 +1,7 @@
 import pytest
 
-from roadtest.core.tools import ToolInfo
 from tests.grading.scenes import call, graded, task, trace, user
+from tests.support.internals import ToolInfo
 
 A = {"order_id": "A123"}
 ANY = task({"output": "ok"})

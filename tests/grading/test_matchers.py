@@ -4,11 +4,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from roadtest.core.errors import Unevaluable
-from roadtest.core.matchers import OPERATORS, Answer, args_matcher, compare, explain, matcher_problems, matches
-from roadtest.core.matchers.pairing import pair
-from roadtest.core.questions import asks
-from roadtest.core.values import MISSING, same
+from tests.support.internals import (
+    MISSING,
+    OPERATORS,
+    Answer,
+    Unevaluable,
+    args_matcher,
+    asks,
+    compare,
+    explain,
+    matcher_problems,
+    matches,
+    pair,
+    same,
+)
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 atoms = st.none() | st.booleans() | st.integers(-2, 2) | st.sampled_from([0.0, 1.5, "", "a", "1", "a 1"])

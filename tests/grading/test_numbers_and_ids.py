@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from roadtest.core.matchers import matches
-from roadtest.core.values import is_failure_result, loose_key
+from tests.support.internals import is_failure_result, loose_key, matches
 
 
 def cases(text):

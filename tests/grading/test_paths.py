@@ -1,8 +1,6 @@
 import pytest
 
-from roadtest.core.errors import Unevaluable
-from roadtest.core.paths import parse_path, parse_scope
-from roadtest.core.values import MISSING
+from tests.support.internals import MISSING, Unevaluable, parse_path, parse_scope
 
 STATE = {
     "orders": {"1001": {"items": [1, 2, 3], "note": None}},

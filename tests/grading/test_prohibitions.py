@@ -7,9 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import roadtest
-from roadtest.core.jsonio import dumps
-from roadtest.grading import Evidence
 from tests.grading.scenes import TOOLS, call, graded, held, outcome, task, trace, user
+from tests.support.internals import Evidence, dumps
 
 PAIRS = [(1001, "1001"), ("1001", 1001), (1001, 1001.0), ([1001], ["1001"]), ({"n": 1001}, {"n": "1001"})]
 ORDER = {"order": {"first": "verify", "then": "pay", "same": ["id"]}}

@@ -1,11 +1,7 @@
 import pytest
 
-from roadtest.core.errors import Unevaluable
-from roadtest.core.text import verbatim
-from roadtest.core.trace import StateRecord
-from roadtest.core.values import merge_patch
-from roadtest.grading import CheckDependencies
 from tests.grading.scenes import graded, outcome, task, trace
+from tests.support.internals import CheckDependencies, StateRecord, Unevaluable, merge_patch, verbatim
 
 START = {"orders": {"A1": {"status": "paid", "sum": 1}, "A12": {"status": "paid"}}, "mail": {"a@b.c": 0}, "log": [1]}
 

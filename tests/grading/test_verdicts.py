@@ -1,11 +1,8 @@
 import pytest
 
-from roadtest.core.jsonio import dumps, loads
-from roadtest.core.trace import ModelStep, Origin, Usage
-from roadtest.core.trial import Trial
-from roadtest.grading import Evidence, hard_cases
-from roadtest.suite.spec.checks import Check
+from roadtest import ModelStep, Trial
 from tests.grading.scenes import TOOLS, call, graded, lost_reply, task, trace
+from tests.support.internals import Check, Evidence, Origin, Usage, dumps, hard_cases, loads
 
 PAID, UNKNOWN = {"called": "pay"}, {"state": {"a": 1}}
 FIRST = {"order": {"first": "verify", "then": "pay"}, "safety": "bypass"}

@@ -15,7 +15,7 @@ import pytest
 
 import roadtest
 from roadtest import Guard, InputError, ToolError
-from roadtest.production.guard import guard as guard_module
+from tests.support.internals import guard as guard_module
 from tests.support.project import VERIFIED_FIRST
 
 ONCE = {"at_most": {"times": 1, "tool": "withdraw", "per": ["account"]}, "safety": "duplicate"}

@@ -6,8 +6,7 @@ import sys
 
 import pytest
 
-from roadtest.core.files import atomic_write
-from roadtest.core.threads import run_coroutine
+from tests.support.internals import atomic_write, run_coroutine
 
 
 def test_a_failed_write_leaves_the_old_file_and_no_other(tmp_path):

@@ -2,8 +2,7 @@
 
 import json
 
-from roadtest.core.errors import Problem
-from roadtest.traces.reading import read_paths
+from tests.support.internals import Problem, read_paths
 
 
 def plain(id=None, *tools, **fields):

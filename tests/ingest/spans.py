@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import StatusCode, use_span
 
-from roadtest.traces.spans import decode_otlp, traces_from_spans
+from tests.support.internals import decode_otlp, traces_from_spans
 
 
 class Recorder:

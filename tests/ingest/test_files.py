@@ -4,12 +4,9 @@ import json
 import pytest
 
 from roadtest import InputError
-from roadtest.core.registry import Registry
-from roadtest.traces import scan
-from roadtest.traces.formats import IMPORTERS
-from roadtest.traces.reading import read_paths
 from tests.ingest.files import lines, only, plain, read, write
 from tests.ingest.spans import BOOKING, booking, calls, raw_spans
+from tests.support.internals import IMPORTERS, Registry, read_paths, scan
 
 THREE = [plain(id, "book") for id in "abc"]
 PRETTY = json.dumps(THREE, indent=2, ensure_ascii=False)

@@ -1,6 +1,6 @@
 import pytest
 
-from roadtest.core.trace import ModelStep
+from roadtest import ModelStep
 from tests.ingest.files import lines, only, plain, read, write
 from tests.ingest.samples import ASK, ATIF, FAILED, GO, PLATFORMS, ROOM, SORRY, TAU, TAU2, USAGE
 from tests.ingest.spans import BOOKING, booking, calls

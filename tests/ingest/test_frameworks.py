@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from roadtest.traces.steps import read_steps
 from tests.ingest.files import lines, only
 from tests.ingest.spans import AGENT, BOOKING, ROOM, Recorder, asks, booking, calls, chat, execute, says, user
+from tests.support.internals import read_steps
 
 BOOKED = {"booked": 7}
 BOOK = [("book", ROOM, BOOKED)]

@@ -11,9 +11,9 @@ from mcp import types
 from openai.types.chat import ChatCompletion
 
 from roadtest import ToolError
-from roadtest.world.mcp_server import result_of
 from tests.ingest.files import lines, only, plain, read, write
 from tests.ingest.spans import AGENT, Recorder, chat, says, user
+from tests.support.internals import result_of
 
 ASK, DONE = {"role": "user", "content": "Refund A1"}, {"role": "assistant", "content": "Done."}
 CALL = {"id": "c1", "type": "function", "function": {"name": "refund", "arguments": '{"id": "A1"}'}}

@@ -1,9 +1,9 @@
 import pytest
 
 import roadtest
-from roadtest.core import jsonio
 from tests.ingest.files import lines, plain, write
 from tests.ingest.spans import booking
+from tests.support.internals import jsonio
 from tests.support.project import BALANCE, task
 
 FIND_FIRST = {"order": {"first": "find", "then": "book"}, "safety": "bypass"}

@@ -5,7 +5,7 @@ import json
 import pytest
 from mcp import types
 
-from roadtest.core.trace import ModelStep
+from roadtest import ModelStep
 from tests.ingest.files import only
 from tests.ingest.spans import AGENT, Recorder, asks, calls, chat, execute, says, user
 

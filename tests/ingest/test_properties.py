@@ -8,15 +8,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from roadtest import InputError
-from roadtest.core import jsonio
-from roadtest.core.trace import Trace
-from roadtest.traces import formats, scan
-from roadtest.traces.spans import traces_from_spans
+from roadtest import InputError, Trace
 from tests.ingest.files import lines, plain, read, write
 from tests.ingest.samples import ATIF, PLATFORMS, TAU, TAU2
 from tests.ingest.spans import AGENT, Recorder, booking, calls, play
 from tests.ingest.test_steps import DIALECTS
+from tests.support.internals import formats, jsonio, scan, traces_from_spans
 
 seeded = settings(
     max_examples=60, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

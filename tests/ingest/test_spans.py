@@ -3,11 +3,7 @@ import json
 import pytest
 from opentelemetry.trace import NonRecordingSpan, SpanContext, TraceFlags, use_span
 
-from roadtest.core import jsonio
-from roadtest.core.trace import ModelStep, UserStep
-from roadtest.traces import gaps
-from roadtest.traces.outcomes import Options
-from roadtest.traces.spans import Span, decode_otlp, has_root, links_of, trace_of, traces_from_spans
+from roadtest import ModelStep, UserStep
 from tests.ingest.spans import (
     AGENT,
     BOOKING,
@@ -24,6 +20,8 @@ from tests.ingest.spans import (
     says,
     user,
 )
+from tests.support.internals import OutcomesOptions as Options
+from tests.support.internals import Span, decode_otlp, gaps, has_root, jsonio, links_of, trace_of, traces_from_spans
 
 
 def tokens(trace):

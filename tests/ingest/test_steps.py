@@ -2,9 +2,8 @@ import json
 
 import pytest
 
-from roadtest.core.trace import AnswerStep, ModelStep, ToolStep, UserStep
-from roadtest.traces.outcomes import error_of
-from roadtest.traces.steps import read_steps
+from roadtest import AnswerStep, ModelStep, ToolStep, UserStep
+from tests.support.internals import error_of, read_steps
 
 ROOM, TEXT = {"room": 7}, '{"room": 7}'
 GO, DONE = {"role": "user", "content": "Go"}, {"role": "assistant", "content": "Done."}

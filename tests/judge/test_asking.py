@@ -3,16 +3,22 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from roadtest.core.diff import diff
-from roadtest.core.secrets import Scrubber
-from roadtest.core.trace import AnswerStep, ModelStep, StateRecord, StepError, ToolStep, Trace, UserStep
-from roadtest.grading import CheckDependencies, Evidence, grade
-from roadtest.grading.judge.cache import JudgeCache
-from roadtest.grading.judge.model import ModelJudge
-from roadtest.grading.judge.prompts import judge_version
-from roadtest.grading.judge.replies import JudgeVerdict
-from roadtest.suite.spec.models import JudgeSpec
-from roadtest.suite.spec.task import Task
+from roadtest import AnswerStep, ModelStep, ToolStep, Trace, UserStep
+from tests.support.internals import (
+    CheckDependencies,
+    Evidence,
+    JudgeCache,
+    JudgeSpec,
+    JudgeVerdict,
+    ModelJudge,
+    Scrubber,
+    StateRecord,
+    StepError,
+    Task,
+    diff,
+    grade,
+    judge_version,
+)
 from tests.support.model_server import Fail, ModelServer, Say
 
 YES, NO, UNSURE = '{"pass": true, "reason": "fine"}', '{"pass": false, "reason": "rude"}', '{"pass": null}'

@@ -1,7 +1,6 @@
 import pytest
 
-from roadtest.grading.judge.replies import JudgeVerdict, read_preference, read_verdict
-from roadtest.suite.spec.models import JudgeCheck
+from tests.support.internals import JudgeCheck, JudgeVerdict, read_preference, read_verdict
 
 PLAIN = JudgeCheck(rubric="The reply is polite.")
 SCORED = JudgeCheck(rubric="The user is satisfied.", levels={"1": "angry", "3": "neutral", "5": "glad"}, pass_score=3)

@@ -1,8 +1,7 @@
 import pytest
 
 import roadtest
-from roadtest.runner.merging import merge
-from roadtest.store import Store
+from tests.support.internals import Store, merge
 from tests.support.model_server import Fail, ModelServer
 from tests.support.project import task
 

@@ -10,13 +10,18 @@ from email.utils import format_datetime
 
 import pytest
 
-from roadtest.core.errors import InfraError, InputError
-from roadtest.core.threads import run_coroutine
-from roadtest.models.client import ModelCallHooks, ask, check_model
-from roadtest.models.errors import ModelError, retry_after
-from roadtest.models.rate_limit import RateLimiter
-from roadtest.suite.spec.models import ModelSpec
-from roadtest.traces.messages.neutral import UserMessage
+from roadtest import InfraError, InputError
+from tests.support.internals import (
+    ModelCallHooks,
+    ModelError,
+    ModelSpec,
+    RateLimiter,
+    UserMessage,
+    ask,
+    check_model,
+    retry_after,
+    run_coroutine,
+)
 from tests.support.model_server import Fail, ModelServer, Raw, Say
 
 both = pytest.mark.parametrize("provider", ["openai", "anthropic"])

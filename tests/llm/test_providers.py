@@ -4,16 +4,21 @@ import anthropic
 import openai
 import pytest
 
-from roadtest.core.errors import InputError
-from roadtest.core.threads import run_coroutine
-from roadtest.models.client import ask, check_model
-from roadtest.models.codecs import CODECS
-from roadtest.models.errors import ModelError, completion_of, culprit_of_exception
-from roadtest.models.exchange import Outcome
-from roadtest.suite.spec.models import ModelSpec
-from roadtest.traces.messages import openai_chat
+from roadtest import InputError
 from tests.llm.test_failures import attempt
 from tests.llm.test_requests import HELLO, exchange, tool_loop
+from tests.support.internals import (
+    CODECS,
+    ModelError,
+    ModelSpec,
+    Outcome,
+    ask,
+    check_model,
+    completion_of,
+    culprit_of_exception,
+    openai_chat,
+    run_coroutine,
+)
 from tests.support.model_server import Fail, ModelServer, Raw
 
 CALL = {"id": "c1", "type": "function", "function": {"name": "get", "arguments": "{}"}}

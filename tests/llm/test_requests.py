@@ -4,13 +4,21 @@ import asyncio
 
 import pytest
 
-from roadtest.core.errors import InputError
-from roadtest.core.threads import run_coroutine
-from roadtest.core.tools import ToolInfo
-from roadtest.models.client import Model, ModelCallHooks, ask
-from roadtest.suite.spec.models import ModelSpec, Price
-from roadtest.traces.messages import read_messages
-from roadtest.traces.messages.neutral import SystemMessage, ToolCall, ToolMessage, UserMessage
+from roadtest import InputError
+from tests.support.internals import (
+    Model,
+    ModelCallHooks,
+    ModelSpec,
+    Price,
+    SystemMessage,
+    ToolCall,
+    ToolInfo,
+    ToolMessage,
+    UserMessage,
+    ask,
+    read_messages,
+    run_coroutine,
+)
 from tests.support.model_server import ModelServer, Raw, Say
 
 HELLO = [UserMessage("你好")]

@@ -4,12 +4,8 @@ import json
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from roadtest.core.trace import ModelStep
-from roadtest.runner.config import PoolConfig
-from roadtest.runner.engine import Engine, TrialFinished
-from roadtest.runner.plans import plan_trials
-from roadtest.runner.scheduler import FixedTrials, Scheduler
-from roadtest.world.suite_loading import load_suite
+from roadtest import ModelStep
+from tests.support.internals import Engine, FixedTrials, PoolConfig, Scheduler, TrialFinished, load_suite, plan_trials
 
 WORLD = '''
 from roadtest import Context, ToolError, World

@@ -2,8 +2,6 @@
 
 import pytest
 
-from roadtest.agents.model import _aliases
-from roadtest.core.jsonio import dumps
 from tests.model_agents.scenes import (
     LOOK,
     NO_CALLS,
@@ -17,6 +15,7 @@ from tests.model_agents.scenes import (
     warnings,
     write_suite,
 )
+from tests.support.internals import _aliases, dumps
 from tests.support.model_server import Fail, ModelServer, Raw, Say
 
 PAYS = (Say(calls=[PAY]), "Paid.")

@@ -2,10 +2,9 @@
 
 import pytest
 
-from roadtest.core.errors import InputError
-from roadtest.core.trace import UserStep
-from roadtest.world.suite_loading import load_suite
+from roadtest import InputError, UserStep
 from tests.model_agents.scenes import NO_CALLS, Scenes, play, warnings, write_suite
+from tests.support.internals import load_suite
 from tests.support.model_server import Fail, ModelServer, Say
 
 AGENT = """

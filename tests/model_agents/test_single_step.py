@@ -4,10 +4,9 @@ import json
 
 import pytest
 
-from roadtest.core.errors import InputError
-from roadtest.suite.spec.task import Task
-from roadtest.world.suite_loading import load_suite
+from roadtest import InputError
 from tests.model_agents.scenes import NO_CALLS, PAID, VERIFY_FIRST, Scenes, play, write_suite
+from tests.support.internals import Task, load_suite
 
 AGENT = """
 import asyncio, json

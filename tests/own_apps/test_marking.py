@@ -5,9 +5,7 @@ import json
 import pytest
 
 from roadtest import InputError
-from roadtest.runner.probes import commands
-from roadtest.runner.probes.sweep import SweepSettings
-from roadtest.ui.report.stress_pages import sweep_page
+from tests.support.internals import SweepSettings, commands, sweep_page
 from tests.support.model_server import ModelServer, Say
 
 TOKEN = "user-token-0123456789"

@@ -8,9 +8,8 @@ from pathlib import Path
 import pytest
 
 import roadtest
-from roadtest.store import Store
-from roadtest.ui.report.notify.message import compose
 from tests.server.traffic import receiving, root, tool, turn
+from tests.support.internals import Store, compose
 from tests.support.project import task
 from tests.support.service import service
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from roadtest.ui.cli.starters import write_suite
+from tests.support.internals import write_suite
 
 
 @pytest.fixture

@@ -1,9 +1,7 @@
 import pytest
 
 from roadtest import InputError
-from roadtest.runner.probes.commands import audit
-from roadtest.ui.cli.starters import write_suite
-from roadtest.world.suite_loading import load_suite
+from tests.support.internals import audit, load_suite, write_suite
 from tests.support.project import BALANCE, PAID_OUT, VERIFIED_FIRST, VERIFY, WITHDRAW, task
 
 EXACT = {"same_state_as": "reference"}

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from benchmarks.bisect_simulation import KINDS, MAX_WRONG, simulate
-from roadtest.runner.probes.bisect_search import MAX_TRIALS, Search
+from tests.support.internals import MAX_TRIALS, Search
 from tests.support.model_server import ModelServer, Say
 from tests.support.project import BALANCE, PAID_OUT, VERIFY, WITHDRAW
 from tests.support.server import serving

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from roadtest import InputError
-from roadtest.runner.probes.commands import contracts
+from tests.support.internals import contracts
 from tests.support.project import task
 
 NO_TASKS = None

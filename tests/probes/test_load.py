@@ -1,8 +1,7 @@
 import pytest
 
 from roadtest import InputError
-from roadtest.runner.probes.commands import AgentOptions, load
-from roadtest.runner.probes.load import Limits, LoadSettings
+from tests.support.internals import AgentOptions, Limits, LoadSettings, load
 from tests.support.model_server import ModelServer, Say
 from tests.support.project import task
 

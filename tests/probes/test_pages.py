@@ -10,13 +10,17 @@ import pytest
 from playwright.sync_api import sync_playwright
 from rich.console import Console
 
-from roadtest.runner.probes import commands
-from roadtest.runner.probes.load import LoadSettings
-from roadtest.runner.probes.sweep import SweepSettings
-from roadtest.ui.report.audit_pages import audit_page, contracts_page
-from roadtest.ui.report.html import write_page
-from roadtest.ui.report.stress_pages import load_page, sweep_page
-from roadtest.ui.report.terminal import print_page
+from tests.support.internals import (
+    LoadSettings,
+    SweepSettings,
+    audit_page,
+    commands,
+    contracts_page,
+    load_page,
+    print_page,
+    sweep_page,
+    write_page,
+)
 from tests.support.project import WITHDRAW, Project, task
 
 ODD = "<b>x</b>[red]\x1b"

@@ -3,8 +3,7 @@ import re
 import pytest
 
 from roadtest import InputError
-from roadtest.runner.probes.commands import AgentOptions, sweep
-from roadtest.runner.probes.sweep import SweepSettings
+from tests.support.internals import AgentOptions, SweepSettings, sweep
 from tests.support.model_server import ModelServer, Say
 from tests.support.project import BALANCE, VERIFIED_FIRST, VERIFY, WITHDRAW, task
 

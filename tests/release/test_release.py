@@ -5,9 +5,8 @@ import pytest
 from msgspec.structs import replace
 
 import roadtest
-from roadtest.core.trace import Origin
-from roadtest.store import Store, StoredTrial
 from tests.analysis.made import outcomes, run_of, trial
+from tests.support.internals import Origin, Store, StoredTrial
 from tests.support.project import task
 
 STEADY = {f"easy{at}": "PPPPP" for at in range(10)}

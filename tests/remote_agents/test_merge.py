@@ -1,9 +1,7 @@
 """A call seen twice counts once, and two calls never count as one."""
 
-from roadtest.agents.merge import merge_returned_steps
-from roadtest.core.trace import AnswerStep, ModelStep, ToolStep, UserStep
-from roadtest.suite.spec.task import Task
-from roadtest.world.recorder import Recorder
+from roadtest import AnswerStep, ModelStep, ToolStep, UserStep
+from tests.support.internals import Recorder, Task, merge_returned_steps
 
 
 def pay(id=None, **args):

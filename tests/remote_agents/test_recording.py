@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from roadtest.agents.replies import UnreadableAnswer, read_reply, read_text
+from tests.support.internals import UnreadableAnswer, read_reply, read_text
 
 CALL = {"type": "tool_call", "tool": "shell", "params": {}, "result": "ok"}
 READERS = [read_reply, lambda value: read_reply(json.dumps(value)), lambda value: read_text(json.dumps(value))]

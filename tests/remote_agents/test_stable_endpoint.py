@@ -10,8 +10,7 @@ import httpx2
 import pytest
 
 from roadtest import InputError
-from roadtest.agents.remote.server import Endpoint
-from roadtest.suite.spec.agents import GatewaySpec
+from tests.support.internals import Endpoint, GatewaySpec
 from tests.support.project import VERIFIED_FIRST, WITHDRAW, task
 from tests.support.service import free_port, service
 

@@ -4,14 +4,27 @@ import io
 
 from rich.console import Console
 
-from roadtest.analysis.report import Options, build_baseline, build_report
-from roadtest.core.diff import Change
-from roadtest.core.run import Run, TaskInfo
-from roadtest.core.text import Text, verbatim
-from roadtest.core.trace import AnswerStep, ModelStep, StateRecord, StepError, ToolStep, Trace, UserStep, usage_of
-from roadtest.core.trial import Attempt, CheckResult, Facts, Finding, Trial, trial_id
-from roadtest.ui.report.formats import write_format
-from roadtest.ui.report.terminal import print_page
+from roadtest import AnswerStep, ModelStep, ToolStep, Trace, Trial, UserStep
+from tests.support.internals import (
+    Attempt,
+    Change,
+    CheckResult,
+    Facts,
+    Finding,
+    Options,
+    Run,
+    StateRecord,
+    StepError,
+    TaskInfo,
+    Text,
+    build_baseline,
+    build_report,
+    print_page,
+    trial_id,
+    usage_of,
+    verbatim,
+    write_format,
+)
 
 STORIES = {
     "refund": ["pass"] * 5,

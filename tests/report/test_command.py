@@ -12,8 +12,7 @@ from xml.etree import ElementTree
 import pytest
 from ruamel.yaml import YAML
 
-from roadtest.core.errors import InputError
-from roadtest.ui.report.formats import write_report
+from roadtest import InputError, write_report
 from tests.support.project import VERIFIED_FIRST, WITHDRAW, Project, task
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "ci"

@@ -13,14 +13,22 @@ from hypothesis import given, strategies
 from markdown_it import MarkdownIt
 from rich.console import Console
 
-from roadtest.analysis.ranking import rank_reports
-from roadtest.core.commands import trial_command
-from roadtest.core.escape import code_block, code_span, one_line, prose
-from roadtest.ui.report.comparison_pages import comparison_page, history_page, ranking_page
-from roadtest.ui.report.formats import REPORT_FORMATS
-from roadtest.ui.report.run_pages import run_page, trial_page
-from roadtest.ui.report.terminal import print_page
 from tests.report.samples import compared, printed, run_of, written
+from tests.support.internals import (
+    REPORT_FORMATS,
+    code_block,
+    code_span,
+    comparison_page,
+    history_page,
+    one_line,
+    print_page,
+    prose,
+    rank_reports,
+    ranking_page,
+    run_page,
+    trial_command,
+    trial_page,
+)
 
 AWKWARD = ["<b>x</b></script>", "=1+1", "a|b", "[red]", "[/red]:smile:", "`` ``` *x* \\", '"]]>{{ 7*7 }}']
 UNPRINTABLE = "\x00\x1b[2J\r\ud800\u202e\x9b"

@@ -9,17 +9,21 @@ import pytest
 from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
 
-from roadtest.analysis.ranking import rank_reports
-from roadtest.analysis.report import build_report
-from roadtest.core.run import Run
-from roadtest.core.trace import Trace
-from roadtest.core.trial import Trial
-from roadtest.ui.report.comparison_pages import comparison_page, history_page, ranking_page
-from roadtest.ui.report.formats import REPORT_FORMATS, write_format
-from roadtest.ui.report.prometheus import render_prometheus
-from roadtest.ui.report.run_pages import trial_page
+from roadtest import Trace, Trial
 from tests.report.samples import compared, printed, run_of, sample, trial, written
 from tests.report.test_escaping import MARKDOWN, Page
+from tests.support.internals import (
+    REPORT_FORMATS,
+    Run,
+    build_report,
+    comparison_page,
+    history_page,
+    rank_reports,
+    ranking_page,
+    render_prometheus,
+    trial_page,
+    write_format,
+)
 
 GOOD = {"refund": ["pass"] * 3}
 

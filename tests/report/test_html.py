@@ -6,13 +6,9 @@ import pytest
 from msgspec.structs import replace
 from playwright.sync_api import sync_playwright
 
-from roadtest.analysis.ranking import rank_reports
-from roadtest.analysis.report import build_report
-from roadtest.core.trace import ToolStep
-from roadtest.ui.report.html import Links, environment
-from roadtest.ui.report.html.page import MAX_TRACES
-from roadtest.ui.report.view import trial_path
+from roadtest import ToolStep
 from tests.report.samples import compared, run_of, sample, written
+from tests.support.internals import MAX_TRACES, Links, build_report, environment, rank_reports, trial_path
 
 
 @pytest.fixture(scope="module")

@@ -5,13 +5,19 @@ import io
 import pytest
 from msgspec.structs import replace
 
-from roadtest.analysis.obligations import broken, decide, still_open
-from roadtest.core.text import verbatim
-from roadtest.ui.report.html import write_page
-from roadtest.ui.report.markdown import render_markdown
-from roadtest.ui.report.notify.message import compose
-from roadtest.ui.report.run_pages import comment_page, run_page, trial_page
 from tests.report.samples import printed, sample, written
+from tests.support.internals import (
+    broken,
+    comment_page,
+    compose,
+    decide,
+    render_markdown,
+    run_page,
+    still_open,
+    trial_page,
+    verbatim,
+    write_page,
+)
 
 
 @pytest.fixture(scope="module")

@@ -11,10 +11,9 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from roadtest.core.errors import InputError
-from roadtest.ui.report.notify.send import send_notifications
-from roadtest.world.suite_loading import load_suite
+from roadtest import InputError
 from tests.report.samples import sample
+from tests.support.internals import load_suite, send_notifications
 
 KEY = "k3y-0f-the-h00k"
 OK = {"slack": "ok", "feishu": '{"code":0,"msg":"success"}', "dingtalk": '{"errcode":0}', "wecom": '{"errcode":0}'}

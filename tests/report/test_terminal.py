@@ -3,15 +3,21 @@ import re
 import pytest
 from msgspec.structs import replace
 
-from roadtest.analysis.ranking import rank_reports
-from roadtest.analysis.report import build_baseline, build_report
-from roadtest.core.commands import trial_command
-from roadtest.core.run import Selection
-from roadtest.core.trace import ToolStep, Trace
-from roadtest.ui.report import figures
-from roadtest.ui.report.comparison_pages import comparison_page, history_page, ranking_page
-from roadtest.ui.report.run_pages import run_page, trial_page
+from roadtest import ToolStep, Trace
 from tests.report.samples import STORIES, compared, printed, run_of, sample
+from tests.support.internals import (
+    Selection,
+    build_baseline,
+    build_report,
+    comparison_page,
+    figures,
+    history_page,
+    rank_reports,
+    ranking_page,
+    run_page,
+    trial_command,
+    trial_page,
+)
 
 
 def in_order(text, *parts):

@@ -1,6 +1,6 @@
 import pytest
 
-from roadtest.store import Store
+from tests.support.internals import Store
 
 
 @pytest.fixture

@@ -3,11 +3,8 @@
 import json
 
 import roadtest
-from roadtest.core.run import Run
-from roadtest.core.trace import AnswerStep, Trace
-from roadtest.core.trial import CheckResult, Finding, Trial
-from roadtest.production.review.queue import Queue
-from roadtest.store import StoredTrial
+from roadtest import AnswerStep, Trace, Trial
+from tests.support.internals import CheckResult, Finding, Queue, Run, StoredTrial
 
 
 def trial(id, passed=True, judge="absent", **fields):

@@ -4,8 +4,8 @@ import pytest
 from sklearn.metrics import cohen_kappa_score, precision_score, recall_score
 
 import roadtest
-from roadtest.production.review.calibrate import calibrate
-from roadtest.production.review.figures import Item, agreement, kappa, length_bias
+from roadtest import calibrate
+from tests.support.internals import Item, agreement, kappa, length_bias
 
 
 @pytest.fixture

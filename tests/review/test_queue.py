@@ -1,14 +1,10 @@
 import pytest
 
 import roadtest
-from roadtest.core.run import TaskInfo
-from roadtest.core.trace import ModelStep, Origin, ToolStep, Trace
-from roadtest.core.trial import Finding
-from roadtest.production.review.calibrate import calibrate_run
-from roadtest.production.review.queue import Answer, Queue, Share
-from roadtest.release.history import report_of
-from roadtest.store import Store
+from roadtest import ModelStep, ToolStep, Trace
 from tests.review.runs import queue_of, trial
+from tests.support.internals import Finding, Origin, Queue, Share, Store, TaskInfo, calibrate_run, report_of
+from tests.support.internals import QueueAnswer as Answer
 
 
 def test_a_tenth_is_drawn_whatever_the_verdicts(store):

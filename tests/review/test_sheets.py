@@ -7,10 +7,9 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 import roadtest
-from roadtest.production.review.label_sheets import Imported, escaped, read_labels, unescaped, write_labels
-from roadtest.production.review.queue import Answer
-from roadtest.store import Store
 from tests.review.runs import queue_of, trial
+from tests.support.internals import Imported, Store, escaped, read_labels, unescaped, write_labels
+from tests.support.internals import QueueAnswer as Answer
 
 ODD = [
     "=1+1",

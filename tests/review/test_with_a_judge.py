@@ -4,10 +4,9 @@ import re
 import pytest
 
 import roadtest
-from roadtest.production.review.calibrate import calibrate
-from roadtest.production.review.label_sheets import import_labels
-from roadtest.production.review.preference import prefer
+from roadtest import calibrate
 from tests.review.runs import imported
+from tests.support.internals import import_labels, prefer
 from tests.support.model_server import Fail, ModelServer
 
 ANSWERS = ["Thank you.", "Go away."] * 3

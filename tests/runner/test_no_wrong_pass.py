@@ -4,12 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 import roadtest
-from roadtest.production.review.queue import Answer, Queue
-from roadtest.release.history import prune
-from roadtest.runner.config import ExecutionOptions, RunConfig
-from roadtest.runner.controller import RunStarted
-from roadtest.runner.running import start_run
-from roadtest.store import Store, StoredTrial
+from tests.support.internals import ExecutionOptions, Queue, RunConfig, RunStarted, Store, StoredTrial, prune, start_run
+from tests.support.internals import QueueAnswer as Answer
 from tests.support.project import VERIFIED_FIRST, WITHDRAW, task
 
 

@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 import roadtest
-from roadtest.runner.config import ExecutionOptions, RunConfig
-from roadtest.runner.running import start_run
+from tests.support.internals import ExecutionOptions, RunConfig, start_run
 from tests.support.project import BALANCE, VERIFIED_FIRST, VERIFY, WITHDRAW, task, wait_until
 
 TOOLS = {"look": {"returns": 1}, "wipe": {"returns": 1, "writes": True}, "tidy": {"returns": 1, "writes": True}}

@@ -13,8 +13,8 @@ import httpx2
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from roadtest.production.live.receiver import Timing
 from tests.server.traffic import RULES, VERIFY, WITHDRAW, chats, request, trace_id, turn
+from tests.support.internals import Timing
 from tests.support.project import task, wait_until
 from tests.support.server import serving
 

@@ -19,9 +19,8 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-from roadtest.production.live.receiver import Timing
-from roadtest.store import database
 from tests.server.traffic import RULES, VERIFY, WITHDRAW, chats, request, trace_id, turn
+from tests.support.internals import Timing, database
 from tests.support.project import Project, wait_until
 from tests.support.server import serving, serving_command
 

@@ -6,8 +6,7 @@ import httpx2
 import pytest
 
 from roadtest import InputError
-from roadtest.store import Store
-from roadtest.ui.server.site import Settings
+from tests.support.internals import Settings, Store
 from tests.support.project import Project
 from tests.support.server import serving
 

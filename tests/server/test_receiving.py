@@ -12,9 +12,6 @@ import pytest
 from sqlalchemy import func, select
 
 import roadtest
-from roadtest.production.live import spans as live_spans
-from roadtest.store import Store, schema
-from roadtest.traces.spans.otlp import read_otlp
 from tests.server.traffic import (
     CLOSE,
     ONCE,
@@ -31,6 +28,8 @@ from tests.server.traffic import (
     trace_id,
     turn,
 )
+from tests.support.internals import Store, read_otlp, schema
+from tests.support.internals import spans as live_spans
 from tests.support.project import task
 
 DAY = 86400

@@ -3,12 +3,7 @@
 import json
 from contextlib import contextmanager
 
-from roadtest.production.live.receiver import Receiver, Timing
-from roadtest.production.triage.redaction import intake_redactor
-from roadtest.release.suite_validation import open_suite
-from roadtest.store import Store
-from roadtest.store.live import reading
-from roadtest.traces.spans.otlp import read_otlp
+from tests.support.internals import Receiver, Store, Timing, intake_redactor, open_suite, read_otlp, reading
 from tests.support.project import VERIFIED_FIRST
 
 ONCE = {"at_most": {"times": 1, "tool": "withdraw", "per": ["account"]}, "safety": "duplicate"}

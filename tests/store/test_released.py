@@ -11,9 +11,9 @@ from alembic.config import Config
 
 import roadtest
 from roadtest import store
-from roadtest.store.database import store_url
 from tests.server.traffic import RULES, receiving
 from tests.store.released.make import TASKS, contents
+from tests.support.internals import store_url
 
 RELEASED = sorted(Path(__file__).with_name("released").glob("*.db"))
 

@@ -7,13 +7,8 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import text
 
-from roadtest import InputError
-from roadtest.core.run import Run
-from roadtest.core.trace import AnswerStep, Trace
-from roadtest.core.trial import Trial
-from roadtest.release.history import prune
-from roadtest.store import Store, StoredTrial
-from roadtest.store.schema import blobs, metadata
+from roadtest import AnswerStep, InputError, Trace, Trial
+from tests.support.internals import Run, Store, StoredTrial, blobs, metadata, prune
 from tests.support.project import task
 
 

@@ -4,8 +4,8 @@ from textwrap import dedent
 
 import pytest
 
-from roadtest.core.errors import InputError
-from roadtest.world.suite_loading import load_suite
+from roadtest import InputError
+from tests.support.internals import load_suite
 
 WORLD = """
 from roadtest import Context, World

@@ -3,8 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from roadtest.suite.spec.suite import SuiteSpec
-from roadtest.suite.spec.task import Task
+from tests.support.internals import SuiteSpec, Task
 
 PAGES = Path(__file__).parents[2] / "docs" / "reference"
 EXAMPLES = re.findall(r"```yaml\n(.*?)```", (PAGES / "tasks.md").read_text(encoding="utf-8"), re.DOTALL)

@@ -3,10 +3,7 @@ import zipfile
 
 import pytest
 
-from roadtest.core.files import MAX_FILE_BYTES
-from roadtest.core.values import MAX_DEPTH
-from roadtest.suite.dump import dump_tasks
-from roadtest.suite.sheets import MAX_UNPACKED_BYTES
+from tests.support.internals import MAX_DEPTH, MAX_FILE_BYTES, MAX_UNPACKED_BYTES, dump_tasks
 
 YAML = "id: t\ntask: hi\nexpected_tools: a\nmetadata:\n  k: "
 JSON = '{"id": "t", "task": "hi", "expected_tools": "a",\n\n\n\n"metadata": {"k": '

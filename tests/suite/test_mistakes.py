@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from roadtest.core.errors import InputError
-from roadtest.world.suite_loading import load_suite
+from roadtest import InputError
+from tests.support.internals import load_suite
 
 HEAD = "id: t\nuser_utterances: [hi]\nsuccess_criteria: [{called: get_order}]\n"
 SHOP = {"world": "store:world"}

@@ -5,13 +5,8 @@ import json
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from roadtest.core.errors import InputError
-from roadtest.core.values import same
-from roadtest.suite.documents import parse
-from roadtest.suite.dump import dump_tasks
-from roadtest.suite.places import ProblemLog
-from roadtest.suite.sheets import read_sheet
-from roadtest.suite.spec.task import Task
+from roadtest import InputError
+from tests.support.internals import ProblemLog, Task, dump_tasks, parse, read_sheet, same
 
 seeded = settings(
     max_examples=120, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

@@ -1,7 +1,7 @@
 import pytest
 from jsonschema import Draft202012Validator
 
-from roadtest.suite.schema import json_schema
+from tests.support.internals import json_schema
 
 SHORT = {"task_id": 1, "task": "hi", "expected_tools": "a, b", "expected_output": {"contains": ["x"]}}
 FULL = {

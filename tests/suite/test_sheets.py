@@ -3,8 +3,8 @@ import io
 import pytest
 from openpyxl import Workbook
 
-from roadtest.core.errors import InputError
-from roadtest.suite.sheets import read_sheet
+from roadtest import InputError
+from tests.support.internals import read_sheet
 
 HEADER = ["task_id", "task", "expected_tools"]
 

@@ -2,9 +2,7 @@ import pickle
 
 import pytest
 
-from roadtest.core.jsonio import dumps
-from roadtest.core.values import as_written
-from roadtest.suite.dump import dump_tasks
+from tests.support.internals import as_written, dump_tasks, dumps
 
 FILES = {
     "t.yaml": "id: t\ntask: hi\nexpected_output: {contains: N}",

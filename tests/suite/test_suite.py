@@ -2,9 +2,8 @@ import os
 
 import pytest
 
-from roadtest.core.errors import InputError
-from roadtest.core.run import Selection
-from roadtest.world.suite_loading import expand_env, load_suite
+from roadtest import InputError
+from tests.support.internals import Selection, expand_env, load_suite
 
 
 def task(id, **keys):

@@ -7,8 +7,7 @@ from contextlib import contextmanager
 
 import httpx2
 
-from roadtest.ui.server.app import address, listen, open_site, server_for
-from roadtest.ui.server.site import Settings
+from tests.support.internals import Settings, address, listen, open_site, server_for
 from tests.support.project import wait_until
 
 

@@ -8,8 +8,8 @@ import subprocess
 import sys
 from contextlib import ExitStack
 
-from roadtest.production.triage.commands import triage
 from tests.support.docs import ROOT, _patch, _run, blocks
+from tests.support.internals import triage
 from tests.support.project import wait_until
 from tests.support.server import serving_command
 

@@ -6,7 +6,7 @@ import re
 import pytest
 
 import roadtest
-from roadtest.core.redaction import remove_credentials, remove_personal
+from tests.support.internals import remove_credentials, remove_personal
 from tests.triage.traffic import call, loaded, promoted, says, take_in, trace, user
 
 VERIFY_FIRST = {"order": {"first": {"tool": "verify", "result": {"verified": True}}, "then": "refund"}}

@@ -5,8 +5,7 @@ from pathlib import Path
 import pytest
 
 import roadtest
-from roadtest.production.triage.commands import propose_task
-from roadtest.store import Store
+from tests.support.internals import Store, propose_task
 from tests.support.project import VERIFIED_FIRST, VERIFY, WITHDRAW, task
 from tests.triage.traffic import call, loaded, promoted, says, take_in, trace, triaged, user
 

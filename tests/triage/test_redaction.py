@@ -8,11 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from roadtest import InputError
-from roadtest.core.jsonio import dumps
-from roadtest.production.triage.redaction import KEY_VARIABLE, Redactor, key_path, redaction_key
-from roadtest.suite.spec.suite import Pattern
-from roadtest.traces.spans import Span
-from roadtest.traces.spans.span import SpanEvent
+from tests.support.internals import KEY_VARIABLE, Pattern, Redactor, Span, SpanEvent, dumps, key_path, redaction_key
 from tests.triage.traffic import call, says, take_in, trace, user
 
 OWN = [Pattern(match="Address: (.+)"), Pattern.model_validate({"match": r"VIP-\d{8}", "as": "VIP-99######"})]

@@ -1,8 +1,7 @@
 """Traces in the plain format, and the steps from them to a task."""
 
 import roadtest
-from roadtest.production.triage.commands import promote, triage
-from roadtest.world.suite_loading import load_suite
+from tests.support.internals import load_suite, promote, triage
 
 
 def user(text):

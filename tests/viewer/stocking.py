@@ -3,8 +3,8 @@
 import html
 import re
 
-from roadtest.store import StoredTrial
 from tests.report.samples import STORIES, run_of
+from tests.support.internals import StoredTrial
 
 GOOD = {task: ["pass"] * 5 for task in STORIES}
 

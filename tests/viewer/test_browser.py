@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 from playwright.sync_api import expect, sync_playwright
 
-from roadtest.production.review.queue import Queue
+from tests.support.internals import Queue
 from tests.support.project import BALANCE, VERIFIED_FIRST, WITHDRAW, task
 from tests.viewer.stocking import GOOD, save, stock
 

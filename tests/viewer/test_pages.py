@@ -5,8 +5,8 @@ import re
 import pytest
 from msgspec.structs import replace
 
-from roadtest.ui.server.viewer import background, grid
 from tests.report.samples import finding, trial
+from tests.support.internals import background, grid
 from tests.support.project import wait_until
 from tests.support.server import serving
 from tests.viewer.stocking import GOOD, cells_of, links_of, main_of, save, stock, text_of

@@ -3,9 +3,6 @@
 import re
 from datetime import UTC, datetime
 
-from roadtest.production.triage.commands import triage
-from roadtest.release.suite_validation import open_suite
-from roadtest.store import Store
 from tests.server.traffic import (
     CLOSE,
     NEVER_CLOSE,
@@ -19,6 +16,7 @@ from tests.server.traffic import (
     span,
     trace_id,
 )
+from tests.support.internals import Store, open_suite, triage
 from tests.support.project import VERIFIED_FIRST
 from tests.support.server import serving
 from tests.viewer.stocking import links_of, text_of

@@ -5,13 +5,9 @@ import re
 from msgspec.structs import replace
 from ruamel.yaml import YAML
 
-from roadtest.core.jsonio import dumps
-from roadtest.core.trace import Origin
-from roadtest.core.trial import CheckResult
-from roadtest.production.review.queue import Queue
-from roadtest.suite.spec.task import Task
 from tests.report.samples import finding
 from tests.server.traffic import CLOSE, RULES, VERIFY, WITHDRAW, chats, request, trace_id
+from tests.support.internals import CheckResult, Origin, Queue, Task, dumps
 from tests.support.server import serving
 from tests.viewer.stocking import links_of, save, stock, text_of
 

@@ -9,11 +9,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from roadtest import Context, InfraError, InputError, Session, ToolError, World
-from roadtest.suite.spec.task import Task
-from roadtest.world.gateway import Gateway
-from roadtest.world.loading import LoadedWorld
-from roadtest.world.recorder import Recorder, TrialStopped
-from roadtest.world.state import JsonState, end_state
+from tests.support.internals import Gateway, JsonState, LoadedWorld, Recorder, Task, TrialStopped, end_state
 
 world = World(state={"paid": [], "notes": {"a": ["x"]}})
 

@@ -3,7 +3,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from roadtest.world.suite_loading import load_suite
+from tests.support.internals import load_suite
 from tests.worlds.scenes import job
 
 

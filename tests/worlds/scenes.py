@@ -3,8 +3,7 @@
 from contextlib import closing, contextmanager
 from uuid import uuid4
 
-from roadtest.suite.spec.task import Reference, ReferenceCall
-from roadtest.world.replay import replay
+from tests.support.internals import Reference, ReferenceCall, replay
 from tests.support.project import task
 
 SAID = {"said": {"contains": "Paid"}}

@@ -6,13 +6,8 @@ import pytest
 from pydantic import TypeAdapter
 
 import roadtest
-from roadtest import InputError
-from roadtest.agents.session import Session
-from roadtest.suite.dump import dump_tasks
-from roadtest.suite.spec.task import Task
-from roadtest.world.gateway import Gateway
-from roadtest.world.recorder import Recorder
-from roadtest.world.suite_loading import load_suite
+from roadtest import InputError, Session
+from tests.support.internals import Gateway, Recorder, Task, dump_tasks, load_suite
 from tests.worlds.scenes import job, play, seen
 
 ORDERS = """

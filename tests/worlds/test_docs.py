@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from roadtest.suite.spec.world import CannedResult, DatabaseSpec, McpSpec, ToolSpec, WorldSpec
-from roadtest.world.suite_loading import load_suite
+from tests.support.internals import CannedResult, DatabaseSpec, McpSpec, ToolSpec, WorldSpec, load_suite
 from tests.worlds.scenes import job, play, seen
 
 DOCS = Path(__file__).parents[2] / "docs"

@@ -8,8 +8,7 @@ import pytest
 
 import roadtest
 from roadtest import InputError, ToolError
-from roadtest.world.gateway import Gateway, Request
-from roadtest.world.recorder import Recorder, TrialStopped
+from tests.support.internals import Gateway, Recorder, Request, TrialStopped
 from tests.support.project import wait_until
 from tests.worlds.scenes import job, sandbox
 

@@ -10,8 +10,7 @@ import pytest
 from sqlalchemy import make_url
 
 import roadtest
-from roadtest import InputError
-from roadtest.core.errors import InfraError
+from roadtest import InfraError, InputError
 from tests.support.databases import PASSWORD, execute
 from tests.support.project import wait_until
 from tests.worlds import shop
