@@ -137,7 +137,10 @@ class PairedRuns:
         """How far each slice's sequential test has come. Empty without `--repeats auto`."""
         if self.max_repeats is None or not self.strata:
             return {}
-        slice_count = len({tuple(tasks) for tasks in self._members.values()})
+        # A task that the change does not reach adds nothing to a test, so slices that differ only in such are one.
+        reached = {task for task in self.strata if any(each.reached for each in self.outcomes[task])}
+        slice_count = len({frozenset(reached.intersection(tasks)) for tasks in self._members.values()} - {frozenset()})
+        slice_count = max(slice_count, 1)
         test = SequentialTest(self.baseline.tasks, self.outcomes, self.max_repeats, slice_count)
         return {
             name: test.progress(tasks, self.margin if name == WHOLE else None) for name, tasks in self._members.items()
