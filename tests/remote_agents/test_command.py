@@ -127,7 +127,7 @@ def test_errors_and_faults_come_back_as_data(trials):
 
 def test_each_turn_gets_the_talk_so_far(trials):
     first, second = (json.loads(answer[:-1]) for answer in trials["turn"].trace.answers)
-    assert list(first) == ["input", "messages", "now", "conversation_id", "tools_url", "approvals_url", "mcp_url"]
+    assert " ".join(first) == "input messages vars now conversation_id tools_url approvals_url mcp_url"
     assert (second["input"], len(second["messages"])) == ("再说一次", 3)
     assert first["conversation_id"] == second["conversation_id"]
 

@@ -81,8 +81,8 @@ class ObservedCalls:
         self._taken_as_answers: set[str] = set()
         """The ids of this turn's calls that only their name and `tool_choice` showed to be structured output."""
         self._ids: Counter[str] = Counter()
-        self._asked: list[ToolStep] = []
-        """Every call in a reply so far."""
+        self._asked: list[ToolStep] = list(context.task.opening.calls)
+        """Every call in the task's history, and in a reply so far."""
         self._explained: set[str] = set()
         """The ids of those calls, and of any others whose results have been looked at."""
         self._early: dict[str, Result] = {}

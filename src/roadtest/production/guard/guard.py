@@ -10,7 +10,7 @@ from typing import Any, Final, Literal, TypeVar, overload
 from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from roadtest.agents.instrumentation.framework_context import resolved_signature
 from roadtest.core.errors import InputError, suggest
@@ -112,9 +112,8 @@ class Guard:
                 raise TypeError(f"put @guard.tool directly on a function, not on a {type(function).__name__}")
             called = name or function.__name__
             spec = self._rulebook.declared.get(called, ToolSpec())
-            stated_writes = spec.writes if writes is None else writes
             declared = Declared(
-                writes=stated_writes is not False,
+                writes=spec.writes if writes is None else writes,
                 idempotent=bool(spec.idempotent if idempotent is None else idempotent),
                 idempotency_key=idempotency_key or spec.idempotency_key,
                 fails_when=spec.fails_when,
@@ -124,7 +123,7 @@ class Guard:
             )
             if approval:
                 _check_approver(tool)
-            self._register(tool, stated_writes)
+            self._register(tool)
             return functools.wraps(function)(self._wrapper(tool))  # type: ignore[return-value]
 
         return mark if function is None else mark(function)
@@ -163,13 +162,13 @@ class Guard:
             raise InputError(*(f"there is no guarded tool {name!r}{suggest(name, self._tools)}" for name in unknown))
         return listed
 
-    def _register(self, tool: GuardedTool, stated_writes: bool | None) -> None:
+    def _register(self, tool: GuardedTool) -> None:
         parameters, key = tool.signature.parameters, tool.declared.idempotency_key
         if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
             self._rulebook.check_arguments(tool.name, parameters)
             if key is not None and key not in parameters:
                 raise TypeError(f"tool {tool.name} has no argument {key!r} for its idempotency_key")
-        info = replace(ToolInfo(name=tool.name, **asdict(tool.declared)), writes=stated_writes)
+        info = ToolInfo(name=tool.name, **asdict(tool.declared))
         if self._tools.setdefault(tool.name, info) != info:
             raise TypeError(f"two guarded tools are named {tool.name}, and are declared differently")
         self._parts.terms.extend([tool.name, *parameters])

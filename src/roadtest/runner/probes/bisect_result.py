@@ -5,7 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct, field
 
 from roadtest.analysis.results import SCHEMA_VERSION, public
-from roadtest.core.jsonio import dumps, loads
+from roadtest.core.jsonio import digest, dumps, loads
 from roadtest.core.run import Run
 from roadtest.core.text import Text
 from roadtest.runner.probes.bisect_search import Count, Ending
@@ -55,9 +55,9 @@ class Bisection(Struct, kw_only=True):
 
 
 def save_bisection(store: Store, run: Run, result: Bisection) -> None:
-    store.attach(run, BISECTIONS + result.trial, dumps(result))
+    store.attach(run, BISECTIONS + digest(result.trial), dumps(result))
 
 
 def stored_bisection(store: Store, run: Run, trial: str) -> Bisection | None:
-    data = store.attachment(run, BISECTIONS + trial)
+    data = store.attachment(run, BISECTIONS + digest(trial))
     return None if data is None else loads(data, Bisection)
