@@ -5,35 +5,14 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote
 
-import pytest
 from msgspec.structs import replace
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.support.internals import Queue
 from tests.support.project import BALANCE, VERIFIED_FIRST, WITHDRAW, task
 from tests.viewer.stocking import GOOD, save, stock
 
 MARKUP = "\"'></title></textarea></script><i id=planted>{{7*7}}</i><script>document.title=1</script>"
-
-
-@pytest.fixture(scope="module")
-def browser(program):
-    path = program("chromium", "chromium-browser", "google-chrome")
-    options = ["--host-resolver-rules=MAP other.test 127.0.0.1", "--no-proxy-server"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=options)
-
-
-@pytest.fixture
-def page(browser, server):
-    """Afterwards checks that it loaded nothing from elsewhere and broke none of its own policy."""
-    page, noise = browser.new_page(base_url=server.url, viewport={"width": 1280, "height": 720}), []
-    page.on("console", lambda message: noise.append(message.text))
-    page.on("pageerror", noise.append)
-    page.on("request", lambda request: request.url.startswith(f"{server.url}/") or noise.append(request.url))
-    yield page
-    page.close()
-    assert noise == []
 
 
 def test_from_a_blocked_run_to_its_failing_call_in_two_clicks(project, page):
