@@ -28,9 +28,9 @@ class Change(Struct, frozen=True, omit_defaults=True):
 
 
 def dotted(path: Sequence[Key]) -> str:
-    """Formats a path as users write it: `refunds[0].amount`."""
+    """Formats a path as users write it: `refunds[0].amount`. The empty path, for the whole value, is `$`."""
     text = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path)
-    return text.removeprefix(".") or "(the whole state)"
+    return text.removeprefix(".") or "$"
 
 
 def diff(before: Json, after: Json) -> list[Change]:

@@ -7,7 +7,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Literal
 
-from roadtest.core.text import Text
+from roadtest.core.text import Text, joined, verbatim
 
 
 class ToolError(Exception):
@@ -44,32 +44,55 @@ class Problem:
     line: int | None = None
     key: str | None = None
     """The suite's key that it is about. A worker sets this in place of `line`, which only the parent knows."""
+    message_zh: str | None = None
+
+    @classmethod
+    def of(cls, message: Text | str, file: str | None = None, line: int | None = None) -> "Problem":
+        """Makes a problem from a message in both languages, or in English alone."""
+        return cls(str(message), file, line, message_zh=message.zh if isinstance(message, Text) else None)
+
+    @property
+    def text(self) -> Text:
+        """The place and the message, in both languages."""
+        place = "" if self.file is None else f"{self.file}:{self.line}: " if self.line else f"{self.file}: "
+        return Text(place + self.message, place + (self.message_zh or self.message))
 
     def __str__(self) -> str:
-        if self.file is None:
-            return self.message
-        return f"{self.file}:{self.line}: {self.message}" if self.line else f"{self.file}: {self.message}"
+        return self.text.en
 
 
 class InputError(Exception):
-    """Bad input or usage. The command line prints each of its `problems` and exits with status 2."""
+    """Bad input or usage. The command line prints each of its `problems` and exits with status 2.
 
-    def __init__(self, *problems: Problem | str) -> None:
+    A message that a viewer page or a report can show must be a `Text`.
+    """
+
+    def __init__(self, *problems: Problem | Text | str) -> None:
         super().__init__(*problems)
-        self.problems = [Problem(each) if isinstance(each, str) else each for each in problems]
+        self.problems = [each if isinstance(each, Problem) else Problem.of(each) for each in problems]
+
+    @property
+    def text(self) -> Text:
+        return joined((each.text for each in self.problems), "\n", "\n")
 
     def __str__(self) -> str:
-        return "\n".join(map(str, self.problems))
+        return self.text.en
 
 
-def suggest(name: str, valid: Iterable[str]) -> str:
+def suggest_text(name: str, valid: Iterable[str]) -> Text:
     """Returns a hint to append to a message about an unknown name: the nearest valid name, or else all of them."""
     names = sorted(valid)
     if close := get_close_matches(name, names, n=1, cutoff=0.6):
-        return f"; did you mean {close[0]!r}?"
+        return Text(f"; did you mean {close[0]!r}?", f"；是否想写 {close[0]!r}？")
     if not names:
-        return ""
-    return f"; choose from {', '.join(names[:25])}{', …' if len(names) > 25 else ''}"
+        return verbatim("")
+    shown = [*names[:25], "…"] if len(names) > 25 else names
+    return Text(f"; choose from {', '.join(shown)}", f"；可选：{'、'.join(shown)}")
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """`suggest_text` in English."""
+    return suggest_text(name, valid).en
 
 
 def describe(error: BaseException) -> str:
@@ -79,6 +102,24 @@ def describe(error: BaseException) -> str:
     except Exception:
         text = ""
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def describe_text(error: BaseException) -> Text:
+    """`describe` in both languages. An exception from other code keeps its own words."""
+    own = _own_text(error)
+    return verbatim(describe(error)) if own is None else Text(describe(error), own.zh)
+
+
+def message_of(error: BaseException) -> Text:
+    """An exception's message in both languages. An exception from other code keeps its own words."""
+    return _own_text(error) or verbatim(str(error))
+
+
+def _own_text(error: BaseException) -> Text | None:
+    """The `Text` with which roadtest raised an exception."""
+    if isinstance(error, InputError):
+        return error.text
+    return next((each for each in error.args if isinstance(each, Text)), None)
 
 
 def require(module: str, *, extra: str) -> ModuleType:

@@ -1,6 +1,6 @@
 """Text in English and Chinese. Both are written together, so that neither translation falls behind."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -20,6 +20,15 @@ class Text(Struct, frozen=True):
     def say(self, lang: Lang) -> str:
         return self.zh if lang == "zh" else self.en
 
+    def __add__(self, other: "Text | str") -> "Text":
+        """Appends a phrase, or a string that is the same in both languages."""
+        tail = verbatim(other) if isinstance(other, str) else other
+        return Text(self.en + tail.en, self.zh + tail.zh)
+
+    def map(self, change: Callable[[str], str]) -> "Text":
+        """Makes the same change, such as masking or shortening, in both languages."""
+        return Text(change(self.en), change(self.zh))
+
 
 def verbatim(text: str) -> Text:
     """Wraps text that is not translated, such as an exception's message."""
@@ -30,6 +39,11 @@ def joined(parts: Iterable[Text], en: str = "; ", zh: str = "；") -> Text:
     """Joins phrases, with a separator for each language."""
     listed = list(parts)
     return Text(en.join(part.en for part in listed), zh.join(part.zh for part in listed))
+
+
+def with_detail(head: Text | str, detail: Text | str) -> Text:
+    """Writes `head: detail`, with each language's colon."""
+    return verbatim("") + head + Text(": ", "：") + detail
 
 
 def cut(text: str, limit: int) -> str:

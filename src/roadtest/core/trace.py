@@ -228,6 +228,8 @@ class Trace(Record, kw_only=True):
     ending: Ending = "answered"
     error: str | None = None
     """What crashed, overran or was down."""
+    error_zh: str | None = None
+    """The same in Chinese, where roadtest wrote it."""
     calls_known: bool = True
     """False if there may have been tool calls that `steps` does not hold."""
     offered_tools: list[str] | None = None
@@ -263,6 +265,15 @@ class Trace(Record, kw_only=True):
     replay: Replay | None = None
     model_calls: ModelCalls | None = None
     warnings: list[Text] = []
+
+    @property
+    def error_text(self) -> Text | None:
+        return Text(self.error, self.error_zh or self.error) if self.error else None
+
+    def end(self, ending: Ending, error: Text) -> None:
+        """Sets the ending, with what caused it."""
+        self.ending, self.error = ending, error.en
+        self.error_zh = error.zh if error.zh != error.en else None
 
     @property
     def needs_live_call(self) -> bool:

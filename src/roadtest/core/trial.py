@@ -60,8 +60,13 @@ class CheckResult(Record, kw_only=True):
     unsure: bool = False
     score: float | None = None
     reason: str | None = None
+    reason_zh: str | None = None
     digest: str | None = None
     """For a rule on a received trace, a hash of the rule as it was written then."""
+
+    @property
+    def reason_text(self) -> Text | None:
+        return None if self.reason is None else Text(self.reason, self.reason_zh or self.reason)
 
 
 class Facts(Record, kw_only=True):

@@ -46,9 +46,9 @@ class SchemaTool:
         try:
             problem = violation(schema, args) if schema else None
         except Unevaluable as error:
-            raise InfraError(error.reason.en) from None
+            raise InfraError(error.reason) from None
         if problem:
-            raise ToolError("INVALID_ARGUMENT", problem)
+            raise ToolError("INVALID_ARGUMENT", problem.en)
         return dict(plain(args))
 
     def run(self, ctx: Context, args: dict[str, Any]) -> Any:

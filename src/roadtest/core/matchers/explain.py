@@ -8,7 +8,7 @@ from roadtest.core.diff import Key, dotted
 from roadtest.core.matchers.compare import LOOSE, STRICT, compare, parts_of, schema_subject, structured
 from roadtest.core.matchers.schemas import violation
 from roadtest.core.matchers.syntax import OPERATORS
-from roadtest.core.text import Text, joined
+from roadtest.core.text import Text, joined, with_detail
 from roadtest.core.values import MISSING, Json, show
 
 _MAX_MISMATCHES = 5
@@ -97,8 +97,7 @@ def _why(name: str, operand: Any, value: Json) -> Text:
     if name == "length" and sized:
         return _expected(_WANTED[name], operand, len(value))
     if name == "schema" and (subject := schema_subject(operand, value)) is not MISSING:
-        cause = violation(operand, subject)
-        return Text(f"does not fit the schema: {cause}", f"不符合 schema：{cause}")
+        return with_detail(Text("does not fit the schema", "不符合 schema"), violation(operand, subject) or "")
     return _expected(Text("a value", "存在") if name == "absent" and not operand else _WANTED[name], operand, value)
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from roadtest.core.diff import dotted
 from roadtest.core.errors import Unevaluable
-from roadtest.core.text import Text
-from roadtest.core.values import Json
+from roadtest.core.text import Text, with_detail
+from roadtest.core.values import Json, show
 
 
 @lru_cache(maxsize=256)
@@ -21,7 +21,7 @@ def _validator(schema_text: str) -> Any:
     return kind(schema, registry=Registry(), format_checker=kind.FORMAT_CHECKER)
 
 
-def violation(schema: Json, value: Json) -> str | None:
+def violation(schema: Json, value: Json) -> Text | None:
     """Describes how the value breaks the schema. None if it fits. Raises `Unevaluable` for an unusable schema."""
     from jsonschema.exceptions import best_match
     from referencing.exceptions import Unresolvable
@@ -34,7 +34,9 @@ def violation(schema: Json, value: Json) -> str | None:
     if error is None:
         return None
     message = error.message if len(error.message) <= 200 else f"…{error.message[-200:]}"
-    return f"{dotted(list(error.absolute_path))}: {message}" if error.absolute_path else str(message)
+    rule = "false" if error.validator is None else f"{error.validator}: {show(error.validator_value, 100)}"
+    text = Text(message, f"{show(error.instance, 100)} 不满足 `{rule}`")
+    return with_detail(dotted(list(error.absolute_path)), text) if error.absolute_path else text
 
 
 def schema_problems(schema: dict[str, Any]) -> Iterator[str]:

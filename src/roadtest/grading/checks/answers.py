@@ -118,7 +118,8 @@ class JsonFields(Evaluator):
         data = answer if answer is MISSING else read_json(answer)
         cause = Text("the answer is not JSON with the required fields", "回答不是含有所需字段的 JSON")
         if not isinstance(data, dict):
-            message = Text(f"the answer is not a JSON object: {show(answer)}", f"回答不是 JSON 对象：{show(answer)}")
+            got = "没有回答" if answer is MISSING else show(answer)
+            message = Text(f"the answer is not a JSON object: {show(answer)}", f"回答不是 JSON 对象：{got}")
             if answer is not MISSING and "```" in answer:
                 message = Text(f"{message.en} (a code fence is not JSON)", f"{message.zh}（代码块标记不属于 JSON）")
             return Outcome(False, [Violation(message, cause)], grade="F")

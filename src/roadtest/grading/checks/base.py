@@ -4,8 +4,8 @@ from abc import abstractmethod
 
 from msgspec.structs import replace
 
-from roadtest.core.errors import InputError, Unevaluable, describe
-from roadtest.core.text import Text, verbatim
+from roadtest.core.errors import InputError, Unevaluable, describe_text
+from roadtest.core.text import Text
 from roadtest.grading.context import CALLS_UNSEEN, CheckContext
 from roadtest.grading.evidence import Evidence
 from roadtest.grading.outcome import Outcome, Violation, unevaluated
@@ -36,16 +36,21 @@ def run_check(check: Check, context: CheckContext) -> Outcome:
     except InputError:
         raise
     except (Exception, SystemExit) as error:  # odd data in one trace costs one check, never the run
-        return Outcome(None, reason=verbatim(describe(error)))
+        return Outcome(None, reason=describe_text(error))
 
 
 def _verified(outcome: object, check: Check, context: CheckContext) -> Outcome:
     """Keeps a slip in a package's check from ending as a pass."""
     if not isinstance(outcome, Outcome) or not isinstance(outcome.held, bool | None):
-        raise TypeError(f"`evaluate` must return an Outcome whose `held` is True, False or None, not {outcome!r}")
+        raise TypeError(
+            Text(
+                f"`evaluate` must return an Outcome whose `held` is True, False or None, not {outcome!r}",
+                f"`evaluate` 必须返回 Outcome，且其 `held` 为 True、False 或 None，而不是 {outcome!r}",
+            )
+        )
     texts = [text for each in outcome.violations for text in (each.message, each.cause)]
     if not all(isinstance(text, Text) for text in texts) or not isinstance(outcome.reason, Text | None):
-        raise TypeError("the messages of an Outcome must be Text")
+        raise TypeError(Text("the messages of an Outcome must be Text", "Outcome 中的消息必须是 Text"))
     if outcome.violations:
         outcome = replace(outcome, held=False)
     elif outcome.held is False:

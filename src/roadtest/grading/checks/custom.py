@@ -5,9 +5,9 @@ import inspect
 from collections.abc import Awaitable
 from typing import Any
 
-from roadtest.core.errors import Unevaluable, describe
+from roadtest.core.errors import Unevaluable, describe, message_of
 from roadtest.core.lazy import thaw_copy
-from roadtest.core.text import Text, verbatim
+from roadtest.core.text import Text, verbatim, with_detail
 from roadtest.core.threads import run_coroutine
 from roadtest.core.values import MISSING, is_number, plain, show
 from roadtest.grading.checks.base import Evaluator
@@ -33,7 +33,9 @@ class PythonFunction(Evaluator):
         try:
             function = evidence.dependencies.function(name)
         except (Exception, SystemExit) as error:
-            raise Unevaluable(Text(f"{name} cannot be loaded: {error}", f"无法加载 {name}：{error}")) from None
+            raise Unevaluable(
+                with_detail(Text(f"{name} cannot be loaded", f"无法加载 {name}"), message_of(error))
+            ) from None
         try:
             result = function(copy.deepcopy(context.trace), *states)
             if inspect.isawaitable(result):

@@ -179,7 +179,7 @@ def keep_violations(trial: Trial, earlier: Trial) -> None:
     trial.findings = kept + [f for f in trial.findings if not (f.unevaluated and (f.check, f.name) in broken)]
     for result in trial.checks:
         if result.section == "rules" and (result.check, result.name) in broken:
-            result.held, result.reason = False, None
+            result.held, result.reason, result.reason_zh = False, None, None
     trial.verdict, trial.grade = trial.verdict if trial.failed else "fail_process", "F"
 
 

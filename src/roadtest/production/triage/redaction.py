@@ -131,8 +131,8 @@ def _step(step: Step, change: Change) -> Step:
 
 
 def _rewrite_trace(trace: Trace, change: Change) -> Trace:
-    new = _changed(trace, change, "output", "error", "final_state", "unanswered", "signals", "masked_outcomes")
-    new = _changed(new, change, "guardrails", "unsent_replies")
+    new = _changed(trace, change, "output", "error", "error_zh", "final_state", "unanswered", "signals")
+    new = _changed(new, change, "guardrails", "unsent_replies", "masked_outcomes")
     new.steps = [_step(step, change) for step in trace.steps]
     new.warnings = [_text(each, change) for each in trace.warnings]
     if trace.origin is not None:
@@ -156,7 +156,7 @@ def _rewrite_trial(trial: Trial, change: Change) -> Trial:
     new = _changed(trial, change, "id", "tags", "metadata")
     new.trace = _rewrite_trace(trial.trace, change)
     new.findings = [_finding(each, change) for each in trial.findings]
-    new.checks = [_changed(each, change, "reason") for each in trial.checks]
+    new.checks = [_changed(each, change, "reason", "reason_zh") for each in trial.checks]
     new.attempts = [replace(each, trace=_rewrite_trace(each.trace, change)) for each in trial.attempts]
     return new
 
