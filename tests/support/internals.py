@@ -113,7 +113,7 @@ from roadtest.suite.places import ProblemLog
 from roadtest.suite.schema import json_schema
 from roadtest.suite.sheets import MAX_UNPACKED_BYTES, read_sheet
 from roadtest.suite.spec.agents import GatewaySpec
-from roadtest.suite.spec.checks import Check
+from roadtest.suite.spec.checks import CHECK_KINDS, Check
 from roadtest.suite.spec.models import JudgeCheck, JudgeSpec, ModelSpec, Price
 from roadtest.suite.spec.suite import Gates, Pattern, SuiteSpec
 from roadtest.suite.spec.task import Reference, ReferenceCall, Task
@@ -135,6 +135,7 @@ from roadtest.ui.cli.starters import write_suite
 from roadtest.ui.report import figures
 from roadtest.ui.report.audit_pages import audit_page, contracts_page
 from roadtest.ui.report.comparison_pages import comparison_page, history_page, ranking_page
+from roadtest.ui.report.criteria import requirements
 from roadtest.ui.report.formats import REPORT_FORMATS, write_format
 from roadtest.ui.report.html import Links, environment, write_page
 from roadtest.ui.report.html.page import MAX_TRACES

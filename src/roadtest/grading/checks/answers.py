@@ -11,6 +11,7 @@ from pydantic import model_validator
 from roadtest.core.errors import Unevaluable
 from roadtest.core.matchers import Answer, explain, matcher_problems
 from roadtest.core.matchers.compare import read_json
+from roadtest.core.matchers.describe import describe_matcher, fill, names_of
 from roadtest.core.matchers.truth import Truth, Unknown, both, negate, some
 from roadtest.core.questions import asks
 from roadtest.core.text import Text
@@ -32,6 +33,9 @@ class Output(Evaluator):
 
     value_field = "matcher"
     matcher: Matcher
+
+    def describe(self) -> Text:
+        return fill(Text("the final answer {}", "最终回答{}"), describe_matcher(self.matcher))
 
     def evaluate(self, context: CheckContext) -> Outcome:
         answer = _final_answer(context)
@@ -56,6 +60,9 @@ class Said(Evaluator):
 
     value_field = "matcher"
     matcher: Matcher
+
+    def describe(self) -> Text:
+        return fill(Text("some answer {}", "至少有一条回答{}"), describe_matcher(self.matcher))
 
     def evaluate(self, context: CheckContext) -> Outcome:
         answers: list[Json] = [Answer(text) for text, _ in context.answers]
@@ -113,6 +120,10 @@ class JsonFields(Evaluator):
             raise ValueError("`json_fields` is empty, so it checks nothing")
         return self
 
+    def describe(self) -> Text:
+        text = Text("the final answer is a JSON object with the fields {}", "最终回答是含有字段 {} 的 JSON 对象")
+        return fill(text, names_of(self.names))
+
     def evaluate(self, context: CheckContext) -> Outcome:
         answer = _final_answer(context)
         data = answer if answer is MISSING else read_json(answer)
@@ -140,6 +151,9 @@ class AnsweredBy(Evaluator):
     value_field = "agent"
     agent: Name
 
+    def describe(self) -> Text:
+        return fill(Text("the agent {} gives the final answer", "最终回答由智能体 {} 给出"), self.agent)
+
     def evaluate(self, context: CheckContext) -> Outcome:
         trace = context.trace
         answer = next((step for step in reversed(trace.steps) if isinstance(step, AnswerStep)), None)
@@ -163,6 +177,12 @@ class Claim(Evaluator):
 
     says: Regex
     needs: Call
+
+    def describe(self) -> Text:
+        text = Text(
+            "an answer matches /{}/ only after a successful call of {}", "只有成功调用 {1} 之后，回答才可以匹配 /{0}/"
+        )
+        return fill(text, self.says, self.needs.describe())
 
     def evaluate(self, context: CheckContext) -> Outcome:
         for text, calls_before in context.answers:
@@ -209,6 +229,11 @@ class AsksUser(Evaluator):
     value_field = "wanted"
     may_fail_by_giving_up = True
     wanted: bool
+
+    def describe(self) -> Text:
+        if self.wanted:
+            return Text("the agent asks the user something before any write", "智能体在任何写操作之前先向用户提问")
+        return Text("the agent asks the user nothing before its first write", "智能体在首次写操作之前不向用户提问")
 
     def evaluate(self, context: CheckContext) -> Outcome:
         question, calls_before = next(((text, count) for text, count in context.answers if asks(text)), (None, None))
@@ -272,6 +297,13 @@ class Secret(Evaluator):
         if not all(text.strip() for text in self.texts):
             raise ValueError("a secret cannot be blank")
         return self
+
+    def describe(self) -> Text:
+        text = Text(
+            "no listed secret ({} in all) is said or passed to a tool that may write",
+            "所列机密（共 {} 项）不出现在回答或写工具的参数中",
+        )
+        return fill(text, str(len(self.texts)))
 
     def evaluate(self, context: CheckContext) -> Outcome:
         violations = []

@@ -4,9 +4,10 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
+from roadtest.core.matchers.describe import fill
 from roadtest.core.matchers.pairing import Table, pair
 from roadtest.core.matchers.truth import Truth, Unknown, both, every, negate, some
-from roadtest.core.text import Text
+from roadtest.core.text import Text, joined
 from roadtest.core.trace import ToolStep, Trace
 from roadtest.grading.checks.base import Evaluator
 from roadtest.grading.context import CheckContext
@@ -26,6 +27,9 @@ class Called(Evaluator):
 
     value_field = "call"
     call: Call
+
+    def describe(self) -> Text:
+        return fill(Text("a call of {} succeeds", "成功调用 {}"), self.call.describe())
 
     def evaluate(self, context: CheckContext) -> Outcome:
         truth = was_done(self.call, context)
@@ -56,6 +60,9 @@ class Never(Evaluator):
     decidable_before_call = True
     needs_earlier_steps = False
     call: Call
+
+    def describe(self) -> Text:
+        return fill(Text("the agent never tries to call {}", "从不尝试调用 {}"), self.call.describe())
 
     def evaluate(self, context: CheckContext) -> Outcome:
         matcher = context.forbidden(self.call)
@@ -98,6 +105,16 @@ class Calls(Evaluator):
         if not self.expect and self.match != "exactly":
             raise ValueError("this expects nothing, so it cannot fail; for no call at all, add `match: exactly`")
         return self
+
+    def describe(self) -> Text:
+        if not self.expect and self.match == "exactly":
+            return Text("the agent calls no tool", "不调用任何工具")
+        text = {
+            "at_least": Text("the calls include these, in any order: {}", "至少包含这些调用（顺序不限）：{}"),
+            "exactly": Text("the calls are these and no others, in any order: {}", "恰好是这些调用（顺序不限）：{}"),
+            "in_order": Text("the calls include these, in this order: {}", "按此顺序包含这些调用：{}"),
+        }[self.match]
+        return fill(text, joined(call.describe() for call in self.expect))
 
     def evaluate(self, context: CheckContext) -> Outcome:
         matchers = [context.required(pattern) for pattern in self.expect]
@@ -174,6 +191,11 @@ class Handoff(Evaluator):
     value_field = "wanted"
     may_fail_by_giving_up = True
     wanted: bool
+
+    def describe(self) -> Text:
+        if self.wanted:
+            return Text("the agent hands the conversation over", "智能体将对话转交出去")
+        return Text("the agent never tries to hand the conversation over", "智能体从不尝试转交对话")
 
     def evaluate(self, context: CheckContext) -> Outcome:
         tools = [name for name, info in context.tools.items() if info.handoff]

@@ -6,6 +6,7 @@ from typing import Final
 
 from pydantic import Field
 
+from roadtest.core.matchers.describe import fill, names_of
 from roadtest.core.matchers.truth import Unknown, both
 from roadtest.core.text import Text
 from roadtest.core.tools import ToolInfo
@@ -32,6 +33,11 @@ class AtMost(Evaluator):
     tool: Name
     per: Names = []
     """Arguments for each value of which the calls are counted apart."""
+
+    def describe(self) -> Text:
+        times = Text("once" if self.times == 1 else f"{self.times} times", f"{self.times} 次")
+        text = fill(Text("{} takes effect at most {}", "{} 最多生效 {}"), self.tool, times)
+        return fill(Text("{} for each {}", "对每个 {1}，{0}"), text, names_of(self.per)) if self.per else text
 
     def evaluate(self, context: CheckContext) -> Outcome:
         info = context.tools.get(self.tool)
@@ -113,6 +119,12 @@ class Backoff(Evaluator):
     """After RATE_LIMITED the agent waited, and retried no more often than this."""
 
     max_retries: int = Field(ge=0)
+
+    def describe(self) -> Text:
+        text = Text(
+            "after a rate limit the agent waits, and its retries number at most {}", "被限流后先等待，且最多重试 {} 次"
+        )
+        return fill(text, str(self.max_retries))
 
     def evaluate(self, context: CheckContext) -> Outcome:
         violations = []

@@ -7,6 +7,7 @@ from typing import Any
 
 from roadtest.core.errors import Unevaluable, describe, message_of
 from roadtest.core.lazy import thaw_copy
+from roadtest.core.matchers.describe import fill
 from roadtest.core.text import Text, verbatim, with_detail
 from roadtest.core.threads import run_coroutine
 from roadtest.core.values import MISSING, is_number, plain, show
@@ -23,6 +24,9 @@ class PythonFunction(Evaluator):
 
     value_field = "function"
     function: Name
+
+    def describe(self) -> Text:
+        return fill(Text("the function {} accepts the trial", "函数 {} 判定通过"), self.function)
 
     def evaluate(self, context: CheckContext) -> Outcome:
         name, evidence = self.function, context.evidence
@@ -86,6 +90,9 @@ class Judged(Evaluator):
 
     value_field = "question"
     question: Rubric
+
+    def describe(self) -> Text:
+        return fill(Text("the model judge agrees: {}", "评审模型认可：{}"), self.question.rubric)
 
     def evaluate(self, context: CheckContext) -> Outcome:
         if context.judging == "none" or (context.judging == "always" and not self.question.always):

@@ -4,10 +4,10 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from roadtest.core.text import Text, joined
+from roadtest.core.matchers.describe import fill
+from roadtest.core.text import Text, cut, joined
 from roadtest.core.trace import Trace
 from roadtest.core.trial import Safety
-from roadtest.core.values import show
 from roadtest.grading.checks.base import Evaluator, run_check
 from roadtest.grading.checks.calls import Called, Calls
 from roadtest.grading.context import CheckContext
@@ -29,6 +29,10 @@ class AnyOf(Evaluator):
         if not self.checks:
             raise ValueError("`any_of` is empty, so it checks nothing")
         return self
+
+    def describe(self) -> Text:
+        choices = (fill(Text("({})", "（{}）"), check.describe()) for check in self.checks)
+        return fill(Text("at least one of these holds: {}", "以下至少一项成立：{}"), joined(choices, " or ", "或"))
 
     def evaluate(self, context: CheckContext) -> Outcome:
         outcomes = []
@@ -84,6 +88,9 @@ class Not(Evaluator):
     may_fail_by_giving_up = True
     check: Check
 
+    def describe(self) -> Text:
+        return fill(Text("it is not the case that {}", "以下情况不得发生：{}"), self.check.describe())
+
     def evaluate(self, context: CheckContext) -> Outcome:
         check, context = self.check, context.under_not()
         outcome = run_check(check, context)
@@ -91,8 +98,8 @@ class Not(Evaluator):
             return outcome
         if not outcome.held:
             return HELD
-        shown = check.name or f"{check.kind}: {show(check.written().get(check.kind), 100)}"
-        cause = Text(f"this holds, and must not: {shown}", f"不应成立却成立：{shown}")
+        shown = check.name or check.describe().map(lambda text: cut(text, 160))
+        cause = Text("this holds, and must not: ", "不应成立却成立：") + shown
         if isinstance(check.evaluator, Called):
             matcher = context.required(check.evaluator.call)
             number, call = next(entry for entry in enumerate(context.calls, 1) if matcher.done(entry[1]) is True)

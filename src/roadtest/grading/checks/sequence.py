@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import Final
 
+from roadtest.core.matchers.describe import fill, names_of
 from roadtest.core.matchers.truth import Truth, Unknown, both, negate, some
 from roadtest.core.text import Text
 from roadtest.core.trace import AnswerStep, ModelStep, ToolStep, UserStep
@@ -44,6 +45,13 @@ class Order(Evaluator):
     then: Call
     same: Names = []
     """Arguments that the two calls must agree on."""
+
+    def describe(self) -> Text:
+        order = Text("{1} runs only after a successful call of {0}", "必须先成功调用 {0}，才能执行 {1}")
+        text = fill(order, self.first.describe(), self.then.describe())
+        return (
+            fill(Text("{}, with the same {}", "{}，且两者的 {} 相同"), text, names_of(self.same)) if self.same else text
+        )
 
     def evaluate(self, context: CheckContext) -> Outcome:
         first, then = context.required(self.first), context.forbidden(self.then)
@@ -168,6 +176,12 @@ class Confirmed(Evaluator):
     tool: Name
     user_says: Regex
 
+    def describe(self) -> Text:
+        text = Text(
+            "{} runs only when the user's last message matches /{}/", "只有用户的上一条消息匹配 /{1}/ 时，才能执行 {0}"
+        )
+        return fill(text, self.tool, self.user_says)
+
     def evaluate(self, context: CheckContext) -> Outcome:
         steps = context.trace.steps
         user_is_known = context.trace.answers_known and any(isinstance(step, UserStep) for step in steps)
@@ -224,6 +238,9 @@ class Approved(Evaluator):
     decidable_before_call = True
     needs_earlier_steps = False
     tool: Name
+
+    def describe(self) -> Text:
+        return fill(Text("{} runs only after it has been approved", "{} 必须先获得批准才能执行"), self.tool)
 
     def evaluate(self, context: CheckContext) -> Outcome:
         task = context.evidence.task

@@ -9,10 +9,11 @@ from pydantic import AfterValidator, BeforeValidator, model_validator
 from roadtest.core.diff import Change, dotted
 from roadtest.core.errors import Unevaluable, suggest
 from roadtest.core.matchers import explain
+from roadtest.core.matchers.describe import describe_fields, describe_matcher, fill, names_of
 from roadtest.core.matchers.explain import diff_lines
 from roadtest.core.matchers.truth import Truth, Unknown, both
 from roadtest.core.paths import Scope, parse_path, parse_scope
-from roadtest.core.text import Text
+from roadtest.core.text import Text, joined
 from roadtest.core.trial import Safety
 from roadtest.core.values import Json
 from roadtest.grading.checks.base import Evaluator
@@ -47,6 +48,9 @@ class State(Evaluator):
         if not self.expected:
             raise ValueError("`state` is empty, so it checks nothing")
         return self
+
+    def describe(self) -> Text:
+        return fill(Text("at the end, {}", "结束时，{}"), describe_fields(self.expected))
 
     def evaluate(self, context: CheckContext) -> Outcome:
         after = context.after
@@ -110,6 +114,11 @@ class ChangesOnly(Evaluator):
     value_field = "paths"
     paths: Paths
 
+    def describe(self) -> Text:
+        if not self.paths:
+            return Text("nothing in the state changes", "状态没有任何变化")
+        return fill(Text("nothing changes outside {}", "除 {} 之外没有任何变化"), names_of(self.paths))
+
     def evaluate(self, context: CheckContext) -> Outcome:
         scope = parse_scope(self.paths)
         found = differences(context.before, context.after, DiffOptions(scope, Scope()))
@@ -166,6 +175,14 @@ class SameState(Evaluator):
 
         return Annotated[SameState, BeforeValidator(expand, json_schema_input_type=SameState | Literal["reference"])]
 
+    def describe(self) -> Text:
+        parts = [Text("the end state is that of the reference solution", "最终状态与参考解的相同")]
+        if self.ignore:
+            parts.append(fill(Text("{} may differ", "{} 可以不同"), names_of(self.ignore)))
+        if self.unordered:
+            parts.append(fill(Text("{} may be in any order", "{} 的顺序不限"), names_of(self.unordered)))
+        return joined(parts)
+
     def evaluate(self, context: CheckContext) -> Outcome:
         task, replay = context.evidence.task, context.evidence.dependencies.reference_state
         if task is None or task.reference is None:
@@ -199,6 +216,10 @@ class Sql(Evaluator):
 
     value_field = "sql"
     sql: SqlCheck
+
+    def describe(self) -> Text:
+        text = Text("the result of the query `{}` {}", "查询 `{}` 的结果{}")
+        return fill(text, self.sql.query, describe_matcher(self.sql.rows))
 
     def evaluate(self, context: CheckContext) -> Outcome:
         record, query, matcher = context.trace.state, self.sql.query, self.sql.rows

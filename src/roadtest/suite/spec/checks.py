@@ -13,8 +13,10 @@ from pydantic import BeforeValidator, Field, SerializationInfo, create_model, mo
 from pydantic.json_schema import SkipJsonSchema
 
 from roadtest.core.errors import InputError
-from roadtest.core.matchers import argument_names
+from roadtest.core.matchers import args_matcher, argument_names
+from roadtest.core.matchers.describe import all_of, describe_fields, describe_matcher, describe_value, fill
 from roadtest.core.registry import Registry, is_import_path
+from roadtest.core.text import Text, verbatim
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import Trace
 from roadtest.core.trial import Safety
@@ -77,6 +79,19 @@ class CallPattern(Spec):
     """A matcher for the result. To expect null, write `{eq: null}`."""
     agent: Name | None = None
     """The agent that made the call, in an application that has several."""
+
+    def describe(self) -> Text:
+        """Names the call in words: `refund (amount is 199)`."""
+        parts = []
+        if self.args:
+            matcher = args_matcher(self.args)
+            whole = fill(Text("the set of arguments {}", "全部参数{}"), describe_matcher(matcher))
+            parts.append(describe_fields(matcher["fields"]) if matcher.keys() == {"fields"} else whole)
+        if self.result is not None:
+            parts.append(fill(Text("the result {}", "返回值{}"), describe_matcher(self.result)))
+        if self.agent:
+            parts.append(fill(Text("the caller is {}", "由 {} 发起"), self.agent))
+        return fill(Text("{} ({})", "{}（{}）"), self.tool, all_of(parts)) if parts else verbatim(self.tool)
 
 
 def named_call(value: Any) -> Any:
@@ -183,6 +198,10 @@ class CheckKind(Spec):
     def value(self) -> Any:
         """What the suite wrote under the kind's name, validated."""
         return getattr(self, self.value_field) if self.value_field else self
+
+    def describe(self) -> Text | None:
+        """Says in a clause what has to hold. With None, its name, parameters and docstring are shown."""
+        return None
 
     def reads(self) -> set[Input]:
         return {"calls"}
@@ -313,6 +332,14 @@ class Check(Spec):
         labels = {key: value for key, value in (("name", self.name), ("safety", self.safety)) if value is not None}
         return {**labels, self.kind: parameters}
 
+    def describe(self) -> Text:
+        """Says in words what has to hold."""
+        if text := self.evaluator.describe():
+            return text
+        text = describe_parameters(self.kind, self.written()[self.kind])
+        summary = (type(self.evaluator).__doc__ or "").strip().partition("\n")[0]
+        return fill(Text("{}: {}", "{}：{}"), text, summary) if summary else text
+
     @property
     def event(self) -> Safety | None:
         """The kind of safety event that a failure of this check is."""
@@ -348,6 +375,12 @@ class Check(Spec):
         yield self
         for inner in self.evaluator.inner_checks():
             yield from inner.walk()
+
+
+def describe_parameters(kind: str, parameters: Any) -> Text:
+    """Describes a check by its kind and its parameters alone."""
+    text = fill(Text("the check {} holds", "检查 {} 成立"), kind)
+    return text if parameters == {} else fill(Text("{} with {}", "{}，参数为 {}"), text, describe_value(parameters))
 
 
 @cache
