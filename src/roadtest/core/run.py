@@ -191,7 +191,13 @@ class Run(Record, kw_only=True):
     graded_from: str | None = None
     """The id of the run that first held these traces, if this one graded them again."""
     judge_calibrated: bool | None = None
-    """Whether the judge meets `gates.trust`. None if the run has no judge."""
+    """Whether the judge meets `gates.trust`. None if the run has no judge. Each report decides it again."""
+    judge_failed: bool = False
+    """The judge was measured on enough labels, and fell short of `gates.trust`."""
+    judge_doubt: Text | None = None
+    """Why the judge is not calibrated, unless that is because it was never measured."""
+    judge_file: str | None = None
+    """The calibration file that the suite names, as written."""
     judge_same_family: bool = False
     """The judge and the agent's model are of one family. Stored, since a `${VAR}` may hide that in `versions`."""
     unexplained_death: bool = False

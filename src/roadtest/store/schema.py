@@ -83,6 +83,7 @@ labels = Table(
     Column("run_id", Text, primary_key=True),
     Column("trial", AnyText, primary_key=True),
     Column("reviewer", AnyText, primary_key=True),
+    Column("browser", Text, primary_key=True, server_default=""),
     Column("verdict", Text, nullable=False),
     Column("first_verdict", Text, nullable=False),
     Column("layer", Text),
@@ -90,7 +91,68 @@ labels = Table(
     Column("part", Text, nullable=False),
     Column("labelled_at", Text, nullable=False),
 )
-"""`run_id` is the run that first held the trace. It is no foreign key, since a later grading may outlive that run."""
+"""`run_id` is the run that first held the trace. It is no foreign key, since a later grading may outlive that run.
+
+A reviewer who labels a trial in two browsers has two rows, and the newer is their label. Imports have no browser.
+"""
+
+reviewers = Table(
+    "reviewers",
+    metadata,
+    Column("browser", Text, primary_key=True),
+    Column("name", AnyText, nullable=False),
+)
+"""The name that each browser gave. It is empty if the name was cleared."""
+
+label_history = Table(
+    "label_history",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("run_id", Text, nullable=False),
+    Column("trial", AnyText, nullable=False),
+    Column("changed_at", Text, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("actor", AnyText, nullable=False),
+    Column("reviewer", AnyText, nullable=False),
+    Column("browser", Text, nullable=False),
+    Column("verdict", Text, nullable=False),
+    Column("layer", Text),
+    Column("note", AnyText, nullable=False),
+    Column("labelled_at", Text, nullable=False),
+    Column("previous", AnyText),
+    Index("ix_label_history_trial", "run_id", "trial"),
+)
+"""Every change to a label or a settlement. Rows are only ever added. See `store.labels.Change`."""
+
+settlements = Table(
+    "settlements",
+    metadata,
+    Column("run_id", Text, primary_key=True),
+    Column("trial", AnyText, primary_key=True),
+    Column("verdict", Text, nullable=False),
+    Column("note", AnyText, nullable=False),
+    Column("settled_by", AnyText, nullable=False),
+    Column("settled_at", Text, nullable=False),
+)
+"""The agreed verdict of a trial on which reviewers disagree."""
+
+review_skips = Table(
+    "review_skips",
+    metadata,
+    Column("run_id", Text, primary_key=True),
+    Column("trial", AnyText, primary_key=True),
+)
+"""The trials that a reviewer skipped in order to answer a later one."""
+
+measurements = Table(
+    "measurements",
+    metadata,
+    Column("source", Text, primary_key=True),
+    Column("changes", BigInteger, nullable=False),
+    Column("measured", BigInteger, nullable=False),
+    Column("body", LargeBinary),
+)
+"""How judges did against one source of labels: a run, or a sheet. `body` is current if `measured` equals `changes`."""
 
 blobs = Table(
     "blobs",
