@@ -1,6 +1,8 @@
 """Who gets in."""
 
+import re
 import socket
+from urllib.parse import quote, quote_plus
 
 import httpx2
 import pytest
@@ -63,12 +65,31 @@ def test_a_browser_trades_the_token_for_a_cookie(stranger):
     answer = stranger.get("/metrics?a=1&token=sesame")
     cookie = answer.headers["set-cookie"]
     assert (answer.status_code, answer.headers["location"]) == (303, "/metrics?a=1")
-    assert "HttpOnly" in cookie and "SameSite=strict" in cookie and "sesame" not in cookie
+    assert "HttpOnly" in cookie and "SameSite=lax" in cookie and "sesame" not in cookie
     assert stranger.get("/metrics").status_code == 200
 
 
 def test_signing_in_never_leads_to_another_site(stranger, locked_server):
     assert stranger.get(f"{locked_server.url}//evil.test/?token=sesame").headers["location"] == "/evil.test/"
+    for target in ("//evil.test", "https://evil.test", "/\\evil.test", "/\t/evil.test", "javascript:1", "/\r\nA: b"):
+        answer = stranger.post("/sign-in", params={"next": target}, data={"token": "sesame"})
+        assert re.fullmatch(r"/([\w%][\w%./:]*)?", answer.headers["location"]), target
+    assert 'href="//' not in stranger.get(f"{locked_server.url}//evil.test/").text
+
+
+@pytest.mark.parametrize("token", ["a+b/c==", "two words", "口令 à", "clé", "100%41&#"])
+def test_any_token_can_be_given_in_every_way(project, token):
+    with serving(project, token=token) as server:
+
+        def status(path, **headers):
+            return httpx2.get(server.url + path, headers=headers, trust_env=False).status_code
+
+        for spelling in (token.encode(), quote(token).encode()):
+            assert status("/metrics", Authorization=b"Bearer " + spelling) == 200
+        for spelling in (quote(token), quote_plus(token), quote(token, safe="+/=")):
+            assert status(f"/?token={spelling}") == 303
+        assert status("/metrics", Authorization=b"Bearer " + token[:-1].encode() + b"?") == 401
+        assert status("/", Accept="text/html") == status("/v1/traces", Accept="text/html") == 401
 
 
 def test_only_looking_adds_no_run(project):
@@ -78,7 +99,9 @@ def test_only_looking_adds_no_run(project):
         assert store.runs() == []
 
 
-@pytest.mark.parametrize(("host", "token"), [("0.0.0.0", None), ("", None), ("0.0.0.0", ""), ("127.0.0.1", " ")])
+@pytest.mark.parametrize(
+    ("host", "token"), [("0.0.0.0", None), ("", None), ("0.0.0.0", ""), ("::1", " "), ("::1", "a\nb")]
+)
 def test_beyond_loopback_needs_a_real_token(host, token):
     with pytest.raises(InputError, match="token"):
         Settings(host=host, token=token)

@@ -47,7 +47,7 @@ def serving_command(project, *args):
 
 
 def _client(url, token):
-    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    headers = {"Authorization": f"Bearer {token}".encode()} if token else {}
     client = httpx2.Client(base_url=url, headers=headers, timeout=60, trust_env=False)
     client.url = url
     return client

@@ -127,7 +127,7 @@ def _announce(site: "Site") -> None:
     from roadtest.ui.server.app import address
 
     url, suite = address(site.settings), site.suite
-    say(f"Viewer   {url}/{'?token=YOUR_TOKEN' if site.settings.token else ''}")
+    say(f"Viewer   {url}/{' (sign in with the token)' if site.settings.token else ''}")
     say(f"Traces   POST {url}/v1/traces (OTLP/HTTP), into the run `live`")
     say(f"Signals  POST {url}/v1/signals")
     say(f"Metrics  {url}/metrics")

@@ -11,8 +11,6 @@ import uvicorn
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
-from starlette.requests import Request
-from starlette.responses import Response
 
 from roadtest.core import SUITE_FILE_NAMES
 from roadtest.core.errors import InputError
@@ -20,32 +18,25 @@ from roadtest.release.suite_validation import SuitePath, open_suite
 from roadtest.store import Location, Store
 from roadtest.store.database import StoreError
 from roadtest.ui.server import metrics, viewer
-from roadtest.ui.server.errors import error_response
+from roadtest.ui.server.errors import handle_error
 from roadtest.ui.server.protection import Protection
 from roadtest.ui.server.receiver import Intake
+from roadtest.ui.server.sign_in import SignIn
 from roadtest.ui.server.site import Settings, Site
-from roadtest.ui.server.viewer.background import stop_subprocesses
+from roadtest.ui.server.viewer.background import ReportCache, stop_subprocesses
 
 
 def create_app(site: Site) -> Starlette:
     rejections = metrics.RejectionCounters()
-    intake = Intake(site, rejections)
+    intake, sign_in = Intake(site, rejections), SignIn(site.settings.token)
     app = Starlette(
-        routes=[*intake.routes(), *metrics.routes(site, rejections), *viewer.routes()],
-        middleware=[Middleware(rejections.counting), Middleware(Protection, site.settings)],
-        exception_handlers={HTTPException: _handle_error, StoreError: _handle_error, Exception: _handle_error},
+        routes=[*intake.routes(), *metrics.routes(site, rejections), *sign_in.routes(), *viewer.routes()],
+        middleware=[Middleware(rejections.counting), Middleware(Protection, site.settings, sign_in)],
+        exception_handlers=dict.fromkeys((HTTPException, StoreError, Exception), handle_error),
         lifespan=intake.lifespan,
     )
-    app.state.site = site
+    app.state.site, app.state.cache = site, ReportCache()
     return app
-
-
-def _handle_error(request: Request, error: Exception) -> Response:
-    if isinstance(error, HTTPException):
-        return error_response(request, error.status_code, error.detail, error.headers)
-    if isinstance(error, StoreError):
-        return error_response(request, 503, str(error), {"Retry-After": "2"})
-    return error_response(request, 500, "this is a bug in roadtest; the server's log has the details")
 
 
 def serve(settings: Settings, suite: SuitePath | None, ready: Callable[[Site], None]) -> None:

@@ -1,5 +1,6 @@
 """The server's settings, and the resources that its routes share."""
 
+import re
 from dataclasses import dataclass, field
 
 from roadtest.core.errors import InputError
@@ -25,8 +26,8 @@ class Settings:
     def __post_init__(self) -> None:
         if self.token is None and not is_loopback(self.host):
             raise InputError(f"listening on {self.host!r} needs a token; set ROADTEST_TOKEN, or give --token")
-        if self.token is not None and not (self.token and all("!" <= char <= "~" for char in self.token)):
-            raise InputError("the token must be ASCII letters, digits or punctuation, with no spaces, and not empty")
+        if self.token is not None and (not self.token.strip() or re.search(r"[\0-\x1f\x7f]", self.token.strip())):
+            raise InputError("the token must be one line of text, and not blank")
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,8 +5,7 @@ import re
 from starlette.routing import Route
 
 from roadtest.ui.server.viewer import compare, production, review, runs
-from roadtest.ui.server.viewer.background import ReportCache
-from roadtest.ui.server.viewer.page_request import Page, endpoint, no_such_page
+from roadtest.ui.server.viewer.page_request import Page, endpoint
 
 _PAGES: tuple[tuple[str, str, Page], ...] = (
     ("GET", "/", runs.runs_page),
@@ -29,13 +28,11 @@ _PAGES: tuple[tuple[str, str, Page], ...] = (
     ("POST", "/runs/{run}/calibration", review.record_calibration),
     ("GET", "/runs/{run}/labels.csv", review.export_labels),
     ("POST", "/runs/{run}/labels", review.import_labels),
-    ("GET", "/runs/{rest:path}", no_such_page),
 )
 
 
 def routes() -> list[Route]:
-    cache = ReportCache()
-    found = [Route(path, endpoint(page, cache), methods=[method]) for method, path, page in _PAGES]
+    found = [Route(path, endpoint(page), methods=[method]) for method, path, page in _PAGES]
     for route in found:  # an id may hold a line break
         route.path_regex = re.compile(route.path_regex.pattern, re.DOTALL)
     return found

@@ -1,6 +1,7 @@
 """Reads a request for a viewer page, builds links, and renders the page or an error."""
 
-from collections.abc import Awaitable, Callable, Collection
+import string
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar, get_args
@@ -11,7 +12,7 @@ from starlette.datastructures import FormData
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from roadtest.core.errors import InputError, suggest
+from roadtest.core.errors import InputError, suggest_text
 from roadtest.core.run import Run
 from roadtest.core.text import Lang, Text
 from roadtest.core.trial import Trial
@@ -30,7 +31,9 @@ _LANGS: tuple[Lang, ...] = get_args(Lang)
 _MAX_NUMBER = 10**9
 _ERROR_TITLES = {
     400: Text("That cannot be done as asked", "无法按此请求处理"),
+    403: Text("Not allowed", "不允许此请求"),
     404: Text("Not found", "没有找到"),
+    500: Text("Something went wrong", "出错了"),
     503: Text("The store cannot be reached", "无法访问存储"),
 }
 
@@ -80,6 +83,12 @@ def decoded(raw: bytes) -> str:
         return data.decode("utf-8", "replace")
 
 
+def local_address(address: str) -> str:
+    """Returns an address that is sure to stay on this site. A browser reads `//host` and `/\\host` as another site."""
+    escaped = quote(address, safe=string.punctuation.replace("\\", ""), errors="surrogatepass")
+    return "/" + escaped.lstrip("/") if escaped.startswith("/") else "/"
+
+
 def read_query(raw: bytes) -> dict[str, str]:
     pairs = (pair.partition(b"=") for pair in raw.replace(b"+", b" ").split(b"&") if pair)
     return {decoded(name): decoded(value) for name, _, value in pairs}
@@ -87,6 +96,14 @@ def read_query(raw: bytes) -> dict[str, str]:
 
 class NotFound(InputError):
     pass
+
+
+class BadParameter(InputError):
+    """Some query parameters cannot be used. The page is shown without them, under this message."""
+
+    def __init__(self, message: Text, *names: str) -> None:
+        super().__init__(message)
+        self.names = names
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,14 +124,18 @@ class Paging:
 class PageRequest:
     """One request for a page, with its parameters and the resources that a page needs."""
 
-    def __init__(self, http_request: Request, cache: ReportCache, form: FormData) -> None:
-        self.http_request, self.cache, self.form = http_request, cache, form
+    def __init__(self, http_request: Request, form: FormData | None = None) -> None:
+        self.http_request, self.form = http_request, form or FormData()
+        self.cache: ReportCache = http_request.app.state.cache
         self.site: Site = http_request.app.state.site
         self.store: Store = self.site.store
         self.query = read_query(http_request.scope["query_string"])
+        self.query.pop("token", None)  # so that no link repeats it
+        self.ignored: list[Text] = []
+        """Why some query parameters were ignored."""
         chosen = next((lang for lang in _LANGS if lang == self.query.get("lang")), None)
         self.lang = chosen or self.site.settings.lang
-        self.urls = Urls(http_request.scope["raw_path"].decode("latin-1"), self.query, chosen)
+        self.urls = Urls(local_address(http_request.scope["raw_path"].decode("latin-1")), self.query, chosen)
 
     @cached_property
     def run(self) -> Run:
@@ -134,7 +155,7 @@ class PageRequest:
 
     def required(self, name: str) -> str:
         if name not in self.query:
-            raise InputError(f"the URL lacks the parameter `{name}`")
+            raise InputError(Text(f"the URL lacks the parameter `{name}`", f"地址中缺少参数 `{name}`"))
         return self.query[name]
 
     def choice(self, name: str, choices: Collection[Choice]) -> Choice | None:
@@ -142,14 +163,19 @@ class PageRequest:
         given = self.query.get(name)
         found = next((each for each in choices if each == given), None)
         if given and found is None:
-            raise InputError(f"`{name}` cannot be {given[:80]!r}{suggest(given[:80], choices)}")
+            message = Text(f"`{name}` cannot be {given[:80]!r}", f"`{name}` 不能是 {given[:80]!r}")
+            raise BadParameter(message + suggest_text(given[:80], choices), name)
         return found
 
     def number(self, name: str, least: int) -> int:
         """Reads a whole number from the query or the form. It defaults to `least`."""
         given = self.query.get(name) or self.field(name) or str(least)
         if not (given.isascii() and given.isdecimal() and len(given) <= 10 and least <= int(given) <= _MAX_NUMBER):
-            raise InputError(f"`{name}` must be a whole number from {least} to {_MAX_NUMBER:,}, not {given[:80]!r}")
+            message = Text(
+                f"`{name}` must be a whole number from {least} to {_MAX_NUMBER:,}, not {given[:80]!r}",
+                f"`{name}` 必须是 {least} 到 {_MAX_NUMBER:,} 之间的整数，不能是 {given[:80]!r}",
+            )
+            raise BadParameter(message, name)
         return int(given)
 
     def field(self, name: str) -> str:
@@ -158,26 +184,30 @@ class PageRequest:
     def render(self, template: str, *, status: int = 200, **values: Any) -> Response:
         page = environment(self.lang, __package__).get_template(template)
         headers = {"Cache-Control": "no-cache"}
-        return HTMLResponse(page.render(urls=self.urls, **values), status, headers)
+        status = 400 if self.ignored and status == 200 else status
+        return HTMLResponse(page.render(urls=self.urls, ignored=self.ignored, **values), status, headers)
+
+    def error_page(self, status: int, problems: Sequence[Text]) -> Response:
+        run, self.ignored = vars(self).get("run"), []
+        if self.http_request.method not in ("GET", "HEAD"):  # the language link must lead to a page that accepts GET
+            self.urls = Urls(run_path(run.id) if run else "/", {}, self.urls.lang)
+        title = _ERROR_TITLES.get(status, _ERROR_TITLES[400])
+        return self.render("error.html", status=status, title=title, problems=problems, run=run)
 
     def redirect(self, address: str) -> Response:
         return RedirectResponse(address, 303)
 
 
-def endpoint(page: Page, cache: ReportCache) -> Callable[[Request], Awaitable[Response]]:
+def endpoint(page: Page) -> Callable[[Request], Awaitable[Response]]:
     """Adapts a page function to a Starlette endpoint."""
 
     async def respond(http_request: Request) -> Response:
         if http_request.method != "POST":
-            return await run_in_threadpool(_respond, page, PageRequest(http_request, cache, FormData()))
+            return await run_in_threadpool(_respond, page, PageRequest(http_request))
         async with http_request.form(max_files=1, max_fields=20) as form:
-            return await run_in_threadpool(_respond, page, PageRequest(http_request, cache, form))
+            return await run_in_threadpool(_respond, page, PageRequest(http_request, form))
 
     return respond
-
-
-def no_such_page(request: PageRequest) -> Response:
-    raise NotFound("there is no page at this address")
 
 
 def download(text: str, name: str, kind: str) -> Response:
@@ -188,14 +218,20 @@ def download(text: str, name: str, kind: str) -> Response:
 def _respond(page: Page, request: PageRequest) -> Response:
     """Renders a page, or an error page if the request is invalid."""
     try:
-        return page(request)
+        response = page(request)
+    except BadParameter as error:
+        if request.http_request.method == "POST" or not request.query.keys() & error.names:
+            return request.error_page(400, [error.text])
+        request.ignored.append(error.text)
+        for name in error.names:
+            request.query.pop(name, None)
+        return _respond(page, request)
     except InputError as error:
         status = 404 if isinstance(error, NotFound) else 503 if isinstance(error, StoreError) else 400
-        run = vars(request).get("run")
-        if request.http_request.method == "POST":  # the language link must lead to a page that accepts GET
-            request.urls = Urls(request.urls.run(run).partition("?")[0] if run else "/", {}, request.urls.lang)
-        problems = [str(each) for each in error.problems]
-        return request.render("error.html", status=status, title=_ERROR_TITLES[status], problems=problems, run=run)
+        return request.error_page(status, [*request.ignored, *(each.text for each in error.problems)])
+    if request.ignored and not isinstance(response, HTMLResponse):  # a download has no place for the message
+        return request.error_page(400, request.ignored)
+    return response
 
 
 def _or_not_found(find: Callable[[], Found]) -> Found:

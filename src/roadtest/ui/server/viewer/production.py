@@ -27,7 +27,7 @@ from roadtest.store.labels import Labels
 from roadtest.store.live import LIVE
 from roadtest.ui.report import online, triage_pages
 from roadtest.ui.server.viewer.background import run_in_subprocess
-from roadtest.ui.server.viewer.page_request import PageRequest, Paging, download
+from roadtest.ui.server.viewer.page_request import BadParameter, PageRequest, Paging, download
 from roadtest.ui.server.viewer.review import reviewer_of
 from roadtest.ui.server.viewer.trends import Point, Trend, hues, trend
 
@@ -84,6 +84,9 @@ def _page(request: PageRequest, run: Run) -> Response:
 
 def _traffic_filter(request: PageRequest) -> TrafficFilter:
     base, candidate = request.query.get("base"), request.query.get("candidate")
+    if base and base == candidate:
+        message = Text(f"choose two different versions, not {base!r} twice", f"请选择两个不同的版本，不能都是 {base!r}")
+        raise BadParameter(message, "candidate")
     versions = (base, candidate) if base and candidate else None
     if (period := request.choice("period", _PERIODS)) is None:
         return TrafficFilter(timedelta(days=1), versions=versions)
