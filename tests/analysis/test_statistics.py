@@ -12,7 +12,6 @@ from tests.support.internals import (
     all_of,
     clustered,
     detectable_drop,
-    holm,
     percentile,
     stratified_test,
     wilson,
@@ -69,10 +68,6 @@ def test_huge_runs_stay_close_to_exact():
 def test_a_result_far_in_the_tail_is_significant():
     assert stratified_test([Stratum(5, 5, 0, 5)] * 100) == pytest.approx((0, 1))
     assert stratified_test([Stratum(0, 5, 5, 5)] * 100) == pytest.approx((1, 0))
-
-
-def test_holm_steps_down():
-    assert holm([0.04, 0.01, 0.03, 0.5]) == pytest.approx([0.09, 0.04, 0.09, 0.5])
 
 
 def test_the_detectable_drop_is_the_least_that_the_test_finds():

@@ -25,7 +25,7 @@ from roadtest.analysis.obligations import broken, decide, still_open
 from roadtest.analysis.online import TrafficFilter, online_report
 from roadtest.analysis.ranking import pass_counts, rank_reports
 from roadtest.analysis.sequential import Rate, quantile_evidence, rate_evidence
-from roadtest.analysis.significance import BREAK_ALPHA, Stratum, detectable_drop, holm, stratified_test
+from roadtest.analysis.significance import BREAK_ALPHA, Stratum, detectable_drop, stratified_test
 from roadtest.analysis.suspects import FreshTrials, Suspects, is_suspect
 from roadtest.analysis.traffic import Period
 from roadtest.core import jsonio, lazy

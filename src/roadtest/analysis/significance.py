@@ -171,15 +171,6 @@ def _trimmed(chances: list[float]) -> tuple[int, list[float]]:
     return first, chances[first:last]
 
 
-def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's adjusted p-values, in the order given."""
-    adjusted = [1.0] * len(p_values)
-    highest = 0.0
-    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
-        highest = adjusted[index] = min(max(highest, p_values[index] * (len(p_values) - rank)), 1.0)
-    return adjusted
-
-
 def significant(p_value: float, level: float = ALPHA) -> bool:
     """Whether a p-value is at or below a level. One that equals it, as 1/20 can, is not left to rounding."""
     return p_value <= level * _ROUNDING
