@@ -6,7 +6,6 @@ The trials go through the product's own scheduler and gate. Only the agent is si
 from a Beta distribution and one of six tags, and the baseline has five repeats. Exits 1 if any target is missed.
 """
 
-import argparse
 import random
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +13,7 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import NamedTuple
 
-from benchmarks.gate_simulation import CUT, MAX_FALSE_BLOCKS, SHAPES, SIZES, TAGS, Figure, Shape
+from benchmarks.gate_simulation import CUT, MAX_FALSE_BLOCKS, SHAPES, SIZES, TAGS, Figure, Shape, main
 from roadtest.analysis import Analysis, Baseline
 from roadtest.analysis.baseline import BaselineTask
 from roadtest.core.run import Run, TaskInfo
@@ -178,17 +177,5 @@ def simulate(suites: int, seed: int, sizes: Sequence[int] = SIZES) -> Iterator[F
                 yield Figure(f"bias of pass_rate, {name}", *where, abs(fmean(errors)), most=limit)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--suites", type=int, default=1000, help="simulated suites; fewer for false blocks")
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-    missed = False
-    for figure in simulate(options.suites, options.seed):
-        print(figure, flush=True)
-        missed = missed or figure.missed
-    return int(missed)
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(__doc__, simulate))

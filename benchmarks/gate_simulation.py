@@ -9,7 +9,7 @@ product's own comparison, confirmation rounds and decision. Exits 1 if any targe
 import argparse
 import random
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from roadtest.analysis import Analysis
@@ -123,18 +123,19 @@ def simulate(suites: int, seed: int, sizes: Sequence[int] = SIZES) -> Iterator[F
             yield Figure("interval covers", SHAPES[0], size, repeats, covered / suites, least=MIN_COVERAGE)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--suites", type=int, default=1000, help="simulated suites for each figure")
+def main(description: str | None, simulation: Callable[[int, int], Iterator[Figure]]) -> int:
+    """Runs a simulation from the command line and prints its figures. Returns 1 if one missed its target."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--suites", type=int, default=1000, help="simulated suites for each figure, at most")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     print(f"{'':<34}{'chances':<14}{'tasks':>6}{'repeats':>9}{'value':>8}  target")
     missed = False
-    for figure in simulate(options.suites, options.seed):
+    for figure in simulation(options.suites, options.seed):
         print(figure, flush=True)
         missed = missed or figure.missed
     return int(missed)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(__doc__, simulate))
