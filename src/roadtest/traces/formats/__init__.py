@@ -8,7 +8,7 @@ from roadtest.core.errors import describe
 from roadtest.core.registry import Registry
 from roadtest.core.trace import Trace
 from roadtest.core.values import plain as as_json
-from roadtest.traces.formats import export, langfuse, logs, mlflow, platforms
+from roadtest.traces.formats import atif, export, langfuse, message_lists, mlflow, plain, platforms, tau_bench
 from roadtest.traces.outcomes import Options
 from roadtest.traces.spans import Span
 from roadtest.traces.spans.links import Score
@@ -41,9 +41,9 @@ class _BuiltIn:
 
 BUILT_IN: tuple[Format, ...] = (
     export,
-    _BuiltIn(logs.is_atif, logs.read_atif),
-    _BuiltIn(logs.is_tau, logs.read_tau),
-    _BuiltIn(logs.is_plain, logs.read_plain),
+    atif,
+    tau_bench,
+    plain,
     mlflow,
     _BuiltIn(platforms.is_otlp, platforms.read_otlp_record),
     _BuiltIn(platforms.is_jaeger, platforms.read_jaeger),
@@ -51,7 +51,7 @@ BUILT_IN: tuple[Format, ...] = (
     _BuiltIn(platforms.is_langsmith, platforms.read_langsmith),
     _BuiltIn(platforms.is_weave, platforms.read_weave),
     _BuiltIn(platforms.is_phoenix, platforms.read_phoenix),
-    _BuiltIn(logs.is_messages, logs.read_messages_record),
+    message_lists,
 )
 """The first that claims a record reads it."""
 
@@ -78,9 +78,9 @@ class _Added:
         if isinstance(self._converted, ValueError):
             raise self._converted
         for each in self._converted if isinstance(self._converted, list) else [self._converted]:
-            if not isinstance(each, dict) or not logs.is_plain(each):
+            if not isinstance(each, dict) or not plain.claims(each):
                 raise ValueError(f"the format {self._name!r} gave something other than a plain trace")
-            yield logs.plain_trace(as_json(each), options, self._name)
+            yield plain.plain_trace(as_json(each), options, self._name)
 
 
 def installed() -> list[Format]:
