@@ -40,7 +40,7 @@ from roadtest.core.matchers import OPERATORS, Answer, args_matcher, compare, exp
 from roadtest.core.matchers.pairing import pair
 from roadtest.core.paths import parse_path, parse_scope
 from roadtest.core.questions import asks
-from roadtest.core.redaction import remove_credentials, remove_personal
+from roadtest.core.redaction import remove_personal
 from roadtest.core.registry import Registry
 from roadtest.core.run import Run, Selection, TaskInfo
 from roadtest.core.secrets import Scrubber

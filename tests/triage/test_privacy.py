@@ -6,7 +6,7 @@ import re
 import pytest
 
 import roadtest
-from tests.support.internals import remove_credentials, remove_personal
+from tests.support.internals import remove_personal
 from tests.triage.traffic import call, loaded, promoted, says, take_in, trace, user
 
 VERIFY_FIRST = {"order": {"first": {"tool": "verify", "result": {"verified": True}}, "then": "refund"}}
@@ -142,13 +142,6 @@ def test_a_time_out_asks_what_should_have_happened_and_shows_the_free_text(proje
 )
 def test_personal_data_is_masked_in_text(text, masked):
     assert remove_personal(text) == (masked or text)
-
-
-def test_only_credentials_are_removed_from_a_value():
-    value = {"card": "4111 1111 1111 1111", "cvv": "737", "api_key": "abcd1234efgh", "email": "li@example.com"}
-    new = remove_credentials(value)
-    assert [key for key in value if new[key] == value[key]] == ["email"]
-    assert remove_credentials(new) == new
 
 
 def test_two_ids_never_get_one_pseudonym(promote):

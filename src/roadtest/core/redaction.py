@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, lru_cache, partial
 from typing import Final, NamedTuple, TypeVar
 
-from roadtest.core.private_values import CREDENTIALS, FIXED_FORMS, SECRET_PSEUDONYM, Draw, Kind
+from roadtest.core.private_values import FIXED_FORMS, SECRET_PSEUDONYM, Draw, Kind
 from roadtest.core.values import Json, is_number
 
 T = TypeVar("T")
@@ -36,22 +36,9 @@ class Hit(NamedTuple):
     labelled: bool = False
 
 
-def remove_credentials(value: Json, key: bytes | None = None) -> Json:
-    """Replaces the keys, tokens, passwords and card numbers in a text or a JSON value with pseudonyms.
-
-    Without a `key`, equal values get equal pseudonyms only within this process.
-    """
-    return _credential_remover(key).value(value)
-
-
 def remove_personal(text: str) -> str:
     """Masks all the personal data and credentials that can be found in a short text, as `[phone]` or `[name]`."""
     return splice(text, [hit._replace(new=f"[{hit.kind}]") for hit in _personal_finder().find(text)])
-
-
-@cache
-def _credential_remover(key: bytes | None) -> "Pseudonymizer":
-    return Pseudonymizer(key or secrets.token_bytes(32), CREDENTIALS)
 
 
 @cache
