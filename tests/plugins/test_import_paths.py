@@ -1,12 +1,16 @@
-"""Checks and report formats that are named as `module:object`, including badly behaved ones."""
+"""Checks, agent kinds, importers and report formats that are named as `module:object`, including badly behaved ones."""
 
 import io
+import json
+from contextlib import asynccontextmanager
 
+import jsonschema
 import pytest
 
 import roadtest
-from roadtest.plugins import Evaluator, Outcome, Violation, verbatim
+from roadtest.plugins import Agent, AgentBase, Evaluator, Outcome, Violation, read_reply, verbatim
 from tests.grading.scenes import graded, task, trace
+from tests.support.internals import json_schema
 from tests.support.project import task as bank_task
 
 RESULTS = {
@@ -25,6 +29,31 @@ class Returns(Evaluator):
 
     def evaluate(self, context):
         return RESULTS[self.result]
+
+
+class Parrot(AgentBase):
+    agent_class = f"{__name__}:ParrotAgent"
+
+    says: str
+    times: int = 1
+
+
+class ParrotAgent(Agent):
+    def __init__(self, spec, setup):
+        self.answer = spec.says * spec.times
+
+    def versions(self):
+        return {"agent": "1"}
+
+    @asynccontextmanager
+    async def talk(self, trial):
+        async def respond():
+            return read_reply({"output": self.answer, "steps": []})
+
+        yield respond
+
+
+PARROT = f"{__name__}:Parrot"
 
 
 def count_trials(out, report, trials, lang):
@@ -70,4 +99,29 @@ def test_import_paths_work_in_a_run_and_its_report(project):
 def test_a_bad_import_path_is_reported_at_its_line(project, kind, message):
     project.write("roadtest.yaml", f"rules:\n  - never: wipe\n  - {kind}: {{}}\n")
     with pytest.raises(roadtest.InputError, match=f"roadtest.yaml:3: .*{message}"):
+        roadtest.validate(project.folder)
+
+
+@pytest.mark.parametrize("agent", [{PARROT: {"says": "${WORD}", "times": 2}}, {PARROT: "${WORD}", "times": 2}])
+def test_an_agent_kind_runs_by_its_import_path(project, monkeypatch, agent):
+    monkeypatch.setenv("WORD", "ha")
+    laughs = {"id": "laugh", "user_utterances": "Hello", "success_criteria": [{"output": "haha"}]}
+    project.write("roadtest.yaml", json.dumps({"agents": {"parrot": agent}, "tasks": [laughs]}))
+    assert roadtest.run(project.folder, store=project.store, repeats=1).metrics["pass_rate"].value == 1
+    jsonschema.validate({"agents": {"parrot": agent, "other": {"python": "a:b"}}}, json_schema())
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ("{'no_such_module:Kind': {}}", "cannot be loaded: ModuleNotFoundError"),
+        ("{'json:loads': {}}", "must be a subclass"),
+        (f"{{'{PARROT}': ha, times: often}}", "times: Input should be a valid integer"),
+        (f"{{'{PARROT}': ha, python: 'a:b'}}", "python: Extra inputs"),
+        ("{pyton: 'a:b'}", "did you mean 'python'"),
+    ],
+)
+def test_a_bad_agent_kind_is_reported_at_its_line(project, settings, message):
+    project.write("roadtest.yaml", f"agents:\n  parrot: {settings}\n")
+    with pytest.raises(roadtest.InputError, match=f"roadtest.yaml:2: .*{message}"):
         roadtest.validate(project.folder)

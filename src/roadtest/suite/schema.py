@@ -18,6 +18,12 @@ Schema = dict[str, Any]
 
 _TEXT: Schema = {"type": "string"}
 
+BY_IMPORT_PATH: Schema = {
+    "type": "object",
+    "description": "An agent whose kind is written as `module:object`.",
+    "not": {"propertyNames": {"not": {"pattern": IMPORT_PATH}}},
+}
+
 
 def _ref(name: str) -> Schema:
     return {"$ref": f"#/$defs/{name}"}
@@ -42,7 +48,9 @@ def definitions() -> dict[str, Schema]:
     defs["Check"] = defs.pop("WrittenCheck") | {"title": "Check", "patternProperties": {IMPORT_PATH: {}}}
     del defs["CheckKind"]
     suite, task, check = (defs[name]["properties"] for name in ("SuiteSpec", "Task", "Check"))
-    suite["agents"]["additionalProperties"] = {"oneOf": [refs[agent, "validation"] for agent in agents]}
+    suite["agents"]["additionalProperties"] = {
+        "oneOf": [*(refs[agent, "validation"] for agent in agents), BY_IMPORT_PATH]
+    }
 
     sentence = {**_TEXT, "description": "A sentence for the model judge, or a limit such as `at most 12 steps`."}
     any_check = [_ref("Check"), sentence]

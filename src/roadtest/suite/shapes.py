@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from typing import Any
 
+from roadtest.core.registry import is_import_path
 from roadtest.core.values import show
-from roadtest.suite.schema import Schema, definitions
+from roadtest.suite.schema import BY_IMPORT_PATH, Schema, definitions
 
 _WORDS = {
     "string": "text",
@@ -66,6 +67,10 @@ class Shape:
         """Narrow several kinds of mapping, such as the kinds of agent, to the one whose required keys `value` has."""
         if len(self.mappings) < 2 or not isinstance(value, dict):
             return self
+        if BY_IMPORT_PATH in self.mappings:
+            if any(map(is_import_path, value)):
+                return Shape([BY_IMPORT_PATH])
+            return Shape(form for form in self.forms if form != BY_IMPORT_PATH).narrowed(value)
         complete = [form for form in self.mappings if value.keys() >= set(form.get("required", ()))]
         required_sets = [set(form["required"]) for form in complete if form.get("required")]
         if not complete or (

@@ -7,11 +7,21 @@ import shlex
 from typing import Annotated, Any, ClassVar, Final, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, Field, PlainValidator, SerializeAsAny, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    SerializeAsAny,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 from pydantic_core import PydanticCustomError
 
 from roadtest.core.errors import InputError, suggest
-from roadtest.core.registry import Registry
+from roadtest.core.registry import Registry, is_import_path
 from roadtest.suite.spec.base import Name, Spec
 from roadtest.suite.spec.models import ModelAgentSettings
 from roadtest.suite.templates import PLACEHOLDER
@@ -144,6 +154,12 @@ class AgentBase(Spec):
 
     versions: dict[str, str] = {}
     """Versions to record with each run, such as `model` or `index`."""
+    _import_path: str | None = None
+    """The `module:object` by which the suite names this class, if it does."""
+
+    @model_serializer(mode="wrap")
+    def _as_written(self, serialize: SerializerFunctionWrapHandler) -> Any:
+        return serialize(self) if self._import_path is None else {self._import_path: serialize(self)}
 
     @property
     def needs_one_worker(self) -> bool:
@@ -267,9 +283,28 @@ class ModelAgentSpec(AgentBase, ModelAgentSettings):
 def agent_spec_class(kind: str) -> type[AgentBase]:
     """The class of one kind's settings. Raises InputError if a package registered something else."""
     found = AGENT_KINDS.load(kind)
-    if not (isinstance(found, type) and issubclass(found, AgentBase) and kind in found.model_fields):
-        raise InputError(f"the agent kind {kind!r} must be a subclass of roadtest.plugins.AgentBase with that field")
+    if not (isinstance(found, type) and issubclass(found, AgentBase) and hasattr(found, "agent_class")):
+        raise InputError(f"the agent kind {kind!r} must be a subclass of roadtest.plugins.AgentBase with `agent_class`")
+    if kind not in found.model_fields and not is_import_path(kind):
+        raise InputError(f"the agent kind {kind!r} must have a field of that name")
     return found
+
+
+def _read_by_import_path(path: str, written: dict[str, Any]) -> AgentBase:
+    """Validates an agent whose kind is `module:object`. Under that key are its settings, or its first required one."""
+    spec, value = agent_spec_class(path), written[path]
+    first = next((name for name, field in spec.model_fields.items() if field.is_required()), None)
+    if first is not None and not (isinstance(value, dict) and (first in value or first in written)):
+        value = {first: value}
+    if not isinstance(value, dict):
+        raise InputError(f"the agent kind {path!r} takes a mapping of its settings, or {{}}")
+    try:
+        agent = spec.model_validate({key: item for key, item in written.items() if key != path} | value)
+    except ValidationError as error:
+        mistakes = (f"{'.'.join(map(str, each['loc'])) or 'its settings'}: {each['msg']}" for each in error.errors())
+        raise InputError(f"`{path}`: {'; '.join(mistakes)}") from None
+    agent._import_path = path
+    return agent
 
 
 def _read_agent(value: Any) -> AgentBase:
@@ -278,6 +313,8 @@ def _read_agent(value: Any) -> AgentBase:
         return value
     keys = value if isinstance(value, dict) else {}
     try:
+        if path := next(filter(is_import_path, keys), None):
+            return _read_by_import_path(path, keys)
         kinds = [kind for kind in AGENT_KINDS.names() if kind in keys]
         # A package's kind may have a setting such as `model`, which is also the key of a built-in kind.
         fitting = [spec for spec in map(agent_spec_class, kinds) if spec.model_fields.keys() >= set(kinds)]
