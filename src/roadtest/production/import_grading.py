@@ -22,6 +22,7 @@ from roadtest.production.triage.redaction import Redactor
 from roadtest.release.regrading import found_more, keep_failures
 from roadtest.traces.formats.export import ExportLine, LineInfo, RunRecord
 from roadtest.traces.identity import Relation, fingerprint, relation
+from roadtest.traces.spans.links import Score
 from roadtest.world.suite_loading import Suite
 
 
@@ -116,6 +117,12 @@ class ImportGrader:
 
     def redact_value(self, value: Json) -> Json:
         return self.redactor.value(value) if self.redactor else value
+
+    def redact_score(self, score: Score) -> Score:
+        """Redact and mask a score as its trace is, so that it still names that trace."""
+        trace_id, session = (each and self.redact_message(each) for each in (score.trace_id, score.session))
+        ((name, value),) = self._scrubber.record(self.redact_value({score.name: score.value})).items()
+        return replace(score, trace_id=trace_id, session=session, name=name, value=value)
 
     def redact_message(self, message: str) -> str:
         """Redact a message that may quote a record which could not be read."""

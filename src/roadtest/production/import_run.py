@@ -6,7 +6,7 @@ stored, so a killed import leaves the run undecided.
 """
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -20,6 +20,7 @@ from roadtest.core.jsonio import digest, dumps, loads
 from roadtest.core.run import ImportGap, Run, RunStatus, now_text
 from roadtest.core.text import Text
 from roadtest.core.trace import Record
+from roadtest.core.trial import Trial
 from roadtest.core.values import Json
 from roadtest.production.exporting import REDACT, LinesSeen, combine_records
 from roadtest.production.import_grading import ImportGrader, Incoming
@@ -30,12 +31,14 @@ from roadtest.store import Store, StoredTrial
 from roadtest.store.browsing import revision_of
 from roadtest.traces.formats.export import RunRecord
 from roadtest.traces.identity import Relation
+from roadtest.traces.spans.links import Score
 from roadtest.world.suite_loading import Suite
 
 BATCH_SIZE: Final = 200
 _MAX_WARNINGS: Final = 10
 _HASHED_BYTES: Final = 1 << 20
 _STATE: Final = "import:state"
+_SCORES: Final = "import:scores"
 _RECORD: Final = "import:record:{}"
 
 
@@ -160,6 +163,28 @@ class RunImport:
             self._store_matches(batch, matches)
             self._counted_at = revision_of(self._store, self.run)
         return [match.relation for match in matches]
+
+    def add_scores(self, new: Sequence[Score]) -> int:
+        """Keep scores that came without their traces, and give every kept score to its trace if the run has it.
+
+        Return how many traces gained a signal.
+        """
+        with self._locked():
+            kept = loads(self._store.attachment(self.run, _SCORES) or b"[]", list[Score])
+            by_subject = defaultdict[tuple[str, str | None], dict[str, Score]](dict)
+            for score in sorted([*kept, *new], key=lambda score: score.time):
+                subject = ("trace", score.trace_id) if score.trace_id else ("session", score.session)
+                by_subject[subject][score.name] = score
+            if not by_subject:
+                return 0
+            latest = [score for scores in by_subject.values() for score in scores.values()]
+            self._store.attach(self.run, _SCORES, dumps(latest))
+            changed = (each for each in self._store.stored_trials(self.run) if _add_signals(each.trial, by_subject))
+            count = 0
+            while batch := list(islice(changed, BATCH_SIZE)):
+                self._store.save(self.run, [StoredTrial(each.trial, each.position) for each in batch])
+                count += len(batch)
+            return count
 
     def finish(self, bad_files: Mapping[str, int], warnings: Sequence[Text]) -> None:
         """Record that every file has been read to its end, and bring the run's description up to date."""
@@ -352,6 +377,20 @@ class RunImport:
             return True
         pairs = zip(self._files, self._unfinished, strict=True)
         return any(own.count >= gap.count > 0 and _head_digest(file, gap.count) == gap.digest for file, own in pairs)
+
+
+def _add_signals(trial: Trial, scores: Mapping[tuple[str, str | None], dict[str, Score]]) -> bool:
+    """Give a trial the scores of its traces and its session. Return whether that changed it."""
+    if (origin := trial.trace.origin) is None:
+        return False
+    joined = origin.metadata.get("trace_ids")
+    ids = [origin.id, *(map(str, joined) if isinstance(joined, list) else ())]
+    subjects = [("session", origin.conversation_id), *(("trace", id) for id in ids)]
+    own = sorted(
+        (each for subject in subjects for each in scores.get(subject, {}).values()), key=lambda each: each.time
+    )
+    before, trial.trace.signals = trial.trace.signals, trial.trace.signals | {each.name: each.value for each in own}
+    return trial.trace.signals != before
 
 
 def _unfinished(file: Path) -> ImportGap:

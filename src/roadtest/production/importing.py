@@ -27,6 +27,7 @@ from roadtest.traces.formats.export import ExportLine
 from roadtest.traces.identity import Relation
 from roadtest.traces.outcomes import Options
 from roadtest.traces.reading import read_paths
+from roadtest.traces.spans.links import Score
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -53,6 +54,8 @@ class ImportSummary:
     failures: Counter[tuple[str, str]] = field(default_factory=Counter)
     """Failed calls, by tool and error code."""
     trace_warnings: Counter[Text] = field(default_factory=Counter)
+    scores: list[Score] = field(default_factory=list)
+    """Scores that came without their traces."""
 
     def count_problem(self, problem: Problem) -> None:
         self.bad_records += 1
@@ -148,10 +151,11 @@ def _import(
         if name is not None:  # before any reading, since spans give their first trace only after the last file
             writer.begin(name)
         try:
-            if (first := next(batches, None)) is None:
+            if not (first := next(batches, [])) and not (summary.scores and name is not None):
                 where = ", ".join(map(str, paths)) or "no path"
                 nothing = f"no trace of an agent, a model or a tool could be read from {where}"
-                raise InputError(*summary.problems, nothing)
+                advice = "; to add its scores to a run's traces, give that run's --name" if summary.scores else ""
+                raise InputError(*summary.problems, nothing + advice)
         except InputError:
             if name is not None:
                 writer.cancel()
@@ -168,6 +172,7 @@ def _write(writer: RunImport, batches: Iterable[list[Incoming]], summary: Import
         for batch in batches:
             for each, relation in zip(batch, writer.add(batch), strict=True):
                 summary.count_trace(each.trial.trace, relation)
+        summary.updated = max(summary.updated, writer.add_scores(summary.scores) - summary.added)
     except BaseException:
         with suppress(InputError):  # the store itself may be what failed
             writer.interrupt()
@@ -189,19 +194,21 @@ def _stored_settings(name: str | None, store: Location) -> tuple[str | None, boo
 
 
 def _records(
-    readings: Iterable[Trace | ExportLine | Problem], grader: ImportGrader, summary: ImportSummary
+    readings: Iterable[Trace | ExportLine | Score | Problem], grader: ImportGrader, summary: ImportSummary
 ) -> Iterator[Incoming]:
     """Yield the records that can be imported, and count the others."""
     for reading in map(_checked, readings):
         if isinstance(reading, Problem):
             summary.count_problem(Problem(grader.redact_message(reading.message), reading.file, reading.line))
+        elif isinstance(reading, Score):
+            summary.scores.append(grader.redact_score(reading))
         else:
             origin = reading.origin if isinstance(reading, Trace) else None
             summary.formats[origin.format if origin else "roadtest"] += 1
             yield grader.prepare(reading)
 
 
-def _checked(reading: Trace | ExportLine | Problem) -> Trace | ExportLine | Problem:
+def _checked(reading: Trace | ExportLine | Score | Problem) -> Trace | ExportLine | Score | Problem:
     """Return a problem in place of an exported line whose record of the run cannot be used."""
     if isinstance(reading, ExportLine) and reading.info and reading.info.record:
         try:

@@ -1,6 +1,7 @@
 """The warnings by which a trace says what its log does not show."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Final
 
 from roadtest.core.text import Text
@@ -47,6 +48,10 @@ CUT_BY_PAGE: Final = Text(
     "The trace may go on in a page of the API's response that was not imported. Import all the pages together.",
     "轨迹可能延续到未导入的 API 分页中。请一并导入所有分页。",
 )
+NO_END: Final = Text(
+    "The log stops before the agent has answered, so it may have been cut. Import the whole log.",
+    "日志在智能体回答之前就结束了，可能已被截断。请导入完整的日志。",
+)
 
 
 def unreadable(cause: str) -> Text:
@@ -62,6 +67,12 @@ def lose_calls(trace: Trace, why: Text) -> None:
     trace.calls_known = False
     if why not in trace.warnings:
         trace.warnings.append(why)
+
+
+def lose_end(trace: Trace, why: Text) -> None:
+    """Mark a trace as one that may go on beyond what the log shows, with the reason."""
+    trace.answers_known = False
+    lose_calls(trace, why)
 
 
 def trace_of_steps(steps: list[Step]) -> Trace:
@@ -114,6 +125,19 @@ def hides_calls(events: Sequence[object]) -> bool:
         elif not isinstance(event, AnswerStep):
             asked = False
     return asked
+
+
+def stops_midway(trace: Trace) -> bool:
+    """Whether the agent still owes the user an answer, and nothing says why: no crash, and no call that waits."""
+    is_conversation = any(isinstance(step, UserStep | AnswerStep) for step in trace.steps)
+    is_paused = any(call.stage == "proposed" for call in trace.calls[-1:])
+    return is_conversation and trace.ending == "answered" and not is_paused and not ends_answered(trace.steps)
+
+
+def unanswered_calls(steps: list[Step]) -> list[ToolStep]:
+    """Return the calls that were made after the last model call, whose results therefore reached no model."""
+    since = list(takewhile(lambda step: type(step) is not ModelStep, reversed(steps)))
+    return [step for step in since if type(step) is ToolStep and step.executed] if len(since) < len(steps) else []
 
 
 def final_answer(steps: list[Step]) -> str | None:

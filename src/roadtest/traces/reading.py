@@ -15,7 +15,7 @@ from roadtest.core.errors import InputError, Problem
 from roadtest.core.files import decode_stream
 from roadtest.core.trace import Trace
 from roadtest.core.values import Json, show
-from roadtest.traces import files, formats, tables
+from roadtest.traces import files, formats, gaps, tables
 from roadtest.traces.fields import first, mapping, name
 from roadtest.traces.files import Source, find
 from roadtest.traces.formats import Format, Reading
@@ -64,14 +64,18 @@ class ReadResult:
     record: Json = None
 
 
+class _Lines(Item):
+    """A conversation that was logged a message or a step a line. No bracket marks its end."""
+
+
 def read_paths(
     paths: Iterable[str | Path], options: Options = DEFAULTS, record_id: Callable[[Json], str] = jsonio.digest
-) -> Iterator[Trace | ExportLine | Problem]:
+) -> Iterator[Trace | ExportLine | Score | Problem]:
     """Yield the traces and exported trials in files and folders, and a Problem for each unreadable record.
 
-    Traces made of spans come last, since their spans may be in any file. Raises InputError, before yielding anything,
-    if a file that was named is missing or of no known format. Such a file inside a folder is a Problem.
-    `record_id` hashes a record that has no id.
+    Traces made of spans come after the others, since their spans may be in any file. Scores whose trace was not among
+    them come last. Raises InputError, before yielding anything, if a file that was named is missing or of no known
+    format. Such a file inside a folder is a Problem. `record_id` hashes a record that has no id.
     """
     sources, known = find(paths), formats.installed()
     for source in sources[1:]:
@@ -83,6 +87,7 @@ def read_paths(
             for found in _open(source, known, options):
                 yield from _route(found, spool, ids)
         yield from spool.traces(options)
+        yield from spool.unused_scores()
 
 
 def _open(source: Source, known: Sequence[formats.Format], options: Options) -> Iterator[ReadResult]:
@@ -175,7 +180,7 @@ def read_file(path: Path, formats: Sequence[Format], options: Options) -> Iterat
 def _read_items(items: Iterator[Item], file: str, formats: Sequence[Format], options: Options) -> Iterator[ReadResult]:
     """Yield what each record holds, and after each line or file that is a page of spans, that page."""
     for _, parts in groupby(items, key=lambda item: (item.line, item.number if item.array else None)):
-        first_span = last_span = paging = None
+        first_span = last_span = first_id = paging = None
         for item in parts:  # a large page comes in several parts
             place = RecordLocation(file, item.line, item.number)
             if item.error:
@@ -184,10 +189,15 @@ def _read_items(items: Iterator[Item], file: str, formats: Sequence[Format], opt
             paging = paging_of(item.value) or paging
             for found in _read_record(item.value, place, formats, options):
                 if isinstance(span := found.reading, Span) and span.span_id != "trace":
+                    first_id = first_id if first_span else name(mapping(found.record).get("id"))
                     first_span, last_span = first_span or span, span
+                elif type(item) is _Lines and isinstance(found.reading, Trace) and gaps.stops_midway(found.reading):
+                    gaps.lose_end(found.reading, gaps.NO_END)
                 yield found
         if paging and first_span and last_span:
-            yield ReadResult(Page(_times_only(first_span), _times_only(last_span), *paging), RecordLocation(file))
+            yield ReadResult(
+                Page(_times_only(first_span), _times_only(last_span), first_id, paging), RecordLocation(file)
+            )
 
 
 def _times_only(span: Span) -> Span:
@@ -225,7 +235,8 @@ def _group_messages(items: Iterator[Item]) -> Iterator[Item]:
     for item in held:  # an array is one conversation, but a log's lines may say which one they belong to
         conversations[None if item.array else name(first(mapping(item.value), *_CONVERSATION_IDS))].append(item)
     for id, messages in conversations.items():
-        yield Item({key: [item.value for item in messages], "conversation_id": id}, messages[0].line)
+        kind = Item if head.array else _Lines
+        yield kind({key: [item.value for item in messages], "conversation_id": id}, messages[0].line)
 
 
 def _list_key(value: Json) -> str | None:

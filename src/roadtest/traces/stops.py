@@ -6,6 +6,8 @@ from typing import Any, Final
 from roadtest.core.values import Json
 from roadtest.traces.fields import data, first, mapping
 
+NO_STOP_REASON: Final = "its stream has no finish reason"
+"""Stands for the stop reason of a streamed reply whose last chunk is missing."""
 _TOOLS: Final = "tool_?calls?|tool_?use|function_?call"
 _DONE: Final = "stop_sequence|stop|end_turn|completed?|eos_token|eos|end|finished|done|normal|success|1"
 _NOT_GIVEN: Final = "null|none|unknown|(?:finish_reason_)?unspecified"

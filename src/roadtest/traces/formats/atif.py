@@ -49,6 +49,9 @@ def read(record: dict[str, Any], options: Options) -> Iterator[Trace]:
     trace.usage.cost_usd = amount(totals.get("total_cost_usd")) or trace.usage.cost_usd
     for where in elsewhere[:3]:
         gaps.lose_calls(trace, gaps.unreadable(f"it goes on in {where}"))
+    numbers = [number for step in record["steps"] if (number := count(step.get("step_id"))) is not None]
+    if numbers and max(numbers) - min(numbers) >= len(record["steps"]):
+        gaps.lose_calls(trace, gaps.unreadable("its steps' numbers have a gap"))
     if not trace.calls and any(step["source"] == "agent" and step.get("observation") for step in record["steps"]):
         gaps.lose_calls(trace, gaps.unreadable("its steps have observations, but none lists its tool calls"))
     yield trace

@@ -8,6 +8,7 @@ from roadtest.core.values import Json
 from roadtest.traces.fields import first, mapping, name, objects, parse
 from roadtest.traces.formats.platforms import phoenix_span, without_nulls
 from roadtest.traces.outcomes import Options
+from roadtest.traces.spans.conventions import SPAN_COUNT
 from roadtest.traces.spans.otlp import read_span
 from roadtest.traces.spans.span import BadSpan, Span
 
@@ -64,7 +65,8 @@ def _decoded(value: Json) -> Json:
 def _about(info: dict[str, Any]) -> dict[str, Any]:
     """Return a trace's session, tags and feedback as attributes of its root span."""
     metadata = mapping(first(info, "trace_metadata", "request_metadata")) | mapping(info.get("tags"))
-    attributes = {"session.id": metadata.get("mlflow.trace.session")}
+    size = mapping(metadata.get("mlflow.trace.sizeStats"))
+    attributes = {"session.id": metadata.get("mlflow.trace.session"), SPAN_COUNT: size.get("num_spans")}
     attributes |= {key: value for key, value in metadata.items() if key.startswith("roadtest.")}
     for assessment in objects(info.get("assessments"), "assessments"):
         value = mapping(assessment.get("feedback")).get("value")

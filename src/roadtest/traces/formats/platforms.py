@@ -7,7 +7,16 @@ from typing import Any
 from roadtest.core.values import Json, show
 from roadtest.traces.fields import count, data, first, flag, mapping, name, nanos, objects, parse
 from roadtest.traces.outcomes import Options
-from roadtest.traces.spans.conventions import CHILDREN, INPUT, KIND, OUTPUT, TOOL_ARGUMENTS, TOOL_RESULT, USAGE
+from roadtest.traces.spans.conventions import (
+    CHILDREN,
+    INPUT,
+    KIND,
+    OUTPUT,
+    SPAN_COUNT,
+    TOOL_ARGUMENTS,
+    TOOL_RESULT,
+    USAGE,
+)
 from roadtest.traces.spans.links import Score
 from roadtest.traces.spans.otlp import is_resource, read_resource, read_span
 from roadtest.traces.spans.span import BadSpan, Span, SpanEvent, of_resource
@@ -186,12 +195,14 @@ def _weave_span(record: dict[str, Any]) -> Span:
     elif mapping(output).keys() >= {"output", "metrics", "metadata"}:  # a span of the OpenAI Agents SDK
         output = mapping(output)["output"]
     inputs = {key: value for key, value in mapping(record.get("inputs")).items() if key != "self"}
+    statuses = mapping(mapping(record.get("summary")).get("status_counts"))
     attributes = {
         KIND: kind,
         "input.value": None if record.get("inputs") is None or is_end_only else inputs,
         "output.value": output,
         "session.id": record.get("thread_id") or None,
         "metadata": given or None,
+        SPAN_COUNT: None if record.get("parent_id") else sum(count(each) or 0 for each in statuses.values()) or None,
     }
     raised = mapping(record.get("exception"))
     events = [

@@ -10,7 +10,7 @@ from roadtest.core.values import Json, show
 from roadtest.traces.events import Event
 from roadtest.traces.fields import first, mapping
 from roadtest.traces.messages import chat, langchain, openai_responses, pieces, pydantic_ai
-from roadtest.traces.stops import asks_for_tools, is_unfinished, reason_text, stop_reason
+from roadtest.traces.stops import NO_STOP_REASON, asks_for_tools, is_unfinished, reason_text, stop_reason
 
 _FORMATS = (
     (pydantic_ai.claims, pydantic_ai.read),
@@ -67,4 +67,12 @@ def _stop_reason(item: dict[str, Any]) -> str | None:
     alternatives = first(fields, "choices", "candidates")
     chosen = mapping(alternatives[0]) if isinstance(alternatives, list) and alternatives else {}
     blocked = first(mapping(first(item, "promptFeedback", "prompt_feedback")), "blockReason", "block_reason")
-    return stop_reason(item, fields, chosen, mapping(fields.get("response_metadata"))) or reason_text(blocked)
+    reason = stop_reason(item, fields, chosen, mapping(fields.get("response_metadata"))) or reason_text(blocked)
+    return reason or (NO_STOP_REASON if _is_stream_snapshot(item, chosen) else None)
+
+
+def _is_stream_snapshot(item: dict[str, Any], choice: dict[str, Any]) -> bool:
+    """Whether a reply is what an SDK has collected of a stream that never reached its last chunk."""
+    if item.get("object") == "chat.completion":  # some servers give no reason for a whole reply, but they give usage
+        return choice.get("finish_reason", "") is None and not item.get("usage")
+    return item.get("type") == "message" and item.get("stop_reason", "") is None

@@ -72,5 +72,6 @@ def as_chunk(item: dict[str, Any]) -> dict[str, Any] | None:
         "usage": fields.get("usage_metadata") or first(about, "token_usage", "usage"),
         "content": _without_calls(fields["content"]) if calls else fields["content"],
         "tool_calls": calls,
-        "finish_reason": stop_reason(about),
+        "finish_reason": stop_reason(about) or ("stop" if fields.get("chunk_position") == "last" else None),
+        "may_be_whole": True,
     }

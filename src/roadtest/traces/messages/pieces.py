@@ -6,7 +6,7 @@ from typing import Any
 from roadtest.core.values import Json
 from roadtest.traces.fields import first, mapping, name
 from roadtest.traces.messages import langchain
-from roadtest.traces.stops import stop_reason
+from roadtest.traces.stops import NO_STOP_REASON, stop_reason
 
 
 def joined(items: Iterable[Json]) -> list[tuple[int, Json]]:
@@ -84,6 +84,7 @@ def _as_chunk(item: Json) -> dict[str, Any] | None:
             "usage": first(item, "usageMetadata", "usage_metadata"),
             "content": mapping(candidate.get("content")).get("parts"),
             "finish_reason": stop_reason(candidate),
+            "may_be_whole": True,
         }
     if "done" in item and isinstance(item.get("message"), dict):
         about = {"model": item.get("model"), "usage": item if "eval_count" in item else None}
@@ -111,6 +112,9 @@ def _close_stream(whole: list[tuple[int, Json]], chunks: list[dict[str, Any]]) -
     message: dict[str, Any] = {}
     for key in ("id", "model", "usage", "finish_reason"):
         message[key] = next((each[key] for each in reversed(chunks) if each.get(key)), None)
+    # Gemini's and LangChain's whole replies look like chunks, and a logger may leave out their stop reason.
+    if not message["finish_reason"] and (len(chunks) > 1 or not chunks[0].get("may_be_whole")):
+        message["finish_reason"] = NO_STOP_REASON
     calls: list[Any] = []
     for chunk in chunks:
         listed = chunk.get("tool_calls") or []

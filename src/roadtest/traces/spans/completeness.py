@@ -4,14 +4,15 @@ No exporter says that it has finished, and a root span may overtake its children
 shape of the span tree and from the model's own messages. Imports, live intake and running trials all ask here.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Final
 
 from roadtest.core.trace import ModelStep, ToolStep, Trace, UserStep
-from roadtest.traces.gaps import ends_answered
-from roadtest.traces.spans.conventions import CHILDREN, role_of
+from roadtest.traces.fields import count
+from roadtest.traces.gaps import ends_answered, unanswered_calls
+from roadtest.traces.spans.conventions import CHILDREN, SPAN_COUNT, metadata, role_of, usage
 from roadtest.traces.spans.span import Span, Tree
 
 
@@ -63,9 +64,14 @@ def check_completeness(spans: Iterable[Span], trace: Trace | None, turn: KnownTu
     # Without one, production traffic is taken as finished unless its last call is still waiting for a result.
     idle = turn is None and not (trace.calls and trace.calls[-1].captured == "attempt")
     complete_if_quiet = not orphans and (answered or enclosed or idle)
-    explained = answered and _messages_explain_calls(trace)
+    explained = answered and messages_explain_calls(trace)
     only_outer_missing = not _has_inner_gap(tops, orphans)
-    has_gap = _lacks_listed_span(tree) or (bool(orphans) and not (answered and only_outer_missing))
+    has_gap = (
+        _lacks_listed_span(tree)
+        or _lacks_numbered_span(tree)
+        or _lacks_last_spans(tops, trace)
+        or (bool(orphans) and not (answered and only_outer_missing))
+    )
     calls_may_be_missing = has_gap and not explained
     one_top_per_trace = len(tops) == len({span.trace_id for span in tops})
     return Completeness(
@@ -93,6 +99,34 @@ def _lacks_listed_span(tree: Tree) -> bool:
     return not wanted.isdisjoint(present) and not wanted <= present
 
 
+def _lacks_numbered_span(tree: Tree) -> bool:
+    """Whether a trace has fewer spans than its root counts, or a run of a LangGraph graph skips a step's number."""
+    present = Counter(span.trace_id for span in tree.spans)
+    steps = defaultdict[str | None, set[int]](set)
+    for span in tree.spans:
+        if 1 < present[span.trace_id] < (count(span.attributes.get(SPAN_COUNT)) or 0):
+            return True
+        about = metadata(span)
+        if about.get("langgraph_node") == span.name and (step := count(about.get("langgraph_step"))) is not None:
+            steps[span.parent_id].add(step)
+    return any(max(numbers) - min(numbers) >= len(numbers) for parent, numbers in steps.items() if parent)
+
+
+def _lacks_last_spans(tops: list[Span], trace: Trace) -> bool:
+    """Whether the last model call asked for tools, and something shows that the agent went on from there.
+
+    Either one of those calls has no outcome although others have, or the root counts more tokens than the model calls.
+    """
+    if trace.ending != "answered" or not (last_calls := unanswered_calls(trace.steps)):
+        return False
+    if any(call.captured == "attempt" for call in last_calls) and any(
+        call.succeeded is not None for call in trace.calls
+    ):
+        return True
+    counted = sum(usage(span).output_tokens or 0 for span in tops if role_of(span) == "agent")
+    return 0 < sum(step.output_tokens or 0 for step in trace.steps if type(step) is ModelStep) < counted
+
+
 def _has_inner_gap(tops: list[Span], orphans: list[Span]) -> bool:
     """Whether a span is missing from inside a tree: its top spans would otherwise all have the same parent."""
     parents = defaultdict[str, set[str | None]](set)
@@ -101,7 +135,7 @@ def _has_inner_gap(tops: list[Span], orphans: list[Span]) -> bool:
     return any(len(parents[span.trace_id]) > 1 for span in orphans)
 
 
-def _messages_explain_calls(trace: Trace) -> bool:
+def messages_explain_calls(trace: Trace) -> bool:
     """Whether each call of the last turn has the model call that asked for it, its result, and a span if any has."""
     user_steps = [at for at, step in enumerate(trace.steps) if isinstance(step, UserStep)]
     if not (user_steps and trace.calls_known and trace.answers_known):

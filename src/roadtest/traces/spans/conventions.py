@@ -24,6 +24,8 @@ USAGE: Final = "roadtest.usage"
 """A provider's whole usage object, where a platform's export has kept it."""
 CHILDREN: Final = "roadtest.children"
 """The ids of the spans beneath this one, where a platform lists them."""
+SPAN_COUNT: Final = "roadtest.span_count"
+"""On a root span: how many spans its trace has, where a platform counts them."""
 INPUT: Final = (
     *("input.value", "langfuse.observation.input", "traceloop.entity.input", "mlflow.spanInputs"),
     *("ai.prompt", "gen_ai.prompt", "langfuse.trace.input"),

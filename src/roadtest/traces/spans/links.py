@@ -20,7 +20,7 @@ from roadtest.traces.outcomes import DEFAULTS, Options
 from roadtest.traces.spans import conventions
 from roadtest.traces.spans.assemble import trace_of
 from roadtest.traces.spans.calls import CallReader
-from roadtest.traces.spans.pages import Page, cut_edges, may_be_cut
+from roadtest.traces.spans.pages import Page, PageEdges
 from roadtest.traces.spans.span import Span, Tree, has_root
 
 MAX_TRACES: Final = 500
@@ -180,7 +180,7 @@ class SpanSpool:
             CREATE TABLE links (start INTEGER, trace BLOB, body BLOB);
             CREATE TABLE members (group_id INTEGER, trace BLOB);
             CREATE TABLE run_traces (run BLOB PRIMARY KEY, trace BLOB);
-            CREATE TABLE scores (subject BLOB, body BLOB);
+            CREATE TABLE scores (subject BLOB, body BLOB, used INTEGER);
             CREATE INDEX scores_by_subject ON scores (subject);
             """
         )
@@ -189,7 +189,7 @@ class SpanSpool:
     def add_score(self, score: Score) -> None:
         subject = ["trace", score.trace_id] if score.trace_id else ["session", score.session]
         if subject[1] is not None:
-            self._db.execute("INSERT INTO scores VALUES (?, ?)", (jsonio.dumps(subject), jsonio.dumps(score)))
+            self._db.execute("INSERT INTO scores VALUES (?, ?, 0)", (jsonio.dumps(subject), jsonio.dumps(score)))
 
     def add(self, span: Span, place: str | None = None) -> None:
         row = (jsonio.dumps(span.trace_id), jsonio.dumps(place), jsonio.dumps(span))
@@ -200,7 +200,7 @@ class SpanSpool:
     def traces(self, options: Options) -> Iterator[Trace]:
         """Yield a trace for each conversation. Call it once, after the last `add`."""
         self._join()
-        edges = cut_edges(self.pages)
+        edges = PageEdges(self.pages)
         rows = self._db.execute(
             "SELECT group_id, place, trace, body FROM members CROSS JOIN spans USING (trace)"
             " ORDER BY group_id, members.rowid"
@@ -212,18 +212,23 @@ class SpanSpool:
                 continue
             trace.origin.place = jsonio.loads(held[0][1], str) if held[0][1] != b"null" else None
             trace.signals |= self._signals(spans, trace.origin.conversation_id)
-            if may_be_cut(spans, edges):
-                trace.answers_known = False
-                gaps.lose_calls(trace, gaps.CUT_BY_PAGE)
+            if edges.may_cut(spans, trace):
+                gaps.lose_end(trace, gaps.CUT_BY_PAGE)
             yield trace
+
+    def unused_scores(self) -> Iterator[Score]:
+        """Yield the scores that belong to none of the traces. Call it after `traces`."""
+        for (body,) in self._db.execute("SELECT body FROM scores WHERE NOT used ORDER BY rowid"):
+            yield jsonio.loads(body, Score)
 
     def _signals(self, spans: list[Span], session: str | None) -> dict[str, Any]:
         ids = [span.trace_id for span in spans] + [span.span_id for span in spans if span.format == "weave"]
         subjects = [["session", session], *(["trace", id] for id in dict.fromkeys(ids))]
-        query = "SELECT body FROM scores WHERE subject = ? ORDER BY rowid"
-        scores = [
-            jsonio.loads(body, Score) for each in subjects for (body,) in self._db.execute(query, [jsonio.dumps(each)])
-        ]
+        query, scores = "SELECT body FROM scores WHERE subject = ? ORDER BY rowid", []
+        for subject in map(jsonio.dumps, subjects):
+            if rows := self._db.execute(query, [subject]).fetchall():
+                self._db.execute("UPDATE scores SET used = 1 WHERE subject = ?", [subject])
+                scores += [jsonio.loads(body, Score) for (body,) in rows]
         return {score.name: score.value for score in sorted(scores, key=lambda score: score.time)}
 
     def _join(self) -> None:

@@ -5,12 +5,27 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Final
 
+from roadtest.core.trace import Trace
 from roadtest.core.values import Json
 from roadtest.traces.fields import count, first, mapping
+from roadtest.traces.gaps import ends_answered, unanswered_calls
+from roadtest.traces.spans.completeness import messages_explain_calls
 from roadtest.traces.spans.conventions import role_of
 from roadtest.traces.spans.span import Span
 
 _NEXT: Final = ("next_cursor", "nextCursor", "cursor", "next", "has_more")
+_PHOENIX_SPAN_ID: Final = "U3Bhbj"
+"""How Phoenix's ids begin: "Span:" in base64. Its cursor is the id of the next page's first span."""
+
+
+@dataclass(frozen=True, slots=True)
+class Paging:
+    """What a page's envelope says about its place."""
+
+    number: int | None
+    has_previous: bool
+    next: Json
+    """The cursor of the next page, or whether there is one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,40 +34,69 @@ class Page:
 
     first: Span
     last: Span
-    number: int | None
-    has_next: bool
+    first_id: str | None
+    """The platform's own id of the first span."""
+    paging: Paging
 
 
-def paging_of(envelope: Json) -> tuple[int | None, bool] | None:
-    """Return a page's number, if it has one, and whether another follows. None if the value is not a page."""
+def paging_of(envelope: Json) -> Paging | None:
+    """Read a page's envelope. Return None if the value is not a page."""
     if not isinstance(envelope, dict) or not any(type(envelope.get(key)) is list for key in ("data", "runs", "spans")):
         return None
     about: dict[str, Any] = envelope | mapping(first(envelope, "meta", "cursors"))
     number, pages = count(about.get("page")), count(first(about, "totalPages", "total_pages"))
     if number is not None and pages is not None:
-        return number, number < pages
+        return Paging(number, number > 1, number < pages)
     if about.keys().isdisjoint((*_NEXT, "meta", "cursors")):
         return None
-    return None, bool(first(about, *_NEXT))
+    return Paging(None, bool(first(about, "prev", "previous", "prev_cursor")), first(about, *_NEXT))
 
 
-def cut_edges(pages: Sequence[Page]) -> list[Span]:
-    """Return the spans that stand next to a page that was not imported. Only a numbered page says which it is."""
-    edges: list[Span] = []
-    by_format = defaultdict[str, list[Page]](list)
-    for page in pages:
-        by_format[page.last.format].append(page)
-    for same in by_format.values():
-        numbers, reached_end = {page.number for page in same}, not all(page.has_next for page in same)
-        for page in same:
-            if page.has_next and not (reached_end if page.number is None else page.number + 1 in numbers):
-                edges.append(page.last)
-            if page.number is not None and page.number > 1 and page.number - 1 not in numbers:
-                edges.append(page.first)
-    return edges
+class PageEdges:
+    """The first and the last spans of the imported pages, where a conversation may be cut."""
+
+    def __init__(self, pages: Sequence[Page]) -> None:
+        self._cut: list[Span] = []
+        """Those next to a page that is known to be missing."""
+        self._unsure: list[Span] = []
+        """Those of pages with a cursor, which seldom show whether their neighbours are there."""
+        by_format = defaultdict[str, list[Page]](list)
+        for page in pages:
+            by_format[page.last.format].append(page)
+        for same in by_format.values():
+            self._add(same)
+
+    def _add(self, pages: list[Page]) -> None:
+        numbers, first_ids = {page.paging.number for page in pages}, {page.first_id for page in pages}
+        has_start = not all(page.paging.has_previous for page in pages)
+        has_end = not all(page.paging.next for page in pages)
+        for page in pages:
+            number, cursor = page.paging.number, page.paging.next
+            if number is not None:
+                has_previous, has_next = number - 1 in numbers, number + 1 in numbers
+            else:
+                names_span = page.first_id is not None and str(cursor).startswith(_PHOENIX_SPAN_ID)
+                has_previous, has_next = has_start, cursor in first_ids if names_span else has_end
+                self._unsure += [page.first, page.last]
+            if page.paging.has_previous and not has_previous:
+                self._cut.append(page.first)
+            if cursor and not has_next:
+                self._cut.append(page.last)
+
+    def may_cut(self, spans: Sequence[Span], trace: Trace) -> bool:
+        """Whether a conversation may go on in a page that was not imported."""
+        return _reaches(spans, self._cut) or (_looks_partial(trace) and _reaches(spans, self._unsure))
 
 
-def may_be_cut(spans: Sequence[Span], edges: Sequence[Span]) -> bool:
+def _looks_partial(trace: Trace) -> bool:
+    """Whether a trace lacks its root, or a model call after its last tool call. A whole trace may look so too."""
+    if ends_answered(trace.steps) and messages_explain_calls(trace):
+        return False
+    last_calls = unanswered_calls(trace.steps) if trace.ending == "answered" else []
+    return trace.root_missing or (bool(last_calls) and all(call.result != trace.output for call in last_calls))
+
+
+def _reaches(spans: Sequence[Span], edges: Sequence[Span]) -> bool:
     """Whether a conversation may go on beyond one of these edges. Pages are in order of time.
 
     So it is whole if each of its traces has a root span around its calls, and it was not running at any edge.
