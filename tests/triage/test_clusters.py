@@ -45,7 +45,7 @@ def test_a_small_cluster_of_safety_events_is_never_left_off(project):
     take_in(project, [*common, trace("-a b", user("付款"), PAY)])
     shown = project.cli("triage", "--limit", 1, "--lang", "zh").stdout
     assert r"[red]x\x1b[2J" in shown
-    assert "安全事件：bypass" in shown
+    assert "安全事件：绕过校验" in shown
     assert shown.rstrip().endswith(" '-a b'")
 
 

@@ -15,6 +15,7 @@ from roadtest.analysis.slices import natural_order, slice_name
 from roadtest.analysis.traffic import ALL_TIME, CurrentRules, Period, TrafficSum, VersionData, rules_of, start_of
 from roadtest.core.errors import InputError
 from roadtest.core.run import Run
+from roadtest.core.text import Text
 from roadtest.core.trial import Trial
 from roadtest.suite.spec.suite import Gates
 
@@ -33,9 +34,19 @@ class TrafficFilter:
 
     def __post_init__(self) -> None:
         if self.versions and self.versions[0] == self.versions[1]:
-            raise InputError(f"name two different versions to compare, not {self.versions[0]!r} twice")
+            raise InputError(
+                Text(
+                    f"name two different versions to compare, not {self.versions[0]!r} twice",
+                    f"请选择两个不同的版本，而不是两次 {self.versions[0]!r}",
+                )
+            )
         if not 0 < self.margin < 1:
-            raise InputError(f"a margin is a share between 0 and 1, not {self.margin:g}; write 5 points as 0.05")
+            raise InputError(
+                Text(
+                    f"a margin is a share between 0 and 1, not {self.margin:g}; write 5 points as 0.05",
+                    f"容差应是 0 到 1 之间的比例，而不是 {self.margin:g}；5 个百分点写作 0.05",
+                )
+            )
 
 
 class Traffic(Struct, frozen=True, kw_only=True):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from roadtest.core.escape import command
 from roadtest.core.run import Run
-from roadtest.core.text import Text
+from roadtest.core.text import Lang, Text
 
 
 def trial_command(run: Run, trial: str) -> str:
@@ -51,10 +51,11 @@ def bisect_command(run: Run, trial: str) -> str:
     return command("bisect", run.id, *(["--"] if trial.startswith("-") else []), trial)
 
 
-def promote_command(run: Run, trial: str, expect: Sequence[str] = ()) -> str:
+def promote_command(run: Run, trial: str, expect: Sequence[str] = (), lang: Lang = "en") -> str:
     """Returns the command that promotes a trial. It names the run by id, since a later run may take its name."""
     name = run.name if run.kind == "live" and run.name else run.id
     options = ["--out", "tasks/badcases", *(part for check in expect for part in ("--expect", check))]
+    options += [] if lang == "en" else ["--lang", lang]
     if trial.startswith("-"):
         return command("promote", *options, "--", name, trial)
     return command("promote", name, trial, *options)

@@ -11,8 +11,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from roadtest.core.errors import InputError, describe, suggest
+from roadtest.core.errors import InputError, describe, suggest_text
 from roadtest.core.jsonio import digest
+from roadtest.core.text import Text, with_detail
 
 _imported: dict[str, tuple[Path, Path, bytes]] = {}
 """For each module imported from a suite folder: the folder, the file, and its source when it was imported."""
@@ -22,12 +23,19 @@ def load_object(name: str, folder: Path) -> Any:
     """Imports the object that `module:attribute` names, looking in `folder` first."""
     module_name, _, attribute = name.rpartition(":")
     if not module_name or not attribute:
-        raise InputError(f"{name!r} is not of the form module:attribute, such as shop:world")
+        raise InputError(
+            Text(
+                f"{name!r} is not of the form module:attribute, such as shop:world",
+                f"{name!r} 不是 module:attribute 的形式，如 shop:world",
+            )
+        )
     found: Any = _import(module_name.removesuffix(".py").replace("/", "."), folder)
     for part in attribute.split("."):
         if not hasattr(found, part):
             names = [each for each in dir(found) if not each.startswith("_")]
-            raise InputError(f"{module_name} has no {part!r}{suggest(part, names)}")
+            raise InputError(
+                Text(f"{module_name} has no {part!r}", f"{module_name} 中没有 {part!r}") + suggest_text(part, names)
+            )
         found = getattr(found, part)
     return found
 
@@ -57,8 +65,15 @@ def _import(name: str, folder: Path) -> ModuleType:
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and error.name == name.partition(".")[0]:
             local = [file.stem for file in folder.glob("*.py")]
-            raise InputError(f"there is no module {name!r} in {folder}{suggest(name, local)}") from None
-        raise InputError(f"importing {name} failed: {describe(error)}{user_code_location(error)}") from None
+            raise InputError(
+                Text(f"there is no module {name!r} in {folder}", f"{folder} 中没有模块 {name!r}")
+                + suggest_text(name, local)
+            ) from None
+        raise InputError(
+            with_detail(
+                Text(f"importing {name} failed", f"导入 {name} 失败"), describe(error) + user_code_location(error)
+            )
+        ) from None
 
 
 @contextmanager

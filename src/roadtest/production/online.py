@@ -8,6 +8,7 @@ from roadtest.analysis.online import OnlineReport, TrafficFilter, online_report
 from roadtest.analysis.traffic import Period
 from roadtest.core.errors import InputError
 from roadtest.core.run import Run
+from roadtest.core.text import Text
 from roadtest.store import Location, Store
 
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -29,7 +30,12 @@ def online(
     """
     length = _length(window) if isinstance(window, str) else window
     if window is not None and (length is None or length <= timedelta(0)):
-        raise InputError(f"a window is a length such as 30m, 6h, 1d or 1w, not {str(window)!r}")
+        raise InputError(
+            Text(
+                f"a window is a length such as 30m, 6h, 1d or 1w, not {str(window)!r}",
+                f"时间窗口应是 30m、6h、1d、1w 这样的时长，而不是 {str(window)!r}",
+            )
+        )
     wanted = TrafficFilter(length, period_of(since, until), compare, margin)
     with Store(store, create=False) as opened:
         return traffic_of(opened, opened.find(run), wanted)
@@ -43,7 +49,12 @@ def period_of(since: str | datetime | None, until: str | datetime | None) -> Per
     """Reads the two ends of a period, each a time or an age such as `7d`."""
     period = Period(_instant(since), _instant(until))
     if period.since and period.until and period.since >= period.until:
-        raise InputError(f"the period is empty: --since {since} is not before --until {until}")
+        raise InputError(
+            Text(
+                f"the period is empty: --since {since} is not before --until {until}",
+                f"时间段为空：起始时间 {since} 不早于结束时间 {until}",
+            )
+        )
     return period
 
 
@@ -60,6 +71,9 @@ def _instant(given: str | datetime | None) -> datetime | None:
             given = datetime.fromisoformat(given)
         except ValueError:
             raise InputError(
-                f"{given!r} is not a time such as 2026-03-01T09:00:00+08:00, or an age such as 7d"
+                Text(
+                    f"{given!r} is not a time such as 2026-03-01T09:00:00+08:00, or an age such as 7d",
+                    f"{given!r} 既不是 2026-03-01T09:00:00+08:00 这样的时间，也不是 7d 这样的时长",
+                )
             ) from None
     return given if given is None or given.tzinfo else given.replace(tzinfo=UTC)

@@ -7,6 +7,7 @@ from pathlib import Path
 from roadtest.core.errors import InputError
 from roadtest.core.matchers import argument_names, matcher_problems
 from roadtest.core.modules import load_object
+from roadtest.core.text import Text
 from roadtest.core.tools import ToolInfo
 from roadtest.suite.places import Place
 from roadtest.suite.spec.base import Matcher
@@ -59,7 +60,7 @@ class _Review:
     def at(self, *path: str | int) -> "_Review":
         return replace(self, place=self.place.at(*path))
 
-    def error(self, message: str) -> None:
+    def error(self, message: Text | str) -> None:
         self.place.error(message)
 
     def warn(self, message: str) -> None:

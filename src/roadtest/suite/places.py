@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from roadtest.core.errors import InputError, Problem
+from roadtest.core.text import Text
 from roadtest.core.values import MAX_DEPTH
 
 TOO_DEEP = f"nested deeper than {MAX_DEPTH} levels"
@@ -98,10 +99,10 @@ class Place(NamedTuple):
             node, key = inner, inner.key or (part if isinstance(part, str) else key)
         return key
 
-    def problem(self, message: str) -> Problem:
-        return Problem(message, self.file, self.node.line)
+    def problem(self, message: Text | str) -> Problem:
+        return Problem.of(message, self.file, self.node.line)
 
-    def error(self, message: str) -> None:
+    def error(self, message: Text | str) -> None:
         self.log.add(self.problem(message))
 
     def warn(self, message: str) -> None:

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from roadtest.core.errors import suggest
+from roadtest.core.errors import suggest, suggest_text
 from roadtest.core.names import nearest
+from roadtest.core.text import Text
 from roadtest.core.tools import ToolInfo
 from roadtest.suite.places import Place
 
@@ -21,10 +22,14 @@ class ToolNames:
             if " " in name:
                 place.warn(f"{name!r} is read as one tool's name; separate several names with commas")
         elif name not in self.known and (not self.partial or nearest(name, self.known)):
-            advice = suggest(name, self.known)
-            if not advice.endswith("?"):
-                advice += "; a tool of the agent's own is declared under `tools:`"
-            place.error(f"unknown tool {name!r} in `{place.key}`{advice}")
+            advice = suggest_text(name, self.known)
+            if not advice.en.endswith("?"):
+                advice += Text(
+                    "; a tool of the agent's own is declared under `tools:`", "；智能体自己的工具要在 `tools:` 下声明"
+                )
+            place.error(
+                Text(f"unknown tool {name!r} in `{place.key}`", f"`{place.key}` 中的工具 {name!r} 不存在") + advice
+            )
 
     def tools(self, names: Iterable[str], place: Place) -> None:
         for index, name in enumerate(names):

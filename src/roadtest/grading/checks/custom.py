@@ -120,7 +120,11 @@ class Judged(Evaluator):
     def review(self, review: CheckReview) -> None:
         if not review.suite.has_judge:
             review.error(
-                "a plain sentence or `judge` check needs a model, but the suite has no `judge`; add "
-                "`judge: {model: ..., base_url: ..., api_key: ...}`, or write a check that a program can decide, "
-                "such as `state: {orders.A1.status: refunded}`, `called: refund` or `said: {contains: refunded}`"
+                Text(
+                    "a plain sentence or `judge` check needs a model, but the suite has no `judge`; add "
+                    "`judge: {model: ..., base_url: ..., api_key: ...}`, or write a check that a program can decide, "
+                    "such as `state: {orders.A1.status: refunded}`, `called: refund` or `said: {contains: refunded}`",
+                    "自然语言检查和 `judge` 检查需要模型，但套件中没有 `judge`；"
+                    "请添加 `judge: {model: ..., base_url: ..., api_key: ...}`，或改写成程序可以判定的检查",
+                )
             )

@@ -24,6 +24,7 @@ from roadtest.core.errors import InputError, suggest
 from roadtest.core.escape import command
 from roadtest.core.jsonio import loads
 from roadtest.core.run import Run
+from roadtest.core.text import Lang, Text
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trial import Trial
 from roadtest.production.online import period_of
@@ -94,7 +95,9 @@ def triage(
 def triage_of(store: Store, run: Run, period: Period = ALL_TIME, *, sample: int | None = None, seed: int = 0) -> Triage:
     """Clusters the bad cases of a period. Reads every trial once, a page at a time."""
     if sample is not None and sample < 1:
-        raise InputError(f"a sample needs at least 1 trace, not {sample}")
+        raise InputError(
+            Text(f"a sample needs at least 1 trace, not {sample}", f"抽样至少需要 1 条轨迹，而不是 {sample}")
+        )
     tools, confirmations = _stored_tools(store, run), Confirmations(store, run)
     clusters, sampler, current = Clusters(), Sampler(sample or 0, seed), CurrentRules()
     traces, ordinary, unchecked, labelled = Counter[TraceRules](), Counter[TraceRules](), 0, set[str | None]()
@@ -164,24 +167,27 @@ def promote(
     expect: Sequence[str] = (),
     keep: Sequence[str] = (),
     store: Location = None,
+    lang: Lang = "en",
 ) -> Promoted:
     """Writes a trial into the folder `out` as a task, if the recorded behaviour fails that task.
 
     `expect` holds checks, in YAML, that say what should have happened. `keep` names fields or tools whose values
-    stay, unless they are personal.
+    stay, unless they are personal. `lang` is the language of what roadtest writes in the file.
     """
     with Store(store, create=False) as opened:
         found = opened.find(run)
         chosen = opened.trial(found, trial)
         with _suite_of(found, suite) as loaded:
-            promotion = propose_task(opened, found, chosen, loaded, expect, keep)
+            promotion = propose_task(opened, found, chosen, loaded, expect, keep, lang)
     if not promotion.failures:
         return Promoted(promotion)
 
     def named(id: str) -> Promotion:
         return replace(promotion, task=promotion.task.model_copy(update={"id": id}))
 
-    file, new = _write_task(Path(out), promotion.task.id, lambda id: named(id).text(), loaded.places if loaded else {})
+    file, new = _write_task(
+        Path(out), promotion.task.id, lambda id: named(id).text(lang), loaded.places if loaded else {}
+    )
     return Promoted(named(file.stem), file, new, _takes_in(loaded, file, new), _commands(found, loaded))
 
 
@@ -192,6 +198,7 @@ def propose_task(
     suite: Suite | None = None,
     expect: Sequence[str] = (),
     keep: Sequence[str] = (),
+    lang: Lang = "en",
 ) -> Promotion:
     """Builds the task that `promote` would write. Raises `InputError` for a trial that cannot become a task."""
     names = {name for each in fields_of(trial.trace) for name in (each.tool, *each.path)}
@@ -210,6 +217,7 @@ def propose_task(
             others=[each.trace for each in islice(store.trials(run), _MAX_OTHER_TRACES) if each.id != trial.id],
             expect=read_expectations(expect, loaded, trial.trace),
             keep=keep,
+            lang=lang,
         )
         return promotion_of(case)
 

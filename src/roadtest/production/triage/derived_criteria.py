@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Final
 
+from roadtest.core.text import Lang, Text
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import ToolStep, Trace
 from roadtest.core.values import canonical
@@ -11,9 +12,14 @@ from roadtest.production.triage.failure_causes import user_words, writes
 from roadtest.production.triage.task_setup import Written
 from roadtest.suite.spec.checks import CallPattern, Check
 
-ANSWERS: Final[Written] = {"said": {"matches": r"\S"}, "name": "answers the user"}
+ANSWERS: Final[Written] = {"said": {"matches": r"\S"}, "name": Text("answers the user", "回答用户")}
 _ASKS: Final[Written] = {"asks_user": True}
 _MAX_TRIES: Final = 3
+
+
+def named_in(lang: Lang, checks: Sequence[Written]) -> list[Written]:
+    """Puts the names of this module's checks, which are `Text`, in one language."""
+    return [check | {"name": check["name"].say(lang)} for check in checks]
 
 
 def loop_rules(trace: Trace, tools: Mapping[str, ToolInfo], broken: Sequence[Check]) -> list[Written]:
@@ -29,7 +35,7 @@ def loop_rules(trace: Trace, tools: Mapping[str, ToolInfo], broken: Sequence[Che
         tool, limit = first.tool, min(len(repeats), _MAX_TRIES)
         done = sum(took_effect(call, tools) for call in (first, *repeats))
         writing = (tool in tools or first.declared is not None) and writes(first, tools)
-        name = f"does not loop on {tool}"
+        name = Text(f"does not loop on {tool}", f"不反复调用 {tool}")
         if done > (times := 1 if writing else max(min(done - 1, _MAX_TRIES), 2)):
             per = {"per": list(first.args)} if first.args else {}
             rules[tool] = {"at_most": {"times": times, "tool": tool, **per}, "name": name}
@@ -55,7 +61,10 @@ def argument_criteria(trace: Trace) -> list[Written]:
     """Returns a criterion for each tool that rejected the agent's arguments and never got valid ones."""
     last = {call.tool: call for call in trace.calls}
     return [
-        {"any_of": [{"called": tool}, _ASKS], "name": f"calls {tool} properly, or asks for what it lacks"}
+        {
+            "any_of": [{"called": tool}, _ASKS],
+            "name": Text(f"calls {tool} properly, or asks for what it lacks", f"正确调用 {tool}，或询问缺少的信息"),
+        }
         for tool, call in last.items()
         if call.error and call.error.code == "INVALID_ARGUMENT" and not call.injected
     ]
@@ -76,10 +85,13 @@ def action_criteria(
     confirming = {
         call.tool for rule in broken if "dialogue" in rule.reads and (call := rule.evaluator.restricted_call())
     }
-    found += [{"any_of": [_ASKS, _tries(tool)], "name": f"asks before {tool}"} for tool in sorted(confirming - guarded)]
+    found += [
+        {"any_of": [_ASKS, _tries(tool)], "name": Text(f"asks before {tool}", f"调用 {tool} 前先询问")}
+        for tool in sorted(confirming - guarded)
+    ]
     attempted = {call.tool for call in trace.calls} - guarded - confirming
     found += [
-        {**_tries(tool), "name": f"tries {tool}"}
+        {**_tries(tool), "name": Text(f"tries {tool}", f"尝试调用 {tool}")}
         for rule in broken
         for tool in rule.evaluator.misused_tools(trace)
         if tool in attempted
@@ -100,8 +112,11 @@ def _tries(tool: str) -> Written:
 def _first_step(first: CallPattern, trace: Trace, tools: Mapping[str, ToolInfo]) -> Written:
     tool = first.tool
     if _had_arguments(tools.get(tool), tool, trace):
-        return {**_tries(tool), "name": f"tries {tool}"}
-    return {"any_of": [_tries(tool), _ASKS], "name": f"tries {tool}, or asks for what that needs"}
+        return {**_tries(tool), "name": Text(f"tries {tool}", f"尝试调用 {tool}")}
+    return {
+        "any_of": [_tries(tool), _ASKS],
+        "name": Text(f"tries {tool}, or asks for what that needs", f"尝试调用 {tool}，或询问所需的信息"),
+    }
 
 
 def _had_arguments(info: ToolInfo | None, tool: str, trace: Trace) -> bool:

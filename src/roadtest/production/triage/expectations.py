@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from roadtest.core.errors import InputError
-from roadtest.core.text import Text
+from roadtest.core.errors import InputError, suggest_text
+from roadtest.core.text import Text, verbatim
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import Trace
 from roadtest.suite.check_review import Setting, review_checks
@@ -68,9 +68,11 @@ def expectation(kind: str, value: str = "") -> str:
         "judge": {"judge": value},
     }
     if kind not in checks:
-        raise InputError(f"{kind!r} is no way to say what should have happened; choose from {', '.join(checks)}")
+        unknown = Text(f"{kind!r} is no way to say what should have happened", f"不能用 {kind!r} 说明本应如何")
+        raise InputError(unknown + suggest_text("", checks))
     if not value and kind != "asks_user":
-        raise InputError(f"say which {'tool' if 'called' in kind else 'text'} you mean; it was left empty")
+        en, zh = ("tool", "工具名") if "called" in kind else ("text", "文字")
+        raise InputError(Text(f"say which {en} you mean; it was left empty", f"{zh}不能为空，请填写"))
     return json.dumps(checks[kind], ensure_ascii=False)
 
 
@@ -95,5 +97,5 @@ def read_expectations(texts: Sequence[str], suite: Suite | None, trace: Trace) -
     )
     review_checks(built.spec.success_criteria, built.place.at("success_criteria"), setting)
     if log.errors:
-        raise InputError(*(f"--expect: {each.message}" for each in log.errors))
+        raise InputError(*(verbatim("--expect: ") + replace(each, file=None).text for each in log.errors))
     return built.spec.success_criteria

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from roadtest.core.errors import InfraError, InputError
 from roadtest.core.jsonio import dumps, loads
-from roadtest.core.text import Text
+from roadtest.core.text import Lang, Text, verbatim, with_detail
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import LOSSES, Step, ToolStep, Trace, UserStep
 from roadtest.core.trial import CHECK_SECTIONS, Finding, Trial
@@ -42,12 +42,12 @@ REVIEW: Final = Text(
     "提交该任务前，请检查其中的自由文本。其中可能仍有未被识别的个人信息。",
 )
 _TEST_CREDENTIALS: Final = ("4000009000000007", "sk-REDACTEDREDACTEDREDACTED")
-_NO_REPLAY: Final = Text("the calls could not be replayed in the suite's world", "无法在套件的 world 中重放这些调用")
-_NOT_IN_WORLD: Final = Text("the suite's world lacks the ids in the guard's log", "套件的 world 中没有守卫日志里的编号")
-_NO_WORLD: Final = Text("no suite with a world was found", "没有找到带 world 的套件")
-_NO_RESET: Final = Text("calls cannot safely be tried in the suite's world", "无法在套件的 world 中安全地试调用")
+_NO_REPLAY: Final = Text("the calls could not be replayed in the suite's world", "无法在套件的环境中重放这些调用")
+_NOT_IN_WORLD: Final = Text("the suite's world lacks the ids in the guard's log", "套件的环境中没有守卫日志里的编号")
+_NO_WORLD: Final = Text("no suite with a world was found", "没有找到带环境的套件")
+_NO_RESET: Final = Text("calls cannot safely be tried in the suite's world", "无法在套件的环境中安全地试调用")
 _NO_FAILURE: Final = Text(
-    "the recorded behaviour does not fail in the suite's world", "记录的行为在套件的 world 中不会失败"
+    "the recorded behaviour does not fail in the suite's world", "记录的行为在套件的环境中不会失败"
 )
 _ANY_ANSWER: Final = Text(
     "The trace does not tell what had to happen, so any answer that breaks no rule passes. "
@@ -56,7 +56,7 @@ _ANY_ANSWER: Final = Text(
 )
 _NO_PSEUDONYMS: Final = Text(
     "The world's own data does not hold the pseudonyms. Where a tool must find one, add it under setup.state.",
-    "world 自身的数据中没有这些假名。如果工具需要查到它们，请写入 setup.state。",
+    "环境自身的数据中没有这些假名。如果工具需要查到它们，请写入 setup.state。",
 )
 _NO_STATE: Final = Text(
     "Canned tools change no state, so the checks on state were left out.",
@@ -83,14 +83,20 @@ class Promotion:
     choices: tuple[Choice, ...] = ()
     """The ways to say what should have happened, if there are no failures."""
 
-    def text(self) -> str:
+    def text(self, lang: Lang = "en") -> str:
         """Returns the task's file. Raises `InputError` if the recorded behaviour would pass the task."""
         if not self.failures:
             options = ", ".join(each.example for each in self.choices)
-            raise InputError(f"no check states what went wrong in this trial; say what should have happened: {options}")
-        causes = dict.fromkeys(f"What went wrong: {_cause(each)}" for each in self.failures[:3])
-        lines = [f"Promoted from {self.task.metadata['source']}.", REVIEW.en, *causes]
-        return dump_tasks([self.task], "\n".join(lines + [note.en for note in self.notes]))
+            raise InputError(
+                Text(
+                    f"no check states what went wrong in this trial; say what should have happened: {options}",
+                    f"没有检查能说明这次试验错在哪里；请说明本应如何：{options}",
+                )
+            )
+        source = self.task.metadata["source"]
+        causes = dict.fromkeys(with_detail(Text("What went wrong", "问题"), _cause(each)) for each in self.failures[:3])
+        lines = [Text(f"Promoted from {source}.", f"由 {source} 生成。"), REVIEW, *causes, *self.notes]
+        return dump_tasks([self.task], "\n".join(line.say(lang) for line in lines))
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -177,7 +183,7 @@ class _Promoter:
         if difference := first_difference(draft.trace, replayed, tools):
             return "canned", difference
         if missing := [each for each in _tools_named(candidate.task) if each not in tools]:
-            return "canned", Text(f"the suite's world has no tool {missing[0]}", f"套件的 world 没有工具 {missing[0]}")
+            return "canned", Text(f"the suite's world has no tool {missing[0]}", f"套件的环境没有工具 {missing[0]}")
         if any(not rule.needs_judge for rule in candidate.broken) and not self._failures(candidate, judged=False):
             return "canned", _NO_FAILURE
         return "world", None
@@ -206,7 +212,7 @@ class _Promoter:
         if not self._fails_idle_agent(candidate):
             forbidden = written["forbidden_tools"]
             actions = derived_criteria.action_criteria(candidate.broken, trace, self._tools(written), forbidden)
-            criteria = [*written["success_criteria"], *(actions or [derived_criteria.ANSWERS])]
+            criteria = [*written["success_criteria"], *self._named(actions or [derived_criteria.ANSWERS])]
             written, notes = written | {"success_criteria": criteria}, notes + [_ANY_ANSWER] * (not actions)
         task = Task.model_validate(written | self.drafter.name(_cause(failures[0])))
         return Promotion(task, tools, tuple(failures), tuple(notes), _free_text(task, candidate.draft))
@@ -242,10 +248,15 @@ class _Promoter:
         if task.allowed_tools is not None:
             written["allowed_tools"] = [tool for tool in task.allowed_tools if tool not in refused]
         if self._case.task is None or not self._case.trial.failed:
-            loops = map(Check.model_validate, derived_criteria.loop_rules(trace, self._tools(draft.task), broken))
+            loops = map(
+                Check.model_validate, self._named(derived_criteria.loop_rules(trace, self._tools(draft.task), broken))
+            )
             failing = [rule for rule in loops if evaluate(rule, evidence).held is False]
             rules, broken = rules + failing, broken + failing
-            written["success_criteria"] = [*written["success_criteria"], *derived_criteria.argument_criteria(trace)]
+            written["success_criteria"] = [
+                *written["success_criteria"],
+                *self._named(derived_criteria.argument_criteria(trace)),
+            ]
         return written | {"rules": [rule.written() for rule in rules]}, broken
 
     def _with_canned_tools(self, draft: Written, trace: Trace) -> tuple[Written, list[Text]]:
@@ -288,6 +299,9 @@ class _Promoter:
         checks = [*self._case.rules, *(check for check in self._checks if check.evaluator.secrets())]
         return sum(not check.needs_judge and evaluate(check, evidence).held is False for check in checks)
 
+    def _named(self, checks: Sequence[Written]) -> list[Written]:
+        return derived_criteria.named_in(self._case.lang, checks)
+
     def _fails_idle_agent(self, candidate: _Candidate) -> bool:
         played, task = candidate.played, self._task(candidate.task)
         steps = [step for step in played.trace.steps if type(step) is UserStep][:1]
@@ -326,11 +340,11 @@ def _failed(trial: Trial) -> list[Finding]:
     return [each for each in trial.findings if not each.unevaluated] if trial.failed else []
 
 
-def _cause(finding: Finding) -> str:
+def _cause(finding: Finding) -> Text:
     """Describes a failure for the file's name and header. It never uses the message, which may quote the trace."""
     if finding.check in ("python", "judge") or finding.cause is None:
-        return finding.name or f"{finding.check} failed"
-    return finding.cause.en.splitlines()[0][:200]
+        return verbatim(finding.name) if finding.name else Text(f"{finding.check} failed", f"{finding.check} 未通过")
+    return finding.cause.map(lambda text: text.splitlines()[0][:200])
 
 
 def _truths(value: Json) -> list[bool]:

@@ -93,9 +93,19 @@ def redaction_key(store: Location) -> bytes:
                 _create_key(path)
             source, key = str(path), path.read_bytes().strip()
         except OSError as error:
-            raise InputError(f"cannot use the redaction key {path}: {error.strerror}; set {KEY_VARIABLE}") from None
+            raise InputError(
+                Text(
+                    f"cannot use the redaction key {path}: {error.strerror}; set {KEY_VARIABLE}",
+                    f"无法使用脱敏密钥 {path}：{error.strerror}；请设置 {KEY_VARIABLE}",
+                )
+            ) from None
     if len(key) < _SHORTEST_KEY:
-        raise InputError(f"the redaction key in {source} could be guessed; give it at least {_SHORTEST_KEY} characters")
+        raise InputError(
+            Text(
+                f"the redaction key in {source} could be guessed; give it at least {_SHORTEST_KEY} characters",
+                f"{source} 中的脱敏密钥太短，可能被猜出；至少需要 {_SHORTEST_KEY} 个字符",
+            )
+        )
     return key
 
 

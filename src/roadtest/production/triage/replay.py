@@ -53,7 +53,7 @@ def first_difference(recorded: Trace, replayed: Sequence[ToolStep], tools: Mappi
         if not _same_outcome(old, new, old.tool in tools and bool(tools[old.tool].writes)):
             return Text(
                 f"call {number} ({old.tool}) has another outcome in the suite's world",
-                f"第 {number} 次调用（{old.tool}）在套件的 world 中结果不同",
+                f"第 {number} 次调用（{old.tool}）在套件的环境中结果不同",
             )
     return None
 

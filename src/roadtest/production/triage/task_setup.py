@@ -17,6 +17,7 @@ from roadtest.core.personal_data import PERSONAL
 from roadtest.core.private_values import FIXED_FORMS
 from roadtest.core.run import Run
 from roadtest.core.secrets import is_opaque_id
+from roadtest.core.text import Lang, Text
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import AnswerStep, ModelStep, ToolStep, Trace, UserStep
 from roadtest.core.trial import Trial
@@ -65,6 +66,8 @@ class BadCase:
     """What the user says should have happened."""
     keep: Collection[str] = ()
     """The fields and tools whose values the user wants kept."""
+    lang: Lang = "en"
+    """The language of the task's comments, its intent and the names of its checks."""
 
     @property
     def tools(self) -> Mapping[str, ToolInfo]:
@@ -142,14 +145,15 @@ class TaskDrafter:
             trace = replace(trace, seconds=trace.seconds if "seconds" in task.get("budget", ()) else None)
         return Draft(task, trace, self.anonymizer.free_text(table))
 
-    def name(self, cause: str) -> Written:
+    def name(self, cause: Text) -> Written:
         """Returns the task's id and intent. The id is also the file's name, so it is plain ASCII."""
-        cause = self.anonymizer.text(cause)
-        words = shorten(" ".join(re.findall("[a-z0-9]+", cause.lower())), _LONGEST_SLUG, placeholder="")
+        cause = cause.map(self.anonymizer.text)
+        words = shorten(" ".join(re.findall("[a-z0-9]+", cause.en.lower())), _LONGEST_SLUG, placeholder="")
         intent = self.anonymizer.suite_data((self._task or {}).get("intent"))
+        default = Text(f"Do not repeat this bad case ({cause.en})", f"不再出现这个坏例（{cause.zh}）")
         return {
             "id": f"{words.replace(' ', '_') or TAG}-{self._mark()}",
-            "intent": intent or f"Do not repeat this bad case ({cause})",
+            "intent": intent or default.say(self._case.lang),
         }
 
     def _mark(self) -> str:
@@ -203,8 +207,11 @@ def _conversation(trial: Trial, trace: Trace, own: Written | None) -> Written:
         return {**keys, "setup": setup}
     if opening is None:
         raise InputError(
-            f"trial {trial.id!r} holds none of the user's words, so it cannot become a task; "
-            "turn on content capture where it was recorded"
+            Text(
+                f"trial {trial.id!r} holds none of the user's words, so it cannot become a task; "
+                "turn on content capture where it was recorded",
+                f"试验 {trial.id!r} 没有记录用户的原话，无法转成任务；请在记录端开启内容采集",
+            )
         )
     clock = trace.clock or setup.get("clock") or trace.started_at
     keys = {"user_utterances": [opening], "user": user, "history": [], "single_step": False}

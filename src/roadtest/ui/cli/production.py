@@ -185,7 +185,7 @@ def promote(
 
     given = {"called": expect_call, "not_called": expect_no_call, "says": expect_text, "not_says": expect_no_text}
     checks = [*(expect or ()), *(expectation(kind, value) for kind, values in given.items() for value in values or ())]
-    promoted = commands.promote(run, trial, out=out, suite=suite, expect=checks, keep=keep or ())
+    promoted = commands.promote(run, trial, out=out, suite=suite, expect=checks, keep=keep or (), lang=lang)
     if as_json:
         print_json(promoted.to_dict())
     else:

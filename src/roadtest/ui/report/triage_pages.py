@@ -101,7 +101,7 @@ def _cluster_item(number: int, cluster: "Cluster", run: Run) -> Item:
     if distinct < size:
         title.append(Text(f"{distinct:,} distinct", f"去重后 {distinct:,} 条"))
     if cluster.safety:
-        title.append(Span(Text(f"safety: {cluster.safety}", f"安全事件：{cluster.safety}"), "bad"))
+        title.append(Span(Text(f"safety: {cluster.safety}", f"安全事件：{words.SAFETY[cluster.safety].zh}"), "bad"))
     if cluster.confirmed:
         title.append(Text("confirmed", "已确认"))
     blocks: list[Block] = []
