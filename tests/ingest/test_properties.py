@@ -78,7 +78,7 @@ SAMPLES = {
 @pytest.fixture(autouse=True)
 def no_search_for_packages(monkeypatch):
     """It takes longer than reading one of these files."""
-    monkeypatch.setattr(formats, "installed", lambda: formats.BUILT_IN)
+    monkeypatch.setattr(formats.IMPORTERS, "installed", {})
 
 
 def slots(value):

@@ -3,6 +3,7 @@
 import io
 import json
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -54,6 +55,12 @@ class ParrotAgent(Agent):
 
 
 PARROT = f"{__name__}:Parrot"
+
+
+def read_ticket(record):
+    if "ticket" in record:
+        return {"trace_id": record["ticket"], "steps": [{"tool": record["did"], "args": {}, "result": "ok"}]}
+    return None
 
 
 def count_trials(out, report, trials, lang):
@@ -125,3 +132,24 @@ def test_a_bad_agent_kind_is_reported_at_its_line(project, settings, message):
     project.write("roadtest.yaml", f"agents:\n  parrot: {settings}\n")
     with pytest.raises(roadtest.InputError, match=f"roadtest.yaml:2: .*{message}"):
         roadtest.validate(project.folder)
+
+
+def test_an_importer_reads_by_its_import_path(project):
+    project.write("tickets.json", [{"ticket": "t1", "did": "refund"}])
+    project.env["PYTHONPATH"] = str(Path(__file__).parents[2])
+    assert project.cli("import", "tickets.json", "--format", f"{__name__}:read_ticket").returncode == 0
+    assert [(trial.id, trial.trace.calls[0].tool) for trial in project.trials()] == [("t1", "refund")]
+
+
+def test_a_built_in_format_can_be_named(project):
+    log = project.folder / project.write("log.json", {"steps": [{"tool": "refund", "args": {}, "result": "ok"}]})
+    roadtest.import_traces(log, format="plain", store=project.store)
+    assert project.trials()[0].trace.origin.format == "plain"
+    for format, message in [
+        ("otlp", "Only the format that you named was tried"),
+        ("plane", "there is no format 'plane'; did you mean 'plain'"),
+        ("no_such_module:read", "cannot be loaded: ModuleNotFoundError"),
+        ("json:loads", "the format 'json:loads' failed: TypeError"),
+    ]:
+        with pytest.raises(roadtest.InputError, match=message):
+            roadtest.import_traces(log, format=format, store=project.store)

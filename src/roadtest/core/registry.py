@@ -20,7 +20,7 @@ class Registry:
     """
 
     def __init__(self, noun: str, group: str, built_in: Mapping[str, str]) -> None:
-        """`noun` names an entry in error messages. `built_in` maps each name to its `module:object`."""
+        """`noun` names an entry in error messages. `built_in` maps each name to its module or `module:object`."""
         self.noun, self.group, self.built_in = noun, group, dict(built_in)
 
     @cached_property

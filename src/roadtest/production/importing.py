@@ -23,6 +23,7 @@ from roadtest.release.suite_validation import SuitePath, open_suite
 from roadtest.store import Location, Store
 from roadtest.store.store import check_name
 from roadtest.traces.files import find
+from roadtest.traces.formats import chosen
 from roadtest.traces.formats.export import ExportLine
 from roadtest.traces.identity import Relation
 from roadtest.traces.outcomes import Options
@@ -104,6 +105,7 @@ def import_traces(
     suite: SuitePath | None = None,
     store: Location = None,
     redact: bool = False,
+    format: str | None = None,
 ) -> Report:
     """Read files and folders of traces in any known format, grade them into a run, and return its report.
 
@@ -113,30 +115,38 @@ def import_traces(
         suite: The suite whose rules and tasks grade the traces. By default, the one that the named run has.
         store: A SQLite file or a database URL.
         redact: Replace private values by pseudonyms before anything is stored.
+        format: The only format to try: a built-in one, a plugin's, or a function as `module:object`.
 
     Raises:
         InputError: If nothing can be read. No run is left. Single records that cannot be read are skipped, and leave
             the gate undecided.
     """
-    return import_paths(paths, name, suite, store, redact=redact)[0]
+    return import_paths(paths, name, suite, store, redact=redact, format=format)[0]
 
 
 def import_paths(
-    paths: Paths, name: str | None, suite: SuitePath | None, store: Location, *, redact: bool = False
+    paths: Paths,
+    name: str | None,
+    suite: SuitePath | None,
+    store: Location,
+    *,
+    redact: bool = False,
+    format: str | None = None,
 ) -> tuple[Report, ImportSummary]:
     """Do what `import_traces` does, and also return what became of the records."""
     check_name(name)
+    chosen(format)  # a mistake in it is reported before the store is opened
     listed = [Path(each) for each in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     try:
-        return _import(listed, name, suite, store, redact)
+        return _import(listed, name, suite, store, redact, format)
     except SettingsChanged:  # start over with the run's new settings, unless that cannot be done
         if suite is not None or not all(source.path.is_file() for source in find(listed)):
             raise
-        return _import(listed, name, suite, store, redact)
+        return _import(listed, name, suite, store, redact, format)
 
 
 def _import(
-    paths: list[Path], name: str | None, suite: SuitePath | None, store: Location, redact: bool
+    paths: list[Path], name: str | None, suite: SuitePath | None, store: Location, redact: bool, format: str | None
 ) -> tuple[Report, ImportSummary]:
     sources = find(paths)
     stored_suite, stored_redact = _stored_settings(name, store)
@@ -145,7 +155,7 @@ def _import(
         grader = ImportGrader(loaded, intake_redactor(loaded, store, asked=redact), lambda: redaction_key(store))
         summary = ImportSummary()
         options = Options.of(loaded.spec.importing if loaded else None)
-        records = _records(read_paths(paths, options, grader.record_id), grader, summary)
+        records = _records(read_paths(paths, options, grader.record_id, format), grader, summary)
         batches = iter(lambda: list(islice(records, BATCH_SIZE)), [])
         writer = RunImport(opened, grader, [source.path for source in sources], redact=redact)
         if name is not None:  # before any reading, since spans give their first trace only after the last file

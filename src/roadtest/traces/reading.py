@@ -69,15 +69,19 @@ class _Lines(Item):
 
 
 def read_paths(
-    paths: Iterable[str | Path], options: Options = DEFAULTS, record_id: Callable[[Json], str] = jsonio.digest
+    paths: Iterable[str | Path],
+    options: Options = DEFAULTS,
+    record_id: Callable[[Json], str] = jsonio.digest,
+    format: str | None = None,
 ) -> Iterator[Trace | ExportLine | Score | Problem]:
     """Yield the traces and exported trials in files and folders, and a Problem for each unreadable record.
 
     Traces made of spans come after the others, since their spans may be in any file. Scores whose trace was not among
     them come last. Raises InputError, before yielding anything, if a file that was named is missing or of no known
-    format. Such a file inside a folder is a Problem. `record_id` hashes a record that has no id.
+    format. Such a file inside a folder is a Problem. `record_id` hashes a record that has no id. With `format`, no
+    other format is tried.
     """
-    sources, known = find(paths), formats.installed()
+    sources, known = find(paths), formats.chosen(format)
     for source in sources[1:]:
         if source.named and source.path.is_file():
             _open(source, known, options)
@@ -100,11 +104,8 @@ def _open(source: Source, known: Sequence[formats.Format], options: Options) -> 
         unknown.append(found)
     if not unknown:  # empty, as a log is before its first request
         return stream
-    why = (
-        f"{unknown[0].reading}\nroadtest reads {formats.NAMES}."
-        if source.named
-        else f"{unknown[0].reading}; file skipped"
-    )
+    tried = f"roadtest reads {formats.NAMES}." if len(known) > 1 else "Only the format that you named was tried."
+    why = f"{unknown[0].reading}\n{tried}" if source.named else f"{unknown[0].reading}; file skipped"
     if source.named:
         raise InputError(unknown[0].place.problem(why))
     return iter([ReadResult(ValueError(why), unknown[0].place)])

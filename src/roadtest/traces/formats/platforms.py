@@ -1,8 +1,8 @@
 """Read the spans that tracing platforms export: OTLP JSON, Jaeger, LangSmith, Weave and Phoenix."""
 
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from roadtest.core.values import Json, show
 from roadtest.traces.fields import count, data, first, flag, mapping, name, nanos, objects, parse
@@ -330,3 +330,17 @@ def time_of(value: Json, trace_id: str) -> int | None:
     if value not in (None, "NaT") and nanos(value) is None:
         raise BadSpan(f"{show(value, 40)} is not a time", trace_id)
     return nanos(value)
+
+
+class _Platform(NamedTuple):
+    """A `Format` that is made of two functions."""
+
+    claims: Callable[[dict[str, Any]], bool]
+    read: Callable[[dict[str, Any], Options], Iterator[Span | Score | ValueError]]
+
+
+OTLP = _Platform(is_otlp, read_otlp_record)
+JAEGER = _Platform(is_jaeger, read_jaeger)
+LANGSMITH = _Platform(is_langsmith, read_langsmith)
+WEAVE = _Platform(is_weave, read_weave)
+PHOENIX = _Platform(is_phoenix, read_phoenix)

@@ -30,13 +30,16 @@ def import_traces(
     redact: Annotated[
         bool, Option("--redact", help="Store pseudonyms for emails, phones, ids, cards and keys.")
     ] = False,
+    format: Annotated[
+        str | None, Option("--format", metavar="NAME", help="Try only this format, or an importer as module:object.")
+    ] = None,
     as_json: options.JsonOption = False,
     lang: options.LangOption = "en",
 ) -> None:
     """Read traces that were recorded elsewhere, detecting their format, and grade them into a run."""
     from roadtest.production.importing import import_paths
 
-    report, summary = import_paths(paths, name, suite, None, redact=redact)
+    report, summary = import_paths(paths, name, suite, None, redact=redact, format=format)
     for problem in summary.problems:
         note(str(problem))
     if more := summary.bad_records - len(summary.problems):
