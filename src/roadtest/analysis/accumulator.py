@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from roadtest.analysis.adaptive import TrialOutcome, outcome_of
-from roadtest.analysis.baseline import Baseline, BaselineTask, mean_of
+from roadtest.analysis.baseline import Baseline, BaselineTask, has_several_phrasings, mean_of
 from roadtest.analysis.counts import SCALE, Counts, count, scaled
-from roadtest.analysis.divergence import SampleTrial, call_path
+from roadtest.analysis.divergence import Samples, SampleTrial, call_path
 from roadtest.analysis.failures import Failures
 from roadtest.analysis.names import SeenNames
 from roadtest.analysis.results import FixLayer
@@ -91,8 +91,8 @@ class RunAccumulator:
     def __post_init__(self) -> None:
         self.groups: dict[tuple[frozenset[str], Tier, tuple[str, ...]], TrialGroup] = {}
         self.phrasings: defaultdict[str, Phrasings] = defaultdict(dict)
-        self.passing: dict[str, SampleTrial] = {}
-        self.failing: dict[str, SampleTrial] = {}
+        self.passing: defaultdict[str, Samples] = defaultdict(dict)
+        self.failing: defaultdict[str, Samples] = defaultdict(dict)
         self.fresh: dict[str, FreshTrials] = {}
         """The counts of each task's confirmation trials."""
         self.outcomes: defaultdict[str, list[TrialOutcome]] = defaultdict(list)
@@ -107,7 +107,7 @@ class RunAccumulator:
         self.failures = Failures()
         self.agent, self.judge, self.user = UsageTotal(), UsageTotal(), UsageTotal()
         self.lost_attempts = 0
-        self.live_calls = self.replayed_calls = 0
+        self.live_calls = self.replayed_calls = self.replayed_cost = 0
         self.not_replayed: dict[str, str] = {}
         """Why each planned trial that was stopped before a live call needed one, by id."""
         self.prompt_and_time = Correlation()
@@ -163,7 +163,9 @@ class RunAccumulator:
         calls = trace.model_calls or ModelCalls()
         steps = sum(type(step) is ModelStep and not step.injected for step in trace.steps)
         self.live_calls += max(calls.live, steps - calls.replayed)
-        self.replayed_calls += calls.replayed
+        if calls.replayed:
+            self.replayed_calls += calls.replayed
+            self.replayed_cost += scaled(calls.replayed_usd) or 0
 
     def _add_models(self, models: list[ModelStep], seconds: float | None) -> None:
         self.models.update(step.model for step in models if step.model)
@@ -175,7 +177,7 @@ class RunAccumulator:
         if (is_extra or not trial.confirmation) and (self.run.max_repeats or self.run.replay):
             self.outcomes[task].append(outcome_of(trial, self.baseline_run))
         if is_extra and trial.failed:
-            self._keep_sample(self.failing, task, trial, calls)
+            self._keep_sample(self.failing[task], trial, calls)
         if trial.confirmation and not is_extra:
             trials, scored, passes = self.fresh.get(task, FreshTrials())
             self.fresh[task] = FreshTrials(trials + 1, scored + trial.scored, passes + (trial.verdict == "pass"))
@@ -184,16 +186,16 @@ class RunAccumulator:
         phrasing = self.phrasings[task].setdefault(trial.utterance, [0, 0])
         phrasing[0] += counts.passes
         phrasing[1] += 1
-        self._keep_sample(self.passing if counts.passes else self.failing, task, trial, calls)
+        self._keep_sample((self.passing if counts.passes else self.failing)[task], trial, calls)
         unsent = trial.trace.unsent_replies
         self.unsent_replies[task] = [reply for reply in self.unsent_replies.get(task, unsent) if reply in unsent]
         if not counts.passes and (question := trial.trace.unanswered) is not None:
             self.unanswered[task] = min(question, self.unanswered.get(task, question))
 
-    def _keep_sample(self, samples: dict[str, SampleTrial], task: str, trial: Trial, calls: list[ToolStep]) -> None:
-        rank = (not trial.trace.calls_known, trial.utterance, trial.repeat, trial.id)
-        if task not in samples or rank < samples[task].rank:
-            samples[task] = SampleTrial(rank, call_path(calls) if trial.trace.calls_known else None)
+    def _keep_sample(self, samples: Samples, trial: Trial, calls: list[ToolStep]) -> None:
+        rank = (not trial.trace.calls_known, trial.repeat, trial.id)
+        if trial.utterance not in samples or rank < samples[trial.utterance].rank:
+            samples[trial.utterance] = SampleTrial(rank, call_path(calls) if trial.trace.calls_known else None)
 
     def whole(self) -> Slice:
         """Returns all the trials so far as one slice."""
@@ -214,6 +216,9 @@ class RunAccumulator:
         for task, tags in self.task_tags().items():
             counts = whole.tasks.get(task) or Counts()
             info = run.tasks.get(task)
+            samples = sorted(self.passing.get(task, {}).items())
+            paths = {number: each.path for number, each in samples if each.path is not None}
+            has_several = has_several_phrasings(info, self.phrasings.get(task, ()))
             tasks[task] = BaselineTask(
                 digest=info.digest if info else None,
                 core_digest=info.core_digest if info else None,
@@ -225,7 +230,8 @@ class RunAccumulator:
                 latency=mean_of(counts, "seconds"),
                 tokens=mean_of(counts, "tokens"),
                 cost=mean_of(counts, "cost"),
-                path=self.passing[task].path if task in self.passing else None,
+                path=None if has_several else paths.get(0),
+                paths=paths if has_several else {},
             )
         versions = dict(sorted(run.versions.items()))
         return Baseline(schema_version=1, run=run.id, name=run.name, agent=run.agent, versions=versions, tasks=tasks)

@@ -37,11 +37,22 @@ class BaselineTask(Record, kw_only=True):
     tokens: Amount | None = None
     cost: Amount | None = None
     path: list[PathCall] | None = None
-    """The calls of one trial that passed."""
+    """The calls of one trial that passed. An older file has this also for a task with several phrasings."""
+    paths: dict[int, list[PathCall]] = {}
+    """In place of `path` if the task has several phrasings: such calls for each phrasing that passed."""
 
     def __post_init__(self) -> None:
         if self.passes > self.scored:
             raise ValueError("a task has more passes than scored trials")
+
+    def passing_paths(self, *, one_phrasing: bool) -> dict[int, list[PathCall]]:
+        """The calls of a passing trial, by phrasing.
+
+        An older file's `path` is of the first phrasing that passed, which is known only if no trial failed.
+        """
+        if self.path is not None and (one_phrasing or self.passes == self.scored):
+            return {0: self.path}
+        return self.paths
 
     def is_same_task(self, other: "BaselineTask | TaskInfo") -> bool:
         """Whether the two differ at most in their notes."""
@@ -72,6 +83,7 @@ class Baseline(Record, kw_only=True):
                 task,
                 tags=[tag for tag in task.tags if task.digest is not None and remove_personal(tag) == tag],
                 path=task.path and [call.without_values() for call in task.path],
+                paths={number: [call.without_values() for call in path] for number, path in task.paths.items()},
             )
             for id, task in self.tasks.items()
             if task.digest is not None or is_opaque_id(id) or is_label(id)
@@ -89,6 +101,11 @@ class Baseline(Record, kw_only=True):
         """Whether it scored this task, unedited."""
         held = self.tasks.get(task)
         return held is not None and held.is_same_task(other) and held.scored > 0
+
+
+def has_several_phrasings(info: TaskInfo | None, seen: Iterable[int]) -> bool:
+    """Whether a task has more than one phrasing, by its record or by the phrasings `seen` in its trials."""
+    return (info is not None and info.utterances > 1) or any(seen)
 
 
 def _hashed(id: str) -> str:

@@ -11,9 +11,9 @@ from typing import Literal
 from msgspec.structs import replace
 
 from roadtest.analysis.adaptive import SequentialTest, SliceProgress, TrialOutcome, strata_to_test
-from roadtest.analysis.baseline import Baseline
+from roadtest.analysis.baseline import Baseline, has_several_phrasings
 from roadtest.analysis.counts import Counts
-from roadtest.analysis.divergence import SampleTrial, diverge
+from roadtest.analysis.divergence import Samples, diverge, phrasing_to_compare
 from roadtest.analysis.results import (
     WHOLE,
     ChangeStatus,
@@ -32,9 +32,11 @@ from roadtest.analysis.significance import (
     null_distribution,
     significant,
 )
+from roadtest.analysis.slices import Phrasings
 from roadtest.analysis.suspects import UNSETTLED, FreshTrials, Suspects, SuspectState
 from roadtest.core.commands import settle_command
 from roadtest.core.run import Run
+from roadtest.core.text import Text
 
 Measure = Literal["steps", "latency", "tokens", "cost"]
 MEASURES: tuple[Measure, ...] = ("steps", "latency", "tokens", "cost")
@@ -212,8 +214,10 @@ class PairedRuns:
         due = sum(each.active for each in counts)
         return due - sum(getattr(each, "seconds_n" if measure == "latency" else f"{measure}_n") for each in counts), due
 
-    def comparison(self, run: Run, gate: Gate, failing: Mapping[str, SampleTrial]) -> Comparison:
-        """Everything that a report shows of the two runs. `failing` has one failed trial of each task that has any."""
+    def comparison(
+        self, run: Run, gate: Gate, failing: Mapping[str, Samples], phrasings: Mapping[str, Phrasings]
+    ) -> Comparison:
+        """Everything that a report shows of the two runs. `failing` and `phrasings` are the candidate's, by task."""
         old, new = self.baseline, self.candidate
         moves = sorted((_move(stratum), task) for task, stratum in self.strata.items())
         states = self.suspect_states()
@@ -224,8 +228,8 @@ class PairedRuns:
             candidate=new.label,
             gate=gate,
             slices={name: self._with_detectable_drop(name, change) for name, change in self.slices.items()},
-            broke=[self._change(task, failing[task]) for move, task in moves if move < 0],
-            fixed=[self._change(task, None) for move, task in reversed(moves) if move > 0],
+            broke=[self._broken(run, task, failing[task], phrasings.get(task, {})) for move, task in moves if move < 0],
+            fixed=[TaskChange(task=task, **self.strata[task]._asdict()) for move, task in reversed(moves) if move > 0],
             suspects=suspects,
             settle_command=self.settle_command(run, suspects) if suspects else None,
             confirmations=[self._confirmation(task, state) for task, state in states.items() if state != "untested"],
@@ -251,13 +255,28 @@ class PairedRuns:
         outcome = state if state in ("confirmed", "cleared") else "unsettled"
         return Confirmation(task=task, passes=fresh.passes, n=fresh.scored, outcome=outcome)
 
-    def _change(self, task: str, failed: SampleTrial | None) -> TaskChange:
-        change = TaskChange(task=task, **self.strata[task]._asdict())
-        if failed is None:
-            return change
-        passing = self.baseline.tasks[task].path
+    def _broken(self, run: Run, task: str, failing: Samples, phrasings: Phrasings) -> TaskChange:
+        """Sets a failed trial of the task against a trial of the same phrasing that passed in the baseline."""
+        has_several = has_several_phrasings(run.tasks.get(task), [*phrasings, *failing])
+        paths = self.baseline.tasks[task].passing_paths(one_phrasing=not has_several)
+        shares = dict.fromkeys(failing, 0.0) | {n: 1 - hits / of for n, (hits, of) in phrasings.items() if n in failing}
+        number = phrasing_to_compare(paths, shares)
+        failed, passing = failing[number], paths.get(number)
         divergence = None if passing is None or failed.path is None else diverge(passing, failed.path)
-        return replace(change, trial=failed.trial, divergence=divergence)
+        if failed.path is None:
+            note = Text("its calls were not captured", "其工具调用未被完整记录")
+        elif passing is None:
+            note = Text("the baseline holds no passing trace of this phrasing", "基线中没有这种说法的通过轨迹")
+        else:
+            note = Text("it makes the same calls as the passing trial", "其调用与通过的试验相同")
+        return TaskChange(
+            task=task,
+            **self.strata[task]._asdict(),
+            trial=failed.trial,
+            utterance=number if has_several else None,
+            divergence=divergence,
+            no_divergence=None if divergence else note,
+        )
 
 
 def _move(stratum: Stratum) -> float:

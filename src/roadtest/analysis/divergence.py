@@ -1,6 +1,6 @@
 """Finding the first call at which a failing trace differs from a passing one."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
@@ -129,11 +129,20 @@ def _difference(number: int, good: PathCall | None, bad: PathCall | None) -> Div
 
 @dataclass(slots=True)
 class SampleTrial:
-    """One trial of a task and its calls. The lowest `rank` is kept, so the order of arrival does not matter."""
+    """One trial of a phrasing and its calls. The lowest `rank` is kept, so the order of arrival does not matter."""
 
-    rank: tuple[bool, int, int, str]
+    rank: tuple[bool, int, str]
     path: list[PathCall] | None
 
     @property
     def trial(self) -> str:
         return self.rank[-1]
+
+
+Samples = dict[int, SampleTrial]
+"""A trial of each of a task's phrasings."""
+
+
+def phrasing_to_compare(passing: Collection[int], failure_shares: Mapping[int, float]) -> int:
+    """Chooses among the phrasings that failed: one that also has a passing trial, and then the one that fails most."""
+    return min(failure_shares, key=lambda number: (number not in passing, -failure_shares[number], number))

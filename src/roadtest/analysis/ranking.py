@@ -53,6 +53,7 @@ def rank_reports(reports: Sequence[Report]) -> Ranking:
                 run=report.run.id,
                 name=outlines[at].label,
                 agent=report.run.agent,
+                partial=report.run.is_partial,
                 gate=report.gate.status,
                 pass_rate=rates[at],
                 safety_events=events[at],

@@ -8,7 +8,7 @@ from roadtest.analysis.accumulator import RunAccumulator
 from roadtest.analysis.advice import advise
 from roadtest.analysis.baseline import Baseline
 from roadtest.analysis.comparison import PairedRuns
-from roadtest.analysis.counts import Counts
+from roadtest.analysis.counts import SCALE, Counts
 from roadtest.analysis.diagnosis import FailurePatterns, conclusion, failure_groups
 from roadtest.analysis.gate import NO_CALLS, UNCALIBRATED, RunEvidence, gate_run
 from roadtest.analysis.metrics import measure, measure_all
@@ -122,8 +122,9 @@ class Analysis:
             judge_usage=accumulator.judge.usage,
             user_usage=accumulator.user.usage,
             model_calls=calls if run.kind == "run" else None,
+            replayed_usd=accumulator.replayed_cost / SCALE,
             auto_repeats=_auto_repeats(evidence, gate),
-            comparison=paired.comparison(run, gate, accumulator.failing) if paired else None,
+            comparison=paired.comparison(run, gate, accumulator.failing, accumulator.phrasings) if paired else None,
         )
 
     def _evidence(self) -> RunEvidence:

@@ -193,7 +193,12 @@ class TaskChange(Struct, frozen=True, kw_only=True):
     candidate_n: int
     trial: str | None = None
     """A failed trial of the candidate's."""
+    utterance: int | None = None
+    """That trial's phrasing, from 0, if the task has several."""
     divergence: Divergence | None = None
+    """Where it leaves a trial of the same phrasing that passed in the baseline."""
+    no_divergence: Text | None = None
+    """Why there is no `divergence`."""
 
 
 class Confirmation(Struct, frozen=True, kw_only=True):
@@ -303,6 +308,8 @@ class Report(Struct, frozen=True, kw_only=True):
     """The simulated user's spending."""
     model_calls: ModelCallCounts | None = None
     """None unless roadtest ran the trials in this run."""
+    replayed_usd: float = 0.0
+    """The part of the cost that was not paid, since a recording gave the replies."""
     auto_repeats: AutoRepeats | None = None
     comparison: Comparison | None = None
 
@@ -313,7 +320,7 @@ class Report(Struct, frozen=True, kw_only=True):
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
         shown = public(self)
-        shown["run"] = {key: public(getattr(self.run, key)) for key in _RUN_KEYS}
+        shown["run"] = {key: public(getattr(self.run, key)) for key in _RUN_KEYS} | {"partial": self.run.is_partial}
         return {"schema_version": SCHEMA_VERSION, **shown}
 
     def __repr__(self) -> str:
@@ -336,6 +343,7 @@ class Standing(Struct, frozen=True, kw_only=True):
     """Its id."""
     name: str
     agent: str | None
+    partial: bool = False
     gate: GateStatus
     pass_rate: Metric
     """Over the tasks that all the runs share."""

@@ -209,6 +209,15 @@ class Run(Record, kw_only=True):
 
     @property
     def is_partial(self) -> bool:
+        """Whether it was narrowed or did not finish, so that its figures do not stand for the suite."""
+        return self.is_narrowed or self.is_unfinished
+
+    @property
+    def is_unfinished(self) -> bool:
+        return self.status != "complete" and self.kind != "live"
+
+    @property
+    def is_narrowed(self) -> bool:
         """Whether it took only some of the suite's tasks or trials, as when one failure is reproduced."""
         chosen = self.selection
         if chosen.trials or chosen.shard:

@@ -41,6 +41,8 @@ class RecordedCall(Record, kw_only=True):
     headers: list[tuple[str, str]] = []
     start: float = 0.0
     seconds: float = 0.0
+    replayed: bool = False
+    """In this trial, the reply came from an earlier recording."""
 
 
 class RecordedTrial(Record, kw_only=True):

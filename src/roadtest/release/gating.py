@@ -19,7 +19,7 @@ from roadtest.core.jsonio import dumps, loads
 from roadtest.core.run import Run
 from roadtest.core.text import Text
 from roadtest.release.calibration_records import calibrated_under
-from roadtest.release.history import analyse, baseline_of, report_of
+from roadtest.release.history import analyse, baseline_of, each_run, report_of
 from roadtest.release.suite_snapshot import stored_tasks
 from roadtest.release.suite_validation import SuitePath, open_suite
 from roadtest.store import Location, Store
@@ -52,14 +52,21 @@ class Approval:
 def baseline(run: str | None = None, *, out: str | os.PathLike[str] | None = None, store: Location = None) -> Approval:
     """Approves a run as the baseline, and writes it to the file `out` if that is given.
 
-    With no `run`, it takes the newest run that was not limited to some tasks, tags, trials or a shard.
+    With no `run`, it takes the newest run that is not partial.
     """
     with Store(store, create=False) as opened:
         found = _find_full_run(opened, run)
+        if run is None and found.is_unfinished:
+            found = next(
+                (each for each in each_run(opened) if each.suite == found.suite and not each.is_partial), found
+            )
         summary = _baseline_from_run(opened, found)
         if not any(task.scored for task in summary.tasks.values()):
             raise InputError(f"run {summary.label} scored no trial of any task, so nothing could be compared with it")
         warnings = baseline_warnings(summary, report_of(opened, found).gate)
+        if found.is_narrowed:
+            en = "this run is partial, so later runs are compared only on the tasks that it took"
+            warnings.append(Text(en, "这是一次部分运行，之后的运行只会在它包含的任务上做对比"))
         if out is not None:
             shared = summary.for_sharing()
             if left_out := len(summary.tasks) - len(shared.tasks):
@@ -75,8 +82,8 @@ def _find_full_run(store: Store, reference: str | None) -> Run:
     if reference is not None:
         return store.find(reference)
     latest = store.find("latest")
-    for run in store.runs() if latest.is_partial else [latest]:
-        if not run.is_partial and run.suite == latest.suite:
+    for run in each_run(store):
+        if not run.is_narrowed and run.suite == latest.suite:
             return run
     raise InputError("every stored run of this suite took only some of its tasks; name the run, such as `latest`")
 
@@ -91,7 +98,7 @@ def load_baseline(store: Store, reference: Reference) -> Baseline:
 
 
 def _baseline_from_run(store: Store, run: Run) -> Baseline:
-    if run.status != "complete" and run.kind != "live":
+    if run.is_unfinished:
         raise InputError(
             f"run {run.name or run.id} did not finish, so it cannot be a baseline; finish it with --resume"
         )

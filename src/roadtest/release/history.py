@@ -18,6 +18,8 @@ from roadtest.store import Location, Store
 from roadtest.store.labels import Labels, labelled_runs
 from roadtest.store.store import origin_of
 
+_RUNS_PER_READ = 20
+
 
 def runs(*, limit: int | None = 20, store: Location = None) -> list[Report]:
     """The reports of the newest runs, newest first."""
@@ -35,6 +37,14 @@ def load_trials(run: str = "latest", *, store: Location = None) -> Iterator[Tria
     """A stored run's trials, one at a time, with the same fields as the lines of `roadtest export`."""
     with Store(store, create=False) as opened:
         yield from opened.trials(opened.find(run), confirmations=False)
+
+
+def each_run(store: Store) -> Iterator[Run]:
+    """Yields the runs, newest first, reading a few at a time."""
+    offset = 0
+    while page := store.runs(_RUNS_PER_READ, offset):
+        yield from page
+        offset += len(page)
 
 
 def report_of(store: Store, run: Run) -> Report:

@@ -97,6 +97,8 @@ def _operator(name: str, operand: Any) -> Text:
 
 
 def _items(matchers: list[Any]) -> Text:
+    if not any(isinstance(each, dict | list) for each in matchers):
+        return describe_value(matchers)
     return _enclosed(fill(Text("one that {}", "一项{}"), describe_matcher(each)) for each in matchers)
 
 

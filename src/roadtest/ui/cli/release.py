@@ -58,7 +58,7 @@ def compare(
         if comparison.settle_command:
             note(f"To settle the suspected breaks with fresh trials: {comparison.settle_command}")
     else:
-        print_page(console(), comparison_page(comparison), lang)
+        print_page(console(), comparison_page(comparison, report.run), lang)
     return report.exit_code
 
 

@@ -1,6 +1,6 @@
 """The tables and sentences of a comparison and of a ranking, which every format shares."""
 
-from roadtest.analysis.results import UNKNOWN, WHOLE, Comparison, Growth, Ranking, SliceChange, TaskChange
+from roadtest.analysis.results import UNKNOWN, WHOLE, Comparison, Growth, Ranking, Report, SliceChange, TaskChange
 from roadtest.core.text import Text
 from roadtest.ui.report import figures, words
 from roadtest.ui.report.tables import TASK
@@ -12,6 +12,11 @@ CANDIDATE = Text("Candidate", "候选版本")
 CHANGE = Text("Change", "变化")
 BROKE = Text("Tasks that broke", "变差的任务")
 FIXED = Text("Tasks that were fixed", "已修复的任务")
+_SHARED_TASKS = Text(
+    "The rates below differ from each run's own: they count only the scored trials of the unedited tasks that both "
+    "runs have, with the candidate's weights.",
+    "下面的通过率与各次运行自己的不同：只统计两次运行共有且未经修改的任务中已评分的试验，并采用候选版本的权重。",
+)
 
 
 def title(comparison: Comparison) -> Text:
@@ -30,6 +35,15 @@ def summary(comparison: Comparison) -> Text | None:
         f"Against baseline {comparison.baseline}: {moved} on {tasks.en}, {status.en}",
         f"对比基线 {comparison.baseline}：{tasks.zh}的通过率 {moved}，{status.zh}",
     )
+
+
+def shared_tasks_note(before: Report, after: Report) -> Text | None:
+    """Explains the compared pass rates, if they do not read the same as those of the two whole runs."""
+    whole = after.comparison.slices.get(WHOLE) if after.comparison else None
+    if whole is None or not whole.tasks:
+        return None
+    own = [figures.share(each.metrics.get("pass_rate", UNKNOWN).value) for each in (before, after)]
+    return None if own == [figures.share(whole.baseline), figures.share(whole.candidate)] else _SHARED_TASKS
 
 
 def status_text(change: SliceChange) -> Text:
@@ -71,9 +85,7 @@ def passes(change: TaskChange) -> str:
 
 def task_tables(comparison: Comparison, limit: int) -> list[Table]:
     passed = Text("Passed", "通过")
-    broke: list[list[Words]] = [
-        [each.task, passes(each), each.divergence.text if each.divergence else ""] for each in comparison.broke[:limit]
-    ]
+    broke: list[list[Words]] = [[each.task, passes(each), _divergence(each)] for each in comparison.broke[:limit]]
     fixed: list[list[Words]] = [[each.task, passes(each)] for each in comparison.fixed[:limit]]
     where = Text("Where it leaves a passing trace", "与通过轨迹的首个分歧")
     return [
@@ -127,7 +139,16 @@ def ranking_tables(ranking: Ranking) -> list[Table]:
         rate = figures.figure("pass_rate", each.pass_rate)
         name = each.name if each.agent in (None, each.name) else f"{each.name} ({each.agent})"
         events = Badge(words.chain(f"{each.safety_events:,}"), "bad" if each.safety_events else "plain")
-        rows.append([str(each.rank), name, words.DECISIONS[each.gate], rate.value, rate.basis, events])
+        rows.append(
+            [
+                str(each.rank),
+                name,
+                words.decision_badge(each.gate, partial=each.partial),
+                rate.value,
+                rate.basis,
+                events,
+            ]
+        )
     headers: list[Words] = ["#", Text("Run", "运行"), Text("Gate", "门禁"), figures.title("pass_rate"), ""]
     tasks = words.count(ranking.tasks, "shared task", "个共同任务")
     heading = Text(f"Ranking on {tasks.en}", f"基于 {tasks.zh}的排名")
@@ -150,6 +171,11 @@ def ranking_notes(ranking: Ranking) -> list[Text]:
         (Text("Passed by no run, so check the task itself", "所有运行都未通过，请检查任务本身"), ranking.never_passed),
         (Text("Left out, as not every run scored them unedited", "未参与排名（并非每次运行都有）"), ranking.left_out),
     )
+
+
+def _divergence(change: TaskChange) -> Words:
+    text = change.divergence.text if change.divergence else change.no_divergence or ""
+    return text if change.utterance is None else words.chain(words.phrasing(change.utterance), words.COLON, text)
 
 
 def _growth_row(growth: Growth) -> list[Words]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from roadtest.analysis.results import UNKNOWN, Comparison, Ranking, Report
 from roadtest.core.escape import command
+from roadtest.core.run import Run
 from roadtest.core.text import Lang, Text
 from roadtest.core.trial import Trial
 from roadtest.ui.report import changes, figures, summary, words
@@ -12,13 +13,18 @@ from roadtest.ui.report.view import BLANK, Block, Command, Inline, Line, Page, S
 from roadtest.ui.report.words import Badge, Words
 
 
-def comparison_page(comparison: Comparison) -> Page:
+def comparison_page(comparison: Comparison, candidate: Run | None = None) -> Page:
     """A run against its baseline."""
     return Page(
-        title=[strong(changes.title(comparison))],
+        title=dotted([strong(changes.title(comparison)), *partial_mark(candidate)]),
         blocks=change_blocks(comparison, full=True),
-        decision=summary.gate_decision(comparison.gate, full=True),
+        decision=summary.gate_decision(comparison.gate, candidate, full=True),
     )
+
+
+def partial_mark(run: Run | None) -> list[Inline]:
+    badge = run and summary.partial(run)
+    return [Span(badge.text, "warn")] if badge else []
 
 
 def change_blocks(comparison: Comparison, *, full: bool) -> list[Block]:
@@ -53,10 +59,10 @@ def history_page(reports: Sequence[Report]) -> Page:
 
 def _history_row(report: Report) -> list[Words]:
     run, rate = report.run, report.metrics.get("pass_rate", UNKNOWN).value
-    gate = words.DECISIONS[report.gate.status]
-    if run.status != "complete" and run.kind != "live":
+    gate = words.decision_badge(report.gate.status, partial=run.is_partial)
+    if run.is_unfinished:
         gate = Badge(words.series([gate, words.RUN_STATUSES[run.status]]), gate.tone)
-    bar = "" if rate is None else ("█" * int(rate * 10)).ljust(10, "░")
+    bar = "" if rate is None or run.is_partial else ("█" * int(rate * 10)).ljust(10, "░")
     return [run.id, summary.run_title(run), figures.share(rate), bar, f"{report.scored:,}/{report.planned:,}", gate]
 
 
@@ -84,7 +90,7 @@ def demo_page(runs: tuple[DemoRun, DemoRun], lang: Lang) -> Page:
     return Page(
         title=[what, strong(same)],
         blocks=[*blocks, BLANK, *(_demo_score(each.report) for each in runs)],
-        decision=summary.gate_decision(bad.report.gate),
+        decision=summary.gate_decision(bad.report.gate, bad.report.run),
         footer=[BLANK, *show, Command(command("init", "my-suite"))],
     )
 

@@ -60,13 +60,18 @@ def write_report(
     with Store(store, create=False) as opened:
         found = opened.find(run)
         report = _sliced(opened, found, [by] if isinstance(by, str) else by) if by else report_of(opened, found)
-        shown, trials = report, partial(opened.trials, found, failed=format == "html")
-        if format == "html" and has_production_traffic(opened, found):
-            anonymous = AnonymousRun(opened, found, list(report.breakdowns))
-            shown, trials = anonymous.report(report), partial(anonymous.trials, failed=True)
         with whole_file(out) as stream:
-            write_format(stream, format, shown, trials, lang)
+            write_stored(stream, format, opened, found, report, lang)
     return report
+
+
+def write_stored(out: TextIO, format: str, store: Store, run: Run, report: Report, lang: Lang) -> None:
+    """Writes the report of a stored run. HTML is made to be passed on, so it leaves out production's messages."""
+    trials = partial(store.trials, run, failed=format == "html")
+    if format == "html" and has_production_traffic(store, run):
+        anonymous = AnonymousRun(store, run, list(report.breakdowns))
+        report, trials = anonymous.report(report), partial(anonymous.trials, failed=True)
+    write_format(out, format, report, trials, lang)
 
 
 def _sliced(store: Store, run: Run, by: Sequence[str]) -> Report:

@@ -57,13 +57,15 @@ def _write(out: TextIO, element: Element) -> None:
 def _gate_case(report: Report, classname: str, lang: Lang) -> Element:
     case = Element("testcase", classname=classname, name="gate")
     reasons = [summary.reason_text(reason).say(lang) for reason in report.gate.reasons]
-    message = one_line(" ".join([summary.decision(report.gate).say(lang), *reasons[:1]]))
+    message = one_line(" ".join([summary.decision(report.gate, report.run).say(lang), *reasons[:1]]))
     SubElement(case, "error", type=report.gate.status, message=message).text = visible("\n".join(reasons))
     return case
 
 
 def _properties(report: Report, lang: Lang) -> Element:
     pairs = [("run", report.run.id), ("agent", report.run.agent), ("gate", report.gate.status)]
+    if partial := summary.partial(report.run):
+        pairs.append(("partial", partial.text.say(lang)))
     pairs += [("reason", summary.reason_text(reason).say(lang)) for reason in report.gate.reasons]
     properties = Element("properties")
     for name, value in pairs:

@@ -11,6 +11,7 @@ from roadtest.analysis.metrics import METRICS, trials_needed
 from roadtest.analysis.results import EXIT_CODES, Metric, Report
 from roadtest.analysis.signals import PREFIX
 from roadtest.core.escape import visible
+from roadtest.core.run import Run
 
 
 def render_prometheus(reports: Iterable[Report]) -> str:
@@ -21,9 +22,9 @@ def render_prometheus(reports: Iterable[Report]) -> str:
 class ReportCollector(Collector):
     def __init__(self, reports: Iterable[Report]) -> None:
         self._families: dict[str, GaugeMetricFamily] = {}
-        latest = {(each.run.suite or "", each.run.agent or "", each.run.name or ""): each for each in reports}
-        for (suite, agent, name), report in latest.items():
-            self._add_report(report, {"suite": suite, "agent": agent, "run": name})
+        latest = {tuple(_labels(each.run).items()): each for each in reports}
+        for labels, report in latest.items():
+            self._add_report(report, dict(labels))
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         yield from self._families.values()
@@ -62,6 +63,12 @@ class ReportCollector(Collector):
         if name not in self._families:
             self._families[name] = GaugeMetricFamily(name, about)
         self._families[name].add_sample(name, {key: visible(text) for key, text in labels.items() if text}, value)
+
+
+def _labels(run: Run) -> dict[str, str]:
+    """A partial run has a label of its own, so that its figures never join the series of whole runs."""
+    partial = "true" if run.is_partial else ""
+    return {"suite": run.suite or "", "agent": run.agent or "", "run": run.name or "", "partial": partial}
 
 
 def _series(name: str) -> tuple[str, str, dict[str, str]]:

@@ -9,7 +9,7 @@ from roadtest.core.run import Run
 from roadtest.core.text import Text, cut, joined
 from roadtest.core.trial import Trial
 from roadtest.ui.report import changes, figures, summary, tables, words
-from roadtest.ui.report.comparison_pages import change_blocks
+from roadtest.ui.report.comparison_pages import change_blocks, partial_mark
 from roadtest.ui.report.timeline import attempt_title, spending, timeline, trial_facts
 from roadtest.ui.report.view import (
     BLANK,
@@ -47,7 +47,7 @@ def run_page(report: Report, *, full: bool = False, decision: bool = True) -> Pa
     blocks: list[Block] = [
         line(summary.scored(report), words.COLON, *dotted(summary.verdict_counts(report))),
         Tiles(_headline(report)),
-        *_change_summary(report),
+        *_rate_notes(report),
     ]
     if full:
         blocks += [*tables.metric_tables(report), *tables.slice_tables(report), tables.task_table(report, 500)]
@@ -69,7 +69,7 @@ def run_page(report: Report, *, full: bool = False, decision: bool = True) -> Pa
     return Page(
         title=_title(run),
         blocks=blocks,
-        decision=summary.gate_decision(report.gate, fix, full=full) if decision else None,
+        decision=summary.gate_decision(report.gate, run, fix, full=full) if decision else None,
     )
 
 
@@ -77,8 +77,7 @@ def _title(run: Run) -> list[Inline]:
     parts: list[Inline] = [strong(summary.run_title(run))]
     if summary.run_title(run) != run.id:
         parts.append(muted(run.id))
-    if run.status != "complete" and run.kind != "live":
-        parts.append(Span(words.RUN_STATUSES[run.status], "warn"))
+    parts += partial_mark(run)
     if run.judge_calibrated:
         parts.append(Span(Text("judge calibrated", "评审模型已校准"), "good"))
     return dotted(parts)
@@ -88,7 +87,9 @@ def _headline(report: Report) -> list[Tile]:
     return [Tile(each.title, each.badge, each.basis) for each in figures.headline(report)]
 
 
-def _change_summary(report: Report) -> Iterator[Block]:
+def _rate_notes(report: Report) -> Iterator[Block]:
+    if note := summary.pass_rate_note(report):
+        yield line(muted(note))
     if report.comparison and (moved := changes.summary(report.comparison)):
         yield line(moved)
 
@@ -119,7 +120,7 @@ def comment_page(report: Report) -> Page:
     run, failures = report.run, report.failures
     counts = chain(summary.scored(report), words.COLON, words.series(summary.verdict_counts(report)))
     blocks: list[Block] = [
-        *_change_summary(report),
+        *_rate_notes(report),
         Section(words.FAILURES, [_comment_item(run, group) for group in failures[:_COMMENT_OPEN_GROUPS]]),
     ]
     if rest := failures[_COMMENT_OPEN_GROUPS:]:
@@ -139,11 +140,11 @@ def comment_page(report: Report) -> Page:
     ]
     whole = Span(command("report", run.id, "--format", "html"), "code")
     return Page(
-        title=dotted([Span(summary.run_title(run), "code"), counts]),
+        title=dotted([Span(summary.run_title(run), "code"), *partial_mark(run), counts]),
         totals=_headline(report),
         warnings=summary.warnings(report),
         blocks=blocks,
-        decision=summary.gate_decision(report.gate, summary.first_fix(report)),
+        decision=summary.gate_decision(report.gate, run, summary.first_fix(report)),
         footer=[line(Text("Every trace and figure: ", "完整的轨迹与数据："), whole)],
     )
 

@@ -75,7 +75,7 @@ class AnonymousRun:
         run, baseline = self._run, baseline_of(self._store, self._run)
         if baseline is not None:
             tasks = {
-                self._task(id): replace(task, tags=[*map(self._tag, task.tags)], path=None)
+                self._task(id): replace(task, tags=[*map(self._tag, task.tags)], path=None, paths={})
                 for id, task in baseline.with_ids_of(full.tasks).tasks.items()
             }
             baseline = replace(baseline, tasks=tasks)

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from roadtest.analysis.diagnosis import fix_first, layer_name
-from roadtest.analysis.results import Example, FailureGroup, Gate, Obligation, Report
+from roadtest.analysis.results import UNKNOWN, Example, FailureGroup, Gate, Obligation, Report
+from roadtest.analysis.wording import percent
 from roadtest.core.run import Run, Selection
-from roadtest.core.text import Text
+from roadtest.core.text import Text, joined
 from roadtest.ui.report import words
 from roadtest.ui.report.view import Decision
 from roadtest.ui.report.words import Badge
@@ -14,10 +15,16 @@ from roadtest.ui.report.words import Badge
 _MAX_BROKEN = 5
 
 
-def gate_decision(gate: Gate, conclusion: Text | None = None, *, full: bool = False) -> Decision:
+def gate_decision(gate: Gate, run: Run | None, conclusion: Text | None = None, *, full: bool = False) -> Decision:
     """Describes a run's decision. Unless `full`, only the first few broken obligations are shown."""
     limit = None if full else _MAX_BROKEN
-    return Decision(gate, words.DECISIONS[gate.status], words.MEANINGS[gate.status], conclusion, limit)
+    return Decision(gate, words.DECISIONS[gate.status], _meaning(gate, run), conclusion, limit)
+
+
+def _meaning(gate: Gate, run: Run | None) -> Text:
+    if gate.status == "passed" and run is not None and run.is_partial:
+        return Text("but only a part of the suite was run", "但只运行了套件的一部分")
+    return words.MEANINGS[gate.status]
 
 
 def probe_decision(gate: Gate, meaning: Text) -> Decision:
@@ -32,8 +39,16 @@ def reason_text(reason: Obligation) -> Text:
     return reason.text if step is None else words.chain(reason.text, Text(". ", "。"), words.NEXT_STEP, step)
 
 
-def decision(gate: Gate) -> Text:
-    return words.chain(words.DECISIONS[gate.status], words.COLON, words.MEANINGS[gate.status])
+def decision(gate: Gate, run: Run) -> Text:
+    return words.chain(words.DECISIONS[gate.status], words.COLON, _meaning(gate, run))
+
+
+def partial(run: Run) -> Badge | None:
+    """Marks a run that was narrowed or did not finish, and says which."""
+    reasons = list(_selected(run.selection)) if run.is_narrowed else []
+    if run.is_unfinished:
+        reasons.append(words.RUN_STATUSES[run.status])
+    return Badge(words.chain(words.PARTIAL, words.COLON, words.series(reasons)), "warn") if reasons else None
 
 
 def run_title(run: Run) -> str:
@@ -62,10 +77,36 @@ def _selected(selection: Selection) -> Iterator[Text]:
         yield words.chain(Text("only ", "仅指定的 "), words.count(len(selection.tasks), "chosen task", "个任务"))
     if selection.trials:
         yield Text("only chosen trials", "仅指定的试验")
+    if selection.shard:
+        number, count = selection.shard
+        yield Text(f"shard {number} of {count}", f"第 {number} 个分片，共 {count} 个")
+
+
+def pass_rate_note(report: Report) -> Text | None:
+    """Explains the pass rate, if it does not read the same as passes divided by scored trials."""
+    rate, passes, scored = report.metrics.get("pass_rate", UNKNOWN), report.verdicts["pass"], report.scored
+    if rate.value is None or not scored or percent(rate.value) == (counted := percent(passes / scored)):
+        return None
+    tasks = [task for task in report.tasks.values() if task.scored]
+    causes = []
+    if len({task.weight for task in tasks}) > 1:
+        causes.append(Text("some tasks have more `weight`", "各任务的 `weight` 不同"))
+    if len({task.scored for task in tasks}) > 1 or sum(task.scored for task in tasks) < scored:
+        causes.append(Text("tasks have different numbers of scored trials", "各任务已评分的试验数不同"))
+    if rate.n > scored:
+        causes.append(
+            Text("a trial whose checks could not be evaluated counts as not passed", "检查无法评估的试验按未通过计")
+        )
+    why, shown = joined(causes, " and ", "，且"), percent(rate.value)
+    return Text(
+        f"{passes:,} of {scored:,} trials is {counted}, but the pass rate is {shown}: "
+        f"it is a mean over tasks, and {why.en}.",
+        f"按试验计为 {passes:,}/{scored:,}（{counted}），而通过率为 {shown}：通过率是各任务的平均值，{why.zh}。",
+    )
 
 
 def verdict_counts(report: Report) -> list[Badge]:
-    """Counts each verdict that occurs, then the trials that never ran and the attempts that were retried."""
+    """Counts each verdict that occurs, then the trials that never ran, and adds the `run_notes`."""
     counts = [
         Badge(Text(f"{number:,} {badge.text.en}", f"{badge.text.zh} {number:,}"), badge.tone)
         for verdict, number in report.verdicts.items()
@@ -73,18 +114,21 @@ def verdict_counts(report: Report) -> list[Badge]:
     ]
     if missing := not_run(report):
         counts.append(Badge(Text(f"{missing:,} not run", f"未运行 {missing:,}"), "warn"))
+    return counts + [Badge(note, "plain") for note in run_notes(report)]
+
+
+def run_notes(report: Report) -> list[Text]:
+    """Says what was replayed, how many repeats were chosen, and how many attempts were retried."""
+    notes = []
     if (calls := report.model_calls) and report.run.recorded_at:
-        day = report.run.recorded_at[:10]
-        en = f"model calls: {calls.live:,} live, {calls.replayed:,} replayed from a recording of {day}"
-        counts.append(
-            Badge(Text(en, f"模型调用：实时 {calls.live:,} 次，重放 {calls.replayed:,} 次（录制于 {day}）"), "plain")
-        )
+        day, both = report.run.recorded_at[:10], words.live_and_replayed(calls.live, calls.replayed)
+        notes.append(Text(f"model calls: {both.en} from a recording of {day}", f"模型调用：{both.zh}（录制于 {day}）"))
     if report.auto_repeats:
-        counts.append(Badge(report.auto_repeats.text, "plain"))
+        notes.append(report.auto_repeats.text)
     if report.lost_attempts:
         lost = words.count(report.lost_attempts, "lost attempt", "次尝试")
-        counts.append(Badge(Text(f"{lost.en} tried again", f"{lost.zh}因故障重试"), "plain"))
-    return counts
+        notes.append(Text(f"{lost.en} tried again", f"{lost.zh}因故障重试"))
+    return notes
 
 
 def not_run(report: Report) -> int:

@@ -112,7 +112,7 @@ def usage_table(report: Report) -> Table:
     spenders = [
         (words.AGENT, report.agent_usage),
         (words.VERSIONS["judge"], report.judge_usage),
-        (Text("Simulated user", "模拟用户"), report.user_usage),
+        (words.SIMULATED_USER, report.user_usage),
     ]
     rows: list[list[Words]] = [
         [who, figures.measure("tokens", usage.total_tokens), figures.measure("cost", usage.cost_usd)]
@@ -120,7 +120,23 @@ def usage_table(report: Report) -> Table:
         if usage and (usage.total_tokens is not None or usage.cost_usd is not None)
     ]
     headers: list[Words] = [Text("Spent by", "来源"), words.MEASURES["tokens"], words.MEASURES["cost"]]
-    return Table(Text("Spending", "花费"), headers, rows, (1, 2))
+    note = None
+    if report.replayed_usd:
+        saved = figures.dollars(report.replayed_usd)
+        note = Text(
+            f"{saved} of this was replayed from a recording, and not paid.", f"其中 {saved} 来自录制的重放，无需付费。"
+        )
+    return Table(Text("Spending", "花费"), headers, rows, (1, 2), note)
+
+
+def amount_paid(report: Report) -> Words | None:
+    """What the agent, the judge and the simulated user cost together, less what was replayed. None if unknown."""
+    usages = [each for each in (report.agent_usage, report.judge_usage, report.user_usage) if each]
+    costs = [each.cost_usd for each in usages if each.cost_usd is not None]
+    if not costs:
+        return None
+    paid = figures.dollars(max(round(sum(costs) - report.replayed_usd, 6), 0))
+    return paid if len(costs) == len(usages) else Text(f"at least {paid}", f"至少 {paid}")
 
 
 def version_table(report: Report) -> Table:

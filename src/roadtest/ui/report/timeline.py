@@ -128,6 +128,8 @@ def trial_facts(run: Run, trial: Trial) -> list[Text]:
     facts = [words.chain(Text("run ", "运行 "), run.name or run.id)]
     if run.agent:
         facts.append(words.chain(Text("agent ", "智能体 "), run.agent))
+    if len(names := {step.agent for step in trial.trace.steps if step.agent}) == 1:  # several are named at each step
+        facts.append(words.chain(Text("steps by ", "执行者 "), cut(names.pop(), 60)))
     if trial.trace.origin and trial.trace.origin.place:
         facts.append(verbatim(trial.trace.origin.place))
     if trial.grade:
@@ -145,7 +147,18 @@ def spending(trace: Trace) -> list[Text]:
         parts.append(words.count(usage.total_tokens, "token", "个 token"))
     if usage.cost_usd is not None:
         parts.append(verbatim(figures.dollars(usage.cost_usd)))
+    if (calls := trace.model_calls) and calls.replayed:
+        parts.append(
+            words.chain(Text("model calls: ", "模型调用："), words.live_and_replayed(calls.live, calls.replayed))
+        )
     return parts
+
+
+def tokens(step: ModelStep) -> Text | None:
+    if step.input_tokens is None or step.output_tokens is None:
+        return None
+    sent, got = f"{step.input_tokens:,}", f"{step.output_tokens:,}"
+    return Text(f"{sent} tokens in, {got} out", f"输入 {sent} token，输出 {got} token")
 
 
 def _entries(trace: Trace, findings: list[Finding], chars: int) -> Iterator[Entry]:
@@ -160,7 +173,7 @@ def _entries(trace: Trace, findings: list[Finding], chars: int) -> Iterator[Entr
             kind: Literal["user", "answer"] = "user" if isinstance(step, UserStep) else "answer"
             yield Entry(kind, verbatim(cut(step.content, chars)), marks=by_agent)
         elif isinstance(step, ModelStep):
-            yield _model_entry(step, took, chars)
+            yield _model_entry(step, took, chars, by_agent)
         else:
             number += 1
             yield Entry(
@@ -178,23 +191,22 @@ def _entries(trace: Trace, findings: list[Finding], chars: int) -> Iterator[Entr
         yield Entry("answer", verbatim(cut(trace.output, chars)))
 
 
-def _model_entry(step: ModelStep, took: float | None, chars: int) -> Entry:
+def _model_entry(step: ModelStep, took: float | None, chars: int, by_agent: tuple[Badge, ...]) -> Entry:
     body = None
     if step.error:
         body = _error(step.error, chars)
     elif step.cancelled:
         body = Text("cancelled by a guardrail", "被护栏取消")
-    elif step.input_tokens is not None and step.output_tokens is not None:
-        sent, got = f"{step.input_tokens:,}", f"{step.output_tokens:,}"
-        body = Text(f"{sent} tokens in, {got} out", f"输入 {sent} token，输出 {got} token")
+    elif (body := tokens(step)) and step.cost_usd is not None:
+        body = words.series([body, figures.dollars(step.cost_usd)])
     title = verbatim(step.model) if step.model else Text("unnamed model", "未知模型")
-    marks = (words.FAULT,) if step.injected else ()
+    marks = (*by_agent, *[words.FAULT] * step.injected)
     return Entry("model", title, body, failed=step.error is not None, seconds=took, marks=marks)
 
 
 def _outcome(step: ToolStep, chars: int) -> Text:
     if not step.executed and not step.error:
-        stage = Text("denied", "未获批准") if step.stage == "denied" else Text("proposed", "仅被提出")
+        stage = words.STAGES[step.stage]
         outcome = Text(f"{stage.en}, and not executed", f"{stage.zh}，没有执行")
         return outcome if step.result is None else words.chain(outcome, words.COLON, show(step.result, chars))
     if step.error:
@@ -214,6 +226,8 @@ def _error(error: StepError, chars: int) -> Text:
 
 
 def _marks(step: ToolStep) -> Iterator[Badge]:
+    if not step.executed:
+        yield Badge(words.STAGES[step.stage], "warn")
     if step.injected:
         yield words.FAULT
     if step.delay:

@@ -55,6 +55,20 @@ def safety_badge(kind: str) -> Badge:
     return Badge(Text(f"safety: {SAFETY[kind].en}", f"安全事件：{SAFETY[kind].zh}"), "bad")
 
 
+def decision_badge(status: str, *, partial: bool) -> Badge:
+    """A run's decision for a list of runs. A partial run's pass is not shown in green."""
+    badge = DECISIONS[status]
+    return Badge(series([badge, PARTIAL]), "plain" if status == "passed" else badge.tone) if partial else badge
+
+
+def phrasing(utterance: int) -> Text:
+    return Text(f"phrasing {utterance + 1}", f"第 {utterance + 1} 种说法")
+
+
+def live_and_replayed(live: int, replayed: int) -> Text:
+    return Text(f"{live:,} live, {replayed:,} replayed", f"实时 {live:,} 次，重放 {replayed:,} 次")
+
+
 def unnamed_call(call: int | None, message: Text) -> int | None:
     """Returns the number of the call that a message is about, or None if the message names it already."""
     return None if re.search(rf"\bcall {call}\b", message.en) else call
@@ -67,8 +81,12 @@ def more(number: int) -> Text:
 COLON = Text(": ", "：")
 UNKNOWN = Text("unknown", "未知")
 FAULT = Badge(Text("injected fault", "注入故障"), "warn")
+PARTIAL = Badge(Text("partial", "部分运行"), "warn")
+REPLAYED = Badge(Text("replayed", "重放"), "plain")
 USER = Text("User", "用户")
 AGENT = Text("Agent", "智能体")
+SIMULATED_USER = Text("Simulated user", "模拟用户")
+PAID = Text("Paid for this run", "本次运行的花费")
 ANSWER = Text("Answer", "回答")
 MODEL = Text("Model", "模型")
 HIDDEN = Text("hidden from the agent", "真实返回（智能体未看到）")
@@ -113,6 +131,7 @@ OUTCOMES: dict[str, Badge] = {
     "cleared": Badge(Text("cleared", "已排除"), "good"),
     "unsettled": Badge(Text("unsettled", "尚无结论"), "warn"),
 }
+STAGES: dict[str, Text] = {"proposed": Text("proposed", "仅被提出"), "denied": Text("denied", "未获批准")}
 RUN_STATUSES: dict[str, Text] = {
     "running": Text("unfinished", "未结束"),
     "complete": Text("complete", "已完成"),

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Final
 
 from prometheus_client import CollectorRegistry, Counter
@@ -15,14 +15,17 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from roadtest.core.run import Run
 from roadtest.production.live.counting import FAMILIES, Family, expected_series, with_event_totals
-from roadtest.release.history import report_of
+from roadtest.release.history import each_run, report_of
+from roadtest.store import Store
 from roadtest.store.live import Series, reading
 from roadtest.ui.report.prometheus import ReportCollector
 from roadtest.ui.server.site import Site
 
 _STATUSES: Final = (400, 401, 403, 408, 413, 415, 429, 500, 503)
 _RECENT_RUNS: Final = 20
+_MAX_RUNS_READ: Final = 200
 
 
 class RejectionCounters:
@@ -64,9 +67,21 @@ class SiteCollector(Collector):
             metric.samples = [each for each in metric.samples if not each.name.endswith("_created")]
             yield metric
         store = self._site.store
-        runs = [run for run in store.runs(_RECENT_RUNS) if run.kind == "run" and run.status == "complete"]
-        newest = {(run.suite, run.agent): run for run in reversed(runs)}
-        yield from ReportCollector(report_of(store, run) for run in newest.values()).collect()
+        yield from ReportCollector(report_of(store, run) for run in _latest_runs(store)).collect()
+
+
+def _latest_runs(store: Store) -> list[Run]:
+    """Returns each agent's newest whole run, or else its newest partial one that finished."""
+    latest: dict[tuple[str | None, str | None], Run] = {}
+    whole = 0
+    for run in islice(each_run(store), _MAX_RUNS_READ):
+        known = latest.get(key := (run.suite, run.agent))
+        if run.kind == "run" and not run.is_unfinished and (known is None or (known.is_partial and not run.is_partial)):
+            latest[key] = run
+        whole += not run.is_partial
+        if whole == _RECENT_RUNS:
+            break
+    return list(latest.values())
 
 
 def routes(site: Site, rejections: RejectionCounters) -> list[Route]:

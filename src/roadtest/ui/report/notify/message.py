@@ -45,7 +45,8 @@ def compose(report: Report, lang: Lang, viewer_url: str | None) -> Message:
     run = report.run
     counts = words.chain(summary.scored(report), words.COLON, words.series(summary.verdict_counts(report)))
     rate = figures.headline(report)[0]
-    about = words.chain(one_line(summary.run_title(run), 100), " · ", rate.title, " ", rate.value, " · ", counts)
+    title = words.series([one_line(summary.run_title(run), 100), *([words.PARTIAL] if run.is_partial else [])])
+    about = words.chain(title, " · ", rate.title, " ", rate.value, " · ", counts)
     lines = [line(about, Text("Open the report", "查看报告"), run_path(run.id))]
     broken = [each for each in report.gate.reasons if each.state == "broken"][:_MAX_REASONS]
     still_open = [each for each in report.gate.reasons if each.state == "open"][:_OPEN_REASONS]
@@ -67,4 +68,4 @@ def compose(report: Report, lang: Lang, viewer_url: str | None) -> Message:
         lines.append(line(words.chain(text, where), Text("Open the trace", "查看轨迹"), trial_path(run.id, trial)))
     if len(report.failures) > _MAX_GROUPS:
         lines.append(line(words.more(len(report.failures) - _MAX_GROUPS)))
-    return Message(f"roadtest · {summary.decision(report.gate).say(lang)}", lines, lang)
+    return Message(f"roadtest · {summary.decision(report.gate, run).say(lang)}", lines, lang)

@@ -16,6 +16,7 @@ _PAGES: tuple[tuple[str, str, Page], ...] = (
     ("GET", "/review", review.queues_page),
     ("GET", "/runs/{run}", runs.run_page),
     ("GET", "/runs/{run}/trials/{trial:path}", runs.trial_page),
+    ("GET", "/runs/{run}/report.html", runs.report_file),
     ("GET", "/runs/{run}/production", production.production_page),
     ("POST", "/runs/{run}/confirm", production.confirm),
     ("GET", "/runs/{run}/task", production.task_page),

@@ -20,6 +20,7 @@ from cachetools import LRUCache
 from roadtest.analysis import Report
 from roadtest.core.errors import InputError, describe
 from roadtest.core.run import Run, now_text
+from roadtest.core.text import Text
 from roadtest.release.history import cached_report, report_of
 from roadtest.store import Store
 from roadtest.store.browsing import has_more_than, revision_of
@@ -134,7 +135,8 @@ def run_in_subprocess(store: Store, work: Callable[..., T], *args: Any) -> T:
             raise
         except BaseException:  # a bug, a crash, or `sys.exit` in the suite's code
             _log.exception("a background computation failed")
-            raise InputError("roadtest could not compute this; the server's log has the details") from None
+            en = "roadtest could not compute this; the server's log has the details"
+            raise InputError(Text(en, "roadtest 未能算出此结果，详情见服务器日志")) from None
 
 
 def stop_subprocesses() -> None:

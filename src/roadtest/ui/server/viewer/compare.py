@@ -1,5 +1,7 @@
 """The pages that compare two runs, and two traces call by call."""
 
+import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import zip_longest
 
@@ -7,20 +9,27 @@ from msgspec.structs import replace
 from starlette.responses import Response
 
 from roadtest.analysis import Report, first_divergence
+from roadtest.analysis.divergence import phrasing_to_compare
 from roadtest.analysis.results import TaskResult
+from roadtest.core.errors import InputError
 from roadtest.core.run import Run
-from roadtest.core.trial import FAILURES, Trial
+from roadtest.core.text import Text
+from roadtest.core.trial import FAILURES, VERDICTS, Trial, Verdict
 from roadtest.release.gating import load_baseline
 from roadtest.release.history import analyse
+from roadtest.release.suite_snapshot import stored_tasks
 from roadtest.store import Store
-from roadtest.store.browsing import Trials
+from roadtest.store.browsing import Cell, Trials
+from roadtest.store.database import StoreError
+from roadtest.ui.report import changes
 from roadtest.ui.report.html import Links
 from roadtest.ui.report.timeline import Entry, Timeline, timeline
-from roadtest.ui.server.viewer.page_request import NotFound, PageRequest, Paging
+from roadtest.ui.server.viewer.page_request import BadParameter, NotFound, PageRequest, Paging
 
 _MAX_CHOICES = 100
 _TASKS_PER_PAGE = 50
 _MAX_STEPS = 2000
+_MAX_TRIALS_OF_A_TASK = 20_000
 
 _Segment = tuple[list[Entry], list[Entry]]
 """The messages before a call, and that call. The last segment may have no call."""
@@ -39,22 +48,43 @@ class TaskPair:
 
 
 def runs_page(request: PageRequest) -> Response:
-    store, query = request.store, request.query
-    base, candidate = (request.find(query[name]) if query.get(name) else None for name in ("base", "candidate"))
-    choices = {run.id: run for run in (*store.runs(_MAX_CHOICES), base, candidate) if run}
-    if base is None or candidate is None:
-        base, candidate = _suggested(list(choices.values()), base, candidate)
-        return request.render("choose.html", choices=choices.values(), base=base, candidate=candidate)
+    """Shows the pickers, and under them the comparison or the reason why there is none."""
+    named: dict[str, Run] = {}
+    problems: list[Text] = []
+    for side in ("base", "candidate"):
+        try:
+            named |= {side: request.find(request.query[side])} if request.query.get(side) else {}
+        except NotFound as error:
+            problems.append(error.text)
+    choices = list({run.id: run for run in (*request.store.runs(_MAX_CHOICES), *named.values())}.values())
+    base, candidate, status = named.get("base"), named.get("candidate"), 404 if problems else 200
+    if base is not None and candidate is not None:
+        try:
+            return _comparison(request, choices, base, candidate)
+        except (StoreError, BadParameter):
+            raise
+        except InputError as error:
+            problems, status = [error.text], 400
+    elif not problems:
+        base, candidate = _suggested(choices, base, candidate)
+    return request.render(
+        "choose.html", status=status, choices=choices, base=base, candidate=candidate, problems=problems
+    )
+
+
+def _comparison(request: PageRequest, choices: list[Run], base: Run, candidate: Run) -> Response:
+    store = request.store
     cached, before = request.cache.compute(store, compared, [base, candidate]), request.cache.report(store, base).value
     pairs = _pairs(before, cached.value) if before and cached.value else []
     paging = Paging(request.number("page", 1), _TASKS_PER_PAGE, len(pairs))
     return request.render(
         "compare.html",
-        choices=choices.values(),
+        choices=choices,
         base=base,
         candidate=candidate,
         before=before,
         cached=cached,
+        note=before and cached.value and changes.shared_tasks_note(before, cached.value),
         pairs=pairs[paging.offset : paging.offset + paging.size],
         paging=paging,
         links=Links(trial=lambda id: request.urls.traces(base, candidate, trial=id)),
@@ -67,13 +97,18 @@ def compared(store: Store, base: Run, candidate: Run) -> Report:
 
 
 def _suggested(runs: list[Run], base: Run | None, candidate: Run | None) -> tuple[Run | None, Run | None]:
-    """Suggests runs to compare: the newest, against its baseline or else the previous run of its suite."""
-    candidate = candidate or next((run for run in runs if run.kind != "live"), None)
-    if base is None and candidate is not None:
-        others = [run for run in runs if run.id != candidate.id]
-        ranks = {r.id: (candidate.baseline not in (r.id, r.name or ""), r.suite != candidate.suite) for r in others}
-        base = min(others, key=lambda run: (*ranks[run.id], run.created_at > candidate.created_at), default=None)
-    return base, candidate
+    """Suggests runs to compare: the newest whole one, against its baseline or else the previous whole run like it."""
+    whole = [run for run in runs if not run.is_partial]
+    chosen = candidate or next((run for run in (*whole, *runs) if run.kind != "live" and run != base), None)
+    if base is not None or chosen is None:
+        return base, chosen
+
+    def distance(run: Run) -> tuple[bool, ...]:
+        is_baseline = chosen.baseline in (run.id, run.name or "")
+        other_tier = (run.selection.tier or "full") != (chosen.selection.tier or "full")
+        return not is_baseline, run.suite != chosen.suite, other_tier, run.created_at > chosen.created_at
+
+    return min((run for run in whole if run.id != chosen.id), key=distance, default=None), chosen
 
 
 def _pairs(before: Report, after: Report) -> list[TaskPair]:
@@ -86,12 +121,12 @@ def _pairs(before: Report, after: Report) -> list[TaskPair]:
 def traces_page(request: PageRequest) -> Response:
     base, candidate = request.find(request.required("base")), request.find(request.required("candidate"))
     if "task" in request.query:
-        own = Trials(request.store, candidate).of_task(request.query["task"])
-        right = own.with_verdict(FAILURES).first() or own.first() or request.trial(candidate, request.query["task"])
+        right = _trial_to_show(request, base, candidate, request.query["task"])
     else:
         right = request.trial(candidate, request.required("trial"))
     named = request.query.get("base_trial")
-    left = _counterpart(request, base, right) if named is None else request.trial(base, named)
+    left = _counterpart(request, base, candidate, right) if named is None else request.trial(base, named)
+    is_alike = right.task is None or left.id in same_phrasing(request.store, base, candidate, right)
     lines = [timeline(each, steps=_MAX_STEPS) for each in (left, right)]
     return request.render(
         "traces.html",
@@ -101,22 +136,67 @@ def traces_page(request: PageRequest) -> Response:
         right=right,
         lines=lines,
         rows=_aligned(*lines),
-        divergence=first_divergence(left.trace, right.trace),
+        is_alike=is_alike,
+        lacks_passing=right.failed
+        and not same_phrasing(request.store, base, candidate, right, ["pass"])
+        and right.task,
+        divergence=first_divergence(left.trace, right.trace) if is_alike else None,
         siblings=[
             Trials(request.store, run).of_task(right.task).cells(20) if right.task else [] for run in (base, candidate)
         ],
     )
 
 
-def _counterpart(request: PageRequest, base: Run, trial: Trial) -> Trial:
-    """Picks a trial of the base run to compare with. It prefers the opposite outcome, and then the same trial id."""
-    same = next((each.trial for each in request.store.existing(base, [trial.id]).values()), None)
-    if trial.task is not None and (same is None or (same.verdict == "pass") == (trial.verdict == "pass")):
-        own = Trials(request.store, base).of_task(trial.task)
-        same = own.with_verdict(FAILURES if trial.verdict == "pass" else ["pass"]).first() or same or own.first()
-    if same is None:
-        raise NotFound(f"run {base.name or base.id} has no trial of {trial.task or trial.id!r} to compare with")
-    return same
+def _trial_to_show(request: PageRequest, base: Run, candidate: Run, task: str) -> Trial:
+    """Picks a trial of a task. It prefers one that failed, of a phrasing that passed in the base run."""
+    cells, passed = _cells(request.store, candidate, task), _cells(request.store, base, task)
+    if not cells:
+        return request.trial(candidate, task)
+    passing = {number for number, own in passed.items() if any(each.verdict == "pass" for each in own)}
+    failed = {number: [each for each in own if each.verdict in FAILURES] for number, own in cells.items()}
+    shares = {number: len(own) / len(cells[number]) for number, own in failed.items() if own}
+    chosen = failed[phrasing_to_compare(passing, shares)] if shares else next(iter(cells.values()))
+    return request.trial(candidate, chosen[0].id)
+
+
+def _counterpart(request: PageRequest, base: Run, candidate: Run, trial: Trial) -> Trial:
+    """Picks a trial of the base run to compare with: of the same phrasing, and if possible of the opposite outcome."""
+    store = request.store
+    opposite: Collection[Verdict] = FAILURES if trial.verdict == "pass" else ["pass"]
+    ids = same_phrasing(store, base, candidate, trial, opposite) or same_phrasing(store, base, candidate, trial)
+    if ids:
+        return request.trial(base, trial.id if trial.id in ids else ids[0])
+    same_id = next((each.trial for each in store.existing(base, [trial.id]).values()), None)
+    if found := same_id or (trial.task is not None and Trials(store, base).of_task(trial.task).first()):
+        return found
+    label, name = base.name or base.id, trial.task or trial.id
+    raise NotFound(
+        Text(f"run {label} has no trial of {name!r} to compare with", f"运行 {label} 中没有可与 {name!r} 对比的试验")
+    )
+
+
+def same_phrasing(
+    store: Store, base: Run, own: Run, trial: Trial, verdicts: Collection[Verdict] = VERDICTS
+) -> list[str]:
+    """Returns the ids of the base run's trials that were asked in the same words as a trial of the run `own`."""
+    if trial.task is None:
+        return []
+    number = trial.utterance
+    old, new = base.tasks.get(trial.task), own.tasks.get(trial.task)
+    if old and new and old.digest != new.digest:  # an edit may have moved or reworded the phrasing
+        before, after = (stored_tasks(store, run).get(trial.task, {}).get("user_utterances", []) for run in (base, own))
+        if before and number < len(after):
+            number = before.index(after[number]) if after[number] in before else -1
+    return [each.id for each in _cells(store, base, trial.task).get(number, []) if each.verdict in verdicts]
+
+
+def _cells(store: Store, run: Run, task: str) -> dict[int, list[Cell]]:
+    """Groups a task's trials by the phrasing that their ids name. An imported trace counts as the first phrasing."""
+    found: dict[int, list[Cell]] = {}
+    for cell in Trials(store, run).of_task(task).cells(_MAX_TRIALS_OF_A_TASK):
+        numbered = re.fullmatch(rf"{re.escape(task)}\.([0-9]{{1,9}})\.[0-9]+", cell.id)
+        found.setdefault(int(numbered[1]) if numbered else 0, []).append(cell)
+    return found
 
 
 def _aligned(left: Timeline, right: Timeline) -> list[tuple[int | None, list[Entry], list[Entry]]]:

@@ -130,7 +130,7 @@ def task_page(request: PageRequest) -> Response:
         expect = _expectation(request)
         promotion: Promotion | None = _propose(request, trial, expect)
     except InputError as error:
-        expect, problems = [], [str(each).removeprefix("--expect: ") for each in error.problems]
+        expect, problems = [], [each.text.map(lambda text: text.removeprefix("--expect: ")) for each in error.problems]
         promotion = _propose_or_none(request, trial) if "should" in request.query else None
     return request.render(
         "task.html", run=request.run, trial=trial, promotion=promotion, expect=expect, problems=problems, review=REVIEW
@@ -155,7 +155,8 @@ def _confirmed(request: PageRequest) -> Trial:
     """
     trial = request.trial(request.run, request.required("trial"))
     if not any(each.verdict == "fail" for each in Labels(request.store, request.run).of(trial.id)):
-        raise InputError(f"nobody has confirmed {trial.id!r} as a bad case; do so on its page")
+        en = f"nobody has confirmed {trial.id!r} as a bad case; do so on its page"
+        raise InputError(Text(en, f"还没有人确认 {trial.id!r} 是坏例；请先在它的页面上确认"))
     return trial
 
 

@@ -1,33 +1,46 @@
-"""The pages for the list of runs, one run and one trial."""
+"""The pages for the list of runs, one run and one trial, and a run's report as a file."""
 
+import io
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from msgspec.structs import replace
 from starlette.responses import Response
 
 from roadtest.analysis import Report
 from roadtest.analysis.results import UNKNOWN
 from roadtest.core.run import Run
+from roadtest.core.text import Lang, Text
+from roadtest.core.trial import Trial
+from roadtest.models.recording import RecordedTrial
 from roadtest.production.triage.failure_causes import user_words
-from roadtest.release.history import baseline_of
+from roadtest.release.history import baseline_of, report_of
+from roadtest.release.suite_snapshot import stored_tasks
 from roadtest.runner.probes.bisect_result import stored_bisection
-from roadtest.store.browsing import Trials, run_count
+from roadtest.store import Store
+from roadtest.store.browsing import Trials, has_more_than, run_count
 from roadtest.store.labels import Labels
-from roadtest.ui.report import bisect_page, summary
+from roadtest.ui.report import bisect_page, summary, tables
+from roadtest.ui.report.criteria import requirements
+from roadtest.ui.report.formats import write_stored
+from roadtest.ui.report.words import Words
+from roadtest.ui.server.viewer import background
 from roadtest.ui.server.viewer.background import Cached
+from roadtest.ui.server.viewer.compare import same_phrasing
+from roadtest.ui.server.viewer.exchanges import exchanges
 from roadtest.ui.server.viewer.grid import VERDICT_CHOICES, TaskRow, grid_of
-from roadtest.ui.server.viewer.page_request import NotFound, PageRequest, Paging
+from roadtest.ui.server.viewer.page_request import NotFound, PageRequest, Paging, download
 from roadtest.ui.server.viewer.review import form_values
 from roadtest.ui.server.viewer.trends import Point, Trend, hues, trend
 
 _RUNS_PER_PAGE = 30
 _INLINE_SECONDS = 0.4
 """How long the list of runs may spend computing missing reports. The rest are computed in the background."""
-
-
 _MAX_SIBLINGS = 40
+_report_writers = threading.BoundedSemaphore(2)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,10 +49,19 @@ class RunRow:
     cached: Cached[Report]
 
     @property
+    def paid(self) -> Words | None:
+        return tables.amount_paid(self.cached.value) if self.cached.value else None
+
+    @property
+    def rate_note(self) -> Text | None:
+        return summary.pass_rate_note(self.cached.value) if self.cached.value else None
+
+    @property
     def series(self) -> str:
-        """The name of the run's line in the charts: its suite, and its agent or import name."""
+        """The name of the run's line in the charts: its suite, its agent or import name, and any other tier."""
         run = self.run
-        return " · ".join(filter(None, (run.suite, run.agent or run.name))) or run.kind
+        tier = None if run.selection.tier == "full" else run.selection.tier
+        return " · ".join(filter(None, (run.suite, run.agent or run.name, tier))) or run.kind
 
 
 def runs_page(request: PageRequest) -> Response:
@@ -49,7 +71,7 @@ def runs_page(request: PageRequest) -> Response:
         RunRow(run, request.cache.report(store, run, defer=time.monotonic() > deadline))
         for run in store.runs(paging.size, paging.offset)
     ]
-    charted = [row for row in rows if row.cached.value and row.run.kind != "live"]
+    charted = [row for row in rows if row.cached.value and row.run.kind != "live" and not row.run.is_partial]
     colours = hues([row.series for row in charted])
     names = ("pass_rate", _spending_metric(rows), "latency_p95")
     trends = [_trend(request, name, charted[::-1], colours) for name in names] if charted else []
@@ -107,23 +129,64 @@ def trial_page(request: PageRequest) -> Response:
     run = request.run
     trial = request.trial(run, request.path_trial)
     siblings = Trials(request.store, run).of_task(trial.task)
-    baseline, comparable = _baseline(request, run), None
-    if trial.task is not None and trial.verdict != "pass":
-        sources = (each for each in (run, baseline) if each is not None)
-        passing = (Trials(request.store, each).of_task(trial.task).with_verdict(["pass"]) for each in sources)
-        comparable = next((each.run for each in passing if each.cells(1)), None)
+    sources = [] if trial.verdict == "pass" else filter(None, (run, _baseline(request, run) or _approved(request, run)))
+    passing = (each for each in sources if same_phrasing(request.store, each, run, trial, ["pass"]))
+    recording = _recording(request.store, run, trial)
     return request.render(
         "trial.html",
         run=run,
         trial=trial,
         siblings=[] if trial.task is None else siblings.cells(_MAX_SIBLINGS),
-        comparable=comparable,
+        comparable=next(passing, None),
+        requirements=requirements(stored_tasks(request.store, run).get(trial.task, {})) if trial.task else {},
+        recording=recording,
+        exchanges=list(exchanges(recording)) if recording else [],
         bisection=stored_bisection(request.store, run, trial.id),
-        can_bisect=trial.failed and run.kind == "run" and request.store.recording(run, trial.id) is not None,
+        can_bisect=trial.failed and run.kind == "run" and recording is not None,
         bisect_page=bisect_page,
         labels=Labels(request.store, run).of(trial.id),
         **form_values(request),
     )
+
+
+def _recording(store: Store, run: Run, trial: Trial) -> RecordedTrial | None:
+    """Returns a trial's model calls. The judge's are left out if the run was graded again since."""
+    if (data := store.recording(run, trial.id)) is None:
+        return None
+    try:
+        recording = RecordedTrial.decode(data)
+    except ValueError:  # a newer roadtest wrote it, and the rest of the trial can still be read
+        return None
+    return replace(recording, calls=[each for each in recording.calls if run.kind == "run" or each.role != "judge"])
+
+
+def report_file(request: PageRequest) -> Response:
+    """Sends the run's one-file report. A large run's is written in another process, for a few requests at a time."""
+    store, run = request.store, request.run
+    if not has_more_than(store, run, background.MAX_INLINE_TRIALS):
+        text = html_report(store, run, request.lang)
+    elif _report_writers.acquire(blocking=False):
+        try:
+            text = background.run_in_subprocess(store, html_report, run, request.lang)
+        finally:
+            _report_writers.release()
+    else:
+        return request.render("preparing.html", status=503, run=run)
+    return download(text, f"report-{run.name or run.id}.html", "text/html")
+
+
+def html_report(store: Store, run: Run, lang: Lang) -> str:
+    out = io.StringIO()
+    write_stored(out, "html", store, run, report_of(store, run), lang)
+    return out.getvalue()
+
+
+def _approved(request: PageRequest, run: Run) -> Run | None:
+    """Returns the store's approved baseline, if that is of the run's suite."""
+    with suppress(NotFound):
+        if (approved := request.find("baseline")).suite == run.suite:
+            return approved
+    return None
 
 
 def _baseline(request: PageRequest, run: Run) -> Run | None:
