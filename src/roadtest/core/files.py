@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Final, TextIO
 
 from roadtest.core.errors import InputError, Problem
+from roadtest.core.text import Text
 
 MAX_FILE_BYTES: Final = 32 * 2**20
 HEAD_BYTES: Final = 1 << 16
@@ -30,8 +31,8 @@ def display_path(path: Path) -> str:
         return str(path)
 
 
-def file_error(message: str, file: str, line: int | None = None) -> InputError:
-    return InputError(Problem(message, file, line))
+def file_error(message: Text | str, file: str, line: int | None = None) -> InputError:
+    return InputError(Problem.of(message, file, line))
 
 
 def read_bytes(path: Path, limit: int | None = MAX_FILE_BYTES) -> bytes:
@@ -40,9 +41,18 @@ def read_bytes(path: Path, limit: int | None = MAX_FILE_BYTES) -> bytes:
         with path.open("rb") as stream:
             data = stream.read(limit + 1 if limit else -1)
     except OSError as error:
-        raise file_error(f"cannot be read: {error.strerror or error}", display_path(path)) from None
+        raise file_error(
+            Text(f"cannot be read: {error.strerror or error}", f"无法读取：{error.strerror or error}"),
+            display_path(path),
+        ) from None
     if limit and len(data) > limit:
-        raise file_error(f"larger than {limit // 2**20} MB; split it into several files", display_path(path))
+        raise file_error(
+            Text(
+                f"larger than {limit // 2**20} MB; split it into several files",
+                f"超过 {limit // 2**20} MB；请拆分成多个文件",
+            ),
+            display_path(path),
+        )
     return data
 
 
@@ -99,7 +109,9 @@ def _detect_encoding(data: bytes, file: str, warn: Warn) -> str:
     # The library ranks by how tidy the text looks, which can put Windows-1252 above valid UTF-8 with rare characters.
     best = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
     if best is None:
-        raise file_error("not text in any known encoding; save it as UTF-8", file)
+        raise file_error(
+            Text("not text in any known encoding; save it as UTF-8", "不是任何已知编码的文本；请另存为 UTF-8"), file
+        )
     if best.encoding in _GUESSED:
         example = re.search(r"\w{0,10}[^\0-\x7f].{0,20}", str(best), re.ASCII)
         shown = f", as in {example[0].strip()!r}" if example else ""

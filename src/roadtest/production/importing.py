@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Final
@@ -86,7 +86,7 @@ class ImportSummary:
             first = self.problems[0]
             several = f"{count} bad records were skipped, the first at {first}"
             en = several if count > 1 else f"1 bad record was skipped: {first}"
-            yield Text(en, f"已跳过 {count} 条无法读取的记录，第一条：{first}")
+            yield Text(en, f"已跳过 {count} 条无法读取的记录，第一条：{first.text.zh}")
 
     def to_dict(self) -> dict[str, Any]:
         counts = {key: getattr(self, key) for key in ("added", "updated", "duplicates", "bad_records")}
@@ -209,7 +209,8 @@ def _records(
     """Yield the records that can be imported, and count the others."""
     for reading in map(_checked, readings):
         if isinstance(reading, Problem):
-            summary.count_problem(Problem(grader.redact_message(reading.message), reading.file, reading.line))
+            message = replace(reading, file=None).text.map(grader.redact_message)
+            summary.count_problem(Problem.of(message, reading.file, reading.line))
         elif isinstance(reading, Score):
             summary.scores.append(grader.redact_score(reading))
         else:
@@ -224,7 +225,13 @@ def _checked(reading: Trace | ExportLine | Score | Problem) -> Trace | ExportLin
         try:
             check_record(reading.info.record)
         except ValueError as error:
-            return Problem(f"the record of the run {reading.info.run} cannot be read: {error}", reading.file)
+            return Problem.of(
+                Text(
+                    f"the record of the run {reading.info.run} cannot be read: {error}",
+                    f"运行 {reading.info.run} 的记录无法读取：{error}",
+                ),
+                reading.file,
+            )
     return reading
 
 

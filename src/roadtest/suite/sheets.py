@@ -15,6 +15,7 @@ from zipfile import ZipFile
 
 from roadtest.core.errors import InputError, Problem, describe
 from roadtest.core.files import MAX_FILE_BYTES, decode, display_path, file_error, read_bytes
+from roadtest.core.text import Text
 from roadtest.suite.places import ProblemLog
 
 SHEET_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods")
@@ -51,7 +52,13 @@ def read_sheet(path: str | Path, known_columns: Iterable[str], log: ProblemLog |
     file, data = display_path(Path(path)), read_bytes(Path(path))
     known = {_normalized(name): name for name in known_columns}
     if data.startswith(_XLS_MAGIC):
-        raise file_error("an .xls or password-protected workbook cannot be read; save it as .xlsx or CSV", file)
+        raise file_error(
+            Text(
+                "an .xls or password-protected workbook cannot be read; save it as .xlsx or CSV",
+                "无法读取 .xls 或加密的工作簿；请另存为 .xlsx 或 CSV",
+            ),
+            file,
+        )
     if data.startswith(_ZIP_MAGIC):
         tables = _read_workbook(data, file)
     else:
@@ -61,7 +68,14 @@ def read_sheet(path: str | Path, known_columns: Iterable[str], log: ProblemLog |
     scores = {name: _header_score(lines, known) for name, lines in tables.items()}
     if not any(scores.values()):
         examples = ", ".join(islice(known.values(), 4))
-        raise file_error(f"no header row was found; one row must name columns such as {examples}", file, 1)
+        raise file_error(
+            Text(
+                f"no header row was found; one row must name columns such as {examples}",
+                f"没有找到表头；必须有一行写明列名，如 {examples}",
+            ),
+            file,
+            1,
+        )
     needed = min(2, max(scores.values()))  # so that the one word "Task" on a cover sheet is not taken for a header
     names = [name for name, score in scores.items() if score >= needed]
 
@@ -101,7 +115,10 @@ def _rows(lines: list[_Line], file: str, known: dict[str, str], log: ProblemLog)
             continue
         named_cells = list(zip_longest(names[first:], cells[first:], fillvalue=""))
         if stray := next((cell for name, cell in named_cells if cell and not name), None):
-            cause = f"the cell {stray[:40]!r} has no header; name its column, or quote text that holds the separator"
+            cause = Text(
+                f"the cell {stray[:40]!r} has no header; name its column, or quote text that holds the separator",
+                f"单元格 {stray[:40]!r} 没有表头；请给该列命名，或给含分隔符的文字加上引号",
+            )
             log.add(Problem(cause, file, line))
         else:
             yield Row(file, line, header_line, {name: cell for name, cell in named_cells if name})
@@ -128,9 +145,10 @@ def _split(text: str, separator: str, file: str, *, strict: bool) -> Iterator[_L
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error:
-        cause = (
+        cause = Text(
             "a cell opens a quote that does not close at its end; quote the whole cell, "
-            'put nothing between the closing quote and the separator, and write " in it as ""'
+            'put nothing between the closing quote and the separator, and write " in it as ""',
+            '有单元格的引号没有在末尾闭合；请给整个单元格加引号，闭合引号与分隔符之间不要有其他字符，其中的 " 写作 ""',
         )
         raise file_error(cause, file, line) from None
 
@@ -148,7 +166,13 @@ def _read_workbook(data: bytes, file: str) -> dict[str, list[_Line]]:
     try:
         with ZipFile(io.BytesIO(data)) as archive:
             if sum(entry.file_size for entry in archive.infolist()) > MAX_UNPACKED_BYTES:
-                raise file_error(f"unpacks to more than {MAX_UNPACKED_BYTES // 2**20} MB; split it", file)
+                raise file_error(
+                    Text(
+                        f"unpacks to more than {MAX_UNPACKED_BYTES // 2**20} MB; split it",
+                        f"解压后超过 {MAX_UNPACKED_BYTES // 2**20} MB；请拆分",
+                    ),
+                    file,
+                )
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which are not needed
             # openpyxl gives either the formulas or their saved results, so the workbook is loaded both ways.
             formulas = load_workbook(io.BytesIO(data))
@@ -158,7 +182,13 @@ def _read_workbook(data: bytes, file: str) -> dict[str, list[_Line]]:
     except InputError:
         raise
     except Exception as error:  # a damaged file fails in the zip, XML or workbook layer, each in its own way
-        raise file_error(f"not an xlsx workbook that can be read ({describe(error)}); save it again", file) from None
+        raise file_error(
+            Text(
+                f"not an xlsx workbook that can be read ({describe(error)}); save it again",
+                f"不是可读取的 xlsx 工作簿（{type(error).__name__}）；请重新保存",
+            ),
+            file,
+        ) from None
     return {
         title: [(row, [cells.get(column, "") for column in range(1, max(cells) + 1)]) for row, cells in grid.items()]
         for title, grid in grids.items()
@@ -177,11 +207,21 @@ def _grid(results: Any, formulas: Any, file: str) -> _Grid:
         if cell.value is None:
             # A formula whose saved result is empty text has the type "str".
             if cell.data_type != "str" and formulas[cell.coordinate].data_type == "f":
-                cause = f"the formula in {cell.coordinate} has no saved result; open the workbook in Excel and save it"
+                cause = Text(
+                    f"the formula in {cell.coordinate} has no saved result; open the workbook in Excel and save it",
+                    f"{cell.coordinate} 中的公式没有保存结果；请用 Excel 打开并保存",
+                )
                 raise file_error(cause, file, cell.row)
         elif text := _cell_text(cell.value, cell.number_format or ""):
             if cell.data_type == "e":
-                raise file_error(f"the cell {cell.coordinate} holds the error {text}", file, cell.row)
+                raise file_error(
+                    Text(
+                        f"the cell {cell.coordinate} holds the error {text}",
+                        f"单元格 {cell.coordinate} 中是错误值 {text}",
+                    ),
+                    file,
+                    cell.row,
+                )
             grid.setdefault(cell.row, {})[cell.column] = text
     for merged in formulas.merged_cells.ranges:
         if merged_text := grid.get(merged.min_row, {}).get(merged.min_col):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from roadtest.core.questions import asks
+from roadtest.core.text import Text
 from roadtest.core.trace import AnswerStep, ModelStep, Stage, Step, StepError, ToolStep, UserStep
 from roadtest.core.values import Json, same, show
 from roadtest.traces.fields import arguments, name
@@ -36,7 +37,12 @@ Event = Step | Result
 def call(tool: Json, args: Json, id: Json = None) -> ToolStep:
     """Build a call that a model asked for. Its outcome is not yet known."""
     if not isinstance(tool, str) or not tool:
-        raise ValueError(f"a tool call needs the tool's name, not {show(tool, 60)}")
+        raise ValueError(
+            Text(
+                f"a tool call needs the tool's name, not {show(tool, 60)}",
+                f"工具调用需要工具名，而不是 {show(tool, 60)}",
+            )
+        )
     return ToolStep(tool=tool, args={} if args == "" else arguments(args), id=name(id), captured="attempt")
 
 

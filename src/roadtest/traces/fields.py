@@ -11,6 +11,8 @@ from typing import Any, Final
 
 import msgspec
 
+from roadtest.core.errors import message_of
+from roadtest.core.text import Text, with_detail
 from roadtest.core.usage import MAX_AMOUNT
 from roadtest.core.values import MAX_DEPTH, Json, is_number, plain, show
 
@@ -36,18 +38,28 @@ def mapping(value: Json) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
+def in_step(number: int, error: ValueError) -> Text:
+    """Says which step could not be read, and why."""
+    return with_detail(Text(f"step {number}", f"第 {number} 步"), message_of(error))
+
+
 def objects(value: Json, what: str) -> list[dict[str, Any]]:
     """Return a list of objects; null is an empty list. Raises ValueError otherwise, since a call could be lost."""
     if value is None:
         return []
     if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
-        raise ValueError(f"{what} should be a list of objects, not {show(value, 60)}")
+        raise ValueError(
+            Text(
+                f"{what} should be a list of objects, not {show(value, 60)}",
+                f"{what} 应是对象列表，而不是 {show(value, 60)}",
+            )
+        )
     return value
 
 
 class TooDeep(ValueError):
     def __init__(self) -> None:
-        super().__init__(f"nested deeper than {MAX_DEPTH} levels")
+        super().__init__(Text(f"nested deeper than {MAX_DEPTH} levels", f"嵌套超过 {MAX_DEPTH} 层"))
 
 
 def parse(text: bytes | str) -> Json:

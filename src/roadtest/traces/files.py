@@ -12,10 +12,15 @@ from typing import Final
 
 from roadtest.core.errors import InputError, Problem
 from roadtest.core.files import HEAD_BYTES
+from roadtest.core.text import Text
 
 MAX_RECORD: Final = 64 << 20
 """The most characters in one record: as much as an exporter sends in one request."""
-TOO_LARGE: Final = f"a record may hold {MAX_RECORD >> 20} MiB, and this one is larger"
+TOO_LARGE: Final = Text(
+    f"a record may hold {MAX_RECORD >> 20} MiB, and this one is larger",
+    f"单条记录最多 {MAX_RECORD >> 20} MiB，这一条超出了",
+)
+REST_UNREAD: Final = Text("; the rest of the file was not read", "；文件的其余部分未读取")
 DAMAGE: Final = (OSError, EOFError, zlib.error)
 """The exceptions that an unreadable file or a damaged gzip stream raises."""
 

@@ -54,11 +54,11 @@ NO_END: Final = Text(
 )
 
 
-def unreadable(cause: str) -> Text:
+def unreadable(cause: Text) -> Text:
     """Return the warning for a part of a log that could not be read."""
     return Text(
         f"Part of the log could not be read, so calls may be missing: {cause}",
-        f"日志的一部分无法读取，可能缺少调用：{cause}",
+        f"日志的一部分无法读取，可能缺少调用：{cause.zh}",
     )
 
 

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any, Final
 
 from roadtest.core import jsonio
-from roadtest.core.errors import InputError, Problem
+from roadtest.core.errors import InputError, Problem, message_of
 from roadtest.core.files import decode_stream
+from roadtest.core.text import Text, with_detail
 from roadtest.core.trace import Trace
 from roadtest.core.values import Json, show
 from roadtest.traces import files, formats, gaps, tables
@@ -51,8 +52,9 @@ class RecordLocation:
     def __str__(self) -> str:
         return self.file + (f":{self.line}" if self.line else "") + (f" record {self.number}" if self.number else "")
 
-    def problem(self, message: str) -> Problem:
-        return Problem(f"record {self.number}: {message}" if self.number else message, self.file, self.line)
+    def problem(self, message: Text) -> Problem:
+        record = Text(f"record {self.number}", f"第 {self.number} 条记录")
+        return Problem.of(with_detail(record, message) if self.number else message, self.file, self.line)
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,7 +107,9 @@ def _open(source: Source, known: Sequence[formats.Format], options: Options) -> 
     if not unknown:  # empty, as a log is before its first request
         return stream
     tried = f"roadtest reads {formats.NAMES}." if len(known) > 1 else "Only the format that you named was tried."
-    why = f"{unknown[0].reading}\n{tried}" if source.named else f"{unknown[0].reading}; file skipped"
+    error = unknown[0].reading
+    assert isinstance(error, UnknownRecord)
+    why = message_of(error) + (f"\n{tried}" if source.named else Text("; file skipped", "；已跳过该文件"))
     if source.named:
         raise InputError(unknown[0].place.problem(why))
     return iter([ReadResult(ValueError(why), unknown[0].place)])
@@ -123,7 +127,7 @@ def _route(found: ReadResult, spool: SpanSpool, ids: "_RecordIds") -> Iterator[T
     elif isinstance(reading, ValueError):
         if isinstance(reading, BadSpan) and (marker := reading.marker()):
             spool.add(marker, str(found.place))
-        yield found.place.problem(str(reading))
+        yield found.place.problem(message_of(reading))
     elif isinstance(reading, ExportLine):
         yield replace(reading, file=found.place.file)
     else:
@@ -171,10 +175,16 @@ def read_file(path: Path, formats: Sequence[Format], options: Options) -> Iterat
                 items = scan(decode_stream(head, pieces, str(path)))
             yield from _read_items(_conversations(items), str(path), formats, options)
     except InputError as error:
-        yield ReadResult(UnknownRecord(error.problems[0].message), RecordLocation(str(path)))
+        yield ReadResult(UnknownRecord(replace(error.problems[0], file=None).text), RecordLocation(str(path)))
     except files.DAMAGE as error:
         yield ReadResult(
-            UnknownRecord(f"cannot be read: {getattr(error, 'strerror', None) or error}"), RecordLocation(str(path))
+            UnknownRecord(
+                Text(
+                    f"cannot be read: {getattr(error, 'strerror', None) or error}",
+                    f"无法读取：{getattr(error, 'strerror', None) or error}",
+                )
+            ),
+            RecordLocation(str(path)),
         )
 
 
@@ -212,9 +222,9 @@ def _protobuf(pieces: Iterator[bytes], file: str) -> Iterator[ReadResult]:
             try:
                 yield from (ReadResult(span, place) for span in decode_otlp(request, json=False))
             except ValueError as error:
-                yield ReadResult(UnknownRecord(str(error)), place)
+                yield ReadResult(UnknownRecord(message_of(error)), place)
     except ValueError as error:
-        yield ReadResult(UnknownRecord(str(error)), RecordLocation(file))
+        yield ReadResult(UnknownRecord(message_of(error)), RecordLocation(file))
 
 
 def _conversations(items: Iterator[Item]) -> Iterator[Item]:
@@ -267,7 +277,15 @@ def _read_record(
             within = place if len(inner) == 1 or place.number else RecordLocation(place.file, place.line, number)
             yield from _read_record(each, within, formats, options)
     else:
-        yield ReadResult(UnknownRecord(f"not a record of any known format: {show(record, 80)}"), place)
+        yield ReadResult(
+            UnknownRecord(
+                Text(
+                    f"not a record of any known format: {show(record, 80)}",
+                    f"不是任何已知格式的记录：{show(record, 80)}",
+                )
+            ),
+            place,
+        )
 
 
 def _has_own_text(record: Json) -> bool:

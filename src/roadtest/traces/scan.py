@@ -14,10 +14,12 @@ from typing import Any, Final
 
 import ijson
 
+from roadtest.core.errors import message_of
 from roadtest.core.jsonio import blank_comments
+from roadtest.core.text import Text
 from roadtest.core.values import Json
 from roadtest.traces.fields import TooDeep, check_depth, finite
-from roadtest.traces.files import DAMAGE, MAX_RECORD, TOO_LARGE
+from roadtest.traces.files import DAMAGE, MAX_RECORD, REST_UNREAD, TOO_LARGE
 
 WINDOW: Final = 1 << 20
 """A file or an object with more characters than this is too large to hold in memory whole."""
@@ -31,7 +33,8 @@ _RECORD_KEYS: Final = ("steps", "messages", "verdict")
 """An object with one of these keys is a single record, and is never split."""
 _MAX_SPLIT_DEPTH: Final = 8
 _UNDECODED: Final = re.compile("[\udc80-\udcff]")
-_NOT_UTF8: Final = "it holds bytes that are not UTF-8"
+_NOT_UTF8: Final = Text("it holds bytes that are not UTF-8", "含有不是 UTF-8 的字节")
+_NOT_JSON_ZH: Final = "不是合法的 JSON"
 _loads: Final = json.JSONDecoder(parse_constant=str, parse_float=finite).decode
 
 
@@ -47,7 +50,7 @@ class Item:
     line: int | None = None
     number: int | None = None
     """Its position in its array, counted from 1."""
-    error: str | None = None
+    error: Text | None = None
     array: int | None = None
     """Identifies the top-level array that it is an item of."""
 
@@ -68,7 +71,7 @@ def scan(pieces: Iterator[str]) -> Iterator[Item]:
     else:
         yield from _Stream(chain([head], pieces)).records()
     for error in damage:
-        yield Item(None, error=f"the rest cannot be read: {error}")
+        yield Item(None, error=Text(f"the rest cannot be read: {error}", f"其余部分无法读取：{error}"))
 
 
 def _until_damage(pieces: Iterator[str], damage: list[Exception]) -> Iterator[str]:
@@ -154,22 +157,23 @@ def _within_depth(item: Item) -> Item:
     try:
         check_depth(item.value)
     except TooDeep as error:
-        item.error = str(error)
+        item.error = message_of(error)
     return item
 
 
-def _describe(error: Exception) -> str:
+def _describe(error: Exception) -> Text:
     if isinstance(error, json.JSONDecodeError):
-        return f"not JSON: {error.msg.removesuffix(' at').removesuffix(' starting')}"
+        return Text(f"not JSON: {error.msg.removesuffix(' at').removesuffix(' starting')}", _NOT_JSON_ZH)
     if isinstance(error, _TooLarge):
         return TOO_LARGE
     if isinstance(error, RecursionError):
-        return str(TooDeep())
+        return message_of(TooDeep())
     if isinstance(error, UnicodeError) or "UTF8" in str(error):
-        return f"{_NOT_UTF8}, or half of a character"
+        return _NOT_UTF8 + Text(", or half of a character", "，或有不完整的字符")
     if isinstance(error, ijson.JSONError):
-        return "not JSON: " + str(error).partition("\n")[0].partition("error: ")[2].rstrip(".")
-    return "not JSON: a number is too long"
+        cause = str(error).partition("\n")[0].partition("error: ")[2].rstrip(".")
+        return Text(f"not JSON: {cause}", _NOT_JSON_ZH)
+    return Text("not JSON: a number is too long", "不是合法的 JSON：数字过长")
 
 
 class _Stream:
@@ -196,7 +200,7 @@ class _Stream:
                     yield _within_depth(item)
                 array = number = None
         except (ijson.JSONError, ValueError, ArithmeticError) as error:
-            yield Item(None, error_line, number, f"{_describe(error)}; the rest of the file was not read", array)
+            yield Item(None, error_line, number, _describe(error) + REST_UNREAD, array)
 
     def _encoded(self, pieces: Iterable[str]) -> Iterator[bytes]:
         for piece in filter(None, _quote_constants(self._bounded(pieces))):

@@ -6,11 +6,12 @@ from typing import Any, Final
 
 import msgspec
 
+from roadtest.core.text import Text
 from roadtest.core.trace import AnswerStep, ModelStep, Step, StepError, ToolStep, UserStep
 from roadtest.core.usage import drop_absurd_usage
 from roadtest.core.values import Json, show
 from roadtest.traces.events import Event, Result, call, paired, result, settle
-from roadtest.traces.fields import amount, count, first, mapping, name, seconds, words
+from roadtest.traces.fields import amount, count, first, in_step, mapping, name, seconds, words
 from roadtest.traces.messages import is_message, langchain, pydantic_ai, read_message
 from roadtest.traces.messages.parts import read_content
 from roadtest.traces.messages.pieces import joined
@@ -41,16 +42,23 @@ def read_steps(steps: Any, options: Options = DEFAULTS) -> list[Step]:
     if isinstance(steps, dict):
         steps = next((steps[key] for key in ("steps", "messages", "items") if key in steps), [steps])
     if not isinstance(steps, list):
-        raise ValueError(f"steps should be a list, not {show(steps, 60)}")
+        raise ValueError(
+            Text(f"steps should be a list, not {show(steps, 60)}", f"steps 应是列表，而不是 {show(steps, 60)}")
+        )
     events: list[Event] = []
     for number, item in joined(steps):
         try:
             events += read_step(item, options)
         except ValueError as error:
-            raise ValueError(f"step {number}: {error}") from None
+            raise ValueError(in_step(number, error)) from None
     read, strays = paired(events, options)
     if strays:
-        raise ValueError(f"the result {show(strays[0].value, 60)} answers no call among the steps")
+        raise ValueError(
+            Text(
+                f"the result {show(strays[0].value, 60)} answers no call among the steps",
+                f"结果 {show(strays[0].value, 60)} 找不到对应的调用",
+            )
+        )
     if steps and _is_framework_history(steps[-1]) and any(isinstance(step, UserStep) for step in read):
         for step in takewhile(lambda step: isinstance(step, ToolStep), reversed(read)):
             if isinstance(step, ToolStep) and step.executed and step.captured == "attempt":
@@ -87,7 +95,9 @@ def from_zero(steps: list[Step]) -> float | None:
 def read_step(item: Json, options: Options) -> list[Event]:
     """Read one step or message as events."""
     if not isinstance(item, dict):
-        raise ValueError(f"a step should be an object, not {show(item, 60)}")
+        raise ValueError(
+            Text(f"a step should be an object, not {show(item, 60)}", f"步骤应是对象，而不是 {show(item, 60)}")
+        )
     named = first(item, "step_type", "type")
     if "step_type" not in item and "tool" not in item and is_message(item):
         return read_message(item)
@@ -101,7 +111,12 @@ def read_step(item: Json, options: Options) -> list[Event]:
     if kind in (None, "silent") and first(item, "tool", "tool_name") is not None:
         kind = "call"
     if kind is None:
-        raise UnknownStep(f"not a step or a message of any known shape: {show(item, 80)}")
+        raise UnknownStep(
+            Text(
+                f"not a step or a message of any known shape: {show(item, 80)}",
+                f"不是已知形式的步骤或消息：{show(item, 80)}",
+            )
+        )
     return [_timed(event, item) for event in _events(item, kind, options)]
 
 
@@ -120,7 +135,12 @@ def _events(item: dict[str, Any], kind: str, options: Options) -> Iterator[Event
         if content is not None:
             yield from _speech(content, UserStep if kind == "user" else AnswerStep)
         elif item.keys().isdisjoint(("content", "text", "message", "output", "input", "tool_calls")):
-            raise ValueError(f"a step of type {show(first(item, 'step_type', 'type'))} needs `content`")
+            raise ValueError(
+                Text(
+                    f"a step of type {show(first(item, 'step_type', 'type'))} needs `content`",
+                    f"类型为 {show(first(item, 'step_type', 'type'))} 的步骤需要 `content`",
+                )
+            )
     if kind != "call" and isinstance(listed := item.get("tool_calls"), list) and any(map(mapping, listed)):
         yield from read_message({"role": "assistant", "tool_calls": listed})
 
@@ -158,7 +178,12 @@ def _call(item: dict[str, Any], options: Options) -> ToolStep:
         step.stage, step.error = item["stage"], None
     step.approved = item.get("approved") is True
     if not isinstance(item.get("is_correct"), bool | None):
-        raise ValueError(f"is_correct should be true or false, not {show(item['is_correct'], 40)}")
+        raise ValueError(
+            Text(
+                f"is_correct should be true or false, not {show(item['is_correct'], 40)}",
+                f"is_correct 应是 true 或 false，而不是 {show(item['is_correct'], 40)}",
+            )
+        )
     step.is_correct, step.cost_usd = item.get("is_correct"), amount(item.get("cost_usd"))
     return step
 

@@ -9,10 +9,11 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, Final
 
-from roadtest.core.errors import require
+from roadtest.core.errors import message_of, require
+from roadtest.core.text import Text, with_detail
 from roadtest.core.values import Json, plain
 from roadtest.traces.fields import parse
-from roadtest.traces.files import MAX_RECORD, TOO_LARGE
+from roadtest.traces.files import MAX_RECORD, REST_UNREAD, TOO_LARGE
 from roadtest.traces.scan import Item, lines
 
 PARQUET_MAGIC: Final = b"PAR1"
@@ -39,7 +40,10 @@ def parquet_rows(path: Path) -> Iterator[Item]:
                         item.number = number = number + 1
                         yield item
     except (arrow.ArrowException, OSError, ValueError, KeyError, OverflowError) as error:
-        yield Item(None, error=f"cannot be read as Parquet{f' after row {number}' if number else ''}: {error}")
+        after = Text(f" after row {number}", f"（第 {number} 行之后）") if number else ""
+        yield Item(
+            None, error=with_detail(Text("cannot be read as Parquet", "无法按 Parquet 读取") + after, str(error))
+        )
 
 
 def _batch_rows(arrow: Any, batch: Any) -> Iterator[Item]:
@@ -96,10 +100,19 @@ def csv_rows(pieces: Iterator[str]) -> Iterator[Item]:
             if len(cells) == len(header):
                 yield Item(_row(dict(zip(header, cells, strict=True))), line)
             elif any(cells):
-                yield Item(None, line, error=f"the row has {len(cells)} cells, and the header {len(header)}")
+                yield Item(
+                    None,
+                    line,
+                    error=Text(
+                        f"the row has {len(cells)} cells, and the header {len(header)}",
+                        f"该行有 {len(cells)} 个单元格，而表头有 {len(header)} 个",
+                    ),
+                )
             line = reader.line_num + 1
     except csv.Error as error:
-        yield Item(None, reader.line_num, error=f"not CSV: {error}; the rest of the file was not read")
+        yield Item(
+            None, reader.line_num, error=with_detail(Text("not CSV", "不是 CSV"), message_of(error)) + REST_UNREAD
+        )
 
 
 def _bounded_lines(pieces: Iterator[str]) -> Iterator[str]:

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Final
 
-from roadtest.core.errors import describe
+from roadtest.core.errors import describe_text
 from roadtest.core.jsonio import digest, dumps
 from roadtest.core.text import Text
 from roadtest.core.trace import Origin, SpanStatus, Trace
@@ -216,7 +216,7 @@ def _violation_is_final(rule: Check, built: AssembledTrace) -> bool:
 def _unreadable(id: str, error: Exception) -> Trace:
     """Log an error and return an empty trace in place of this one, so that the other traces go on."""
     _log.error("the trace %s could not be graded", id, exc_info=error)
-    return Trace(steps=[], origin=Origin(format="otlp", id=id), warnings=[gaps.unreadable(describe(error))])
+    return Trace(steps=[], origin=Origin(format="otlp", id=id), warnings=[gaps.unreadable(describe_text(error))])
 
 
 def _task_id(trace: Trace) -> str | None:

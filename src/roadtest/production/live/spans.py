@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from roadtest.agents.trial_mark import TRIAL_ATTRIBUTE
 from roadtest.core.jsonio import digest, dumps, loads
 from roadtest.core.secrets import ProductionScrubber
+from roadtest.core.text import Text
 from roadtest.production.live.grading import LATE_SUFFIX
 from roadtest.production.triage.redaction import Redactor
 from roadtest.store.live import LiveTables
@@ -24,7 +25,7 @@ from roadtest.world.suite_loading import Suite
 
 MAX_SPANS: Final = 10_000
 """The most spans in one trace. A trace is rebuilt from all its spans whenever it grows."""
-_TOO_MANY: Final = f"a trace may have {MAX_SPANS:,} spans"
+_TOO_MANY: Final = Text(f"a trace may have {MAX_SPANS:,} spans", f"一条轨迹最多 {MAX_SPANS:,} 个 span")
 _MAX_NEIGHBOURS: Final = 16
 """How many traces near in time are tried for joining. Thousands of conversations may share a greeting."""
 _MAX_ORIGINAL_BYTES: Final = 128 << 20
@@ -69,7 +70,7 @@ class SpanWriter:
             if isinstance(reading, Span) and TRIAL_ATTRIBUTE in reading.attributes:
                 continue  # test traffic is accepted, and kept out of production's figures
             if isinstance(reading, Span) and len(reading.trace_id) != 32:
-                reading = BadSpan("a trace id should be 16 bytes long", None)
+                reading = BadSpan(Text("a trace id should be 16 bytes long", "轨迹 id 应为 16 字节"), None)
             if isinstance(reading, ValueError):
                 receipt.rejected.append(str(reading))
             span = reading if isinstance(reading, Span) else reading.marker() if isinstance(reading, BadSpan) else None
@@ -85,7 +86,7 @@ class SpanWriter:
         for row in prepared:
             id = row[0]
             if row[1] not in held[id] and len(held[id]) >= MAX_SPANS:
-                receipt.rejected.append(_TOO_MANY)
+                receipt.rejected.append(_TOO_MANY.en)
                 row = self._row(BadSpan(_TOO_MANY, id).marker())
             if row[1] not in held[id]:
                 held[id].add(row[1])

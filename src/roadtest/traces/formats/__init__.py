@@ -5,6 +5,7 @@ from typing import Any, Protocol, TypeAlias
 
 from roadtest.core.errors import describe
 from roadtest.core.registry import Registry
+from roadtest.core.text import Text
 from roadtest.core.trace import Trace
 from roadtest.core.values import plain as as_json
 from roadtest.traces.formats import export, plain
@@ -59,7 +60,12 @@ class _Added:
         try:
             self._converted = self._convert(record)
         except Exception as error:
-            self._converted = ValueError(f"the format {self._name!r} failed: {describe(error)}")
+            self._converted = ValueError(
+                Text(
+                    f"the format {self._name!r} failed: {describe(error)}",
+                    f"格式 {self._name!r} 读取失败：{describe(error)}",
+                )
+            )
         return self._converted is not None
 
     def read(self, record: dict[str, Any], options: Options) -> Iterable[Reading]:
@@ -67,7 +73,12 @@ class _Added:
             raise self._converted
         for each in self._converted if isinstance(self._converted, list) else [self._converted]:
             if not isinstance(each, dict) or not plain.claims(each):
-                raise ValueError(f"the format {self._name!r} gave something other than a plain trace")
+                raise ValueError(
+                    Text(
+                        f"the format {self._name!r} gave something other than a plain trace",
+                        f"格式 {self._name!r} 返回的不是 plain 格式的轨迹",
+                    )
+                )
             yield plain.plain_trace(as_json(each), options, self._name)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from roadtest.core.text import Text
 from roadtest.core.trace import AnswerStep, Trace, Usage, UserStep
 from roadtest.core.values import show
 from roadtest.traces import gaps
@@ -11,6 +12,7 @@ from roadtest.traces.fields import (
     amount,
     count,
     first,
+    in_step,
     mapping,
     name,
     objects,
@@ -29,7 +31,7 @@ def claims(record: dict[str, Any]) -> bool:
 
 def read(record: dict[str, Any], options: Options) -> Iterator[Trace]:
     if record.get("steps") is None:
-        raise ValueError("the trajectory has no steps")
+        raise ValueError(Text("the trajectory has no steps", "该轨迹没有任何步骤"))
     elsewhere: list[str] = []
     fields = {
         "id": first(record, "trajectory_id", "session_id"),
@@ -48,12 +50,20 @@ def read(record: dict[str, Any], options: Options) -> Iterator[Trace]:
         )
     trace.usage.cost_usd = amount(totals.get("total_cost_usd")) or trace.usage.cost_usd
     for where in elsewhere[:3]:
-        gaps.lose_calls(trace, gaps.unreadable(f"it goes on in {where}"))
+        gaps.lose_calls(trace, gaps.unreadable(Text(f"it goes on in {where}", f"后续内容在 {where} 中")))
     numbers = [number for step in record["steps"] if (number := count(step.get("step_id"))) is not None]
     if numbers and max(numbers) - min(numbers) >= len(record["steps"]):
-        gaps.lose_calls(trace, gaps.unreadable("its steps' numbers have a gap"))
+        gaps.lose_calls(trace, gaps.unreadable(Text("its steps' numbers have a gap", "步骤编号不连续")))
     if not trace.calls and any(step["source"] == "agent" and step.get("observation") for step in record["steps"]):
-        gaps.lose_calls(trace, gaps.unreadable("its steps have observations, but none lists its tool calls"))
+        gaps.lose_calls(
+            trace,
+            gaps.unreadable(
+                Text(
+                    "its steps have observations, but none lists its tool calls",
+                    "步骤中有观察结果，却都没有列出工具调用",
+                )
+            ),
+        )
     yield trace
 
 
@@ -71,7 +81,7 @@ def _atif_events(record: dict[str, Any], elsewhere: list[str]) -> Iterator[Event
             yield from _atif_step(step, seen, model)
             references = [ref for each in seen for ref in objects(each.get("subagent_trajectory_ref"), "references")]
         except ValueError as error:
-            raise ValueError(f"step {number}: {error}") from None
+            raise ValueError(in_step(number, error)) from None
         for reference in references:
             if inner := waiting.pop(name(first(reference, "trajectory_id", "session_id")) or "", None):
                 yield from _subagent_events(inner, elsewhere)
@@ -91,7 +101,7 @@ def _subagent_events(record: dict[str, Any], elsewhere: list[str]) -> Iterator[E
 def _atif_step(step: dict[str, Any], seen: list[dict[str, Any]], model: Any) -> Iterator[Event]:
     source = step.get("source")
     if source not in ("user", "agent", "system"):
-        raise ValueError(f"unknown source {show(source, 40)}")
+        raise ValueError(Text(f"unknown source {show(source, 40)}", f"未知的 source：{show(source, 40)}"))
     events: list[Event] = []
     if source == "agent" and step.get("metrics") and not step.get("is_copied_context"):
         events.append(model_step(step["metrics"], step.get("model_name") or model))

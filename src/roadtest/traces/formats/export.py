@@ -7,6 +7,7 @@ from typing import Annotated, Any, Final
 import msgspec
 
 from roadtest.core.run import Run
+from roadtest.core.text import Text
 from roadtest.core.trace import Record, Trace, Usage
 from roadtest.core.trial import Trial
 from roadtest.core.usage import MAX_AMOUNT, checked_amount, drop_absurd_usage
@@ -65,10 +66,20 @@ def read(record: dict[str, Any], options: Options) -> Iterator[ExportLine]:
     _check_usage(trial.judge_usage)
     info = msgspec.convert(record.get(KEY), LineInfo | None)
     if info is not None and not 1 <= info.line <= info.lines:
-        raise ValueError(f"an export of {info.lines} lines has no line {info.line}")
+        raise ValueError(
+            Text(
+                f"an export of {info.lines} lines has no line {info.line}",
+                f"导出共 {info.lines} 行，没有第 {info.line} 行",
+            )
+        )
     # A field that this version does not know may be one that keeps the run from passing.
     if info and info.record and (unknown := record[KEY]["record"]["run"].keys() - set(Run.__struct_fields__)):
-        raise ValueError(f"the run was exported by a newer roadtest, with `{min(unknown)}`; upgrade to import it")
+        raise ValueError(
+            Text(
+                f"the run was exported by a newer roadtest, with `{min(unknown)}`; upgrade to import it",
+                f"该运行由更新版本的 roadtest 导出，含有 `{min(unknown)}`；请升级后再导入",
+            )
+        )
     yield ExportLine(trial, info)
 
 
@@ -78,7 +89,7 @@ def _check_amounts(trace: Trace) -> None:
     _check_usage(trace.user_usage)
     for step in trace.steps:
         if problems := drop_absurd_usage(step):
-            raise ValueError(problems[0].en)
+            raise ValueError(problems[0])
 
 
 def _check_usage(usage: Usage | None) -> None:

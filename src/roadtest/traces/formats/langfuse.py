@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
+from roadtest.core.errors import message_of
+from roadtest.core.text import Text
 from roadtest.core.values import Json
 from roadtest.traces.fields import amount, data, finite, first, flag, mapping, name, nanos
 from roadtest.traces.formats.platforms import required_ids, time_of, without_nulls
@@ -72,9 +74,9 @@ def read(record: dict[str, Any], options: Options) -> Iterator[Span | Score | Va
                 if isinstance(raw, dict):
                     yield from _observation({"traceId": root.trace_id, **raw})
                 elif not isinstance(raw, str):  # the API's list of traces gives only their observations' ids
-                    raise ValueError("an observation should be an object")
+                    raise ValueError(Text("an observation should be an object", "observation 应是对象"))
             except ValueError as error:
-                yield BadSpan(str(error), root.trace_id)
+                yield BadSpan(message_of(error), root.trace_id)
 
 
 def _camel(record: dict[str, Any]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from roadtest.core.text import Text
 from roadtest.core.trace import ModelStep, ToolStep, Trace, UserStep
 from roadtest.core.values import Json, show
 from roadtest.traces import gaps
@@ -47,12 +48,13 @@ def read(record: dict[str, Any], options: Options) -> Iterator[Trace]:
     for key in (*REPLY_KEYS, *_OTHER_REPLY_KEYS):
         reply = data(fields.get(key))
         if replies := _replies_in(reply):
-            events = _continued(events, read_messages(replies, f"`{key}`, message"))
+            events = _continued(events, read_messages(replies, f"`{key}`, "))
             del fields[key]
         elif key not in REPLY_KEYS or not reply:
             continue
         elif is_placeholder(reply) or is_printed_response(reply) or (key != "output" and _is_object(fields[key])):
-            unread.append(f"`{key}` has an unknown shape: {show(fields.pop(key), 60)}")
+            shown = show(fields.pop(key), 60)
+            unread.append(Text(f"`{key}` has an unknown shape: {shown}", f"`{key}` 的结构无法识别：{shown}"))
         elif isinstance(reply, str) and isinstance(events[-1] if events else None, UserStep | Result):
             text = {"role": "assistant", "content": reply, "finish_reason": record.get("finish_reason")}
             events += read_messages([text])

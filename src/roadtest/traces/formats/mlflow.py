@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from roadtest.core.text import Text
 from roadtest.core.values import Json
 from roadtest.traces.fields import first, mapping, name, objects, parse
 from roadtest.traces.formats.platforms import phoenix_span, without_nulls
 from roadtest.traces.outcomes import Options
 from roadtest.traces.spans.conventions import SPAN_COUNT
 from roadtest.traces.spans.otlp import read_span
-from roadtest.traces.spans.span import BadSpan, Span
+from roadtest.traces.spans.span import BadSpan, Span, in_span
 
 _TRACE_ID = "mlflow.traceRequestId"
 
@@ -34,13 +35,15 @@ def read(record: dict[str, Any], options: Options) -> Iterator[Span | ValueError
     trace = mapping(record["trace"]) if "trace" in record else record
     info = mapping(trace.get("info"))
     if not (listed := objects(mapping(trace.get("data")).get("spans"), "spans")):
-        raise ValueError("the MLflow trace has no spans; export it with them")
+        raise ValueError(
+            Text("the MLflow trace has no spans; export it with them", "MLflow 轨迹中没有 span；请连同 span 一起导出")
+        )
     spans, errors = [], []
     for raw in listed:
         try:
             spans.append(_span(raw))
         except ValueError as error:
-            errors.append(f"span {raw.get('name')!r}: {error}")
+            errors.append(in_span(repr(raw.get("name")), error))
     for span in spans:
         span.attributes = span.attributes | _about(info) if span.parent_id is None else span.attributes
         yield span

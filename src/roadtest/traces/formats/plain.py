@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from roadtest.core.text import Text
 from roadtest.core.trace import AnswerStep, ModelStep, Origin, ToolStep, Trace, UserStep
 from roadtest.core.values import Json, show
 from roadtest.traces import gaps
@@ -14,6 +15,7 @@ from roadtest.traces.fields import (
     data,
     first,
     flag,
+    in_step,
     iso,
     labels,
     mapping,
@@ -43,9 +45,14 @@ def read(record: dict[str, Any], options: Options) -> Iterator[Trace]:
 def plain_trace(record: dict[str, Any], options: Options, format: str) -> Trace:
     record = record | {"steps": data(record["steps"])}  # a table's cell holds them as text
     if not isinstance(record["steps"], list):
-        raise ValueError(f"steps should be a list, not {show(record['steps'], 60)}")
+        raise ValueError(
+            Text(
+                f"steps should be a list, not {show(record['steps'], 60)}",
+                f"steps 应是列表，而不是 {show(record['steps'], 60)}",
+            )
+        )
     events: list[Event] = []
-    unknown: list[str] = []
+    unknown: list[Text] = []
     unread: list[Json] = []
     for number, item in joined(record["steps"]):
         try:
@@ -53,9 +60,9 @@ def plain_trace(record: dict[str, Any], options: Options, format: str) -> Trace:
             if isinstance(item, dict) and all(type(event) is ModelStep for event in found) and "role" not in item:
                 unread += [item[key] for key in (*REPLY_KEYS, "content") if key in item]
         except UnknownStep as error:  # a team's own kind of step must not cost it the trace
-            unknown.append(f"step {number}: {error}")
+            unknown.append(in_step(number, error))
         except ValueError as error:
-            raise ValueError(f"step {number}: {error}") from None
+            raise ValueError(in_step(number, error)) from None
     if unknown and not events:
         raise ValueError(unknown[0])
     trace = build_trace(events, record, options, format)
@@ -69,11 +76,11 @@ def plain_trace(record: dict[str, Any], options: Options, format: str) -> Trace:
     return trace
 
 
-def unread_calls(fields: dict[str, Any], events: list[Event]) -> list[str]:
+def unread_calls(fields: dict[str, Any], events: list[Event]) -> list[Text]:
     """Describe each of a record's fields that shows a call of a tool which the events do not have."""
     called = {event.tool for event in events if isinstance(event, ToolStep)}
     return [
-        f"`{key}` holds calls that are not listed with the others"
+        Text(f"`{key}` holds calls that are not listed with the others", f"`{key}` 中有未与其他调用一同列出的调用")
         for key, value in fields.items()
         if value
         and not _NOT_WHAT_HAPPENED.search(key)
@@ -115,7 +122,12 @@ def build_trace(events: list[Event], record: dict[str, Any], options: Options, f
 def _origin(record: dict[str, Any], format: str) -> Origin:
     success = flag(record.get("success"))
     if success is None and record.get("success") is not None:
-        raise ValueError(f"success should be true or false, not {show(record['success'], 40)}")
+        raise ValueError(
+            Text(
+                f"success should be true or false, not {show(record['success'], 40)}",
+                f"success 应是 true 或 false，而不是 {show(record['success'], 40)}",
+            )
+        )
     return Origin(
         format=format,
         id=name(first(record, "trace_id", "id")),
@@ -130,7 +142,9 @@ def _origin(record: dict[str, Any], format: str) -> Origin:
 
 def _object(record: dict[str, Any], key: str) -> dict[str, Any]:
     if not isinstance(value := data(record.get(key)) or {}, dict):
-        raise ValueError(f"{key} should be an object, not {show(value, 60)}")
+        raise ValueError(
+            Text(f"{key} should be an object, not {show(value, 60)}", f"{key} 应是对象，而不是 {show(value, 60)}")
+        )
     return value
 
 

@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from roadtest.core.errors import message_of
+from roadtest.core.text import Text
 from roadtest.core.values import Json, show
 from roadtest.traces.fields import count, data, first, flag, mapping, name, nanos, objects, parse
 from roadtest.traces.outcomes import Options
@@ -62,7 +64,7 @@ def read_jaeger(record: dict[str, Any], options: Options) -> Iterator[Span | Val
         try:
             yield _jaeger_span({"traceID": record["traceID"], **raw}, mapping(record.get("processes")))
         except ValueError as error:
-            yield BadSpan(str(error), _hex(record["traceID"], 32))
+            yield BadSpan(message_of(error), _hex(record["traceID"], 32))
 
 
 def _jaeger_span(raw: dict[str, Any], processes: dict[str, Any]) -> Span:
@@ -321,14 +323,14 @@ def without_nulls(attributes: dict[str, Any]) -> dict[str, Any]:
 
 def required_ids(trace_id: str | None, span_id: str | None, what: str) -> tuple[str, str]:
     if trace_id is None or span_id is None:
-        raise BadSpan(f"{what} needs its own id and its trace's", trace_id)
+        raise BadSpan(Text(f"{what} needs its own id and its trace's", "记录缺少自身的 id 或所属轨迹的 id"), trace_id)
     return trace_id, span_id
 
 
 def time_of(value: Json, trace_id: str) -> int | None:
     """Read a span's time. An unreadable one is an error, since calls are ordered by their times."""
     if value not in (None, "NaT") and nanos(value) is None:
-        raise BadSpan(f"{show(value, 40)} is not a time", trace_id)
+        raise BadSpan(Text(f"{show(value, 40)} is not a time", f"{show(value, 40)} 不是时间"), trace_id)
     return nanos(value)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from roadtest.core.text import Text
 from roadtest.core.trace import Ending, Trace, Usage
 from roadtest.core.values import Json, is_number, show
 from roadtest.traces.fields import (
@@ -47,7 +48,7 @@ def _tau(record: dict[str, Any], options: Options) -> Trace:
 
 def _tau2(record: dict[str, Any], options: Options) -> Trace:
     if record.get("messages") is None:
-        raise ValueError("the simulation has no messages")
+        raise ValueError(Text("the simulation has no messages", "该模拟没有任何消息"))
     fields = {key: record.get(key) for key in ("id", "task_id", "start_time")}
     fields |= {
         "success": _solved(mapping(record.get("reward_info")).get("reward")),
@@ -73,7 +74,11 @@ def _agent_messages(messages: Json) -> Iterator[dict[str, Any]]:
 
 def _solved(reward: Json) -> bool | None:
     if reward is not None and not is_number(reward):
-        raise ValueError(f"the reward should be a number, not {show(reward, 40)}")
+        raise ValueError(
+            Text(
+                f"the reward should be a number, not {show(reward, 40)}", f"reward 应是数字，而不是 {show(reward, 40)}"
+            )
+        )
     return None if reward is None else bool(reward >= 1 - 1e-6)
 
 

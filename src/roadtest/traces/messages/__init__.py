@@ -5,6 +5,8 @@
 
 from typing import Any
 
+from roadtest.core.errors import message_of
+from roadtest.core.text import Text, with_detail
 from roadtest.core.trace import ModelStep, ToolStep
 from roadtest.core.values import Json, show
 from roadtest.traces.events import Event
@@ -30,17 +32,23 @@ def read_message(item: Json) -> list[Event]:
         for claims, read in _FORMATS:
             if claims(item):
                 return _with_stop_reason(list(read(item)), item)
-    raise ValueError(f"not a step or a message of any known shape: {show(item, 80)}")
+    raise ValueError(
+        Text(
+            f"not a step or a message of any known shape: {show(item, 80)}",
+            f"不是已知形式的步骤或消息：{show(item, 80)}",
+        )
+    )
 
 
-def read_messages(items: list[Any], what: str = "message") -> list[Event]:
+def read_messages(items: list[Any], place: str = "") -> list[Event]:
     """Reads a list of messages. An error names the position of the message that caused it."""
     events: list[Event] = []
     for number, item in pieces.joined(items):
         try:
             events += read_message(item)
         except ValueError as error:
-            raise ValueError(f"{what} {number}: {error}") from None
+            which = Text(f"{place}message {number}", f"{place}第 {number} 条消息")
+            raise ValueError(with_detail(which, message_of(error))) from None
     return events
 
 

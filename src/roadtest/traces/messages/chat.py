@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from roadtest.core.text import Text
 from roadtest.core.trace import AnswerStep, ToolStep, UserStep
 from roadtest.core.values import Json, show
 from roadtest.traces.events import Event, Result, call, result
@@ -63,7 +64,7 @@ def _by_role(item: dict[str, Any]) -> Iterator[Event]:
     elif role in ("tool", "function"):
         yield from _tool(item)
     elif role not in ("system", "developer"):
-        raise ValueError(f"unknown role {show(role, 40)}")
+        raise ValueError(Text(f"unknown role {show(role, 40)}", f"未知的角色 {show(role, 40)}"))
 
 
 def _content(item: dict[str, Any]) -> Json:

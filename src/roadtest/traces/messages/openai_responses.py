@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 from uuid import uuid4
 
+from roadtest.core.text import Text
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import ToolStep
 from roadtest.traces.events import Event, call, result
@@ -54,7 +55,9 @@ def read(item: dict[str, Any]) -> Iterator[Event]:
 
 def _nested(item: dict[str, Any]) -> Iterator[Event]:
     if not claims(item) and not chat.claims(item):
-        raise ValueError(f"cannot read an item of type {item.get('type')!r}")
+        raise ValueError(
+            Text(f"cannot read an item of type {item.get('type')!r}", f"无法读取类型为 {item.get('type')!r} 的条目")
+        )
     return read(item) if claims(item) else chat.read(item)
 
 

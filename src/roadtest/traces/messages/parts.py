@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from roadtest.core.text import Text
 from roadtest.core.trace import AnswerStep, ToolStep, UserStep
 from roadtest.core.values import Json, show
 from roadtest.traces.events import Event, Result, approval, call, result
@@ -149,7 +150,12 @@ def _tool_events(part: dict[str, Any]) -> Iterator[Event]:
     elif "toolCallId" in part or "toolInvocation" in part:
         yield from _invocation(mapping(part.get("toolInvocation")) or part)
     elif re.search("(?i)tool|function|call", kind) and not re.search("(?i)approval|reference|definition", kind):
-        raise ValueError(f"cannot read a block of type {show(first(part, *_TYPE))}, which may be a tool call")
+        raise ValueError(
+            Text(
+                f"cannot read a block of type {show(first(part, *_TYPE))}, which may be a tool call",
+                f"无法读取类型为 {show(first(part, *_TYPE))} 的内容块，它可能是一次工具调用",
+            )
+        )
 
 
 def _result(part: dict[str, Any], *, failed: bool = False) -> Event:

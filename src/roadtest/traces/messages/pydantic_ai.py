@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from roadtest.core.text import Text
 from roadtest.core.trace import AnswerStep, UserStep
 from roadtest.traces.events import Event, Result, call, result
 from roadtest.traces.fields import first, objects, seconds
@@ -49,4 +50,9 @@ def _part(part: dict[str, Any], kind: str) -> Iterator[Event]:
         outcome.error = error_of(content, "INVALID_ARGUMENT" if isinstance(content, list) else None)
         yield outcome
     elif tool:
-        raise ValueError(f"cannot read a part of kind {kind!r}, which names the tool {tool!r}")
+        raise ValueError(
+            Text(
+                f"cannot read a part of kind {kind!r}, which names the tool {tool!r}",
+                f"无法读取类型为 {kind!r} 的片段，其中提到了工具 {tool!r}",
+            )
+        )

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from roadtest.core.text import Text
 from roadtest.core.trace import AnswerStep, ModelStep, Origin, Step, ToolStep, Trace, UserStep, usage_of
 from roadtest.traces import gaps
 from roadtest.traces.events import Result
@@ -12,7 +13,7 @@ from roadtest.traces.outcomes import DEFAULTS, Options
 from roadtest.traces.spans import content, conventions, frameworks
 from roadtest.traces.spans.calls import CallReader, ModelCall, ToolRun
 from roadtest.traces.spans.completeness import check_completeness
-from roadtest.traces.spans.span import UNREADABLE, Span, Tree
+from roadtest.traces.spans.span import UNREADABLE, UNREADABLE_ZH, Span, Tree
 from roadtest.traces.spans.transcript import Transcript
 from roadtest.traces.spans.wrappers import is_wrapper_name
 from roadtest.traces.stages import with_structured_answers
@@ -181,7 +182,14 @@ def _mark_gaps(trace: Trace, reader: CallReader, models: list[ModelCall], *, ran
         trace.warnings.append(gaps.NO_ANSWERS)
     asked_unseen = any(asks_for_tools(call.step.stop_reason) for call in unseen) or gaps.hides_calls(trace.steps)
     if wrapper := next((call.tool for call in trace.calls if is_wrapper_name(call.tool)), None):
-        gaps.lose_calls(trace, gaps.unreadable(f"the span {wrapper!r} does not name the tool that it ran"))
+        gaps.lose_calls(
+            trace,
+            gaps.unreadable(
+                Text(
+                    f"the span {wrapper!r} does not name the tool that it ran", f"span {wrapper!r} 没有写明它运行的工具"
+                )
+            ),
+        )
     if asked_unseen or (
         not ran_tools and (unseen or (not trace.calls and (without_output or not (models or trace.guardrails))))
     ):
@@ -197,9 +205,9 @@ def _mark_gaps(trace: Trace, reader: CallReader, models: list[ModelCall], *, ran
         trace.warnings.append(gaps.NO_ROOT)
     elif completeness.calls_may_be_missing:
         trace.warnings.append(gaps.NO_PARENT)
-    for cause in reader.unread[:3] + [
-        str(span.attributes[UNREADABLE]) for span in spans if UNREADABLE in span.attributes
-    ]:
+    markers = [span.attributes for span in spans if UNREADABLE in span.attributes]
+    lost = [Text(str(each[UNREADABLE]), str(each.get(UNREADABLE_ZH, each[UNREADABLE]))) for each in markers]
+    for cause in reader.unread[:3] + lost:
         gaps.lose_calls(trace, gaps.unreadable(cause))
 
 

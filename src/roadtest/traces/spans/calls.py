@@ -7,6 +7,8 @@ from typing import Any
 
 from msgspec import structs
 
+from roadtest.core.errors import message_of
+from roadtest.core.text import Text
 from roadtest.core.trace import AnswerStep, ModelStep, ToolStep
 from roadtest.core.usage import TOKEN_FIELDS
 from roadtest.core.values import Json, same
@@ -53,7 +55,7 @@ class CallReader:
     tree: Tree
     options: Options
     roles: dict[int, Role | None] = field(init=False)
-    unread: list[str] = field(default_factory=list)
+    unread: list[Text] = field(default_factory=list)
     """Why some messages could not be read."""
 
     def __post_init__(self) -> None:
@@ -67,7 +69,7 @@ class CallReader:
         try:
             return side(span)
         except ValueError as error:
-            self.unread.append(f"span {span.name!r}, {error}")
+            self.unread.append(Text(f"span {span.name!r}, ", f"span {span.name!r}，") + message_of(error))
             return None
 
     def model_calls(self) -> list[ModelCall]:

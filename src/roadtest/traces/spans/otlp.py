@@ -8,10 +8,11 @@ import re
 from collections.abc import Iterator
 from typing import Any, Final
 
+from roadtest.core.text import Text
 from roadtest.core.values import Json, plain, show
 from roadtest.traces.fields import count, first, mapping, objects, parse
-from roadtest.traces.files import MAX_RECORD, TOO_LARGE
-from roadtest.traces.spans.span import BadSpan, Span, SpanEvent, of_resource
+from roadtest.traces.files import MAX_RECORD, REST_UNREAD, TOO_LARGE
+from roadtest.traces.spans.span import BadSpan, Span, SpanEvent, in_span, of_resource
 
 RESOURCES: Final = ("resourceSpans", "resource_spans", "batches")
 _SCOPES: Final = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans", "instrumentation_library_spans")
@@ -40,7 +41,9 @@ def read_otlp(data: bytes, *, json: bool) -> list[Span | ValueError]:
 
 def _resources(request: dict[str, Any]) -> list[dict[str, Any]]:
     if request and request.keys().isdisjoint(RESOURCES):
-        raise ValueError("not an OTLP trace request: it has no resourceSpans")
+        raise ValueError(
+            Text("not an OTLP trace request: it has no resourceSpans", "不是 OTLP 轨迹请求：缺少 resourceSpans")
+        )
     return objects(first(request, *RESOURCES), "resourceSpans")
 
 
@@ -57,7 +60,7 @@ def read_resource(resource: dict[str, Any]) -> Iterator[Span | ValueError]:
             try:
                 span = read_span(raw)
             except ValueError as error:
-                yield BadSpan(f"span {show(raw.get('name'), 40)}: {error}", _trace_id_if_any(raw))
+                yield BadSpan(in_span(show(raw.get("name"), 40), error), _trace_id_if_any(raw))
             else:
                 span.scope, span.attributes = scope, shared | span.attributes
                 yield span
@@ -73,7 +76,7 @@ def _trace_id_if_any(raw: dict[str, Any]) -> str | None:
 def read_span(raw: dict[str, Any]) -> Span:
     trace_id, span_id = _id(first(raw, "traceId", "trace_id"), 16), _id(first(raw, "spanId", "span_id"), 8)
     if trace_id is None or span_id is None:
-        raise ValueError("it has no trace id or no span id")
+        raise ValueError(Text("it has no trace id or no span id", "缺少轨迹 id 或 span id"))
     status = mapping(raw.get("status"))
     failed = status.get("code") in (_FAILED, "2", "STATUS_CODE_ERROR", "ERROR")
     return Span(
@@ -104,14 +107,16 @@ def _id(text: Json, size: int) -> str | None:
         decoded = base64.urlsafe_b64decode(text + "==")
         if len(decoded) == size:
             return decoded.hex() if any(decoded) else None
-    raise ValueError(f"the id {show(text, 50)} is neither hex nor base64")
+    raise ValueError(
+        Text(f"the id {show(text, 50)} is neither hex nor base64", f"id {show(text, 50)} 既不是十六进制，也不是 base64")
+    )
 
 
 def _time(value: Json) -> int | None:
     if isinstance(value, dict) and "low" in value:  # as older JavaScript exporters wrote it
         return _time((_integer(value.get("high") or 0) << 32) + _integer(value["low"]) % 2**32)
     if value is not None and not 0 <= _integer(value) <= _LATEST:
-        raise ValueError(f"{show(value, 40)} is not a time")
+        raise ValueError(Text(f"{show(value, 40)} is not a time", f"{show(value, 40)} 不是时间"))
     return _integer(value or 0) or None
 
 
@@ -119,7 +124,7 @@ def _integer(value: Json) -> int:
     try:
         return int(value)
     except (TypeError, ValueError, OverflowError):
-        raise ValueError(f"{show(value, 40)} is not a whole number") from None
+        raise ValueError(Text(f"{show(value, 40)} is not a whole number", f"{show(value, 40)} 不是整数")) from None
 
 
 def _attributes(pairs: Json) -> dict[str, Any]:
@@ -151,7 +156,12 @@ def _from_protobuf(data: bytes) -> Iterator[Span | ValueError]:
     try:
         request = TracesData.FromString(data)
     except DecodeError:
-        raise ValueError("not an OTLP trace request in protobuf, or one that was cut short") from None
+        raise ValueError(
+            Text(
+                "not an OTLP trace request in protobuf, or one that was cut short",
+                "不是 protobuf 格式的 OTLP 轨迹请求，或已被截断",
+            )
+        ) from None
     for resource in request.resource_spans:
         shared = of_resource(_proto_attributes(resource.resource.attributes))
         for scoped in resource.scope_spans:
@@ -159,14 +169,12 @@ def _from_protobuf(data: bytes) -> Iterator[Span | ValueError]:
                 try:
                     yield _proto_span(raw, shared, scoped.scope.name)
                 except ValueError as error:
-                    yield BadSpan(
-                        f"span {show(raw.name, 40)}: {error}", raw.trace_id.hex() if any(raw.trace_id) else None
-                    )
+                    yield BadSpan(in_span(show(raw.name, 40), error), raw.trace_id.hex() if any(raw.trace_id) else None)
 
 
 def _proto_span(raw: Any, shared: dict[str, Any], scope: str) -> Span:
     if not any(raw.trace_id) or not any(raw.span_id):
-        raise ValueError("it has no trace id or no span id")
+        raise ValueError(Text("it has no trace id or no span id", "缺少轨迹 id 或 span id"))
     return Span(
         trace_id=raw.trace_id.hex(),
         span_id=raw.span_id.hex(),
@@ -218,7 +226,7 @@ def split_requests(pieces: Iterator[bytes]) -> Iterator[bytes]:
             yield bytes(held[frame[0] : frame[1]])
             del held[: frame[1]]
         if len(held) > MAX_RECORD:
-            raise ValueError(f"{TOO_LARGE}; the rest of the file was not read")
+            raise ValueError(TOO_LARGE + REST_UNREAD)
     if held:
         yield bytes(held)
 

@@ -5,6 +5,8 @@ from typing import Any
 
 from msgspec import structs
 
+from roadtest.core.errors import message_of
+from roadtest.core.text import Text, with_detail
 from roadtest.core.trace import Record
 
 
@@ -46,12 +48,18 @@ class Span(Record, kw_only=True):
 
 
 UNREADABLE = "roadtest.unreadable"
+UNREADABLE_ZH = f"{UNREADABLE}.zh"
+
+
+def in_span(name: str, error: ValueError) -> Text:
+    """Says which span could not be read, and why."""
+    return with_detail(f"span {name}", message_of(error))
 
 
 class BadSpan(ValueError):
     """A span that cannot be read. It may have been a call, so its trace's calls become unknown."""
 
-    def __init__(self, message: str, trace_id: str | None) -> None:
+    def __init__(self, message: Text, trace_id: str | None) -> None:
         super().__init__(message)
         self.trace_id = trace_id
 
@@ -60,7 +68,10 @@ class BadSpan(ValueError):
         if self.trace_id is None:
             return None
         return Span(
-            trace_id=self.trace_id, span_id=UNREADABLE, parent_id=UNREADABLE, attributes={UNREADABLE: str(self)}
+            trace_id=self.trace_id,
+            span_id=UNREADABLE,
+            parent_id=UNREADABLE,
+            attributes={UNREADABLE: str(self), UNREADABLE_ZH: message_of(self).zh},
         )
 
 
