@@ -4,7 +4,7 @@ import json
 
 import roadtest
 from roadtest import AnswerStep, Trace, Trial
-from tests.support.internals import CheckResult, Finding, Queue, Run, StoredTrial
+from tests.support.internals import CheckResult, Finding, Queue, Reviewer, Run, StoredTrial
 
 
 def trial(id, passed=True, judge="absent", **fields):
@@ -25,6 +25,10 @@ def queue_of(store, trials, **fields):
     store.add_run(run)
     store.save(run, [StoredTrial(each, position) for position, each in enumerate(trials)])
     return Queue(store, run)
+
+
+def queue_for(queue, name, browser=""):
+    return Queue(queue.store, queue.run, Reviewer(name, browser))
 
 
 def imported(project, name, answers, **options):

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 import roadtest
-from tests.review.runs import queue_of, trial
-from tests.support.internals import Imported, Store, escaped, read_labels, unescaped, write_labels
+from tests.review.runs import queue_for, queue_of, trial
+from tests.support.internals import Imported, Store, escaped, read_labels, rename, unescaped, write_labels
 from tests.support.internals import QueueAnswer as Answer
 
 ODD = [
@@ -26,6 +26,10 @@ ODD = [
     "甲，乙",
     '"a","b"',
     "001",
+    "1e5",
+    "TRUE",
+    "_x0041_",
+    "\t标签\u3000😀",
 ]
 
 
@@ -37,7 +41,7 @@ def test_any_text_comes_back_and_is_no_formula(text):
 def test_labels_go_out_and_come_back_unchanged(store, tmp_path):
     queue = queue_of(store, [trial(id) for id in ODD])
     for text in ODD:
-        queue.answer(text, Answer("fail", "policy", text, text))
+        queue_for(queue, " ".join(text.split())).answer(text, Answer("fail", "policy", text))
     write_labels(out := io.StringIO(), queue)
     assert not any(cell.startswith(tuple("=+-@")) for row in csv.reader(io.StringIO(out.getvalue())) for cell in row)
     (file := tmp_path / "labels.csv").write_text(out.getvalue(), encoding="utf-8")
@@ -48,17 +52,65 @@ def test_labels_go_out_and_come_back_unchanged(store, tmp_path):
         assert twin.labels.all() == queue.labels.all()
 
 
+def test_text_that_a_spreadsheet_would_convert_is_marked_as_text():
+    numbers = ["007", "1e5", "1/2", "50%", "(5)", "¥1,000", "1.10", "1234567890123456789"]
+    dates = ["2026-01-05", "12:30", "3 PM", "Sept 2", "MAR1", "1月5日", "2026-01-05T09:00:00Z"]
+    for text in [*numbers, *dates, "TRUE", "#N/A"]:
+        assert (escaped(text), unescaped(f"'{text}"), unescaped(text)) == (f"'{text}", text, text)
+
+
+def test_ordinary_text_is_left_as_it_is():
+    for text in ("7", "t0", "a.0.0", "refund.0.1", "market.0.0", "e2e.0.0", "call 2 is wrong", "第 2 步\n错了"):
+        assert escaped(text) == text
+
+
+def test_an_old_download_undoes_nothing_and_its_edits_follow_a_rename(store, tmp_path):
+    queue = queue_for(queue_of(store, [trial(n) for n in range(4)]), "", "browser1")
+    file = tmp_path / "labels.csv"
+
+    def download():
+        with file.open("w", encoding="utf-8") as out:
+            write_labels(out, queue)
+        return file.read_text(encoding="utf-8")
+
+    download()
+    assert read_labels(file, queue) == Imported(0, 0, 0, 0)
+    for id in "0123":
+        queue.answer(id, Answer("pass", note=f"note {id}"))
+    original = download()
+    rename(store, "browser1", "Ann")
+    ann = queue_for(queue, "Ann", "browser1")
+    ann.answer("0", Answer("fail"), blind=False)
+    ann.labels.delete("1", "Ann", "Ann")
+    assert read_labels(file, queue_for(queue, "Bob")) == Imported(0, 0, 2, 0, outdated=2)
+
+    file.write_text(original.replace("note 2", "edited"), encoding="utf-8")
+    assert read_labels(file, queue_for(queue, "Bob")).changed == 1
+    change = queue.labels.history("2")[0]
+    assert (change.action, change.actor, change.note) == ("import", "Bob", "edited")
+    file.write_text(original, encoding="utf-8")
+    assert read_labels(file, ann).changed == 1  # an import can be undone by another
+    rename(store, "browser1", "Ann Lee")
+    assert {(each.trial, each.reviewer, each.note) for each in queue.labels.all()} == {
+        ("0", "Ann Lee", ""),
+        ("2", "Ann Lee", "note 2"),
+        ("3", "Ann Lee", "note 3"),
+    }
+
+
 def test_a_sheet_as_excel_saves_it(store, tmp_path):
-    queue = queue_of(store, [trial(n) for n in range(4)])
-    before = queue.answer("0", Answer("pass", "tool", "kept", "李"), blind=False)
+    queue = queue_for(queue_of(store, [trial(n) for n in range(4)]), "李")
+    before = queue.answer("0", Answer("pass", "tool", "kept"), blind=False)
     rows = "标注表\r\n\r\nTrial;Verdict;Human;Part\r\n0;pass;不通过;\r\n"
     rows += "1;fail_result;TRUE;random\r\n2;pass;不确定;random\r\n3;pass;;\r\n"
     (file := tmp_path / "labels.csv").write_bytes(rows.encode("gbk"))
-    assert read_labels(file, queue, "李") == Imported(2, 1, 0, 1)
+    assert read_labels(file, queue) == Imported(2, 1, 0, 1)
     labels = {each.trial: each for each in queue.labels.all()}
-    assert labels["0"] == replace(before, verdict="fail", part="imported", labelled_at=labels["0"].labelled_at)
+    assert labels["0"] == replace(before, verdict="fail", labelled_at=labels["0"].labelled_at)
     assert [labels[id].verdict for id in "12"] == ["pass", "unsure"]
-    assert all((labels[id].part == "random") == (part == "random") for id, part in queue.parts(["1", "2"]).items())
+    assert all(
+        (labels[id].part == "random") == (part == "random") for id, part in queue.sample.parts(["1", "2"]).items()
+    )
 
 
 @pytest.mark.parametrize(

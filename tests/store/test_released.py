@@ -13,7 +13,7 @@ import roadtest
 from roadtest import store
 from tests.server.traffic import RULES, receiving
 from tests.store.released.make import TASKS, contents
-from tests.support.internals import store_url
+from tests.support.internals import Queue, store_url
 
 RELEASED = sorted(Path(__file__).with_name("released").glob("*.db"))
 
@@ -72,6 +72,11 @@ def add_warnings_of_format_0001(table, row):
     body = json.loads(row["body"]) if table in ("runs", "trials") else None
     if table == "runs" and row["name"] == "imported":
         body["warnings"] = [warning("No trace names these tasks of the suite: a, b (+3)"), warning("another")]
+    elif table == "runs" and row["name"] == "first":
+        body |= {
+            "judge_calibrated": True,
+            "warnings": [warning("the judge's calibration file a b.json does not exist")],
+        }
     elif table == "trials" and row["task"] == "退款":
         body["trace"]["warnings"] = [
             warning("The root span has not arrived, so the trace may be incomplete."),
@@ -93,6 +98,15 @@ def test_state_that_format_0001_kept_in_warnings_becomes_fields(project, request
     report = roadtest.load_report("imported", store=project.store)
     assert (list(report.run.tasks), [each.en for each in report.run.warnings]) == (["a", "b"], ["another"])
     assert report.gate.status == "undecided"
+    run = roadtest.load_report("first", store=project.store).run
+    assert (run.judge_calibrated, run.judge_file, run.warnings) == (False, "a b.json", [])
+    with store.Store(project.store) as opened:
+        labels = Queue(opened, opened.find("second")).labels
+        [label], [change] = labels.all(), labels.history()
+        assert (label.trial, label.reviewer, label.verdict, label.note) == ("twice.0.0", "fixture", "fail", "付了两次")
+        assert (change.action, change.note, change.changed_at) == ("import", label.note, label.labelled_at)
+        labels.delete(label.trial, label.reviewer, "Ann")
+        assert [each.action for each in labels.history()] == ["delete", "import"]
 
     with receiving(project) as live:
         live.wait(1000)

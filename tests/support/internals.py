@@ -106,6 +106,7 @@ from roadtest.runner.scheduler import FixedTrials, Scheduler
 from roadtest.store import Store, StoredTrial, database, schema
 from roadtest.store.database import store_url
 from roadtest.store.live import reading
+from roadtest.store.reviewers import Reviewer, rename
 from roadtest.store.schema import blobs, metadata
 from roadtest.suite.documents import parse
 from roadtest.suite.dump import dump_tasks

@@ -1,5 +1,6 @@
 """The viewer in Chromium."""
 
+import re
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -44,7 +45,7 @@ def test_through_a_review_to_a_calibration_figure_by_keyboard_alone(server, page
             expect(page.get_by_role("heading", name="Only skipped trials are left")).to_be_visible()
             page.goto("/runs/r/review")
         expect(page.get_by_text(f"{done} of 4 reviewed")).to_be_visible()
-        [trial] = queue.waiting(1, done < 3)
+        [trial] = re.findall(r"trial=([^&]+)", page.locator("form[data-draft]").get_attribute("action"))
         page.keyboard.type("p" if trial == "a.0.0" else "f2nsays 退款 for nothing")
         page.keyboard.press("Escape")
         if not done:

@@ -7,7 +7,7 @@ from ruamel.yaml import YAML
 
 from tests.report.samples import finding
 from tests.server.traffic import CLOSE, RULES, VERIFY, WITHDRAW, chats, request, trace_id
-from tests.support.internals import CheckResult, Origin, Queue, Task, dumps
+from tests.support.internals import CheckResult, Origin, Queue, Task, dumps, report_of
 from tests.support.server import serving
 from tests.viewer.stocking import links_of, save, stock, text_of
 
@@ -33,7 +33,7 @@ def test_the_reviewer_sees_the_reference_that_a_criterion_points_at(server):
     calls = [{"tool": "refund", "args": {"order_id": "Z9"}}]
     task = Task.model_validate({"id": "refund", "user_utterances": ["Refund it"], "reference": {"calls": calls}})
     server.site.store.attach(run, "tasks", dumps([task.written()]))
-    assert 'Reference solution tool: refund, args: {"order_id": "Z9"}' in text_of(server.get("/runs/r/review"))
+    assert re.search(r'Reference solution .*refund\(order_id="Z9"\)', text_of(server.get("/runs/r/review")))
 
 
 def test_a_bad_answer_is_refused(server):
@@ -81,9 +81,9 @@ def test_a_calibration_is_recorded_only_when_asked(server):
     save(server, run, trials)
     page = server.post("/runs/r/labels", files={"file": ("a.csv", b"item,human\na.0.0,pass\na.0.1,fail\n")})
     assert "Trusted The judge, on 2 labels" in text_of(page)
-    assert server.site.store.find("r").judge_calibrated is False
+    assert report_of(server.site.store, run).run.judge_calibrated is False
     assert "Recorded" in text_of(server.post("/runs/r/calibration"))
-    assert server.site.store.find("r").judge_calibrated is True
+    assert report_of(server.site.store, run).run.judge_calibrated is True
 
 
 def test_production_goes_from_traffic_to_a_confirmed_cases_task(project):

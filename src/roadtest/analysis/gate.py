@@ -347,7 +347,17 @@ def _judge(evidence: RunEvidence) -> Iterator[Obligation]:
     """The judge is calibrated, if the gates ask for that."""
     calibrated = evidence.run.judge_calibrated
     if evidence.gates.calibrated_judge and calibrated is False:
-        step = Text("label trials, then record the calibration", "请先标注试验，再记录校准结果")
-        yield still_open("uncalibrated", UNCALIBRATED, step)
+        yield still_open("uncalibrated", evidence.run.judge_doubt or UNCALIBRATED, _step_for_judge(evidence.run))
     elif evidence.gates.calibrated_judge and calibrated:
         yield met("calibration", Text("the judge is calibrated", "评审模型已校准"))
+
+
+def _step_for_judge(run: Run) -> Text:
+    if run.judge_failed:
+        return Text("fix the judge or the labels, then calibrate again", "请修正评审模型或标注，然后重新校准")
+    if run.judge_file:
+        line = command("calibrate", "RUN", "--out", run.judge_file)
+        return Text(
+            f"label a run's trials, then write the file: {line}", f"请先标注某次运行的试验，再生成该文件：{line}"
+        )
+    return Text("label trials, then record the calibration", "请先标注试验，再记录校准结果")

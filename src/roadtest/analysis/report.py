@@ -218,7 +218,7 @@ def _warnings(evidence: RunEvidence) -> Iterator[Text]:
     if evidence.saw_no_calls:
         yield NO_CALLS
     if evidence.run.judge_calibrated is False:
-        yield UNCALIBRATED
+        yield evidence.run.judge_doubt or UNCALIBRATED
     if total.ungraded and total.scored:
         yield Text(
             f"{total.ungraded} of {total.trials} traces have no task or outcome, so the pass rate leaves them out",

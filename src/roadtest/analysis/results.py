@@ -329,7 +329,7 @@ class Report(Struct, frozen=True, kw_only=True):
 
 _RUN_KEYS = (
     *("id", "name", "status", "kind", "suite", "agent", "created_at", "finished_at"),
-    *("repeats", "seed", "versions", "baseline", "graded_from", "judge_calibrated"),
+    *("repeats", "seed", "versions", "baseline", "graded_from", "judge_calibrated", "judge_failed"),
     *("recorded_run", "recorded_at"),
 )
 

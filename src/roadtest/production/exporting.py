@@ -19,6 +19,7 @@ from roadtest.core.secrets import Scrubber
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import Record
 from roadtest.core.trial import Trial
+from roadtest.release.calibration_records import with_current_trust
 from roadtest.release.history import report_of
 from roadtest.release.regrading import REDACTED_AFTER_GRADING
 from roadtest.runner.probes.bisect_result import BISECTIONS
@@ -67,7 +68,9 @@ def export_lines(store: Store, run: Run) -> Iterator[bytes]:
 def _record_of(store: Store, run: Run, names: Iterable[str]) -> RunRecord:
     attachments = {name: _attached(store, run, name) for name in names if not name.startswith(_NOT_EXPORTED)}
     decision = None if run.kind == "live" else report_of(store, run).gate.status
-    return RunRecord(run=replace(run, suite_path=None), decision=decision, attachments=attachments)
+    return RunRecord(
+        run=replace(with_current_trust(store, run), suite_path=None), decision=decision, attachments=attachments
+    )
 
 
 def _attached(store: Store, run: Run, name: str) -> Any:

@@ -1,21 +1,32 @@
-"""Saves and looks up a judge's calibration, in the store or in a small file that can be committed."""
+"""Decides whether a run's judge is calibrated, from a recorded calibration and from the labels as they are now.
 
+A calibration is recorded in the store, or in a small file that can be committed. It is needed for trust, but is not
+enough: labels that show the judge to be bad overrule it, whether or not anyone recorded them.
+"""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.json import format as indented
+from msgspec.structs import replace
 
 from roadtest.core.errors import InputError, Problem
 from roadtest.core.files import display_path, read_text
 from roadtest.core.jsonio import digest, dumps, loads
 from roadtest.core.run import Run
-from roadtest.core.text import Text
-from roadtest.grading.judge.prompts import judge_version
+from roadtest.core.text import Text, joined, with_detail
+from roadtest.release.measurements import Measurement, measurements_of
 from roadtest.store import Store
+from roadtest.store.store import origin_of
 from roadtest.suite.spec.models import Trust
 from roadtest.suite.spec.suite import Gates
 from roadtest.world.suite_loading import Suite
+
+_Share = Annotated[float, Meta(ge=0, le=1)]
 
 
 class CalibrationRecord(Struct, frozen=True, kw_only=True):
@@ -25,80 +36,186 @@ class CalibrationRecord(Struct, frozen=True, kw_only=True):
     judge: str
     """The judge's version."""
     suite: str | None
-    n: int
-    agreement: float | None
-    kappa: float | None
-    false_pass_rate: float | None
+    n: Annotated[int, Meta(ge=0)]
+    agreement: _Share | None
+    kappa: Annotated[float, Meta(ge=-1, le=1)] | None
+    false_pass_rate: _Share | None
     labels: str
-    """The run or file that the labels came from."""
+    """The name of the run or file that the labels came from."""
     created_at: str
+    run: str | None = None
+    """The id under which that run's labels are kept. None for a sheet, and in files of the first release."""
+
+
+Figures = CalibrationRecord | Measurement
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """Whether a judge is calibrated. The fields are those of `Run` that begin with `judge_`."""
+
+    calibrated: bool
+    failed: bool = False
+    doubt: Text | None = None
 
 
 def shortfalls(n: int, agreement: float | None, kappa: float | None, trust: Trust) -> list[Text]:
-    """Returns a reason for each figure that is below its minimum in `trust`."""
+    """Returns a reason for each figure that is unknown, or below its minimum in `trust`."""
     found = []
     if n < trust.min_labels:
         en, zh = f"too few labels count: {n} of the {trust.min_labels} needed", f"有效标注只有 {n} 条"
         found.append(Text(en, f"{zh}，至少需要 {trust.min_labels} 条"))
-    if agreement is not None and agreement < trust.min_agreement - 1e-9:
-        got, needed = f"{agreement:.2%}", f"{trust.min_agreement * 100:g}%"
-        found.append(Text(f"agreement is {got}, below {needed}", f"一致率为 {got}，低于 {needed}"))
+    found += _below_minimums(agreement, kappa, trust)
+    if agreement is None and n:
+        found.append(Text("agreement is unknown", "一致率未知"))
     if kappa is None and n:
         en = "kappa is unknown, because every label and every verdict is the same; label some of each kind"
         found.append(Text(en, "所有标注和判定都相同，无法计算 kappa；两类样本都需要标注"))
-    elif kappa is not None and kappa < trust.min_kappa - 1e-9:
+    return found
+
+
+def _below_minimums(agreement: float | None, kappa: float | None, trust: Trust) -> list[Text]:
+    found = []
+    if agreement is not None and agreement < trust.min_agreement - 1e-9:
+        got, needed = f"{agreement:.2%}", f"{trust.min_agreement * 100:g}%"
+        found.append(Text(f"agreement is {got}, below {needed}", f"一致率为 {got}，低于 {needed}"))
+    if kappa is not None and kappa < trust.min_kappa - 1e-9:
         got, needed = f"{kappa:.3f}", f"{trust.min_kappa:g}"
         found.append(Text(f"kappa is {got}, below {needed}", f"kappa 为 {got}，低于 {needed}"))
     return found
 
 
-def earns_trust(record: CalibrationRecord | None, trust: Trust) -> bool:
-    return record is not None and not shortfalls(record.n, record.agreement, record.kappa, trust)
+def failure_of(figures: Figures, trust: Trust) -> Text | None:
+    """Says how the judge failed, if there are enough labels and a figure is below its minimum."""
+    below = _below_minimums(figures.agreement, figures.kappa, trust)
+    if figures.n < trust.min_labels or not below:
+        return None
+    en = f"the judge was measured and failed, on {figures.n} labels of {figures.labels}"
+    return with_detail(Text(en, f"评审模型经测量未达标（依据 {figures.labels} 的 {figures.n} 条标注）"), joined(below))
+
+
+def newest_by_source(measured: Sequence[Measurement], trust: Trust) -> list[Measurement]:
+    """Returns, for each source of labels, the measurement of the newest verdicts that has enough labels."""
+    return list({each.source: each for each in measured if each.n >= trust.min_labels}.values())
 
 
 def note_calibration(run: Run, suite: Suite, store: Store) -> None:
-    """Sets `run.judge_calibrated`.
-
-    If the suite names a calibration file, the store is not consulted. Call it after the run's tasks are filled in.
-    """
+    """Sets the `judge_` fields of a run that is being made. Call it after its tasks and versions are filled in."""
     judge = suite.spec.judge
     judged = any("judge" in task.reads for task in suite.tasks if task.id in run.tasks)
-    if judge is None or not (judged or any(rule.needs_judge for rule in suite.spec.rules)):
-        run.judge_calibrated = None
-        return
-    version = judge_version(judge)
-    if judge.calibration is None:
-        found = _stored(store, suite.name, version)
-    else:
-        found = _read(suite.folder / judge.calibration)
-        if found is None or found.judge != version:
-            warning = _outdated_file_warning(judge.calibration, found, version)
-            run.warnings += [] if warning in run.warnings else [warning]
-            found = None
-    run.judge_calibrated = earns_trust(found, suite.spec.gates.trust)
+    run.judge_calibrated, run.judge_failed, run.judge_doubt, run.judge_file = None, False, None, None
+    if judge is not None and (judged or any(rule.needs_judge for rule in suite.spec.rules)):
+        run.judge_calibrated = False
+        found = _standing_under(store, run, suite)
+        run.judge_calibrated, run.judge_failed, run.judge_doubt = found.calibrated, found.failed, found.doubt
+        run.judge_file = judge.calibration
 
 
-def calibrated_under(run: Run, suite: Suite, store: Store) -> bool | None:
-    """Whether the judge that graded a stored run meets this suite's `gates.trust`, by its current calibration."""
+def calibrated_under(run: Run, suite: Suite, store: Store) -> Run:
+    """Returns a copy of a stored run whose judge is held to another suite's calibration file and `gates.trust`."""
     if run.judge_calibrated is None:
-        return None
-    judge, version, trust = suite.spec.judge, run.versions.get("judge", ""), suite.spec.gates.trust
-    if judge is not None and judge.calibration is not None:
-        found = _read(suite.folder / judge.calibration)
-        return found is not None and found.judge == version and earns_trust(found, trust)
-    if (found := _stored(store, run.suite, version)) is not None:
-        return earns_trust(found, trust)
-    met = Gates.model_validate(run.gates).trust  # no record is stored, but the figures met these minimums
-    return run.judge_calibrated and not shortfalls(met.min_labels, met.min_agreement, met.min_kappa, trust)
+        return run
+    file = suite.spec.judge.calibration if suite.spec.judge else None
+    if file is not None and run.suite_path is not None:
+        file = os.path.relpath(suite.folder / file, Path(run.suite_path).parent)
+    return replace(_with_standing(run, _standing_under(store, run, suite)), judge_file=file)
 
 
-def _outdated_file_warning(file: str, found: CalibrationRecord | None, version: str) -> Text:
+def with_current_trust(store: Store, run: Run) -> Run:
+    """Returns a copy of a stored run whose `judge_` fields follow today's labels, records and calibration file."""
+    if run.judge_calibrated is None:
+        return run
+    recorded = _recorded_for_stored_run(store, run)
+    return _with_standing(run, _standing(store, run, Gates.model_validate(run.gates).trust, recorded, run.judge_file))
+
+
+def current_trust(store: Store, run: Run) -> Standing:
+    return trust_of(with_current_trust(store, run))
+
+
+def trust_of(run: Run) -> Standing:
+    return Standing(bool(run.judge_calibrated), run.judge_failed, run.judge_doubt)
+
+
+def _with_standing(run: Run, found: Standing) -> Run:
+    return replace(run, judge_calibrated=found.calibrated, judge_failed=found.failed, judge_doubt=found.doubt)
+
+
+def _standing_under(store: Store, run: Run, suite: Suite) -> Standing:
+    trust, file = suite.spec.gates.trust, suite.spec.judge.calibration if suite.spec.judge else None
+    recorded: CalibrationRecord | Standing | None
+    if file is not None:
+        recorded = _checked_file(_read(suite.folder / file), file, run)
+    elif (recorded := _stored(store, run)) is None:
+        met = Gates.model_validate(run.gates).trust  # a run that was calibrated elsewhere met these minimums
+        recorded = Standing(False) if shortfalls(met.min_labels, met.min_agreement, met.min_kappa, trust) else None
+    return _standing(store, run, trust, recorded, file)
+
+
+def _recorded_for_stored_run(store: Store, run: Run) -> CalibrationRecord | Standing | None:
+    """Returns the record that a run relies on, or why it has none. None means that what the run noted still stands."""
+    if run.judge_file is None:
+        return _stored(store, run)
+    if run.suite_path is None or not Path(run.suite_path).is_file():
+        return None  # the suite is on another machine
+    try:
+        found = _read(Path(run.suite_path).parent / run.judge_file)
+    except InputError:
+        en = f"the judge's calibration file {run.judge_file} cannot be read"
+        return Standing(False, doubt=Text(en, f"无法读取评审模型的校准文件 {run.judge_file}"))
+    if found is not None and found.judge != run.versions.get("judge") and (run.judge_calibrated or run.judge_failed):
+        return None  # the file has moved on to a newer judge, and says nothing about this one
+    return _checked_file(found, run.judge_file, run)
+
+
+def _checked_file(found: CalibrationRecord | None, file: str, run: Run) -> CalibrationRecord | Standing:
+    version = run.versions.get("judge")
     if found is None:
-        return Text(f"the judge's calibration file {file} does not exist", f"评审模型的校准文件 {file} 不存在")
-    return Text(
-        f"{file} calibrates the judge {found.judge}, but this is {version}; calibrate it again",
-        f"{file} 校准的是 {found.judge}，而当前评审模型是 {version}；请重新校准",
-    )
+        en = f"the judge's calibration file {file} does not exist"
+        return Standing(False, doubt=Text(en, f"评审模型的校准文件 {file} 不存在"))
+    if found.judge != version:
+        en = f"{file} calibrates the judge {found.judge}, but this is {version}; calibrate it again"
+        return Standing(False, doubt=Text(en, f"{file} 校准的是 {found.judge}，而当前评审模型是 {version}；请重新校准"))
+    return found
+
+
+def _standing(
+    store: Store, run: Run, trust: Trust, recorded: CalibrationRecord | Standing | None, file: str | None
+) -> Standing:
+    """Weighs a run's recorded calibration against every measurement of its judge in its suite."""
+    record = recorded if isinstance(recorded, CalibrationRecord) else None
+    suites = {run.suite, record.suite if record else run.suite}
+    measured = measurements_of(store, run.versions.get("judge", ""))
+    measured = [each for each in measured if each.suite in suites or each.source == origin_of(run)]
+    own = [each for each in measured if each.run == run.id]
+    against = [*newest_by_source(own, trust), *newest_by_source(measured, trust)]
+    basis = _basis(record, measured, trust, is_file=file is not None) if record else []
+    if failure := next(filter(None, (failure_of(each, trust) for each in [*against, *basis])), None):
+        return Standing(False, True, failure)
+    if recorded is None:
+        has_recovered = run.judge_failed and against
+        return Standing(False) if has_recovered else trust_of(run)
+    if isinstance(recorded, Standing):
+        return recorded
+    for each in basis:
+        if reasons := shortfalls(each.n, each.agreement, each.kappa, trust):
+            en, zh = (
+                f"the labels of {each.labels} do not calibrate the judge",
+                f"{each.labels} 的标注不足以校准评审模型",
+            )
+            return Standing(False, doubt=with_detail(Text(en, zh), joined(reasons)))
+    return Standing(True)
+
+
+def _basis(record: CalibrationRecord, measured: Sequence[Measurement], trust: Trust, *, is_file: bool) -> list[Figures]:
+    """Returns the figures that must meet `trust` for a record to hold: those of its labels now, and a file's own."""
+    if record.run is not None:
+        same = [each for each in measured if each.source == record.run]
+    else:
+        named = [each for each in measured if each.labels == record.labels and each.judged_at <= record.created_at]
+        same = [each for each in named if each.source == named[-1].source]
+    now: list[Figures] = [*(newest_by_source(same, trust) or same[-1:])]
+    return [record, *now] if is_file or not now else now
 
 
 def _name(suite: str | None, version: str) -> str:
@@ -109,8 +226,8 @@ def save(store: Store, record: CalibrationRecord) -> None:
     store.set_setting(_name(record.suite, record.judge), dumps(record).decode())
 
 
-def _stored(store: Store, suite: str | None, version: str) -> CalibrationRecord | None:
-    value = store.setting(_name(suite, version))
+def _stored(store: Store, run: Run) -> CalibrationRecord | None:
+    value = store.setting(_name(run.suite, run.versions.get("judge", "")))
     return None if value is None else loads(value, CalibrationRecord)
 
 

@@ -149,7 +149,7 @@ def gate(
             is_own = own is not None and against.for_sharing() == own.for_sharing()
             options = Options(named_baseline=None if is_own else os.fspath(baseline))
             report = analyse(opened, found, baseline=against, options=options)
-            report = replace(report, run=replace(found, baseline=os.fspath(baseline)))
+            report = replace(report, run=replace(report.run, baseline=os.fspath(baseline)))
     _refuse_unknown_tags(report, tags)
     return report
 
@@ -192,7 +192,7 @@ def _apply_suite_gates(suite: SuitePath | None, store: Store, runs: list[Run]) -
         return runs, set()
     with open_suite(suite) as loaded:
         gates, tasks = loaded.spec.gates.written(), loaded.tasks
-        runs = [replace(run, judge_calibrated=calibrated_under(run, loaded, store)) for run in runs]
+        runs = [calibrated_under(run, loaded, store) for run in runs]
     tags = {tag for task in tasks for tag in task.tags}
 
     def regated(run: Run) -> Run:

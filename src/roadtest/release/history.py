@@ -14,6 +14,7 @@ from roadtest.core.errors import InputError
 from roadtest.core.jsonio import digest, dumps, loads
 from roadtest.core.run import Run
 from roadtest.core.trial import Trial
+from roadtest.release.calibration_records import current_trust, trust_of, with_current_trust
 from roadtest.store import Location, Store
 from roadtest.store.labels import Labels, labelled_runs
 from roadtest.store.store import origin_of
@@ -50,7 +51,7 @@ def each_run(store: Store) -> Iterator[Run]:
 def report_of(store: Store, run: Run) -> Report:
     """The run's own report: by its stored gates, and against its baseline if it had one. Cached until it changes."""
     cached, revision = store.cached_report(run)
-    if report := _decode_if_current(cached):
+    if report := _decode_if_current(store, run, cached):
         return report
     report = analyse(store, store.find(run.id))
     with suppress(InputError):  # a store that is read-only or full can still be read
@@ -60,19 +61,21 @@ def report_of(store: Store, run: Run) -> Report:
 
 def cached_report(store: Store, run: Run) -> Report | None:
     """Returns the run's cached report, or None if there is no current one."""
-    return _decode_if_current(store.cached_report(run)[0])
+    return _decode_if_current(store, run, store.cached_report(run)[0])
 
 
-def _decode_if_current(cached: bytes | None) -> Report | None:
+def _decode_if_current(store: Store, run: Run, cached: bytes | None) -> Report | None:
     if cached is not None and cached.startswith(_analysis_version()):
         with suppress(ValueError):
-            return loads(cached.removeprefix(_analysis_version()), Report)
+            report = loads(cached.removeprefix(_analysis_version()), Report)
+            return report if trust_of(report.run) == current_trust(store, run) else None
     return None
 
 
 def analyse(store: Store, run: Run, *, baseline: Baseline | None = None, options: Options | None = None) -> Report:
     """Computes a report from the stored trials, against the run's own baseline unless another is given."""
     options = replace(options or Options(), others=other_runs(store, run), layers=Labels(store, run).layers())
+    run = with_current_trust(store, run)
     return build_report(run, store.trials(run), baseline=baseline or baseline_of(store, run), options=options)
 
 
@@ -83,7 +86,9 @@ def other_runs(store: Store, run: Run) -> list[Baseline]:
 
 
 def remember(store: Store, report: Report) -> Report:
-    """Caches the report of a run that has just been written."""
+    """Caches the report of a run that has just been written. If trust in its judge has changed, it is made again."""
+    if trust_of(report.run) != current_trust(store, report.run):
+        return report_of(store, report.run)
     store.cache_report(report.run, _analysis_version() + dumps(report), store.cached_report(report.run)[1])
     return report
 

@@ -93,11 +93,11 @@ class Database:
         with self.writing() as connection:
             if not self._sqlite:
                 connection.execute(text("SELECT pg_advisory_xact_lock(hashtext(:lock))"), {"lock": f"roadtest:{lock}"})
-            self._thread.connection = connection
+            outer, self._thread.connection = self._shared_connection(), connection
             try:
                 yield
             finally:
-                self._thread.connection = None
+                self._thread.connection = outer
 
     def _shared_connection(self) -> Connection | None:
         return getattr(self._thread, "connection", None)

@@ -1,18 +1,23 @@
-"""People's labels on trials, and the queries behind the review queue.
+"""People's labels on trials, the settlements of their disagreements, and the history of both.
 
 A label belongs to a trace and not to its grading, so it is kept under the run that first held the trace.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
-from msgspec.structs import asdict
-from sqlalchemy import ColumnElement, case, exists, func, select
+from msgspec.structs import asdict, replace
+from sqlalchemy import ColumnElement, Connection, Table, func, select
 
-from roadtest.core.run import Run
+from roadtest.core.errors import InputError
+from roadtest.core.run import Run, now_text
+from roadtest.core.text import Text
 from roadtest.grading.judge.opinions import Concern
-from roadtest.store.schema import labels, trials
+from roadtest.store.measurements import mark_changed
+from roadtest.store.schema import label_history, labels, settlements
 from roadtest.store.store import Store, origin_of
 
 if TYPE_CHECKING:
@@ -22,15 +27,18 @@ Opinion = Literal["pass", "fail", "unsure"]
 Drawn = Literal["random"] | Concern
 Part = Drawn | Literal["chosen", "imported"]
 """How a trial came to be labelled: drawn by a part of the queue, chosen by a person, or imported from a file."""
+Action = Literal["create", "edit", "delete", "import", "rename", "settle", "reopen"]
 
-_SHUFFLE = 1_000_003
-"""Trials are reviewed in order of their key modulo this prime, so the order does not show how each was drawn."""
-_CHUNK = 500
+LOCK = "labels"
+"""The name of the lock that every writer of labels holds."""
 
 
 class Label(Struct, frozen=True, kw_only=True):
     trial: str
     reviewer: str
+    """Empty only if it came from a sheet that names nobody, or from a release in which names were optional."""
+    browser: str
+    """The browser that gave it, with whose name it moves. Empty if that is not known."""
     verdict: Opinion
     layer: "FixLayer | None"
     note: str
@@ -40,115 +48,238 @@ class Label(Struct, frozen=True, kw_only=True):
     """What the reviewer said before any correction."""
 
 
-class Labels:
-    """One run's labels, which it shares with every other grading of its traces."""
+class Settlement(Struct, frozen=True, kw_only=True):
+    """The agreed verdict of a trial on which reviewers disagree."""
 
-    def __init__(self, store: Store, run: Run) -> None:
-        self._store, self._run, self._origin = store, run, origin_of(run)
+    trial: str
+    verdict: Opinion
+    note: str
+    settled_by: str
+    settled_at: str
+
+
+class Change(Struct, frozen=True, kw_only=True):
+    """One entry of the history. It holds the label or settlement as the change left it, or as it was when removed."""
+
+    trial: str
+    changed_at: str
+    action: Action
+    actor: str
+    """Who made the change."""
+    reviewer: str
+    """Whose label or settlement it is."""
+    browser: str
+    verdict: Opinion
+    layer: "FixLayer | None"
+    note: str
+    labelled_at: str
+    previous: str | None
+    """The former name after a `rename`, and otherwise the former verdict if there was one."""
+
+
+def disagree(given: Sequence[Label]) -> bool:
+    """Whether some of a trial's reviewers passed it and others failed it."""
+    return {each.verdict for each in given} >= {"pass", "fail"}
+
+
+def majority(passes: Sequence[bool | None]) -> bool | None:
+    """Returns the majority, ignoring None. A tie is a fail, so that it never hides a false pass."""
+    sure = [each for each in passes if each is not None]
+    return sum(sure) * 2 > len(sure) if sure else None
+
+
+def is_pass(verdict: Opinion) -> bool | None:
+    return None if verdict == "unsure" else verdict == "pass"
+
+
+class Labels:
+    """One run's labels, which it shares with every other grading of its traces. Pass the run, or its `origin_of`."""
+
+    def __init__(self, store: Store, run: Run | str) -> None:
+        self._store, self._origin = store, run if isinstance(run, str) else origin_of(run)
 
     def all(self) -> list[Label]:
-        return self._where()
+        """Returns one label for each trial and reviewer, oldest first."""
+        return self._current()
 
     def of(self, trial: str) -> list[Label]:
-        """Return the labels of one trial: one for each reviewer, oldest first."""
-        return self._where(labels.c.trial == trial)
+        """Returns the labels of one trial: one for each reviewer, oldest first."""
+        return self._current(labels.c.trial == trial)
+
+    def by(self, reviewer: str, trial: str) -> Label | None:
+        return next((each for each in self.of(trial) if each.reviewer == reviewer), None)
+
+    def by_trial(self) -> dict[str, list[Label]]:
+        found = defaultdict(list)
+        for label in self.all():
+            found[label.trial].append(label)
+        return dict(found)
 
     def layers(self) -> "dict[str, FixLayer]":
-        """Return the newest fix layer that anyone chose for each trial."""
-        return {each.trial: each.layer for each in self._where(labels.c.layer.is_not(None)) if each.layer}
+        """Returns the newest fix layer that anyone chose for each trial."""
+        return {each.trial: each.layer for each in self.all() if each.layer}
 
-    def _where(self, *conditions: ColumnElement[bool]) -> list[Label]:
-        query = select(*(labels.c[name] for name in Label.__struct_fields__))
-        query = query.where(labels.c.run_id == self._origin, *conditions)
+    def settlements(self) -> dict[str, Settlement]:
+        return {row["trial"]: Settlement(**row) for row in self._read(settlements, Settlement)}
+
+    def verdicts(self) -> dict[str, bool | None]:
+        """Returns whether people passed each labelled trial: by its settlement, or else by their majority."""
+        voted = {id: majority([is_pass(each.verdict) for each in given]) for id, given in self.by_trial().items()}
+        return voted | {id: is_pass(each.verdict) for id, each in self.settlements().items()}
+
+    def history(self, trial: str | None = None, *, limit: int | None = None, offset: int = 0) -> list[Change]:
+        """Returns the changes to one trial's labels, or to all, newest first."""
+        query = self._select(label_history, Change).order_by(label_history.c.id.desc()).limit(limit).offset(offset)
         with self._store.database.reading() as db:
-            rows = db.execute(query.order_by(labels.c.labelled_at, labels.c.trial, labels.c.reviewer))
-            return [Label(**row) for row in rows.mappings()]
+            rows = db.execute(query if trial is None else query.where(label_history.c.trial == trial))
+            return [Change(**row) for row in rows.mappings()]
 
-    def save(self, batch: Sequence[Label]) -> None:
-        """Store labels in one transaction. Each replaces its reviewer's earlier label of that trial."""
+    def history_length(self) -> int:
+        with self._store.database.reading() as db:
+            return db.scalar(select(func.count()).where(label_history.c.run_id == self._origin)) or 0
+
+    def save(self, batch: Sequence[Label], actor: str, *, imported: bool = False) -> None:
+        """Stores labels in one transaction. Each takes the place of its reviewer's earlier label of that trial.
+
+        A reviewer who changes their verdict so that it opposes a settlement reopens the disagreement.
+        """
         if not batch:
             return
+        with self._changing() as db:
+            known, settled = {(each.trial, each.reviewer): each for each in self.all()}, self.settlements()
+            edited = [(each, known[key]) for each in batch if (key := (each.trial, each.reviewer)) in known]
+            for label, earlier in edited:
+                if not earlier.browser:
+                    self._remove(db, label.trial, label.reviewer, labels.c.browser == "")
+            db.execute(self._store.database.upsert(labels), [self._row(each) for each in batch])
+            changes = []
+            for label in batch:
+                before = known.get((label.trial, label.reviewer))
+                action: Action = "import" if imported else "edit" if before else "create"
+                changes.append(_label_change(action, actor, label, before.verdict if before else None))
+            self._log(db, changes)
+            for label, earlier in edited:
+                settlement = settled.get(label.trial)
+                if settlement and label.verdict not in (earlier.verdict, settlement.verdict, "unsure"):
+                    self._reopen(db, settled.pop(label.trial), actor)
+            self._reopen_undisputed(db, actor)
+
+    def delete(self, trial: str, reviewer: str, actor: str) -> None:
+        """Removes a reviewer's label of a trial, if there is one. The history keeps what it said."""
+        with self._changing() as db:
+            if label := self.by(reviewer, trial):
+                self._remove(db, trial, reviewer)
+                self._log(db, [_label_change("delete", actor, label, None)])
+                self._reopen_undisputed(db, actor)
+
+    def move(self, condition: ColumnElement[bool], reviewer: str, browser: str) -> None:
+        """Gives the labels that meet a condition to another reviewer and browser."""
+        with self._changing() as db:
+            own = {each.trial: each for each in self._rows(labels.c.browser == browser, labels.c.reviewer == reviewer)}
+            for old in self._rows(condition):
+                new = replace(old, reviewer=reviewer, browser=browser)
+                self._remove(db, old.trial, old.reviewer, labels.c.browser == old.browser)
+                if old.trial not in own or own[old.trial].labelled_at <= old.labelled_at:
+                    db.execute(self._store.database.upsert(labels), self._row(new))
+                if old.reviewer != reviewer:
+                    self._log(db, [_label_change("rename", reviewer, new, old.reviewer)])
+            self._reopen_undisputed(db, reviewer)
+
+    def settle(self, trial: str, verdict: Opinion, note: str, actor: str) -> None:
+        """Decides a trial on which reviewers disagree. Their own labels stay as they are."""
+        with self._changing() as db:
+            if not disagree(self.of(trial)):
+                en = f"the reviewers of {trial!r} do not disagree, so there is nothing to settle"
+                raise InputError(Text(en, f"{trial!r} 的复核人之间没有分歧，无需裁定"))
+            earlier = self.settlements().get(trial)
+            settlement = Settlement(trial=trial, verdict=verdict, note=note, settled_by=actor, settled_at=now_text())
+            db.execute(self._store.database.upsert(settlements), self._row(settlement))
+            self._log(db, [_settlement_change("settle", actor, settlement, earlier.verdict if earlier else None)])
+
+    def reopen(self, trial: str, actor: str) -> None:
+        """Withdraws a trial's settlement, if it has one."""
+        with self._changing() as db:
+            if settlement := self.settlements().get(trial):
+                self._reopen(db, settlement, actor)
+
+    def _reopen(self, db: Connection, settlement: Settlement, actor: str) -> None:
+        own = (settlements.c.run_id == self._origin) & (settlements.c.trial == settlement.trial)
+        db.execute(settlements.delete().where(own))
+        self._log(db, [_settlement_change("reopen", actor, settlement, None)])
+
+    def _reopen_undisputed(self, db: Connection, actor: str) -> None:
+        """Withdraws the settlements of trials on which the reviewers no longer disagree."""
+        if settled := self.settlements():
+            given = self.by_trial()
+            for trial, settlement in settled.items():
+                if not disagree(given.get(trial, [])):
+                    self._reopen(db, settlement, actor)
+
+    @contextmanager
+    def _changing(self) -> Iterator[Connection]:
+        """Opens a transaction that also outdates what follows from the labels: measurements and cached reports."""
         store = self._store
-        changes_a_layer = any(each.layer for each in batch) or not self.layers().keys().isdisjoint(
-            each.trial for each in batch
-        )
-        reported = [run for run in store.runs() if origin_of(run) == self._origin] if changes_a_layer else []
-        with store.database.writing() as db:
-            db.execute(store.database.upsert(labels), [{"run_id": self._origin, **asdict(each)} for each in batch])
-            for run in reported:
-                store.touch(db, run)
+        with store.database.exclusive(LOCK), store.database.writing() as db:
+            layers = self.layers()
+            yield db
+            mark_changed(store.database, self._origin)
+            if self.layers() != layers:
+                for run in gradings_of(store, self._origin):
+                    store.touch(db, run)
+
+    def _current(self, *conditions: ColumnElement[bool]) -> list[Label]:
+        newest = {(each.trial, each.reviewer): each for each in self._rows(*conditions)}
+        return sorted(newest.values(), key=lambda each: (each.labelled_at, each.trial, each.reviewer))
+
+    def _rows(self, *conditions: ColumnElement[bool]) -> list[Label]:
+        found = (Label(**row) for row in self._read(labels, Label, *conditions))
+        return sorted(found, key=lambda each: (each.labelled_at, each.browser))
+
+    def _select(self, table: Table, kind: type[Struct]) -> Any:
+        return select(*(table.c[name] for name in kind.__struct_fields__)).where(table.c.run_id == self._origin)
+
+    def _read(self, table: Table, kind: type[Struct], *conditions: ColumnElement[bool]) -> Sequence[Any]:
+        with self._store.database.reading() as db:
+            return db.execute(self._select(table, kind).where(*conditions)).mappings().all()
+
+    def _row(self, record: Struct) -> dict[str, Any]:
+        return {"run_id": self._origin, **asdict(record)}
+
+    def _remove(self, db: Connection, trial: str, reviewer: str, *conditions: ColumnElement[bool]) -> None:
+        own = (labels.c.run_id == self._origin) & (labels.c.trial == trial) & (labels.c.reviewer == reviewer)
+        db.execute(labels.delete().where(own, *conditions))
+
+    def _log(self, db: Connection, changes: Sequence[Change]) -> None:
+        db.execute(label_history.insert(), [self._row(each) for each in changes])
 
 
-class ReviewSample:
-    """The trials drawn for review: those whose random key (`lot`) is at most `cutoff`, and those with a concern."""
+def _label_change(action: Action, actor: str, label: Label, previous: str | None) -> Change:
+    kept = {name: value for name, value in asdict(label).items() if name in Change.__struct_fields__}
+    return Change(changed_at=now_text(), action=action, actor=actor, previous=previous, **kept)
 
-    def __init__(self, store: Store, run: Run) -> None:
-        self._store, self._database = store, store.database
-        self._origin = origin_of(run)
-        self._own = (trials.c.run_id == run.id) & trials.c.lot.is_not(None)
 
-    def count(self) -> int:
-        """Count the trials that can be reviewed."""
-        with self._database.reading() as db:
-            return db.scalar(select(func.count()).where(self._own)) or 0
+def _settlement_change(action: Action, actor: str, settlement: Settlement, previous: str | None) -> Change:
+    return Change(
+        trial=settlement.trial,
+        changed_at=now_text(),
+        action=action,
+        actor=actor,
+        reviewer=settlement.settled_by,
+        browser="",
+        verdict=settlement.verdict,
+        layer=None,
+        note=settlement.note,
+        labelled_at=settlement.settled_at,
+        previous=previous,
+    )
 
-    def cutoff(self, size: int) -> int:
-        """Return the cutoff that puts `size` trials in the random sample."""
-        query = select(trials.c.lot).where(self._own).order_by(trials.c.lot).offset(max(size - 1, 0)).limit(1)
-        with self._database.reading() as db:
-            lot = db.scalar(query)
-        return -1 if lot is None else int(lot)
 
-    def parts(self, ids: Collection[str], cutoff: int) -> dict[str, Drawn | None]:
-        """Return which part of the queue draws each trial. Trials that cannot be reviewed are left out."""
-        listed, query = list(ids), select(trials.c.id, self._part(cutoff)).where(self._own)
-        with self._database.reading() as db:
-            chunks = (listed[start : start + _CHUNK] for start in range(0, len(listed), _CHUNK))
-            return {id: part for chunk in chunks for id, part in db.execute(query.where(trials.c.id.in_(chunk)))}
-
-    def progress(self, cutoff: int) -> Iterator[tuple[Drawn, bool, int]]:
-        """Yield each part of the queue, whether the trials are labelled, and how many there are."""
-        rows = select(self._part(cutoff).label("part"), self._answered(cutoff).label("answered"))
-        found = rows.where(self._drawn(cutoff)).subquery()
-        with self._database.reading() as db:
-            counts = db.execute(select(found.c.part, found.c.answered, func.count()).group_by(*found.c)).all()
-        return ((part, bool(answered), n) for part, answered, n in counts)
-
-    def waiting(self, cutoff: int, limit: int, offset: int) -> list[str]:
-        """Return one page of the drawn trials that have no label yet."""
-        query = select(trials.c.id).where(self._drawn(cutoff), ~self._answered(cutoff))
-        with self._database.reading() as db:
-            return list(db.scalars(query.order_by(trials.c.lot % _SHUFFLE, trials.c.lot).limit(limit).offset(offset)))
-
-    def passed_over(self, cutoff: int) -> int:
-        """Count the trials of the random sample that were skipped: a later one has a label, and they do not."""
-        place, random = trials.c.lot % _SHUFFLE, self._own & (trials.c.lot <= cutoff)
-        with self._database.reading() as db:
-            reached = db.scalar(select(func.max(place)).where(random, self._answered(cutoff)))
-            earlier = select(func.count()).where(random, ~self._answered(cutoff), place < (reached or 0))
-            return db.scalar(earlier) or 0
-
-    @property
-    def size(self) -> int:
-        """The size to which the random sample was widened, or 0."""
-        return int(self._store.setting(f"draw:{self._origin}") or 0)
-
-    def widen(self, size: int) -> None:
-        self._store.set_setting(f"draw:{self._origin}", str(size))
-
-    def _part(self, cutoff: int) -> ColumnElement[Any]:
-        return case((trials.c.lot <= cutoff, "random"), else_=trials.c.concern)
-
-    def _drawn(self, cutoff: int) -> ColumnElement[bool]:
-        return self._own & ((trials.c.lot <= cutoff) | trials.c.concern.is_not(None))
-
-    def _answered(self, cutoff: int) -> ColumnElement[bool]:
-        """Whether a trial has a label. In the random sample only its own labels count, so that it stays random."""
-        counts = (labels.c.part == "random") | (trials.c.lot > cutoff)
-        return exists().where(labels.c.run_id == self._origin, labels.c.trial == trials.c.id, counts)
+def gradings_of(store: Store, origin: str) -> list[Run]:
+    """Returns the runs that hold the traces of the run `origin`, newest first."""
+    return [run for run in store.runs() if origin_of(run) == origin]
 
 
 def labelled_runs(store: Store) -> set[str]:
-    """Return the ids under which labels are kept, as `origin_of` gives them."""
+    """Returns the ids under which labels are kept, as `origin_of` gives them."""
     with store.database.reading() as db:
         return set(db.scalars(select(labels.c.run_id).distinct()))

@@ -16,7 +16,7 @@ from roadtest.core.trace import LOSSES
 from roadtest.core.trial import Trial
 from roadtest.grading.judge.opinions import concern
 from roadtest.store.database import Database, Location
-from roadtest.store.schema import attachments, blobs, recordings, runs, settings, trials
+from roadtest.store.schema import attachments, blobs, measurements, recordings, runs, settings, trials
 
 RESERVED_NAMES = ("latest", "baseline")
 _PAGE_SIZE = 500
@@ -73,6 +73,9 @@ class Store:
     def update_run(self, run: Run) -> None:
         with self.database.writing() as db:
             self.touch(db, run, body=dumps(run), created_at=run.created_at)
+            if run.judge_calibrated is not None:  # its judge's verdicts may have changed
+                own = measurements.c.source == origin_of(run)
+                db.execute(measurements.update().where(own).values(changes=measurements.c.changes + 1))
 
     def delete_run(self, run: Run) -> None:
         """Remove a run with its trials."""

@@ -31,6 +31,11 @@ def rules_say(trial: Trial) -> bool | None:
     return _all_hold(held)
 
 
+def judge_alone_says(trial: Trial) -> bool | None:
+    """The judge's verdict, or None if a programmed check failed: a person's label then says nothing of the judge."""
+    return None if rules_say(trial) is False else judge_says(trial)
+
+
 def concern(run: Run, trial: Trial) -> Concern | None:
     """Returns the reason, if any, why a person should review this trial even if it is not in the random sample."""
     if any(check.judged for check in trial.checks):

@@ -1,11 +1,12 @@
 """`roadtest calibrate`: compares automatic verdicts with people's labels, and records the judge's figures."""
 
 import os
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from msgspec import structs
 from pydantic import ValidationError
 
 from roadtest.core.errors import InputError, suggest
@@ -17,15 +18,20 @@ from roadtest.production.review.figures import Calibration, Sample, Subject, cal
 from roadtest.production.review.queue import Queue
 from roadtest.production.review.samples import file_sample, run_sample
 from roadtest.release import calibration_records
+from roadtest.release.calibration_records import CalibrationRecord, failure_of, newest_by_source
+from roadtest.release.measurements import Measurement, add_measurement, measurements_of
 from roadtest.release.suite_snapshot import stored_fixtures
 from roadtest.release.suite_validation import SuitePath, open_suite
 from roadtest.store import Location, Store
+from roadtest.store.database import StoreError
+from roadtest.store.store import origin_of
 from roadtest.suite.sheets import SHEET_SUFFIXES
 from roadtest.suite.spec.models import Trust
 from roadtest.suite.spec.suite import Gates
 from roadtest.world.suite_loading import Suite
 
 _SUBJECTS = ("judge", "rules", "verdict")
+_RECORDED_FIGURES = ("agreement", "kappa", "false_pass_rate")
 
 
 def calibrate(
@@ -53,31 +59,32 @@ def calibrate(
         raise InputError("--positive is for a sheet; a run's labels are always pass or fail")
     with open_suite(suite) if suite is not None else nullcontext() as loaded:
         if is_file:
-            result, suite_name = _calibrate_file(Path(name), loaded, positive, trust), loaded.name if loaded else None
+            result, record = _calibrate_file(Path(name), loaded, positive, trust, store)
         else:
             with Store(store, create=False) as opened:
-                run = opened.find(name)
-                result = calibrate_run(opened, run, of=of, suite=loaded, trust=trust)
-                suite_name = loaded.name if loaded else run.suite
+                result, record = _calibrate_run(opened, opened.find(name), of, loaded, trust)
     if out is not None:
-        if (record := _record(result, suite_name)) is None:
+        if record is None:
             raise InputError("--out records one version of a judge: calibrate a run's judge, or a sheet with --suite")
         calibration_records.write(Path(out), record)
     return result
 
 
-def calibrate_run(
-    store: Store,
-    run: Run,
-    *,
-    of: Subject | None = None,
-    suite: Suite | None = None,
-    trust: dict[str, float] | None = None,
-) -> Calibration:
-    """Calibrates a run against its labels.
+def calibrate_run(store: Store, run: Run, *, of: Subject | None = None) -> Calibration:
+    """Calibrates a run against its labels. With enough labels, the judge's figures are recorded in the store."""
+    return _calibrate_run(store, run, of, None, None)[0]
 
-    With enough labels, the judge's figures are stored for this run's report and for later runs.
-    """
+
+def preview(queue: Queue, subject: Subject) -> Calibration:
+    """Calibrates a run against its labels, and records nothing."""
+    run = queue.run
+    result = calibration(run_sample(queue, subject), trust := Gates.model_validate(run.gates).trust)
+    return _overruled(result, _failures_elsewhere(queue.store, result, run.suite, origin_of(run), trust), trust)
+
+
+def _calibrate_run(
+    store: Store, run: Run, of: Subject | None, suite: Suite | None, trust: dict[str, float] | None
+) -> tuple[Calibration, CalibrationRecord | None]:
     queue, gates = Queue(store, run), suite.spec.gates if suite else Gates.model_validate(run.gates)
     minimums = _with_overrides(gates.trust, trust)
     if suite is None:
@@ -90,15 +97,60 @@ def calibrate_run(
             "该运行还没有标注；请在 `roadtest serve` 中复核，或用 `roadtest labels --import` 导入",
         )
         sample = replace(sample, notes=[hint])
-    result = calibration(sample, minimums)
-    record = _record(result, suite.name if suite else run.suite)
-    if record is not None and record.n >= gates.trust.min_labels:
+    result, origin = calibration(sample, minimums), origin_of(run)
+    if (record := _record(result, suite.name if suite else run.suite, origin)) is None:
+        return result, None
+    if suite is not None and sample.items:
+        add_measurement(store, _measurement(record, origin, run.id, {each.id: each.automatic for each in sample.items}))
+    if record.n >= gates.trust.min_labels:
+        queue.sample.keep_counting()
         calibration_records.save(store, record)
-        run, calibrated = store.find(run.id), calibration_records.earns_trust(record, gates.trust)
-        if suite is None and run.judge_calibrated not in (None, calibrated) and run.status != "running":
-            run.judge_calibrated = calibrated
-            store.update_run(run)
-    return result
+    return _weighed(store, result, record, origin, minimums)
+
+
+def _calibrate_file(
+    path: Path, suite: Suite | None, positive: str | None, trust: dict[str, float] | None, location: Location
+) -> tuple[Calibration, CalibrationRecord | None]:
+    minimums = _with_overrides(suite.spec.gates.trust if suite else Trust(), trust)
+    if suite is None:
+        return calibration(file_sample(path, positive), minimums), None
+    sample = file_sample(path, positive, lambda: suite_judge(suite))
+    judge = judge_version(suite.spec.judge) if suite.spec.judge else None
+    result = calibration(replace(sample, judge=judge), minimums)
+    if (record := _record(result, suite.name, None)) is None:
+        return result, None
+    with suppress(StoreError), Store(location) as store:  # a sheet can be checked where no store can be written
+        source = path.resolve().as_uri()
+        add_measurement(store, _measurement(record, source, None, None))
+        return _weighed(store, result, record, source, minimums)
+    return result, record
+
+
+def _weighed(
+    store: Store, result: Calibration, record: CalibrationRecord, source: str, trust: Trust
+) -> tuple[Calibration, CalibrationRecord]:
+    """Returns a result and the record for a file. If the judge failed on other labels, both say so instead."""
+    failures = _failures_elsewhere(store, result, record.suite, source, trust)
+    if failures and result.trusted:
+        failed = failures[0]
+        figures = {name: getattr(failed, name) for name in ("n", "labels", *_RECORDED_FIGURES)}
+        record = structs.replace(record, run=failed.run and failed.source, **figures)
+    return _overruled(result, failures, trust), record
+
+
+def _failures_elsewhere(
+    store: Store, result: Calibration, suite: str | None, source: str, trust: Trust
+) -> list[Measurement]:
+    """Returns the measurements in which this result's judge failed against the suite's other sources of labels."""
+    if result.subject != "judge" or result.judge is None:
+        return []
+    others = [each for each in measurements_of(store, result.judge) if each.suite == suite and each.source != source]
+    return [each for each in newest_by_source(others, trust) if failure_of(each, trust)]
+
+
+def _overruled(result: Calibration, failures: list[Measurement], trust: Trust) -> Calibration:
+    reasons = [*result.reasons, *filter(None, (failure_of(each, trust) for each in failures))]
+    return structs.replace(result, trusted=not reasons, reasons=reasons)
 
 
 def _regraded(queue: Queue, suite: Suite, of: Subject | None) -> Sample:
@@ -111,16 +163,6 @@ def _regraded(queue: Queue, suite: Suite, of: Subject | None) -> Sample:
     return replace(sample, judge=judge, notes=[*grader.warnings, *sample.notes])
 
 
-def _calibrate_file(
-    path: Path, suite: Suite | None, positive: str | None, trust: dict[str, float] | None
-) -> Calibration:
-    minimums = _with_overrides(suite.spec.gates.trust if suite else Trust(), trust)
-    if suite is None:
-        return calibration(file_sample(path, positive), minimums)
-    sample = file_sample(path, positive, lambda: suite_judge(suite))
-    return calibration(replace(sample, judge=judge_version(suite.spec.judge) if suite.spec.judge else None), minimums)
-
-
 def _with_overrides(trust: Trust, overrides: dict[str, float] | None) -> Trust:
     try:
         return Trust.model_validate(trust.written() | (overrides or {}))
@@ -128,16 +170,24 @@ def _with_overrides(trust: Trust, overrides: dict[str, float] | None) -> Trust:
         raise InputError(*(f"{each['loc'][0]}: {each['msg'].lower()}" for each in error.errors())) from None
 
 
-def _record(result: Calibration, suite: str | None) -> calibration_records.CalibrationRecord | None:
+def _record(result: Calibration, suite: str | None, origin: str | None) -> CalibrationRecord | None:
     if result.subject != "judge" or result.judge is None:
         return None
-    figures: dict[str, Any] = {name: result.figures[name].value for name in ("agreement", "kappa", "false_pass_rate")}
-    return calibration_records.CalibrationRecord(
+    figures: dict[str, Any] = {name: result.figures[name].value for name in _RECORDED_FIGURES}
+    return CalibrationRecord(
         schema_version=1,
         judge=result.judge,
         suite=suite,
         n=result.n,
         labels=result.source,
         created_at=now_text(),
+        run=origin,
         **figures,
     )
+
+
+def _measurement(
+    record: CalibrationRecord, source: str, run: str | None, verdicts: dict[str, bool | None] | None
+) -> Measurement:
+    shared = {name: getattr(record, name) for name in ("labels", "suite", "judge", "n", *_RECORDED_FIGURES)}
+    return Measurement(source=source, run=run, judged_at=record.created_at, verdicts=verdicts, **shared)

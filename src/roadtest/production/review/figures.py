@@ -13,12 +13,14 @@ from msgspec import Struct
 from roadtest.analysis.estimates import SingleUnits, Z, clustered, percentile, wilson
 from roadtest.analysis.results import SCHEMA_VERSION, UNKNOWN, Metric, public
 from roadtest.core.text import Text
+from roadtest.production.review.people import PeopleAgreement
 from roadtest.release.calibration_records import shortfalls
+from roadtest.release.measurements import CELLS, cohens_kappa
 from roadtest.suite.spec.models import Trust
 
 _DRAWS: Final = 4000
-_CELLS: Final = ((True, True), (True, False), (False, True), (False, False))
 _MIN_LABELS_FOR_BIAS: Final = 5
+_NO_REASON: Final = Text("", "")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +38,7 @@ class Item:
     """Whether it enters the figures. Only items that were drawn at random do."""
     task: str | None = None
     length: float | None = None
-    reason: str = ""
+    reason: Text = _NO_REASON
     note: str = ""
 
 
@@ -62,18 +64,12 @@ def agreement(items: Sequence[Item]) -> Metric:
 def kappa(items: Sequence[Item]) -> Metric:
     """Returns Cohen's kappa. Its interval comes from seeded draws of the 2 x 2 table, and never has zero width."""
     table = Counter((item.human, item.automatic) for item in items)
-    counts = [table[cell] for cell in _CELLS]
-    if (value := _kappa(counts)) is None:
+    counts = [table[cell] for cell in CELLS]
+    if (value := cohens_kappa(counts)) is None:
         return Metric(None, len(items))
     weight, draw = _label_weight(agreement(items)), random.Random(0).gammavariate
-    draws = sorted(_kappa([draw(count * weight + 0.5, 1) for count in counts]) or 0 for _ in range(_DRAWS))
+    draws = sorted(cohens_kappa([draw(count * weight + 0.5, 1) for count in counts]) or 0 for _ in range(_DRAWS))
     return Metric(value, len(items), min(percentile(draws, 0.025), value), max(percentile(draws, 0.975), value))
-
-
-def _kappa(table: Sequence[float]) -> float | None:
-    both, only_human, only_automatic, neither = table
-    denominator = (both + only_human) * (only_human + neither) + (both + only_automatic) * (only_automatic + neither)
-    return 2 * (both * neither - only_human * only_automatic) / denominator if denominator else None
 
 
 def _label_weight(agreed: Metric) -> float:
@@ -133,6 +129,7 @@ class Sample:
     first: bool | None = None
     """Which label means the first of two, if the labels are positions."""
     notes: Sequence[Text] = ()
+    people: PeopleAgreement | None = None
 
 
 class Disagreement(Struct, frozen=True, kw_only=True):
@@ -144,7 +141,7 @@ class Disagreement(Struct, frozen=True, kw_only=True):
     false_pass: bool | None
     counted: bool
     """Whether its label enters the figures."""
-    reason: str
+    reason: Text
     note: str
 
 
@@ -169,6 +166,8 @@ class Calibration(Struct, frozen=True, kw_only=True):
     regressions: list[str]
     """After running the judge again: the items that it used to get right, and now does not."""
     fixes: list[str]
+    people: PeopleAgreement | None
+    """How well a run's reviewers agree with each other. None unless two of them labelled one trial."""
     warnings: list[Text]
 
     @property
@@ -210,6 +209,7 @@ def calibration(sample: Sample, trust: Trust) -> Calibration:
         disagreements=[_disagreement(sample, item) for item in sorted(wrong, key=lambda item: not item.automatic)],
         regressions=[item.id for item in changed if item.earlier == item.human],
         fixes=[item.id for item in changed if item.automatic == item.human],
+        people=sample.people,
         warnings=[*sample.notes, *_warnings(sample, len(drawn) - len(items), figures)],
     )
 

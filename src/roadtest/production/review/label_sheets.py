@@ -5,8 +5,8 @@ import json
 import os
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -15,13 +15,15 @@ from typing import Final, TextIO
 
 from msgspec.structs import replace
 
-from roadtest.core.errors import InputError, Problem, suggest
+from roadtest.core.errors import InputError, Problem, suggest_text
 from roadtest.core.escape import cell, visible
 from roadtest.core.files import display_path
+from roadtest.core.text import Text
 from roadtest.core.trial import FAILURES
-from roadtest.production.review.queue import DRAWN, OPINIONS, Answer, Queue
+from roadtest.production.review.queue import DRAWN, OPINIONS, Answer, Queue, checked_name, says_the_same
 from roadtest.store import Location, Store
-from roadtest.store.labels import Drawn, Label, Part
+from roadtest.store.labels import LOCK, Change, Label, Part
+from roadtest.store.reviewers import Reviewer
 from roadtest.store.store import origin_of
 from roadtest.suite.sheets import Row, read_sheet
 
@@ -89,6 +91,22 @@ def read_vocabulary(cells: Sequence[tuple[str, str, int]], positive: str | None)
 COLUMNS: Final = ("item", "human", "layer", "note", "reviewer", "part", "labelled_at", "run")
 
 _MAX_PROBLEMS: Final = 20
+_UNPRINTABLE: Final = re.compile(r"[^\S ]|[\ufeff\u200b]|_(?=x[0-9A-Fa-f]{4}_)")
+"""What a JSON string in a cell spells out. A workbook reads `_x0041_` as a character."""
+_CONVERTIBLE: Final = re.compile(
+    r"""
+      true | false | wahr | falsch | vrai | faux | verdadero | falso | \#[A-Z/0_]+[!?]?
+    | (?=.*\d) (?:
+          [\W\d年月日时分秒点上下午]
+        | (?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec) (?:r?uary|ch|il|e|y|ust|t?ember|t|ober)?
+        | (?:(?<=\d)|(?<=\d\ )) (?:[etz]|[ap]m?)  # as in 1e5, 2026-01-05T09:00Z and 3 pm
+      )++
+    """,
+    re.IGNORECASE | re.VERBOSE | re.DOTALL,
+)
+"""Text that a spreadsheet may turn into a truth value, an error, a number, a date or a time."""
+_PLAIN_INTEGER: Final = re.compile(r"0|[1-9][0-9]{0,10}")
+"""These come back from a spreadsheet as they were."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,20 +118,24 @@ class Imported:
     unchanged: int
     blank: int
     """Rows with no label."""
+    outdated: int = 0
+    """Downloaded rows that nobody edited, whose labels have since been changed or deleted in the viewer."""
 
 
 def escaped(text: str) -> str:
-    """Escapes a cell, so that no spreadsheet runs it as a formula. `unescaped` restores the exact text."""
-    if text != text.strip() or visible(text) != text or "\ufeff" in text or "\u200b" in text:
-        return "'" + json.dumps(text)
-    return f"'{text}" if text.startswith("'") else cell(text)
+    """Escapes a cell, so that no spreadsheet runs or converts it. `unescaped` restores the exact text."""
+    if text != text.strip() or visible(text) != text or _UNPRINTABLE.search(text.replace("\n", "")):
+        spelt = (json.dumps(each, ensure_ascii=visible(each) != each)[1:-1] for each in text)
+        return "'\"" + _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", "".join(spelt)) + '"'
+    is_convertible = _CONVERTIBLE.fullmatch(text) and not _PLAIN_INTEGER.fullmatch(text)
+    return f"'{text}" if text.startswith("'") or is_convertible else cell(text)
 
 
 def unescaped(text: str) -> str:
     if text.startswith("'\""):
         with suppress(ValueError):
             return str(json.loads(text[1:]))
-    return text[1:] if text.startswith("'") and escaped(text[1:]) == text else text
+    return text[1:] if text.startswith("'") and escaped(text[1:]) != text[1:] else text
 
 
 def write_labels(out: TextIO, queue: Queue) -> int:
@@ -123,100 +145,161 @@ def write_labels(out: TextIO, queue: Queue) -> int:
     writer = csv.writer(out, lineterminator="\n", quoting=csv.QUOTE_ALL)
     writer.writerow(COLUMNS)
     for each in labels:
-        row = (each.trial, each.verdict, each.layer or "", each.note, each.reviewer, each.part, each.labelled_at)
-        writer.writerow(map(escaped, (*row, origin_of(queue.run))))
+        texts = (each.trial, each.verdict, each.layer or "", each.note, each.reviewer, each.part)
+        writer.writerow([*map(escaped, texts), each.labelled_at, escaped(origin_of(queue.run))])
     return len(labels)
 
 
 def require_columns(rows: list[Row], path: Path, *columns: str) -> None:
     if not rows:
-        raise InputError(Problem("there are no rows below the header", display_path(path)))
+        raise InputError(Problem.of(Text("there are no rows below the header", "表头下没有数据行"), display_path(path)))
     for row in rows:
         if missing := [name for name in columns if name not in row.cells]:
-            message = f"there is no column {missing[0]!r}; the columns are {', '.join(row.cells)}"
-            raise InputError(Problem(message, row.file, row.header_line))
+            en = f"there is no column {missing[0]!r}; the columns are {', '.join(row.cells)}"
+            zh = f"缺少 {missing[0]!r} 列；现有的列是 {'、'.join(row.cells)}"
+            raise InputError(Problem.of(Text(en, zh), row.file, row.header_line))
 
 
-def read_labels(path: Path, queue: Queue, reviewer: str = "") -> Imported:
-    """Store a sheet's labels: all of them, or none if it raises InputError. `reviewer` is the default reviewer."""
+def read_labels(path: Path, queue: Queue) -> Imported:
+    """Stores a sheet's labels: all of them, or none if it raises InputError.
+
+    A row that names nobody belongs to the queue's reviewer.
+    """
     rows = read_sheet(path, (*COLUMNS, "trial"))
-    key = "trial" if rows and "item" not in rows[0].cells and "trial" in rows[0].cells else "item"
+    if not rows:
+        return Imported(0, 0, 0, 0)
+    key = "trial" if "item" not in rows[0].cells and "trial" in rows[0].cells else "item"
     require_columns(rows, path, key, "human")
-    filled = [row for row in rows if _says_something(row)]
-    known = {(each.trial, each.reviewer): each for each in queue.labels.all()}
-    parts = _parts(queue, {unescaped(row.cells[key]) for row in filled})
-    found: dict[tuple[str, str], tuple[Label, int]] = {}
-    problems = []
-    for row in filled:
-        try:
-            trial, answer = unescaped(row.cells[key]), _answer(row, reviewer)
-            label = _label(row, answer, trial, _part(row, trial, parts, queue), known.get((trial, answer.name)))
-            first, line = found.setdefault((trial, label.reviewer), (label, row.line))
-            if not _same(first, label):
-                raise InputError(f"duplicate item {trial!r}: line {line} has another label by the same reviewer")
-        except InputError as error:
-            problems.append(Problem(str(error), row.file, row.line))
-    if problems:
-        rest = [f"and {len(problems) - _MAX_PROBLEMS} more"] * (len(problems) > _MAX_PROBLEMS)
-        raise InputError(*problems[:_MAX_PROBLEMS], *rest, "no label was stored")
-    news = {pair: label for pair, (label, _) in found.items() if pair not in known or not _same(known[pair], label)}
-    queue.labels.save(list(news.values()))
+    filled = [(unescaped(row.cells[key]), row) for row in rows if _says_something(row)]
+    with queue.store.database.exclusive(LOCK):
+        reader = _RowReader(queue, {trial for trial, _ in filled})
+        found, outdated = reader.read_all(filled)
+        known = reader.known
+        news = {key: label for key, label in found.items() if key not in known or not says_the_same(known[key], label)}
+        queue.labels.save(list(news.values()), queue.reviewer.name, imported=True)
     added = len(news.keys() - known.keys())
-    return Imported(added, len(news) - added, len(found) - len(news), len(rows) - len(filled))
+    return Imported(added, len(news) - added, len(found) - len(news), len(rows) - len(filled), outdated)
 
 
 def _says_something(row: Row) -> bool:
     return any(normalize_label(row.cells.get(name, "")) not in ABSENT for name in ("human", "layer", "note"))
 
 
-def _parts(queue: Queue, ids: set[str]) -> dict[str, Drawn | None]:
-    """Map each of `ids` that is in the run to its part of the review sample, or to None if it is in no part."""
-    parts = queue.parts(ids)
-    return parts | dict.fromkeys(_existing(queue, sorted(ids - parts.keys())))
+class _RowReader:
+    """Turns rows into labels. It knows a downloaded row by its time, and so follows what became of its label since."""
+
+    def __init__(self, queue: Queue, trials: set[str]) -> None:
+        self._queue = queue
+        self.known = {(each.trial, each.reviewer): each for each in queue.labels.all()}
+        self._parts = queue.sample.parts(trials)
+        others = sorted(trials - self._parts.keys())
+        for start in range(0, len(others), 500):
+            self._parts |= dict.fromkeys(queue.store.existing(queue.run, others[start : start + 500]))
+        self._history: defaultdict[str, list[Change]] = defaultdict(list)
+        for change in reversed(queue.labels.history()):
+            if change.action not in ("settle", "reopen"):
+                self._history[change.trial].append(change)
+
+    def read_all(self, rows: Sequence[tuple[str, Row]]) -> tuple[dict[tuple[str, str], Label], int]:
+        """Returns the rows' labels by trial and reviewer, and how many rows are outdated. Raises InputError."""
+        found: dict[tuple[str, str], tuple[Label, int]] = {}
+        problems, outdated = [], 0
+        for trial, row in rows:
+            try:
+                if (label := self._label(trial, row)) is None:
+                    outdated += 1
+                    continue
+                first, line = found.setdefault((trial, label.reviewer), (label, row.line))
+                if not says_the_same(first, label):
+                    en = f"duplicate item {trial!r}: line {line} has another label by the same reviewer"
+                    raise InputError(Text(en, f"条目 {trial!r} 重复：第 {line} 行已有同一复核人的另一条标注"))
+            except InputError as error:
+                problems.append(Problem.of(error.text, row.file, row.line))
+        if problems:
+            n = len(problems) - _MAX_PROBLEMS
+            rest = [Text(f"and {n} more", f"另有 {n} 处")] if n > 0 else []
+            raise InputError(*problems[:_MAX_PROBLEMS], *rest, Text("no label was stored", "没有保存任何标注"))
+        return {key: label for key, (label, _) in found.items()}, outdated
+
+    def _label(self, trial: str, row: Row) -> Label | None:
+        """Returns a row's label, or None if the row is outdated."""
+        answer, part, moment = _answer(row), self._part(trial, row), _moment(row)
+        written = checked_name(unescaped(row.cells.get("reviewer", "")))
+        changes = self._changes_since(trial, written, moment) if "reviewer" in row.cells else []
+        if changes:
+            reviewer = Reviewer(changes[-1].reviewer, changes[-1].browser)
+        elif not written and "reviewer" in row.cells and (trial, "") in self.known:
+            reviewer = Reviewer()
+        else:
+            reviewer = Reviewer(written) if written else self._queue.reviewer
+        earlier = self.known.get((trial, reviewer.name))
+        label = answer.label(trial, reviewer, part, earlier)
+        if earlier is not None:  # a sheet that lacks a column says nothing about it
+            kept = {name: getattr(earlier, name) for name in ("layer", "note") if name not in row.cells}
+            label = replace(label, browser=earlier.browser, **kept)
+        elif moment is not None and not changes:
+            label = replace(label, labelled_at=min(moment, label.labelled_at))
+        is_untouched = changes and says_the_same(changes[0], label)
+        last_action = next((each.action for each in reversed(changes) if each.action != "rename"), None)
+        if (
+            is_untouched
+            and last_action in ("create", "edit", "delete")
+            and not (earlier and says_the_same(earlier, label))
+        ):
+            return None
+        return label
+
+    def _changes_since(self, trial: str, reviewer: str, moment: str | None) -> list[Change]:
+        """Returns the change that made a downloaded row's label, and all later ones to it. Empty for any other row."""
+        found: list[Change] = []
+        for change in self._history[trial]:
+            if not found:
+                is_same = (change.reviewer, change.labelled_at) == (reviewer, moment)
+            elif change.action == "rename":
+                is_same = change.previous == found[-1].reviewer and found[-1].browser in ("", change.browser)
+            else:
+                is_same = change.reviewer == found[-1].reviewer
+            if is_same:
+                found.append(change)
+        return found
+
+    def _part(self, trial: str, row: Row) -> Part:
+        """Decides a label's part. It counts as random only if the row says so and the trial is in the random sample."""
+        run, claimed = self._queue.run, normalize_label(row.cells.get("part", ""))
+        name = run.name or run.id
+        if (source := unescaped(row.cells.get("run", ""))) and source not in (origin_of(run), run.id, run.name):
+            en = (
+                f"this label is for run {source}, not {name}; trial ids repeat from run to run, so remove the `run` "
+                "column only if these are the same traces"
+            )
+            zh = f"这条标注属于运行 {source}，而不是 {name}；试验 id 会重复，确认是同一批轨迹时才可删去 `run` 列"
+            raise InputError(Text(en, zh))
+        if trial not in self._parts:
+            raise InputError(Text(f"run {name} has no trial {trial!r}", f"运行 {name} 中没有试验 {trial!r}"))
+        if claimed == "random" and self._parts[trial] != "random":
+            return "imported"
+        return "chosen" if claimed == "chosen" else next((part for part in DRAWN if part == claimed), "imported")
 
 
-def _existing(queue: Queue, ids: list[str]) -> Iterator[str]:
-    for start in range(0, len(ids), 500):
-        yield from queue.store.existing(queue.run, ids[start : start + 500])
-
-
-def _answer(row: Row, reviewer: str) -> Answer:
-    cells = {name: unescaped(row.cells.get(name, "")) for name in COLUMNS}
-    word, passed = normalize_label(cells["human"]), means_pass(cells["human"])
+def _answer(row: Row) -> Answer:
+    human, layer, note = (unescaped(row.cells.get(name, "")) for name in ("human", "layer", "note"))
+    word, passed = normalize_label(human), means_pass(human)
     if passed is None and word not in UNSURE:
-        raise InputError(f"`human` must be pass, fail or unsure, not {cells['human'][:40]!r}{suggest(word, OPINIONS)}")
-    verdict = "unsure" if passed is None else "pass" if passed else "fail"
-    layer = normalize_label(cells["layer"]).replace(" ", "_")
-    return Answer(verdict, None if layer in ABSENT else layer, cells["note"], cells["reviewer"] or reviewer)
-
-
-def _part(row: Row, trial: str, parts: Mapping[str, Drawn | None], queue: Queue) -> Part:
-    """Decide a label's part. It counts as random only if the row says so and the trial is in the random sample."""
-    run, claimed = queue.run, normalize_label(row.cells.get("part", ""))
-    if (source := row.cells.get("run")) and source not in (origin_of(run), run.id, run.name):
+        en = f"`human` must be pass, fail or unsure, not {human[:40]!r}"
         raise InputError(
-            f"this label is for run {source}, not {run.name or run.id}; trial ids repeat from run to run, so remove "
-            "the `run` column only if these are the same traces"
+            Text(en, f"`human` 只能是通过、不通过或不确定，不能是 {human[:40]!r}") + suggest_text(word, OPINIONS)
         )
-    if trial not in parts:
-        raise InputError(f"run {run.name or run.id} has no trial {trial!r}")
-    if claimed == "random" and parts[trial] != "random":
-        return "imported"
-    return "chosen" if claimed == "chosen" else next((part for part in DRAWN if part == claimed), "imported")
+    layer = normalize_label(layer).replace(" ", "_")
+    return Answer(
+        "unsure" if passed is None else "pass" if passed else "fail", None if layer in ABSENT else layer, note
+    )
 
 
-def _label(row: Row, answer: Answer, trial: str, part: Part, earlier: Label | None) -> Label:
-    label = answer.label(trial, part, earlier)
-    if earlier is not None:  # a sheet that lacks a column says nothing about it
-        return replace(label, **{name: getattr(earlier, name) for name in ("layer", "note") if name not in row.cells})
+def _moment(row: Row) -> str | None:
     with suppress(ValueError, OverflowError):
         if (moment := datetime.fromisoformat(row.cells.get("labelled_at", ""))).tzinfo:
-            return replace(label, labelled_at=moment.astimezone(UTC).isoformat(timespec="microseconds"))
-    return label
-
-
-def _same(one: Label, other: Label) -> bool:
-    return (one.verdict, one.layer, one.note) == (other.verdict, other.layer, other.note)
+            return moment.astimezone(UTC).isoformat(timespec="microseconds")
+    return None
 
 
 def export_labels(run: str, out: TextIO, *, store: Location = None) -> int:
@@ -228,4 +311,4 @@ def export_labels(run: str, out: TextIO, *, store: Location = None) -> int:
 def import_labels(run: str, file: str | os.PathLike[str], *, reviewer: str = "", store: Location = None) -> Imported:
     """Stores the labels in a CSV or xlsx sheet: all of them, or none if it raises `InputError`."""
     with Store(store, create=False) as opened:
-        return read_labels(Path(file), Queue(opened, opened.find(run)), reviewer)
+        return read_labels(Path(file), Queue(opened, opened.find(run), Reviewer(checked_name(reviewer))))

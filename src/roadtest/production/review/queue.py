@@ -1,26 +1,36 @@
-"""The review queue of one run: the trials that a person should label, shown without their automatic verdicts."""
+"""A reviewer's queue of one run: the trials that they should label, shown without verdicts or other people's labels."""
 
-import math
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Final, get_args
 
 from msgspec.structs import replace
 
 from roadtest.analysis.results import FixLayer
-from roadtest.core.errors import InputError, suggest
+from roadtest.core.errors import InputError, suggest_text
 from roadtest.core.run import Run, now_text
+from roadtest.core.text import Text
 from roadtest.core.trace import ModelStep, ToolStep
 from roadtest.core.trial import Trial
 from roadtest.store import Store
-from roadtest.store.labels import Drawn, Label, Labels, Opinion, Part, ReviewSample
+from roadtest.store.labels import Change, Drawn, Label, Labels, Opinion, Part
+from roadtest.store.review_sample import ReviewSample
+from roadtest.store.reviewers import Reviewer
 
 OPINIONS: Final[tuple[Opinion, ...]] = get_args(Opinion)
 LAYERS: Final[tuple[FixLayer, ...]] = get_args(FixLayer)
 DRAWN: Final[tuple[Drawn, ...]] = ("random", "unsure", "conflict", "high_risk")
 
-_MAX_LENGTHS = {"note": 10_000, "reviewer": 200}
+_MAX_NOTE: Final = 10_000
+_MAX_NAME: Final = 200
+_NOBODY: Final = Reviewer()
+
+
+def checked_name(name: str) -> str:
+    """Returns a reviewer's name with single spaces. Raises InputError if it is too long."""
+    if len(name) > _MAX_NAME:
+        raise InputError(Text(f"the reviewer is longer than {_MAX_NAME} characters", f"名字超过 {_MAX_NAME} 个字符"))
+    return " ".join(name.split())
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,31 +40,35 @@ class Answer:
     verdict: str
     layer: str | None = None
     note: str = ""
-    reviewer: str = ""
 
-    def label(self, trial: str, part: Part, earlier: Label | None) -> Label:
+    def checked(self) -> tuple[Opinion, FixLayer | None, str]:
+        """Returns the verdict, the layer and the note. Raises InputError if one is not valid."""
+        verdict, layer, note = self.verdict, self.layer, self.note.replace("\r\n", "\n")
+        if verdict not in OPINIONS:
+            problem = Text(f"{verdict!r} is not a verdict", f"{verdict!r} 不是有效的判定")
+            raise InputError(problem + suggest_text(verdict, OPINIONS))
+        if layer and layer not in LAYERS:
+            problem = Text(f"{layer!r} is not a fix layer", f"{layer!r} 不是有效的修复位置")
+            raise InputError(problem + suggest_text(layer, LAYERS))
+        if len(note) > _MAX_NOTE:
+            en = f"the note is longer than {_MAX_NOTE:,} characters"
+            raise InputError(Text(en, f"备注超过 {_MAX_NOTE:,} 个字符"))
+        return verdict, next((each for each in LAYERS if each == layer), None), note if note.strip() else ""
+
+    def label(self, trial: str, reviewer: Reviewer, part: Part, earlier: Label | None) -> Label:
         """Validates the answer and converts it to a label. `earlier` is this reviewer's previous label of the trial."""
-        if self.verdict not in OPINIONS:
-            raise InputError(f"{self.verdict!r} is not a verdict{suggest(self.verdict, OPINIONS)}")
-        if self.layer and self.layer not in LAYERS:
-            raise InputError(f"{self.layer!r} is not a fix layer{suggest(self.layer, LAYERS)}")
-        for name, limit in _MAX_LENGTHS.items():
-            if len(getattr(self, name)) > limit:
-                raise InputError(f"the {name} is longer than {limit:,} characters")
+        verdict, layer, note = self.checked()
         return Label(
             trial=trial,
-            reviewer=self.name,
-            verdict=self.verdict,
-            layer=next((layer for layer in LAYERS if layer == self.layer), None),
-            note=self.note.replace("\r\n", "\n").strip(),
-            part=earlier.part if earlier and earlier.part in DRAWN and part != "random" else part,
+            reviewer=reviewer.name,
+            browser=reviewer.browser,
+            verdict=verdict,
+            layer=layer,
+            note=note,
+            part=earlier.part if earlier else part,
             labelled_at=now_text(),
-            first_verdict=earlier.first_verdict if earlier else self.verdict,
+            first_verdict=earlier.first_verdict if earlier else verdict,
         )
-
-    @property
-    def name(self) -> str:
-        return " ".join(self.reviewer.split())
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +79,7 @@ class Share:
 
 @dataclass(frozen=True, slots=True)
 class Progress:
-    """How many trials have been reviewed, in each part of the queue."""
+    """How many trials have been reviewed, in each part of the sample."""
 
     parts: dict[Drawn, Share]
     """A trial in the random sample counts only under `random`, even if it would also fit another part."""
@@ -82,49 +96,36 @@ class Progress:
 
 
 class Queue:
-    """A random tenth of a run, shuffled with its unsure, conflicting and high-risk trials. Make one per request."""
+    """One reviewer's way through the run's sample, which all reviewers share. Make one per request."""
 
-    def __init__(self, store: Store, run: Run) -> None:
-        self.store, self.run = store, run
+    def __init__(self, store: Store, run: Run, reviewer: Reviewer = _NOBODY) -> None:
+        self.store, self.run, self.reviewer = store, run, reviewer
         self.labels = Labels(store, run)
-        self._sample = ReviewSample(store, run)
-
-    @cached_property
-    def trials(self) -> int:
-        """How many of the run's trials could be reviewed."""
-        return self._sample.count()
-
-    @cached_property
-    def random_size(self) -> int:
-        return min(max(math.ceil(self.trials / 10), self._sample.size), self.trials)
-
-    @cached_property
-    def _cutoff(self) -> int:
-        return self._sample.cutoff(self.random_size)
+        self.sample = ReviewSample(store, run)
 
     def progress(self) -> Progress:
-        counts = {(part, answered): n for part, answered, n in self._sample.progress(self._cutoff)}
+        return self.progress_of(self.reviewer.name)
+
+    def progress_of(self, name: str | None) -> Progress:
+        """Returns how far any one reviewer is. With None, a trial is done if anyone has labelled it."""
+        counts = {(part, answered): n for part, answered, n in self.sample.progress(name)}
         done = {part: counts.get((part, True), 0) for part in DRAWN}
-        return Progress({part: Share(n, n + counts.get((part, False), 0)) for part, n in done.items()}, self.trials)
+        parts = {part: Share(n, n + counts.get((part, False), 0)) for part, n in done.items()}
+        return Progress(parts, self.sample.trials)
 
     def waiting(self, limit: int = 1, offset: int = 0) -> list[str]:
         """The ids of the next trials to review. An `offset` skips some."""
-        return self._sample.waiting(self._cutoff, limit, max(offset, 0))
+        return self.sample.waiting(self.reviewer.name, limit, max(offset, 0))
 
-    def passed_over(self) -> int:
-        """How many trials of the random part were skipped."""
-        return self._sample.passed_over(self._cutoff)
-
-    def parts(self, trials: Collection[str]) -> dict[str, Drawn | None]:
-        """Returns each trial's part of the queue, or None. Trials that cannot be reviewed are left out."""
-        return self._sample.parts(trials, self._cutoff)
+    def unanswered(self, trials: Collection[str]) -> set[str]:
+        """Returns those of the trials that are still in this queue. Other people's labels of them should be hidden."""
+        own = {each.trial for each in self.labels.all() if each.reviewer == self.reviewer.name}
+        return {id for id, part in self.sample.parts(trials).items() if part and id not in own}
 
     def draw_more(self, count: int) -> "Queue":
         """Adds `count` trials to the random part, and returns the larger queue."""
-        if count < 1:
-            raise InputError(f"the number of trials to draw must be at least 1, not {count}")
-        self._sample.widen(min(self.random_size + count, self.trials))
-        return Queue(self.store, self.run)
+        self.sample.widen(count)
+        return Queue(self.store, self.run, self.reviewer)
 
     def blind(self, trial: str) -> Trial:
         """The trial without its verdict, findings, checks, call labels, recorded outcome or model names."""
@@ -138,11 +139,29 @@ class Queue:
         kept = {key: getattr(found, key) for key in ("id", "task", "utterance", "repeat", "seed")}
         return Trial(**kept, verdict="ungraded", findings=[], trace=trace)
 
-    def answer(self, trial: str, answer: Answer, *, blind: bool = True) -> Label:
-        """Saves a label. Pass `blind=False` from a page that shows the automatic verdict. Raises InputError."""
+    def answer(self, trial: str, answer: Answer, *, blind: bool = True, skipped: int = 0) -> Label:
+        """Saves a label. Raises InputError.
+
+        Pass `blind=False` from a page that shows the automatic verdict. `skipped` is the number of waiting trials that
+        the reviewer passed over to reach this one.
+        """
         id = self.store.trial(self.run, trial).id
-        part = self.parts([id]).get(id) if blind else None
-        earlier = next((each for each in self.labels.of(id) if each.reviewer == answer.name), None)
-        label = answer.label(id, part or "chosen", earlier)
-        self.labels.save([label])
+        part = self.sample.parts([id]).get(id) if blind else None
+        earlier = self.labels.by(self.reviewer.name, id)
+        label = answer.label(id, self.reviewer, part or "chosen", earlier)
+        if earlier and blind:  # a second tab's form was empty, which does not mean that these should go
+            label = replace(label, layer=label.layer or earlier.layer, note=label.note or earlier.note)
+        if earlier and says_the_same(earlier, label):
+            return earlier
+        self.sample.note_skips(self.waiting(skipped) if skipped else [])
+        self.labels.save([label], self.reviewer.name)
         return label
+
+    def settle(self, trial: str, answer: Answer) -> None:
+        """Decides a trial on which reviewers disagree. Raises InputError."""
+        verdict, _, note = answer.checked()
+        self.labels.settle(trial, verdict, note, self.reviewer.name)
+
+
+def says_the_same(one: Label | Change, other: Label) -> bool:
+    return (one.verdict, one.layer, one.note) == (other.verdict, other.layer, other.note)

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import islice
@@ -11,11 +11,11 @@ from typing import Final
 
 from roadtest.core.errors import InputError, Problem, Unevaluable
 from roadtest.core.files import display_path
-from roadtest.core.text import Text
+from roadtest.core.text import Text, joined, verbatim
 from roadtest.core.trace import AnswerStep, Step, Trace, UserStep
 from roadtest.core.trial import Trial
 from roadtest.grading import Evidence, Judge
-from roadtest.grading.judge.opinions import judge_says, rules_say
+from roadtest.grading.judge.opinions import judge_alone_says, rules_say
 from roadtest.production.review.figures import Item, Sample, Subject
 from roadtest.production.review.label_sheets import (
     Vocabulary,
@@ -24,18 +24,13 @@ from roadtest.production.review.label_sheets import (
     require_columns,
     unescaped,
 )
+from roadtest.production.review.people import people_agreement
 from roadtest.production.review.queue import Queue
-from roadtest.store.labels import Label
+from roadtest.store.labels import Label, disagree, majority
 from roadtest.suite.sheets import Row, read_sheet
 from roadtest.suite.spec.models import JudgeCheck
 
 Regrade = Callable[[Sequence[Trial]], Sequence[Trial]]
-
-
-def consensus(labels: Sequence[bool | None]) -> bool | None:
-    """Returns the majority of the labels, ignoring `unsure`. A tie is a fail, so that it never hides a false pass."""
-    sure = [label for label in labels if label is not None]
-    return sum(sure) * 2 > len(sure) if sure else None
 
 
 def run_sample(queue: Queue, subject: Subject, regrade: Regrade | None = None) -> Sample:
@@ -43,83 +38,63 @@ def run_sample(queue: Queue, subject: Subject, regrade: Regrade | None = None) -
 
     With `regrade`, the trials are graded again first, and the stored verdicts are kept as `earlier`.
     """
-    by_trial: defaultdict[str, list[Label]] = defaultdict(list)
-    for label in queue.labels.all():
-        by_trial[label.trial].append(label)
-    counted, notes = _random_sample(queue, by_trial)
+    by_trial, people, settled = queue.labels.by_trial(), queue.labels.verdicts(), queue.labels.settlements()
+    counted = queue.sample.counted(by_trial)
     items, ids = [], iter(by_trial)
     while batch := list(islice(ids, 200)):
         stored = [each.trial for _, each in sorted(queue.store.existing(queue.run, batch).items())]
         for old, trial in zip(stored, regrade(stored) if regrade else stored, strict=True):
-            labels = by_trial[trial.id]
+            notes = [each.note for each in by_trial[trial.id]] + [settled[trial.id].note if trial.id in settled else ""]
             item = Item(
                 id=trial.id,
-                human=consensus([None if each.verdict == "unsure" else each.verdict == "pass" for each in labels]),
+                human=people.get(trial.id),
                 automatic=_automatic_verdict(trial, subject),
                 earlier=_automatic_verdict(old, subject) if regrade else None,
                 counts=trial.id in counted,
                 task=trial.task,
                 length=sum(map(len, trial.trace.answers or [trial.trace.output or ""])),
                 reason=_reason(trial, subject),
-                note="; ".join(each.note for each in labels if each.note),
+                note="; ".join(filter(None, notes)),
             )
             items.append(item)
     run = queue.run
     judge = None if subject == "rules" else run.versions.get("judge")
-    notes += _reviewer_warnings([by_trial[id] for id in counted])
-    return Sample(run.name or run.id, items, subject, judge, notes=notes)
+    warnings = [*_sample_warnings(queue), *_reviewer_warnings([by_trial[id] for id in counted - settled.keys()])]
+    agreement = people_agreement(by_trial, len(settled))
+    return Sample(run.name or run.id, items, subject, judge, notes=warnings, people=agreement)
 
 
-def _random_sample(queue: Queue, by_trial: Mapping[str, list[Label]]) -> tuple[set[str], list[Text]]:
-    """Returns the ids of the labelled trials that form a random sample, and any warnings about it.
-
-    That is the whole run or its whole random part, if all of it is labelled. Otherwise it is the random trials that the
-    queue served.
-    """
-    parts = queue.parts(by_trial.keys())
-    if len(parts) == queue.trials:
-        return set(parts), []
-    drawn = {id for id, part in parts.items() if part == "random"}
-    served = {id for id in parts if any(label.part == "random" for label in by_trial[id])}
-    if len(drawn) == queue.random_size:
-        return drawn | served, []
-    done, size = len(drawn & served), queue.random_size
-    notes = [
-        Text(f"the random part is unfinished: {done} of {size} reviewed", f"随机部分尚未完成：已复核 {done}/{size}")
-    ]
-    if n := queue.passed_over():
+def _sample_warnings(queue: Queue) -> Iterator[Text]:
+    random = queue.progress_of(None).parts["random"]
+    if random.done < random.total:
+        en = f"the random part is unfinished: {random.done} of {random.total} reviewed"
+        yield Text(en, f"随机部分尚未完成：已复核 {random.done}/{random.total}")
+    if n := queue.sample.skipped():
         en = f"skipped in the random part: {n}; if those are the hard ones, agreement is overstated"
-        notes.append(Text(en, f"随机部分有 {n} 项被跳过；如果它们恰是难以判断的，一致率会偏高"))
-    return served, notes
+        yield Text(en, f"随机部分有 {n} 项被跳过；如果它们恰是难以判断的，一致率会偏高")
 
 
 def _reviewer_warnings(trials: Sequence[Sequence[Label]]) -> Iterator[Text]:
     if n := sum(any(each.verdict != each.first_verdict for each in labels) for labels in trials):
         en = f"changed after the reviewer's first answer, and so perhaps not blind: {n}"
         yield Text(en, f"{n} 条标注在首次作答后被修改，可能不再是盲评")
-    if n := sum({each.verdict for each in labels} >= {"pass", "fail"} for labels in trials):
-        en = f"reviewers disagree with each other on {n}; the majority stands, and an even split is a fail"
-        yield Text(en, f"{n} 项复核人之间意见不一；按多数计，票数相同时算作不通过")
+    if n := sum(map(disagree, trials)):
+        en = f"reviewers disagree with each other on {n}; until settled, the majority stands, and a tie is a fail"
+        yield Text(en, f"{n} 项复核人之间意见不一；裁定之前按多数计，票数相同时算作不通过")
 
 
 def _automatic_verdict(trial: Trial, subject: Subject) -> bool | None:
-    """Returns the verdict of `subject` on a trial.
-
-    The judge has none where a programmed check failed, since a person's label of that trial says nothing about the
-    judge.
-    """
     if subject == "verdict":
         return trial.verdict == "pass" if trial.scored else None
-    if subject == "rules":
-        return rules_say(trial)
-    return None if rules_say(trial) is False else judge_says(trial)
+    return rules_say(trial) if subject == "rules" else judge_alone_says(trial)
 
 
-def _reason(trial: Trial, subject: Subject) -> str:
+def _reason(trial: Trial, subject: Subject) -> Text:
     if subject == "judge":
         asked = [check for check in trial.checks if check.judged]
-        return "; ".join(each.reason for each in [each for each in asked if not each.held] or asked if each.reason)
-    return next((each.message for each in trial.findings if subject == "verdict" or each.check != "judge"), "")
+        return joined(filter(None, (each.reason_text for each in [each for each in asked if not each.held] or asked)))
+    findings = (each.text for each in trial.findings if subject == "verdict" or each.check != "judge")
+    return next(findings, verbatim(""))
 
 
 _LABELS: Final = ("human", "judge", "judge_swapped")
@@ -193,13 +168,13 @@ def _item(rows: Sequence[Row], words: Vocabulary) -> Item:
     cells = rows[0].cells
     return Item(
         id=unescaped(cells["item"]),
-        human=consensus([words.side(row.cells["human"]) for row in rows]),
+        human=majority([words.side(row.cells["human"]) for row in rows]),
         automatic=words.side(cells.get("judge", "")),
         swapped=words.side(cells.get("judge_swapped", "")),
         counts=any(normalize_label(row.cells.get("part", "random")) == "random" for row in rows),
         task=cells.get("task") or None,
         length=_length(rows[0]),
-        reason=unescaped(cells.get("reason", "")),
+        reason=verbatim(unescaped(cells.get("reason", ""))),
         note="; ".join(unescaped(note) for row in rows if (note := row.cells.get("note"))),
     )
 
@@ -222,7 +197,7 @@ def _judged(sample: Sample, rows: Sequence[Row], make_judge: Callable[[], Judge]
     def judge_row(item: Item, row: Row) -> Item:
         asked, said, rubric = (unescaped(row.cells.get(name, "")) for name in ("input", "output", "rubric"))
         steps: list[Step] = [*([UserStep(content=asked)] if asked else []), AnswerStep(content=said)]
-        fresh = replace(item, automatic=None, earlier=item.automatic, swapped=None, reason="")
+        fresh = replace(item, automatic=None, earlier=item.automatic, swapped=None, reason=verbatim(""))
         if item.human is None:
             return fresh
         try:
@@ -231,7 +206,7 @@ def _judged(sample: Sample, rows: Sequence[Row], make_judge: Callable[[], Judge]
             failures.append(error.reason)
             return fresh
         failures.extend([verdict.failure] if verdict.failure else [])
-        return replace(fresh, automatic=verdict.passed, reason=verdict.reason)
+        return replace(fresh, automatic=verdict.passed, reason=verbatim(verdict.reason))
 
     with ThreadPoolExecutor(8) as pool:
         items = list(pool.map(judge_row, sample.items, rows))

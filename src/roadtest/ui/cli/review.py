@@ -63,6 +63,11 @@ def labels(
         done = import_labels(run, sheet, reviewer=reviewer)
         blank = f"; rows with no label: {done.blank}" if done.blank else ""
         say(f"Labels: {done.added} added, {done.changed} changed, {done.unchanged} unchanged{blank}.")
+        if done.outdated:
+            say(
+                f"Rows left out, as their labels were changed or deleted after the download: {done.outdated}. "
+                "To store such a row, clear its labelled_at."
+            )
     elif out is None:
         export_labels(run, stdout())
     else:

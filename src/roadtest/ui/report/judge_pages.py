@@ -1,12 +1,14 @@
 """The pages of a judge's calibration, and of its preference between two runs."""
 
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from roadtest.analysis.results import Metric
 from roadtest.analysis.wording import percent
 from roadtest.core.escape import one_line
-from roadtest.core.text import Text, joined
+from roadtest.core.text import Text, joined, verbatim
+from roadtest.store.reviewers import ANONYMOUS
 from roadtest.ui.report import words
 from roadtest.ui.report.tables import INTERVAL
 from roadtest.ui.report.view import BLANK, Block, Inline, Page, Section, Table, line, muted, strong, warning
@@ -14,6 +16,7 @@ from roadtest.ui.report.words import Badge, Words
 
 if TYPE_CHECKING:
     from roadtest.production.review.figures import Calibration
+    from roadtest.production.review.people import PeopleAgreement
     from roadtest.production.review.preference import Preference
 
 _MAX_ROWS = 10
@@ -25,7 +28,7 @@ _SUBJECTS = {
 _REASON = Text("Reason", "理由")
 _TITLES = {
     "agreement": Text("Agreement", "一致率"),
-    "kappa": Text("Cohen's kappa", "Cohen's kappa"),
+    "kappa": Text("Cohen's kappa", "kappa 系数"),
     "precision": Text("Precision", "精确率"),
     "recall": Text("Recall", "召回率"),
     "false_pass_rate": Text("False passes", "误放率"),
@@ -61,6 +64,8 @@ def calibration_page(result: "Calibration") -> Page:
     if result.positive not in (None, "pass"):
         title.append(strong(Text(f" · {result.positive!r} is a pass", f" · {result.positive!r} 表示通过")))
     blocks: list[Block] = [figure_table(_SUBJECTS[result.subject], result.figures), _disagreements(result)]
+    if result.people:
+        blocks.append(people_table(result.people))
     for heading, ids in (
         (Text("Right before, and not now", "之前正确、现在不再正确"), result.regressions),
         (Text("Wrong before, and right now", "之前错误、现在正确"), result.fixes),
@@ -77,6 +82,34 @@ def calibration_page(result: "Calibration") -> Page:
     return Page(title=title, blocks=[*blocks, BLANK, *map(warning, result.warnings), verdict])
 
 
+def reviewer_name(name: str) -> Text:
+    """Shows a reviewer's name, or says that they gave none."""
+    if anonymous := re.fullmatch(f"{ANONYMOUS}([0-9a-f]{{8}})", name):
+        return Text(name, f"匿名-{anonymous[1]}")
+    return verbatim(name) if name else Text("(no name)", "（未署名）")
+
+
+def people_table(people: "PeopleAgreement") -> Table:
+    """Tabulates the agreement of each pair of reviewers."""
+    rows: list[list[Words]] = [
+        [
+            joined(map(reviewer_name, pair.reviewers), " and ", " 与 "),
+            f"{pair.agreed:,}/{pair.n:,} ({percent(pair.agreed / pair.n)})",
+            words.UNKNOWN if pair.kappa is None else _amount("kappa", pair.kappa),
+        ]
+        for pair in people.pairs
+    ]
+    left = people.n - people.agreed - people.settled
+    note = Text(
+        f"People agree on {people.agreed:,} of {people.n:,} trials that two or more of them passed or failed. "
+        f"Settled: {people.settled:,}. To settle: {left:,}.",
+        f"至少两人给出明确判定的 {people.n:,} 次试验中，{people.agreed:,} 次意见一致。"
+        f"已裁定 {people.settled:,} 次，待裁定 {left:,} 次。",
+    )
+    headers: list[Words] = [Text("Reviewers", "复核人"), _TITLES["agreement"], _TITLES["kappa"]]
+    return Table(Text("Agreement between people", "复核人之间的一致性"), headers, rows, (1, 2), note=note)
+
+
 def _disagreements(result: "Calibration") -> Table:
     shown, n = result.disagreements[:_MAX_ROWS], len(result.disagreements)
     rows: list[list[Words]] = [
@@ -84,7 +117,7 @@ def _disagreements(result: "Calibration") -> Table:
             one_line(each.item, 60),
             each.human,
             Badge(words.chain(each.automatic), "bad") if each.false_pass else each.automatic,
-            one_line(" | ".join(filter(None, (each.reason, each.note))), 200),
+            one_line(" | ".join(filter(None, (each.reason.en, each.note))), 200),
         ]
         for each in shown
     ]

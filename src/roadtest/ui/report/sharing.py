@@ -21,6 +21,7 @@ from roadtest.core.text import Text, verbatim
 from roadtest.core.trace import ModelStep, Origin, Step, StepError, ToolStep, Trace
 from roadtest.core.trial import Finding, Trial
 from roadtest.core.values import Json, canonical, is_number
+from roadtest.release.calibration_records import with_current_trust
 from roadtest.release.history import baseline_of
 from roadtest.store import Store
 from roadtest.store.labels import Labels
@@ -80,7 +81,7 @@ class AnonymousRun:
             }
             baseline = replace(baseline, tasks=tasks)
         shown = replace(
-            run,
+            with_current_trust(self._store, run),
             suite_path=None,
             baseline=run.baseline and PurePath(run.baseline).name,
             unread={self._names.of("file", file): count for file, count in run.unread.items()},

@@ -142,5 +142,6 @@ def amount_paid(report: Report) -> Words | None:
 def version_table(report: Report) -> Table:
     rows: list[list[Words]] = [[words.VERSIONS.get(key, key), value] for key, value in report.run.versions.items()]
     if (calibrated := report.run.judge_calibrated) is not None:
-        rows.append([Text("Judge calibrated", "评审模型已校准"), Text("yes", "是") if calibrated else Text("no", "否")])
+        no = Text("no: measured and failed", "否：经测量未达标") if report.run.judge_failed else Text("no", "否")
+        rows.append([Text("Judge calibrated", "评审模型已校准"), Text("yes", "是") if calibrated else no])
     return Table(Text("Versions", "版本"), [Text("Part", "组成部分"), Text("Version", "版本")], rows)

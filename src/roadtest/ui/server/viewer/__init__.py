@@ -4,7 +4,7 @@ import re
 
 from starlette.routing import Route
 
-from roadtest.ui.server.viewer import compare, production, review, runs
+from roadtest.ui.server.viewer import calibration, compare, production, review, runs
 from roadtest.ui.server.viewer.page_request import Page, endpoint
 
 _PAGES: tuple[tuple[str, str, Page], ...] = (
@@ -14,6 +14,7 @@ _PAGES: tuple[tuple[str, str, Page], ...] = (
     ("GET", "/compare/traces", compare.traces_page),
     ("GET", "/production", production.live_page),
     ("GET", "/review", review.queues_page),
+    ("POST", "/reviewer", review.set_name),
     ("GET", "/runs/{run}", runs.run_page),
     ("GET", "/runs/{run}/trials/{trial:path}", runs.trial_page),
     ("GET", "/runs/{run}/report.html", runs.report_file),
@@ -25,10 +26,15 @@ _PAGES: tuple[tuple[str, str, Page], ...] = (
     ("POST", "/runs/{run}/review", review.answer),
     ("POST", "/runs/{run}/draw", review.draw_more),
     ("POST", "/runs/{run}/label", review.label),
-    ("GET", "/runs/{run}/calibration", review.calibration_page),
-    ("POST", "/runs/{run}/calibration", review.record_calibration),
-    ("GET", "/runs/{run}/labels.csv", review.export_labels),
-    ("POST", "/runs/{run}/labels", review.import_labels),
+    ("POST", "/runs/{run}/unlabel", review.delete_label),
+    ("POST", "/runs/{run}/settle", review.settle),
+    ("POST", "/runs/{run}/reopen", review.reopen),
+    ("POST", "/runs/{run}/adopt", review.adopt_labels),
+    ("GET", "/runs/{run}/history", review.history_page),
+    ("GET", "/runs/{run}/calibration", calibration.calibration_page),
+    ("POST", "/runs/{run}/calibration", calibration.record_calibration),
+    ("GET", "/runs/{run}/labels.csv", calibration.export_labels),
+    ("POST", "/runs/{run}/labels", calibration.import_labels),
 )
 
 

@@ -21,6 +21,7 @@ from roadtest.analysis import Report
 from roadtest.core.errors import InputError, describe
 from roadtest.core.run import Run, now_text
 from roadtest.core.text import Text
+from roadtest.release.calibration_records import current_trust
 from roadtest.release.history import cached_report, report_of
 from roadtest.store import Store
 from roadtest.store.browsing import has_more_than, revision_of
@@ -61,7 +62,7 @@ class ReportCache:
 
     def report(self, store: Store, run: Run, *, defer: bool = False) -> Cached[Report]:
         """Returns a run's report. With `defer`, even a small run is computed in the background."""
-        key, revisions = (report_of, run.id), (revision_of(store, run),)
+        key, revisions = _key(store, report_of, [run]), (revision_of(store, run),)
         known = self._get(key)
         if (known is None or known.revisions != revisions) and (report := cached_report(store, run)):
             self._keep(key, _Result(revisions, report))
@@ -71,7 +72,7 @@ class ReportCache:
         self, store: Store, work: Callable[..., T], runs: Sequence[Run], *args: Hashable, defer: bool = False
     ) -> Cached[T]:
         """Returns `work(store, *runs, *args)`, from the cache if the runs have not changed."""
-        key = (work, *(run.id for run in runs), *args)
+        key = _key(store, work, runs, *args)
         revisions = tuple(revision_of(store, run) for run in runs)
         known = self._get(key)
         current = known is not None and known.revisions == revisions
@@ -118,6 +119,11 @@ class ReportCache:
     def _keep(self, key: Hashable, result: _Result) -> None:
         with self._lock:
             self._results[key] = result
+
+
+def _key(store: Store, work: Callable[..., Any], runs: Sequence[Run], *args: Hashable) -> Hashable:
+    """Trust in the judge is part of the key, so that not even a stale value shows trust that has been lost."""
+    return (work, *((run.id, current_trust(store, run)) for run in runs), *args)
 
 
 def run_in_subprocess(store: Store, work: Callable[..., T], *args: Any) -> T:

@@ -27,8 +27,8 @@ from roadtest.store.labels import Labels
 from roadtest.store.live import LIVE
 from roadtest.ui.report import online, triage_pages
 from roadtest.ui.server.viewer.background import run_in_subprocess
+from roadtest.ui.server.viewer.identity import Identity
 from roadtest.ui.server.viewer.page_request import BadParameter, PageRequest, Paging, download
-from roadtest.ui.server.viewer.review import reviewer_of
 from roadtest.ui.server.viewer.trends import Point, Trend, hues, trend
 
 _PERIODS: Final = {
@@ -113,14 +113,13 @@ def _trends(names: Sequence[str], windows: Sequence[Traffic], colours: dict[str,
 
 def confirm(request: PageRequest) -> Response:
     """Confirms a bad case by labelling it `fail`. The label is not blind, so calibration ignores it."""
-    run, reviewer = request.run, reviewer_of(request)
-    queue, trial = Queue(request.store, run), request.trial(run, request.required("trial"))
-    own = next((each for each in queue.labels.of(trial.id) if each.reviewer == reviewer), None)
-    if own is None or own.verdict != "fail":
-        layer, note = (own.layer, own.note) if own else (None, "")
-        queue.answer(trial.id, Answer("fail", layer, note, reviewer), blind=False)
+    run, identity = request.run, Identity(request)
+    trial = request.trial(run, request.required("trial"))
+    queue = Queue(request.store, run, identity.for_writing())
+    own = queue.labels.by(queue.reviewer.name, trial.id)
+    queue.answer(trial.id, Answer("fail", own.layer, own.note) if own else Answer("fail"), blind=False)
     confirm_cluster(request.store, run, trial)
-    return request.redirect(request.urls.run(run, "task", trial=trial.id))
+    return identity.remember(request.redirect(request.urls.run(run, "task", trial=trial.id)))
 
 
 def task_page(request: PageRequest) -> Response:

@@ -1,122 +1,158 @@
-"""The pages for blind review, for calibration against labels, and for exporting and importing labels.
+"""The pages for blind review and for the history of labels, and the forms that change a label or a reviewer's name.
 
-The review page shows only the trace and the task as written. It has no verdict, finding, gate decision or queue
-breakdown, since any of these could reveal why the trial was chosen.
+The review page shows only the trace and the task as written. It has no verdict, finding, gate decision, queue
+breakdown or other person's label, since any of these could sway the reviewer.
 """
 
-import io
-import shutil
-from dataclasses import replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Final
-from urllib.parse import quote, unquote
 
-from starlette.datastructures import UploadFile
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
 
 from roadtest.analysis.diagnosis import LAYER_NAMES
-from roadtest.core.errors import InputError
 from roadtest.core.text import Text
-from roadtest.core.values import show
-from roadtest.production.review.calibrate import calibrate_run
-from roadtest.production.review.figures import Subject, calibration
-from roadtest.production.review.label_sheets import read_labels, write_labels
 from roadtest.production.review.queue import Answer, Queue
-from roadtest.production.review.samples import run_sample
 from roadtest.release.suite_snapshot import stored_tasks
-from roadtest.suite.spec.suite import Gates
-from roadtest.ui.report.judge_pages import figure_table
+from roadtest.store.labels import Action, disagree
+from roadtest.store.reviewers import adopt_nameless_labels
+from roadtest.ui.report.criteria import requirements
+from roadtest.ui.report.judge_pages import reviewer_name
 from roadtest.ui.report.words import Badge
-from roadtest.ui.server.viewer.page_request import PageRequest, Paging, download
+from roadtest.ui.server.viewer.identity import Identity, start_anew
+from roadtest.ui.server.viewer.page_request import PageRequest, Paging
 
 OPINIONS: Final = {
     "pass": Badge(Text("Pass", "通过"), "good"),
     "fail": Badge(Text("Fail", "不通过"), "bad"),
     "unsure": Badge(Text("Unsure", "不确定"), "warn"),
 }
-_COOKIE: Final = "roadtest_reviewer"
-_REQUIREMENTS: Final = {
-    "success_criteria": Text("Success criteria", "成功标准"),
-    "reference": Text("Reference solution", "参考解"),
-    "rules": Text("Rules", "规则"),
-    "forbidden_tools": Text("Forbidden tools", "禁用的工具"),
+_ACTIONS: Final[dict[Action, Text]] = {
+    "create": Text("Labelled", "标注"),
+    "edit": Text("Edited", "修改"),
+    "delete": Text("Deleted", "删除"),
+    "import": Text("Imported", "导入"),
+    "rename": Text("Renamed", "改名"),
+    "settle": Text("Settled", "裁定"),
+    "reopen": Text("Settlement withdrawn", "撤销裁定"),
 }
+_CHANGES_PER_PAGE: Final = 100
 
 
-_SUBJECTS: Final[dict[Subject, Text]] = {
-    "verdict": Text("The whole verdict", "整体判定"),
-    "judge": Text("The judge", "评审模型"),
-    "rules": Text("Programmed checks", "程序检查"),
-}
-_QUEUE_PARTS: Final = {
-    "random": Text("Drawn at random", "随机抽取"),
-    "unsure": Text("The judge was unsure", "评审模型不确定"),
-    "conflict": Text("Rules against the judge", "规则与评审模型冲突"),
-    "high_risk": Text("High risk", "高风险"),
-}
-_DISAGREEMENTS_PER_PAGE: Final = 50
+def render_for_reviewer(request: PageRequest, identity: Identity, template: str, **values: Any) -> Response:
+    """Renders a page that uses the macros of `labels.html`."""
+    values |= {"opinions": OPINIONS, "layers": LAYER_NAMES, "actions": _ACTIONS, "reviewer_name": reviewer_name}
+    return identity.remember(request.render(template, reviewer=identity.reviewer, **values))
 
 
-def reviewer_of(request: PageRequest) -> str:
-    """Returns the reviewer's name that this browser last submitted."""
-    return unquote(request.http_request.cookies.get(_COOKIE, ""))
-
-
-def form_values(request: PageRequest) -> dict[str, Any]:
-    return {"opinions": OPINIONS, "layers": LAYER_NAMES, "reviewer": reviewer_of(request)}
-
-
-def queues_page(request: PageRequest) -> Response:
-    return request.render("queues.html", runs=request.store.runs(30))
-
-
-def review_page(request: PageRequest) -> Response:
-    run, skip = request.run, request.number("skip", 0)
-    queue = Queue(request.store, run)
-    waiting = queue.waiting(1, skip)
-    trial = queue.blind(waiting[0]) if waiting else None
-    task = stored_tasks(request.store, run).get(trial.task, {}) if trial and trial.task else {}
-    labels = queue.labels.of(request.query["answered"]) if "answered" in request.query else []
-    return request.render(
-        "review.html",
-        run=run,
-        trial=trial,
-        requirements={title: _lines(task[key]) for key, title in _REQUIREMENTS.items() if task.get(key)},
-        progress=queue.progress(),
-        skip=skip,
-        answered=(labels[-1], request.trial(run, labels[-1].trial)) if labels else None,
-        **form_values(request),
+def render_trial(request: PageRequest, template: str, **values: Any) -> Response:
+    """Renders a trial's page, adding what `trial_labels.html` shows."""
+    identity, trial = Identity(request), values["trial"].id
+    queue = Queue(request.store, request.run, identity.reviewer)
+    labels = queue.labels.of(trial)
+    return render_for_reviewer(
+        request,
+        identity,
+        template,
+        labels=labels,
+        is_disputed=disagree(labels),
+        settlement=queue.labels.settlements().get(trial),
+        history=queue.labels.history(trial, limit=_CHANGES_PER_PAGE),
+        is_unanswered=bool(queue.unanswered([trial])),
+        **values,
     )
 
 
-def _lines(requirements: Any) -> list[str]:
-    if isinstance(requirements, dict):  # the reference: its calls, then its answer
-        requirements = [
-            *requirements.get("calls", ()),
-            *({key: v} for key, v in requirements.items() if key != "calls"),
-        ]
-    return [_line(each) for each in requirements]
+def go_on(request: PageRequest, identity: Identity, address: str) -> Response:
+    """Answers a saved form with the next page. The page's script asks for its address, to be sure of the save."""
+    wants_address = request.http_request.headers.get("accept") == "application/json"
+    return identity.remember(JSONResponse({"next": address}) if wants_address else request.redirect(address))
 
 
-def _line(requirement: object) -> str:
-    if isinstance(requirement, dict):
-        return ", ".join(f"{key}: {_line(v) if isinstance(v, str) else show(v, 600)}" for key, v in requirement.items())
-    return str(requirement)
+def queues_page(request: PageRequest) -> Response:
+    return render_for_reviewer(request, Identity(request), "queues.html", runs=request.store.runs(30))
+
+
+def review_page(request: PageRequest) -> Response:
+    run, skip, identity = request.run, request.number("skip", 0), Identity(request)
+    queue = Queue(request.store, run, identity.reviewer)
+    waiting = queue.waiting(1, skip)
+    trial = queue.blind(waiting[0]) if waiting else None
+    task = stored_tasks(request.store, run).get(trial.task, {}) if trial and trial.task else {}
+    own = queue.labels.by(identity.reviewer.name, request.query["answered"]) if "answered" in request.query else None
+    return render_for_reviewer(
+        request,
+        identity,
+        "review.html",
+        run=run,
+        trial=trial,
+        requirements=requirements(task),
+        progress=queue.progress(),
+        skip=skip,
+        answered=(own, request.trial(run, own.trial)) if own else None,
+        nameless=sum(not each.reviewer for each in queue.labels.all()),
+    )
+
+
+def history_page(request: PageRequest) -> Response:
+    identity = Identity(request)
+    queue = Queue(request.store, request.run, identity.reviewer)
+    paging = Paging(request.number("page", 1), _CHANGES_PER_PAGE, queue.labels.history_length())
+    history = queue.labels.history(limit=paging.size, offset=paging.offset)
+    hidden = queue.unanswered({each.trial for each in history})
+    values = {"run": request.run, "history": history, "hidden": hidden, "paging": paging}
+    return render_for_reviewer(request, identity, "history.html", **values)
 
 
 def answer(request: PageRequest) -> Response:
     """Saves a blind label, and moves on to the next trial."""
-    skip = request.number("skip", 0)
-    trial = _save(request, blind=True)
-    return _redirect_remembering_name(
-        request, request.urls.run(request.run, "review", answered=trial, skip=skip or None)
-    )
+    identity, skip, trial, given = Identity(request), request.number("skip", 0), _trial_id(request), _answer(request)
+    Queue(request.store, request.run, identity.for_writing()).answer(trial, given, skipped=skip)
+    return go_on(request, identity, request.urls.run(request.run, "review", answered=trial, skip=skip or None))
 
 
 def label(request: PageRequest) -> Response:
     """Saves a label from a trial's own page. It is not blind, since that page shows the verdict."""
-    return _redirect_remembering_name(request, request.urls.trial(request.run, _save(request, blind=False)) + "#labels")
+    identity, trial, given = Identity(request), _trial_id(request), _answer(request)
+    Queue(request.store, request.run, identity.for_writing()).answer(trial, given, blind=False)
+    return go_on(request, identity, _page_of_the_form(request, trial))
+
+
+def delete_label(request: PageRequest) -> Response:
+    """Deletes the reviewer's own label of a trial, or the one of the reviewer whom `of` names."""
+    identity, trial = Identity(request), _trial_id(request)
+    queue = Queue(request.store, request.run, identity.for_writing())
+    queue.labels.delete(trial, request.query.get("of", queue.reviewer.name), queue.reviewer.name)
+    return go_on(request, identity, _page_of_the_form(request, trial))
+
+
+def settle(request: PageRequest) -> Response:
+    identity, trial, given = Identity(request), _trial_id(request), _answer(request)
+    Queue(request.store, request.run, identity.for_writing()).settle(trial, given)
+    return go_on(request, identity, _page_of_the_form(request, trial))
+
+
+def reopen(request: PageRequest) -> Response:
+    identity, trial = Identity(request), _trial_id(request)
+    queue = Queue(request.store, request.run, identity.for_writing())
+    queue.labels.reopen(trial, queue.reviewer.name)
+    return go_on(request, identity, _page_of_the_form(request, trial))
+
+
+def adopt_labels(request: PageRequest) -> Response:
+    """Makes the run's labels that name nobody the reviewer's own."""
+    identity = Identity(request)
+    adopt_nameless_labels(request.store, request.run, identity.for_writing())
+    return go_on(request, identity, request.urls.run(request.run, "review"))
+
+
+def set_name(request: PageRequest) -> Response:
+    """Names the browser's reviewer, or with `anew` hands the browser to another one."""
+    run = request.find(request.query["run"]) if "run" in request.query else None
+    address = request.urls.run(run, "review") if run else request.urls.to("/review")
+    if request.field("anew"):
+        return start_anew(request, request.redirect(address))
+    identity = Identity(request)
+    identity.for_writing()
+    return go_on(request, identity, address)
 
 
 def draw_more(request: PageRequest) -> Response:
@@ -124,67 +160,17 @@ def draw_more(request: PageRequest) -> Response:
     return request.redirect(request.urls.run(request.run, "review"))
 
 
-def _save(request: PageRequest, *, blind: bool) -> str:
-    trial = request.trial(request.run, request.required("trial")).id
-    given = Answer(request.field("verdict"), request.field("layer"), request.field("note"), request.field("reviewer"))
-    return Queue(request.store, request.run).answer(trial, given, blind=blind).trial
+def _trial_id(request: PageRequest) -> str:
+    return request.trial(request.run, request.required("trial")).id
 
 
-def _redirect_remembering_name(request: PageRequest, address: str) -> Response:
-    response, name = request.redirect(address), " ".join(request.field("reviewer").split())
-    response.set_cookie(_COOKIE, quote(name, errors="replace"), 365 * 86400, httponly=True, samesite="lax")
-    return response
+def _answer(request: PageRequest) -> Answer:
+    given = Answer(request.field("verdict"), request.field("layer"), request.field("note"))
+    given.checked()  # before the form's name is stored
+    return given
 
 
-def calibration_page(request: PageRequest) -> Response:
-    """Shows how well the automatic verdicts agree with the labels, without storing the result."""
-    run = request.run
-    queue, bar = Queue(request.store, run), Gates.model_validate(run.gates).trust
-    subject = request.choice("of", _SUBJECTS) or ("verdict" if run.judge_calibrated is None else "judge")
-    result = calibration(run_sample(queue, subject), bar)
-    paging = Paging(request.number("page", 1), _DISAGREEMENTS_PER_PAGE, len(result.disagreements))
-    return request.render(
-        "calibration.html",
-        run=run,
-        result=result,
-        bar=bar,
-        table=figure_table(_SUBJECTS[subject], result.figures),
-        disagreements=result.disagreements[paging.offset : paging.offset + paging.size],
-        paging=paging,
-        progress=queue.progress(),
-        loaded=[request.number(name, 0) for name in ("added", "changed", "unchanged")]
-        if "added" in request.query
-        else None,
-        subjects=_SUBJECTS,
-        parts=_QUEUE_PARTS,
-        opinions=OPINIONS,
-    )
-
-
-def record_calibration(request: PageRequest) -> Response:
-    """Stores the judge's calibration with the run."""
-    calibrate_run(request.store, request.run, of="judge")
-    return request.redirect(request.urls.run(request.run, "calibration", recorded=1))
-
-
-def export_labels(request: PageRequest) -> Response:
-    out = io.StringIO()
-    write_labels(out, Queue(request.store, request.run))
-    return download(out.getvalue(), f"labels-{request.run.id}.csv", "text/csv")
-
-
-def import_labels(request: PageRequest) -> Response:
-    queue, upload = Queue(request.store, request.run), request.form.get("file")
-    if not isinstance(upload, UploadFile) or not upload.filename:
-        raise InputError("choose a CSV or xlsx file of labels")
-    with TemporaryDirectory() as folder:
-        path = Path(folder, "labels.xlsx" if upload.filename.lower().endswith(".xlsx") else "labels.csv")
-        with path.open("wb") as copy:
-            shutil.copyfileobj(upload.file, copy)
-        try:
-            done = read_labels(path, queue, reviewer_of(request))
-        except InputError as error:
-            named = (replace(each, file=each.file and upload.filename) for each in error.problems)
-            raise type(error)(*named) from None
-    counts = {"added": done.added, "changed": done.changed, "unchanged": done.unchanged}
-    return request.redirect(request.urls.run(request.run, "calibration", **counts))
+def _page_of_the_form(request: PageRequest, trial: str) -> str:
+    if request.query.get("from") == "calibration":
+        return request.urls.run(request.run, "calibration") + "#people"
+    return request.urls.trial(request.run, trial) + "#labels"

@@ -22,7 +22,6 @@ from roadtest.release.suite_snapshot import stored_tasks
 from roadtest.runner.probes.bisect_result import stored_bisection
 from roadtest.store import Store
 from roadtest.store.browsing import Trials, has_more_than, run_count
-from roadtest.store.labels import Labels
 from roadtest.ui.report import bisect_page, summary, tables
 from roadtest.ui.report.criteria import requirements
 from roadtest.ui.report.formats import write_stored
@@ -33,7 +32,7 @@ from roadtest.ui.server.viewer.compare import same_phrasing
 from roadtest.ui.server.viewer.exchanges import exchanges
 from roadtest.ui.server.viewer.grid import VERDICT_CHOICES, TaskRow, grid_of
 from roadtest.ui.server.viewer.page_request import NotFound, PageRequest, Paging, download
-from roadtest.ui.server.viewer.review import form_values
+from roadtest.ui.server.viewer.review import render_trial
 from roadtest.ui.server.viewer.trends import Point, Trend, hues, trend
 
 _RUNS_PER_PAGE = 30
@@ -132,7 +131,8 @@ def trial_page(request: PageRequest) -> Response:
     sources = [] if trial.verdict == "pass" else filter(None, (run, _baseline(request, run) or _approved(request, run)))
     passing = (each for each in sources if same_phrasing(request.store, each, run, trial, ["pass"]))
     recording = _recording(request.store, run, trial)
-    return request.render(
+    return render_trial(
+        request,
         "trial.html",
         run=run,
         trial=trial,
@@ -144,8 +144,6 @@ def trial_page(request: PageRequest) -> Response:
         bisection=stored_bisection(request.store, run, trial.id),
         can_bisect=trial.failed and run.kind == "run" and recording is not None,
         bisect_page=bisect_page,
-        labels=Labels(request.store, run).of(trial.id),
-        **form_values(request),
     )
 
 

@@ -1,0 +1,113 @@
+"""Measures each judge against the labels that a store holds now, so that trust follows every change to them."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Final
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from roadtest.core.jsonio import dumps, loads
+from roadtest.core.run import Run
+from roadtest.grading.judge.opinions import judge_alone_says
+from roadtest.store import Store
+from roadtest.store import measurements as table
+from roadtest.store.database import StoreError
+from roadtest.store.labels import LOCK, Labels, gradings_of
+from roadtest.store.review_sample import ReviewSample
+
+CELLS: Final = ((True, True), (True, False), (False, True), (False, False))
+"""The cells of the 2 x 2 table, as (people passed it, the judge passed it)."""
+
+
+class Measurement(Struct, frozen=True, kw_only=True):
+    """How one version of a judge did against the labels of one run or sheet."""
+
+    source: str
+    """The id under which the run's labels are kept, or the sheet's path."""
+    labels: str
+    """What to call the source."""
+    run: str | None
+    """The id of the grading that was measured. None for a sheet."""
+    suite: str | None
+    judge: str
+    judged_at: str
+    verdicts: dict[str, bool | None] | None = None
+    """What the judge said of each trial in `calibrate --suite`. None if the run's own verdicts were measured."""
+    n: int = 0
+    agreement: float | None = None
+    kappa: float | None = None
+    false_pass_rate: float | None = None
+
+
+def cohens_kappa(counts: Sequence[float]) -> float | None:
+    """Returns the kappa of a table in the order of `CELLS`, or None if every label and verdict is the same."""
+    both, only_human, only_automatic, neither = counts
+    denominator = (both + only_human) * (only_human + neither) + (both + only_automatic) * (only_automatic + neither)
+    return 2 * (both * neither - only_human * only_automatic) / denominator if denominator else None
+
+
+def measurements_of(store: Store, judge: str) -> list[Measurement]:
+    """Returns the measurements of one version of a judge, by the labels as they are now, oldest verdicts first."""
+    found = []
+    for row in table.read(store.database):
+        listed = _decoded(row)
+        if not row.is_current:
+            listed = list(_measured_again(store, row.source, listed))
+            with suppress(StoreError):  # a store that is read-only or full can still be read
+                table.save(store.database, row, dumps(listed))
+        found += [each for each in listed if each.judge == judge]
+    return sorted(found, key=lambda each: each.judged_at)
+
+
+def add_measurement(store: Store, new: Measurement) -> None:
+    """Keeps what `calibrate --suite` found, in place of what it last found for that source, suite and judge."""
+
+    def is_replaced(old: Measurement) -> bool:
+        is_stored_grading = old.run is not None and old.verdicts is None
+        return not is_stored_grading and (old.suite, old.judge) == (new.suite, new.judge)
+
+    with store.database.exclusive(LOCK):
+        earlier = [each for row in table.read(store.database) if row.source == new.source for each in _decoded(row)]
+        table.mark_changed(store.database, new.source, dumps([*(m for m in earlier if not is_replaced(m)), new]))
+
+
+def _decoded(row: table.StoredMeasurements) -> list[Measurement]:
+    return loads(row.body or b"[]", list[Measurement])
+
+
+def _measured_again(store: Store, source: str, earlier: Sequence[Measurement]) -> Iterator[Measurement]:
+    yield from (each for each in earlier if each.run is None)
+    labels = Labels(store, source)
+    people, by_trial = labels.verdicts(), labels.by_trial()
+    for run in gradings_of(store, source):
+        judge = run.versions.get("judge") if run.judge_calibrated is not None else None
+        found = [each for each in earlier if each.run == run.id and each.verdicts is not None]
+        if judge is not None:
+            name, at = run.name or run.id, run.created_at
+            found.append(
+                Measurement(source=source, labels=name, run=run.id, suite=run.suite, judge=judge, judged_at=at)
+            )
+        counted = sorted(ReviewSample(store, run).counted(by_trial)) if found else []
+        stored = _stored_verdicts(store, run, counted)
+        for each in found:
+            verdicts = (stored if each.judge == judge else {}) | (each.verdicts or {})
+            yield _with_figures(each, Counter((people.get(id), verdicts.get(id)) for id in counted))
+
+
+def _stored_verdicts(store: Store, run: Run, ids: Sequence[str]) -> dict[str, bool | None]:
+    chunks = (store.existing(run, ids[start : start + 200]) for start in range(0, len(ids), 200))
+    return {id: judge_alone_says(each.trial) for chunk in chunks for id, each in chunk.items()}
+
+
+def _with_figures(measurement: Measurement, pairs: Counter[tuple[bool | None, bool | None]]) -> Measurement:
+    both, _, false_passes, neither = counts = [pairs[cell] for cell in CELLS]
+    n, fails = sum(counts), false_passes + neither
+    return replace(
+        measurement,
+        n=n,
+        agreement=(both + neither) / n if n else None,
+        kappa=cohens_kappa(counts),
+        false_pass_rate=false_passes / fails if fails else None,
+    )

@@ -1,0 +1,114 @@
+"""Trust in a judge follows the labels, records and files as they are now, in old runs too."""
+
+import json
+
+import pytest
+
+import roadtest
+from tests.review.runs import imported, queue_for
+from tests.review.test_with_a_judge import ANSWERS, configure  # noqa: F401
+from tests.support.internals import Queue, Store, import_labels
+
+
+class Team:
+    """Two runs of one judge, which is right about every answer."""
+
+    def __init__(self, project, configure, **judge):  # noqa: F811
+        self.project, self.configure, self.judge = project, configure, judge
+        for name in ("first", "second"):
+            self.run(name)
+
+    def run(self, name, **changes):
+        return imported(self.project, name, ANSWERS, suite=self.configure(**self.judge | changes))
+
+    def label(self, run, *, agreeing):
+        rows = "".join(f"t{n},{(n % 2 == 0) == agreeing}\n" for n in range(6))
+        file = self.project.folder / self.project.write("labels.csv", "item,human\n" + rows)
+        import_labels(run, file, reviewer="model", store=self.project.store)
+
+    def record(self, run, **options):
+        out = self.project.folder / self.judge["calibration"] if self.judge else None
+        return roadtest.calibrate(run, store=self.project.store, **{"out": out, **options})
+
+    def standings(self):
+        """What the reports and gates of all the runs say."""
+        store, found = self.project.store, set()
+        for stored in roadtest.runs(store=store):
+            for report in (stored, roadtest.gate(stored.run.id, suite=self.project.folder, store=store)):
+                failed = "measured and failed" in str(report.warnings)
+                assert failed == report.run.judge_failed == ("measured and failed" in str(report.gate.reasons))
+                assert report.gate.status == ("passed" if report.run.judge_calibrated else "undecided")
+                found.add("failed" if failed else "calibrated" if report.run.judge_calibrated else "unknown")
+        return found
+
+
+@pytest.fixture(params=[{}, {"calibration": "judge.json"}], ids=["store", "file"])
+def team(request, project, configure):  # noqa: F811
+    team = Team(project, configure, **request.param)
+    team.label("first", agreeing=True)
+    assert team.standings() == {"unknown"}
+    assert team.record("first").trusted
+    assert team.standings() == {"calibrated"}
+    return team
+
+
+def test_changed_labels_take_trust_away_and_corrected_ones_give_it_back(team, project):
+    team.label("first", agreeing=False)
+    assert team.run("third").gate.status == "undecided"
+    assert team.standings() == {"failed"}
+    assert roadtest.compare("first", "second", store=project.store).gate.status == "undecided"
+    team.label("first", agreeing=True)
+    assert team.standings() == {"calibrated"}
+    with Store(project.store) as store:
+        queue_for(Queue(store, store.find("first")), "model").labels.delete("t0", "model", "model")
+    assert team.standings() == {"unknown"}
+
+
+def test_good_labels_do_not_cancel_a_failure_on_other_labels(team, project):
+    team.label("second", agreeing=False)
+    result = team.record("first", out=project.folder / "again.json")
+    assert not result.trusted and "6 labels of second" in result.reasons[0].en
+    assert json.loads((project.folder / "again.json").read_text())["agreement"] == 0
+    assert team.standings() == {"failed"}
+    project.write("export.jsonl", project.cli("export", "first").stdout)
+    elsewhere = roadtest.import_traces(project.folder / "export.jsonl", store=project.folder / "other.db")
+    assert (elsewhere.gate.status, elsewhere.run.judge_failed) == ("undecided", True)
+
+
+@pytest.mark.parametrize("change", [{"instructions": "Be lenient."}, {"model": "another"}])
+def test_a_changed_judge_starts_again_and_leaves_the_old_one_alone(team, project, change):
+    team.run("second again")
+    assert team.run("third", **change).run.judge_calibrated is False
+    is_good = team.record("first", suite=project.folder).trusted
+    old, new = (roadtest.load_report(name, store=project.store).run for name in ("second again", "third"))
+    assert (old.judge_calibrated, new.judge_calibrated, new.judge_failed) == (True, is_good, not is_good)
+    assert is_good == ("model" in change)
+    team.label("first", agreeing=False)
+    assert roadtest.load_report("third", store=project.store).run.judge_failed
+
+
+def test_a_failure_on_a_sheet_counts_until_that_sheet_passes(team, project):
+    for agreeing, standing in ((False, "failed"), (True, "calibrated")):
+        rows = [f"{n},{(n % 2 == 0) == agreeing},It is polite.,{answer}" for n, answer in enumerate(ANSWERS)]
+        file = project.folder / project.write("set.csv", "\n".join(["item,human,rubric,output", *rows]))
+        roadtest.calibrate(file, suite=project.folder, store=project.store)
+        assert team.standings() == {standing}
+
+
+def test_a_file_that_is_edited_or_removed_is_noticed(project, configure):  # noqa: F811
+    team, file = Team(project, configure, calibration="judge.json"), project.folder / "judge.json"
+    team.label("first", agreeing=True)
+    team.record("first", out=None)
+    assert team.standings() == {"unknown"}
+    team.record("first")
+    released = {key: value for key, value in json.loads(file.read_text()).items() if key != "run"}
+    for edit, standing in [({}, "calibrated"), ({"kappa": 0.1}, "failed"), ({"agreement": None}, "unknown")]:
+        file.write_text(json.dumps(released | edit))
+        assert team.standings() == {standing}
+    file.write_text(json.dumps(released | {"agreement": 80}))
+    assert "cannot be read" in str(roadtest.load_report(store=project.store).gate.reasons)
+    file.unlink()
+    assert team.standings() == {"unknown"}
+    file.write_text(json.dumps(released))
+    team.label("first", agreeing=False)
+    assert team.standings() == {"failed"}
