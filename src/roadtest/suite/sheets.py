@@ -119,7 +119,7 @@ def _rows(lines: list[_Line], file: str, known: dict[str, str], log: ProblemLog)
                 f"the cell {stray[:40]!r} has no header; name its column, or quote text that holds the separator",
                 f"单元格 {stray[:40]!r} 没有表头；请给该列命名，或给含分隔符的文字加上引号",
             )
-            log.add(Problem(cause, file, line))
+            log.add(Problem.of(cause, file, line))
         else:
             yield Row(file, line, header_line, {name: cell for name, cell in named_cells if name})
 
