@@ -234,4 +234,12 @@ class RunAccumulator:
                 paths=paths if has_several else {},
             )
         versions = dict(sorted(run.versions.items()))
-        return Baseline(schema_version=1, run=run.id, name=run.name, agent=run.agent, versions=versions, tasks=tasks)
+        return Baseline(
+            schema_version=1,
+            run=run.id,
+            name=run.name,
+            agent=run.agent,
+            partial=run.is_narrowed,
+            versions=versions,
+            tasks=tasks,
+        )

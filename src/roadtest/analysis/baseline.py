@@ -65,12 +65,24 @@ class Baseline(Record, kw_only=True):
     run: str
     name: str | None = None
     agent: str | None = None
+    partial: bool = False
+    """The run took only some of the suite's tasks or trials."""
     versions: dict[str, str] = {}
     tasks: dict[str, BaselineTask]
 
     @property
     def label(self) -> str:
         return self.name or self.run
+
+    def has_same_results(self, other: "Baseline") -> bool:
+        """Whether the two are one run's results, in a file or a store, whichever version of roadtest wrote them."""
+
+        def results(baseline: Baseline) -> Baseline:
+            shared = baseline.for_sharing()
+            tasks = {id: replace(task, path=None, paths={}) for id, task in shared.tasks.items()}
+            return replace(shared, partial=False, tasks=tasks)
+
+        return results(self) == results(other)
 
     def for_sharing(self) -> "Baseline":
         """The baseline as a file holds it: with no argument's value, and no task id or tag that may be personal.
