@@ -198,3 +198,15 @@ def test_an_import_that_skipped_records_is_undecided_until_they_are_mended(proje
     project.write("roadtest.yaml", {"rules": [{"secret": "x"}]})
     assert roadtest.grade("log", suite=project.folder, store=project.store).exit_code == 3
     assert imported("a.jsonl", good * 3).status == "passed"
+
+
+def test_a_run_knows_its_own_baseline_although_an_older_version_stored_it(project):
+    infos = {"a": {"utterances": 2}}
+    keep(project, "old", outcomes(a="PPPPP", **STEADY), infos)
+    roadtest.baseline("old", out=project.folder / "old.json", store=project.store)
+    older = json.loads((project.folder / "old.json").read_text(encoding="utf-8"))
+    older["tasks"]["a"]["path"] = older["tasks"]["a"].pop("paths")["0"]
+    keep(project, "new", outcomes(a="PPPPF", **STEADY), infos, baseline="old")
+    with Store(project.store) as store:
+        store.attach(store.find("new"), "baseline", json.dumps(older).encode())
+    assert roadtest.compare("old", "new", store=project.store).gate == roadtest.gate("new", store=project.store).gate

@@ -225,6 +225,7 @@ class PairedRuns:
         suspects = [task for task, state in states.items() if state in UNSETTLED and not regressed]
         return Comparison(
             baseline=old.label,
+            partial_baseline=old.partial,
             candidate=new.label,
             gate=gate,
             slices={name: self._with_detectable_drop(name, change) for name, change in self.slices.items()},

@@ -225,6 +225,7 @@ class Growth(Struct, frozen=True, kw_only=True):
 class Comparison(Struct, frozen=True, kw_only=True):
     baseline: str
     """The run's name, or else its id."""
+    partial_baseline: bool = False
     candidate: str
     gate: Gate
     slices: dict[str, SliceChange]

@@ -146,7 +146,7 @@ def gate(
         else:
             against = load_baseline(opened, baseline)
             own = baseline_of(opened, found)
-            is_own = own is not None and against.for_sharing() == own.for_sharing()
+            is_own = own is not None and against.has_same_results(own)
             options = Options(named_baseline=None if is_own else os.fspath(baseline))
             report = analyse(opened, found, baseline=against, options=options)
             report = replace(report, run=replace(report.run, baseline=os.fspath(baseline)))

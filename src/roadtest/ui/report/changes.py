@@ -20,8 +20,12 @@ _SHARED_TASKS = Text(
 
 
 def title(comparison: Comparison) -> Text:
-    old, new = comparison.baseline, comparison.candidate
-    return Text(f"{new} against baseline {old}", f"{new} 与基线 {old} 的对比")
+    old, new = _baseline_name(comparison), comparison.candidate
+    return Text(f"{new} against baseline {old.en}", f"{new} 与基线 {old.zh} 的对比")
+
+
+def _baseline_name(comparison: Comparison) -> Text:
+    return words.chain(comparison.baseline, Text(" (partial)", "（部分运行）") if comparison.partial_baseline else "")
 
 
 def summary(comparison: Comparison) -> Text | None:
@@ -29,11 +33,12 @@ def summary(comparison: Comparison) -> Text | None:
     whole = comparison.slices.get(WHOLE)
     if whole is None or whole.baseline is None or whole.candidate is None:
         return None
+    old = _baseline_name(comparison)
     moved = f"{figures.percent(whole.baseline)} → {figures.percent(whole.candidate)}"
     tasks, status = words.count(whole.tasks, "shared task", "个共同任务"), status_text(whole)
     return Text(
-        f"Against baseline {comparison.baseline}: {moved} on {tasks.en}, {status.en}",
-        f"对比基线 {comparison.baseline}：{tasks.zh}的通过率 {moved}，{status.zh}",
+        f"Against baseline {old.en}: {moved} on {tasks.en}, {status.en}",
+        f"对比基线 {old.zh}：{tasks.zh}的通过率 {moved}，{status.zh}",
     )
 
 
