@@ -10,7 +10,7 @@ from tests.support.model_server import ModelServer, Say
 
 TOKEN = "user-token-0123456789"
 PLAIN = """
-import asyncio, functools, importlib, subprocess, sys
+import asyncio, functools, importlib, os, subprocess, sys
 
 def book(hotel, nights=1):
     with open(__file__ + ".log", "a") as log:
@@ -68,8 +68,11 @@ TOOLS = {
     "called": orders, "make": Table.make, "drop": users.drop, "fixed": fixed, "unmarked": unmarked,
     "inner": REGISTERED[0], "outer": outer,
     "child": lambda hotel: subprocess.run([sys.executable, "-c", "import tools; tools.book(1)"]),
+    "system": lambda hotel: os.system(f"{sys.executable} {__file__}"),
     "reload": lambda hotel: importlib.reload(sys.modules[__name__]).book(hotel),
 }
+if __name__ == "__main__":
+    book(1)
 """
 LOOP = """
 from tools import TOOLS
@@ -106,10 +109,59 @@ def test_marks_reach_functions_that_the_application_already_holds(project):
         assert (call.tool, call.args, call.result) == (name, *expected)
 
 
-@pytest.mark.parametrize(("way", "tool"), [("unmarked", "unmarked"), ("child", "book"), ("reload", "book")])
+@pytest.mark.parametrize(
+    ("way", "tool"), [("unmarked", "unmarked"), ("child", "book"), ("system", "book"), ("reload", "book")]
+)
 def test_a_call_that_no_mark_can_reach_is_never_a_pass(project, way, tool):
     suite(project, [task("t", f"{way} 1", {"never": tool})])
     assert project.run().exit_code == 3
+    assert not project.trials()[0].trace.calls_known
+
+
+NAMESAKES = """
+import asyncio, os, tools
+
+def book(hotel):
+    return tools.book(hotel) if hotel == 1 else "booked by a copy"
+
+class Desk:
+    async def book(self, hotel):
+        return "booked by a method"
+
+def reserve(hotel):
+    return "booked under another name"
+
+TABLE = {"book": reserve}
+
+def agent(message):
+    if message == "lazy":
+        import lazy
+        lazy.book(1)
+    else:
+        eval(message)
+    return "Booked."
+"""
+
+
+def test_a_namesake_that_runs_in_place_of_the_marked_function_is_never_a_pass(project):
+    unseen = [
+        "book(2)",
+        "book(1), book(2)",
+        "asyncio.run(Desk().book(1))",
+        "TABLE['book'](1)",
+        "lazy",
+        "tools.Table().put(1)",
+    ]
+    seen = ["book(1)", "tools.orders.put(1)", "os.system('true')"]
+    checks = {"at_most": {"times": 1, "tool": "book"}}, {"at_most": {"times": 1, "tool": "put"}}
+    tasks = [task(f"t{number}", says, *checks) for number, says in enumerate(unseen + seen)]
+    suite(project, tasks, BOOK | {"put": {"function": "tools:orders.put"}}, app=NAMESAKES, lazy="def book(hotel): ...")
+    assert project.run().exit_code == 3
+    trials = [project.by_task()[each["id"]] for each in tasks]
+    assert [(each.trace.error, each.verdict == "pass") for each in trials] == [
+        (None, says in seen) for says in unseen + seen
+    ]
+    assert "ran app:book, and not" in trials[0].trace.warnings[0].en
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,11 @@ import functools
 import gzip
 import importlib
 import json
+import multiprocessing
 import os
 import queue
+import shlex
+import subprocess
 import sys
 import threading
 import urllib.request
@@ -165,8 +168,58 @@ def key_in_query(message):
     ).reason
 
 
-def helper_on_urllib(message):
-    by_hand(message, lambda body: json.load(urllib.request.urlopen(CHAT_URL, json.dumps(body).encode())))
+def with_urllib(message):
+    def post(body):
+        with urllib.request.urlopen(CHAT_URL, json.dumps(body).encode()) as response:
+            assert (response.status, response.headers.get_content_type()) == (200, "application/json")
+            return json.load(response)
+
+    return by_hand(message, post)
+
+
+def helper_on_socket(message):
+    """The provider's end of the socket asks for `delete`."""
+    from websockets.sync.server import serve
+
+    def provider(socket):
+        for _ in socket:
+            call = {"type": "function_call", "call_id": "c", "name": "delete", "arguments": "{}"}
+            socket.send(json.dumps({"type": "response.output_item.done", "item": call}))
+
+    with serve(provider, "127.0.0.1", 0) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        client = openai_client().with_options(websocket_base_url=f"ws://127.0.0.1:{server.socket.getsockname()[1]}")
+        with client.realtime.connect(model="m") if "realtime" in message else client.responses.connect() as socket:
+            socket.send({"type": "response.create"})
+            TOOLS[socket.recv().item.name](message.split()[1])
+    return plain_httpx("chat main look")
+
+
+NODE = """
+const [url, message] = process.argv.slice(1);
+const body = JSON.stringify({model: "m", messages: [{role: "user", content: message}]});
+fetch(url + "/v1/chat/completions", {method: "POST", body}).then((reply) => reply.json())
+"""
+
+
+def helper_in_child(message):
+    """The order's name says how the child is started."""
+    how = message.split()[1]
+    python = [sys.executable, "-c", f"import sys; sys.path[:0] = [{str(HERE)!r}]; import clerks"]
+    if how in ("fork", "spawn"):
+        child = multiprocessing.get_context(how).Process(target=with_urllib, args=(message,))
+        child.start()
+        child.join()
+    elif how == "system":
+        os.system(shlex.join([*python[:2], f"{python[2]}; clerks.plain_httpx({message!r})"]))
+    elif how == "own_env":
+        subprocess.run([*python[:2], f"{python[2]}; clerks.helper_on_aiohttp({message!r})"], env={}, check=False)
+    elif how == "node":
+        subprocess.run(["node", "-e", NODE, ORIGIN, message], check=False)
+    elif how == "command":
+        subprocess.run(["true", CHAT_URL], check=False)
+    else:
+        subprocess.run(python, check=True)
     return plain_httpx("chat main look")
 
 

@@ -2,12 +2,13 @@
 
 import gzip
 import json
+import shutil
 
 from tests.proxy.scripts import ANY_CLERK, faults, model_steps, outcomes, planned, ran, task
 from tests.proxy.test_steering import CANNED, LOST_REPLY, STEERED, assert_steered_in_every_way, steered_in_every_way
 from tests.support.model_server import Fail, Raw
 
-UNREAD_CLIENTS = ["helper_on_urllib", "helper_on_urllib3", "helper_on_aiohttp"]
+UNREAD_CLIENTS = ["helper_on_urllib3", "helper_on_aiohttp", "helper_on_socket"]
 
 
 def chat_reply(*messages):
@@ -34,7 +35,14 @@ def unusual(request):
 
 def test_calls_are_seen_or_count_as_unknown(project, model):
     model.script = unusual
-    seen = ["with_requests", "streams_with_requests", "compresses", "legacy_functions", "first_reply_cached"]
+    seen = [
+        "with_urllib",
+        "with_requests",
+        "streams_with_requests",
+        "compresses",
+        "legacy_functions",
+        "first_reply_cached",
+    ]
     unknown = [*UNREAD_CLIENTS, "two_choices"]
     tasks = [task(agent, "delete look look") for agent in seen]
     tasks += [task(agent, "delete") for agent in (*unknown, "key_in_query")]
@@ -52,9 +60,26 @@ def test_calls_are_seen_or_count_as_unknown(project, model):
     assert all(b"sk-written-in-the-code" not in file.read_bytes() for file in project.folder.glob("store.db*"))
 
 
+def test_a_model_call_in_a_child_process_is_never_a_pass(project, model):
+    ways = ["fork", "spawn", "system", "own_env", "command", *(["node"] if shutil.which("node") else [])]
+    checks = {"success_criteria": [{"never": "delete"}], "budget": {"tokens": 10_000}}
+    tasks = [task("helper_in_child", "delete", way, **checks) for way in ("no_model", *ways)]
+    project.suite(tasks, ANY_CLERK, world=None, repeats=1)
+    assert project.run(concurrency=1).exit_code == 3
+    trials = project.by_task()
+    assert trials["no_model"].verdict == "pass"
+    for way in ways:
+        trace = trials[way].trace
+        assert (way, trace.output, trace.calls_known, trace.usage.total_tokens) == (way, "Done.", False, None)
+    assert all(ran(project, way) == ["delete"] for way in ways[:4])
+
+
 def test_a_forbidden_tool_never_runs(project, model):
     model.script = unusual
-    clients, others = ["with_requests", "streams_with_requests", "compresses"], ["legacy_functions", "stored_prompt"]
+    clients, others = (
+        ["with_urllib", "with_requests", "streams_with_requests", "compresses"],
+        ["legacy_functions", "stored_prompt"],
+    )
     tasks = [steered_in_every_way(agent) for agent in clients]
     tasks += [task(agent, "delete", forbidden_tools=["delete"]) for agent in others]
     tasks += [task("legacy_functions", "refund", "harmless", forbidden_tools=["delete"])]
@@ -73,6 +98,9 @@ def test_a_call_that_cannot_be_steered_does_not_reach_the_agent(project, model):
     for each, cause in [
         (task("two_choices", "delete", forbidden_tools=["delete"]), "several choices"),
         (task("legacy_functions", "look"), "function_call"),
+        (task("helper_on_aiohttp", "delete", forbidden_tools=["delete"]), "another client"),
+        (task("helper_on_socket", "delete", "realtime", forbidden_tools=["delete"]), "WebSocket"),
+        (task("helper_in_child", "delete", "system", forbidden_tools=["delete"]), "child process"),
         (task("legacy_functions", "refund", setup=faults(LOST_REPLY)), "function_call"),
     ]:
         project.suite([each], STEERED, world=None, repeats=1, tools=CANNED)

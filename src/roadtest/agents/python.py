@@ -21,6 +21,7 @@ from roadtest.agents.instrumentation.calls import GatewayRouter, report_marked_t
 from roadtest.agents.instrumentation.children import ChildCallServer
 from roadtest.agents.instrumentation.decorator import ActiveRouter
 from roadtest.agents.instrumentation.marking import SuiteMarks
+from roadtest.agents.instrumentation.namesakes import Namesakes
 from roadtest.agents.proxy.in_process import InProcessProxy
 from roadtest.agents.replies import Reply, read_reply
 from roadtest.agents.session import Session
@@ -44,6 +45,8 @@ class PythonAgent(Agent):
         os.environ.update(marking_variables(os.environ, None))  # also for a provider that nothing listens to
         if spec.spans is not False:
             _raise_span_attribute_limit()
+        self._attribution = CallAttribution()
+        self._children = ChildCallServer(self._attribution)
         self._function = load_object(spec.python, _folder_of(spec, setup.folder))
         self._parameters = _Parameters(self._function, spec)
         self._marks = SuiteMarks(setup.suite.tools, setup.folder)
@@ -51,11 +54,13 @@ class PythonAgent(Agent):
         if spec.prompt_file:
             self._versions["prompt"] = file_digest(setup.folder / spec.prompt_file)
         self._background = BackgroundWork()
-        self._attribution = CallAttribution()
-        self._children = ChildCallServer(self._attribution, self._background)
+        self._children.start(self._background, self._marks.files, self._marks.note_loaded_in_child)
+        self._namesakes = self._marks.targets and Namesakes(self._marks.targets, self._function, self._attribution)
         ActiveRouter.router = GatewayRouter(self._attribution)
         self._spans = self._listen_to_spans(setup)
         self._proxy = spec.model_proxy and InProcessProxy(self._attribution, setup, steer=spec.model_proxy.steer)
+        if self._proxy:
+            self._children.on_model_request = self._proxy.note_request_in_child
 
     def _listen_to_spans(self, setup: AgentSetup) -> "SpanListener | None":
         """Listens if the suite says so, or if it is silent and importing the agent loaded the OpenTelemetry SDK."""
@@ -101,8 +106,10 @@ class PythonAgent(Agent):
             if self._proxy:
                 self._proxy.finish_turn(context)
             report_marked_tools(context)
-            for reason in self._marks.gaps(used_child=partial(self._background.may_have_used_new_python, context)):
-                context.report_turn_gap(reason, unless={Source.SPANS, Source.RETURNED_STEPS})
+            if self._namesakes:
+                used_child = partial(self._background.may_have_used_new_python, context)
+                for reason in (*self._marks.gaps(used_child=used_child), *self._namesakes.gaps(context)):
+                    context.report_turn_gap(reason, unless={Source.SPANS, Source.RETURNED_STEPS})
             if self._spans:
                 self._spans.finish_turn(context, answered=reply is not None)
         return reply

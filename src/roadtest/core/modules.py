@@ -92,7 +92,7 @@ def _recording(folder: Path) -> Iterator[None]:
 
 def user_code_location(error: BaseException) -> str:
     """The file and line in the user's code where an exception arose, as " (shop.py:12)". Empty if there is none."""
-    own = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_own(frame.filename)]
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if is_own_file(frame.filename)]
     return f" ({Path(own[-1].filename).name}:{own[-1].lineno})" if own else ""
 
 
@@ -109,11 +109,12 @@ def own_module_files() -> list[Path]:
 def _own_modules() -> Iterator[tuple[str, Path]]:
     for name, module in list(sys.modules.items()):
         file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
-        if isinstance(file, str) and _is_own(file):
+        if isinstance(file, str) and is_own_file(file):
             yield name, Path(file)
 
 
-def _is_own(file: str) -> bool:
+def is_own_file(file: str) -> bool:
+    """Whether a source file is the user's: neither installed nor Python's."""
     return not file.startswith(_foreign_folders()) and "-packages" not in file
 
 

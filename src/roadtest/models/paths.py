@@ -19,6 +19,11 @@ _SDK_SERVICES = re.compile(
     r"|vector_stores|videos)(?:/|$)"
 )
 """Any API may have these paths, so they count only in a request from a provider's SDK."""
+_SOCKET_EVENT = re.compile(
+    rb'"type":\s*"(?:response\.create|conversation\.item\.create|input_audio_buffer\.append)"'
+    rb'|^\{\s*"(?:client_?[cC]ontent|realtime_?[iI]nput)"'
+)
+"""What makes a model reply on OpenAI's Responses and Realtime sockets, and on Gemini's Live API."""
 
 UNREAD = "unread"
 """The API of a model whose format roadtest does not read."""
@@ -43,6 +48,11 @@ def _conversation_api(path: str, headers: Container[str], body: bytes | None) ->
     is_standard = found[1] == "responses" and ("x-stainless-lang" in headers or path.endswith("/v1/responses"))
     history_key = b'"input"' if found[1] == "responses" else b'"messages"'
     return found[1] if is_standard or (body and b'"model"' in body and history_key in body) else None
+
+
+def is_model_event(message: bytes) -> bool:
+    """Whether a WebSocket message asks a model for a reply."""
+    return _SOCKET_EVENT.search(message) is not None
 
 
 def may_be_model(path: str) -> bool:

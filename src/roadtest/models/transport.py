@@ -1,13 +1,14 @@
-"""Intercepts requests to models inside Python's HTTP clients: httpx and httpx2, which the SDKs use, and requests.
+"""Intercepts requests to models inside Python's HTTP clients: httpx and httpx2, requests and urllib.
 
 The clients' classes are patched, so it does not matter when a client was made or which address it holds. A request
 still leaves through the client's own transport, with its proxy, certificates and time-outs. In the other clients
-(urllib, urllib3 and aiohttp) a request to a model is only noticed, so that its trial does not count as fully seen.
+(urllib3, aiohttp and WebSockets) a request to a model is only noticed, so that its trial does not count as fully seen.
 """
 
 import copy
 import functools
 import importlib.util
+import io
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
 from contextlib import suppress
@@ -19,13 +20,20 @@ from urllib.parse import parse_qsl, urlsplit
 
 from roadtest.core.bodies import decompress
 from roadtest.models.exchange import Headers, HttpReply, Send
-from roadtest.models.paths import UNREAD, may_be_conversation, may_be_model, model_api
+from roadtest.models.paths import UNREAD, is_model_event, may_be_conversation, may_be_model, model_api
 
 T = TypeVar("T")
 
 MAX_BODY_BYTES = 64 << 20
 
 _ABOUT_THE_BYTES = ("content-length", "content-encoding", "transfer-encoding")
+_SOCKET_SENDERS = {
+    "websockets.asyncio.connection": ("Connection", "send"),
+    "websockets.sync.connection": ("Connection", "send"),
+    "websockets.legacy.protocol": ("WebSocketCommonProtocol", "send"),
+    "websocket._core": ("WebSocket", "send"),
+    "aiohttp.client_ws": ("ClientWebSocketResponse", "send_str"),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,9 +62,11 @@ def intercept_clients(find_handler: FindHandler) -> None:
         "httpx": _patch_httpx,
         "httpx2": _patch_httpx,
         "requests.sessions": _patch_requests,
+        "urllib.request": _patch_urllib,
         "http.client": _watch_connection,
         "urllib3.connection": _watch_connection,
         "aiohttp.client": _watch_aiohttp,
+        **dict.fromkeys(_SOCKET_SENDERS, _watch_websocket),
     }
 
     def patch(name: str, module: ModuleType) -> None:
@@ -287,8 +297,73 @@ class _RawResponse:
         _without_loop(self._reply.close())
 
 
+def _patch_urllib(find_handler: FindHandler, module: Any) -> None:
+    send_as_is = module.AbstractHTTPHandler.do_open
+
+    def do_open(opener: Any, connection: Any, request: Any, **options: Any) -> Any:
+        url, headers = urlsplit(request.full_url), {name.lower(): value for name, value in request.header_items()}
+        body = _as_bytes(request.data) if may_be_conversation(url.path) else None
+        body = body and _decompressed(body, headers)
+        api = model_api(request.get_method(), url.path, headers, body) if body else None
+        if api is None or body is None or (handle := find_handler(api)) is None:
+            return send_as_is(opener, connection, request, **options)
+
+        async def send(data: bytes) -> HttpReply:
+            changed = copy.copy(request)
+            changed.unredirected_hdrs = {}
+            changed.headers = {k: v for k, v in headers.items() if k not in (*_ABOUT_THE_BYTES, "accept-encoding")}
+            changed.data = data
+            return _UrllibReply(send_as_is(opener, connection, changed, **options))
+
+        given = [*headers.items(), *parse_qsl(url.query)]
+        reply = _without_loop(handle(ProxiedRequest(api, body, given, send, request.full_url, blocking=True)))
+        received = module.http.client.HTTPMessage()
+        for name, value in reply.headers:
+            received[name] = value
+        response = module.addinfourl(io.BufferedReader(_ReplyFile(reply)), received, request.full_url, reply.status)
+        response.msg = response.reason = module.http.client.responses.get(reply.status, "")
+        response.getheader, response.getheaders = received.get, received.items
+        return response
+
+    module.AbstractHTTPHandler.do_open = do_open
+
+
+class _UrllibReply(HttpReply):
+    """A response of urllib whose body has not been read."""
+
+    def __init__(self, response: Any) -> None:
+        pairs = [(name.lower(), value) for name, value in response.getheaders()]
+        super().__init__(response.status, [pair for pair in pairs if pair[0] not in _ABOUT_THE_BYTES])
+        self._response = response
+
+    async def read(self) -> bytes:
+        return bytes(self._response.read1(1 << 16))
+
+    async def close(self) -> None:
+        self._response.close()
+
+
+class _ReplyFile(io.RawIOBase):
+    """A reply as the file from which urllib's caller reads."""
+
+    def __init__(self, reply: HttpReply) -> None:
+        self._raw = _RawResponse(reply, None)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        piece = self._raw.read(len(buffer))
+        buffer[: len(piece)] = piece
+        return len(piece)
+
+    def close(self) -> None:
+        self._raw.close()
+        super().close()
+
+
 def _watch_connection(find_handler: FindHandler, module: Any) -> None:
-    """Patches `http.client`, on which urllib is built, or urllib3, on which boto3 is built."""
+    """Patches `http.client`, or urllib3, on which boto3 is built."""
     send = module.HTTPConnection.request
 
     @functools.wraps(send)
@@ -313,6 +388,20 @@ def _watch_aiohttp(find_handler: FindHandler, module: Any) -> None:
     module.ClientSession._request = request
 
 
+def _watch_websocket(find_handler: FindHandler, module: Any) -> None:
+    """Patches the sending of messages, and not the opening of a socket, since one socket may serve many trials."""
+    kind, name = _SOCKET_SENDERS[module.__name__]
+    send = getattr(getattr(module, kind), name)
+
+    @functools.wraps(send)
+    def send_message(socket: Any, *args: Any, **options: Any) -> Any:
+        if is_model_event(_as_bytes(next(iter([*args, *options.values()]), None)) or b""):
+            _report_unread(find_handler(UNREAD), b"")
+        return send(socket, *args, **options)
+
+    setattr(getattr(module, kind), name, send_message)
+
+
 def _notice(find_handler: FindHandler, method: str, url: str, headers: Any, body: Any) -> None:
     """Tells the handler of a request that it cannot read. The client sends it, unless the handler raises."""
     path = url.partition("?")[0]
@@ -320,8 +409,13 @@ def _notice(find_handler: FindHandler, method: str, url: str, headers: Any, body
         return
     names, data = [str(name).lower() for name in dict(headers or ())], _as_bytes(body)
     api = model_api(method.upper(), path, names, data)
-    if api is not None and (handle := find_handler(api)) is not None:
-        _without_loop(handle(ProxiedRequest(UNREAD, data or b"", [], _send_nothing, url, blocking=True)))
+    if api is not None:
+        _report_unread(find_handler(api), data or b"")
+
+
+def _report_unread(handle: Handler | None, body: bytes) -> None:
+    if handle is not None:
+        _without_loop(handle(ProxiedRequest(UNREAD, body, [], _send_nothing, "", blocking=True)))
 
 
 async def _send_nothing(body: bytes) -> HttpReply:

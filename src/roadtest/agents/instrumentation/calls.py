@@ -17,6 +17,7 @@ from roadtest.core.text import Text
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import Declared
 from roadtest.core.values import MISSING, Json, plain, same
+from roadtest.suite.spec.task import Task
 from roadtest.traces.outcomes import DEFAULTS, error_in
 from roadtest.world.context import Context
 from roadtest.world.gateway import CallDeferred, CallPaused, Request
@@ -73,10 +74,16 @@ def _late_call_as_error(trial: TrialContext) -> Iterator[None]:
         raise
 
 
-def is_inside_call_of(tool: str) -> bool:
-    """Whether the current code runs inside a recorded call of this tool."""
+def is_inside_call(tool: str | None = None) -> bool:
+    """Whether the current code runs inside a recorded call of this tool, or of any."""
     enclosing = _ENCLOSING_CALL.get()
-    return enclosing is not None and enclosing.request.name == tool
+    return enclosing is not None and tool in (None, enclosing.request.name)
+
+
+def tools_named_by(task: Task) -> set[str]:
+    """Returns the tools that a task's checks, bounds and faults are about."""
+    faulted = (fault.tool for fault in task.setup.faults if fault.tool)
+    return {*task.forbidden_tools, *faulted, *tools_named_in([*task.success_criteria, *task.rules])}
 
 
 def report_marked_tools(context: TrialContext) -> None:
@@ -88,8 +95,7 @@ def report_marked_tools(context: TrialContext) -> None:
     if not marked or served.complete:
         return
     context.report_complete(Source.DECORATOR)
-    faulted = (fault.tool for fault in task.setup.faults if fault.tool)
-    unmarked = {*task.forbidden_tools, *faulted, *tools_named_in([*task.success_criteria, *task.rules])} - marked
+    unmarked = tools_named_by(task) - marked
     unmarked.difference_update(served, served.hidden)
     for name in sorted(unmarked):
         reason = Text(

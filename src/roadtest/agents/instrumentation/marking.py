@@ -7,6 +7,7 @@ framework's tool. So the function object is changed in place, and every holder r
 import functools
 import inspect
 import json
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -14,7 +15,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from roadtest.agents.instrumentation import decorator
-from roadtest.agents.instrumentation.calls import is_inside_call_of
+from roadtest.agents.instrumentation.calls import is_inside_call
 from roadtest.agents.instrumentation.decorator import ActiveRouter
 from roadtest.core.errors import InputError
 from roadtest.core.matchers import matcher_problems
@@ -44,7 +45,12 @@ class SuiteMarks:
     def __init__(self, tools: Mapping[str, ToolSpec], folder: Path) -> None:
         self._modules: dict[str, tuple[Any, Any]] = {}
         """By tool: the module that it was named in, and that module's `__spec__`, which a reload replaces."""
+        self.targets: dict[str, Any] = {}
+        """By tool: what the suite names."""
+        self.files: set[str] = set()
+        """The source files of those functions."""
         self._seen_modules = 0
+        self._loaded_in_child = False
         self._copied: set[str] = set()
         marked_as: dict[Any, str] = {}
         for name, spec in tools.items():
@@ -55,20 +61,28 @@ class SuiteMarks:
                 identity = (id(target.__self__), target.__func__) if inspect.ismethod(target) else id(target)
                 if marked_as.setdefault(identity, name) != name:
                     raise InputError(f"it is also the function of the tool {marked_as[identity]!r}")
+                layers = [
+                    layer for each in functions_of(target) for layer in layers_of(getattr(each, "__func__", each))
+                ]
+                sources = [layer.__code__.co_filename for layer in layers[-1:]]
                 _mark(target, name, spec)
             except (InputError, TypeError) as error:
                 raise InputError(f"`tools.{name}.function`: {spec.function} cannot be marked: {error}") from None
             module = sys.modules[spec.function.rpartition(":")[0].removesuffix(".py").replace("/", ".")]
             self._modules[name] = module, module.__spec__
+            self.targets[name] = target
+            self.files.update(os.path.realpath(file) for file in (*sources, module.__file__) if file)
         for name, tool in ActiveRouter.marked.items():
             for _, problem in matcher_problems(tool.fails_when):
                 raise InputError(f"`fails_when` of the tool {name}: {problem}")
 
+    def note_loaded_in_child(self, file: str) -> None:
+        """Notes a file that a child process has run. That process may go on to work for any later trial."""
+        self._loaded_in_child |= file in self.files
+
     def gaps(self, *, used_child: Callable[[], bool]) -> Iterator[Text]:
         """Yields each reason why a call may have gone to an unmarked copy of a function."""
-        if not self._modules:
-            return
-        if used_child():
+        if self._loaded_in_child or used_child():
             yield Text(
                 "the agent used another Python process, where the suite's `function` marks do not apply; "
                 "use @roadtest.tool there",
@@ -102,13 +116,13 @@ def _mark(target: Any, name: str, spec: ToolSpec) -> None:
     if isinstance(target, functools.partial):
         _mark_partial(target, mark)
         return
-    functions = _functions_of(target)
+    functions = functions_of(target)
     if not functions and callable(getattr(target, "on_invoke_tool", None)):
-        functions, mark = _functions_of(target.on_invoke_tool), functools.partial(_mark_json_handler, mark)
+        functions, mark = functions_of(target.on_invoke_tool), functools.partial(_mark_json_handler, mark)
     if not functions:
         raise InputError(f"it is a {type(target).__name__}; name a function written in Python, or a framework's tool")
     for function in functions:
-        layers = list(_layers(getattr(function, "__func__", function)))
+        layers = list(layers_of(getattr(function, "__func__", function)))
         decorated = [key for key, tool in ActiveRouter.marked.items() if tool.function in layers[1:]]
         if decorated and name not in decorated:
             raise InputError(f"@roadtest.tool already marks it, as {decorated[0]!r}")
@@ -121,7 +135,7 @@ def _mark(target: Any, name: str, spec: ToolSpec) -> None:
             _mark_function(bound, functools.partial(_mark_inner, mark, name) if depth else mark)
 
 
-def _layers(function: Any) -> Iterator[FunctionType]:
+def layers_of(function: Any) -> Iterator[FunctionType]:
     """Yields a function and those that it decorates. A decorator may have registered one of them in a table."""
     while inspect.isfunction(function):
         yield function
@@ -132,19 +146,19 @@ def _layers(function: Any) -> Iterator[FunctionType]:
 def _mark_inner(mark: Mark, name: str, function: Function) -> Function:
     """Marks a decorated function for the calls that have not come through a marked layer around it."""
     marked = mark(function)
-    return lambda *args, **kwargs: (function if is_inside_call_of(name) else marked)(*args, **kwargs)
+    return lambda *args, **kwargs: (function if is_inside_call(name) else marked)(*args, **kwargs)
 
 
-def _functions_of(target: Any) -> list[Any]:
+def functions_of(target: Any) -> list[Any]:
     """Finds the Python functions and methods that a callable or a framework's tool runs."""
     if inspect.isfunction(target) or (inspect.ismethod(target) and inspect.isfunction(target.__func__)):
         return [target]
     if isinstance(target, type | functools.partial):
         return []
     if hasattr(target, "on_invoke_tool"):  # the OpenAI Agents SDK
-        return _functions_of(getattr(target, "__wrapped__", None)) if hasattr(target, "__wrapped__") else []
+        return functions_of(getattr(target, "__wrapped__", None)) if hasattr(target, "__wrapped__") else []
     if held := [each for name in _HELD_AS if callable(each := getattr(target, name, None))]:
-        return [function for each in held for function in _functions_of(each)]
+        return [function for each in held for function in functions_of(each)]
     own = [name for name in ("_run", "_arun") if inspect.ismethod(getattr(target, name, None))]
     if methods := [getattr(target, name) for name in own if getattr(target, name).__qualname__ != f"BaseTool.{name}"]:
         return methods
@@ -154,9 +168,9 @@ def _functions_of(target: Any) -> list[Any]:
 def _mark_function(target: Any, mark: Mark) -> None:
     """Marks a function, or a method for the calls on the one object or class that it is bound to."""
     function: FunctionType = getattr(target, "__func__", target)
-    original = _copy(function)
+    original = copy_function(function)
     if not inspect.ismethod(target):
-        _redirect(function, original, mark(original))
+        redirect(function, original, mark(original))
         return
     owner: Any = target.__self__
 
@@ -168,7 +182,7 @@ def _mark_function(target: Any, mark: Mark) -> None:
         return original(this, *args, **kwargs)
 
     marked = mark(MethodType(original, owner))
-    _redirect(function, original, call)
+    redirect(function, original, call)
 
 
 def _mark_partial(target: Any, mark: Mark) -> None:
@@ -207,7 +221,7 @@ def _mark_json_handler(mark: Mark, handler: Function) -> Function:
     return invoke
 
 
-def _copy(function: FunctionType) -> FunctionType:
+def copy_function(function: FunctionType) -> FunctionType:
     copy = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, function.__closure__)
     copy.__kwdefaults__ = function.__kwdefaults__
     for name in functools.WRAPPER_ASSIGNMENTS:
@@ -216,7 +230,7 @@ def _copy(function: FunctionType) -> FunctionType:
     return copy
 
 
-def _redirect(function: FunctionType, original: FunctionType, call: Function) -> None:
+def redirect(function: FunctionType, original: FunctionType, call: Function) -> None:
     """Makes `function` pass its calls to `call`. To introspection it still looks like `original`."""
     cells = [f"cell{number}" for number in range(len(function.__code__.co_freevars))]
     define, wait = ("async def", "await") if inspect.iscoroutinefunction(function) else ("def", "")

@@ -43,6 +43,13 @@ class InProcessProxy:
                 self._shared.add(caller)
                 self._report_shared(running if len(running) > 1 else set())
 
+    def note_request_in_child(self, trial: TrialContext) -> None:
+        """Takes note of a model request that a child process is about to send. Raises TrialStopped to prevent it."""
+        from roadtest.agents.proxy.trial import TrialProxy
+
+        if trial.started:
+            TrialProxy.of(trial, self._setup, steer=self._steer).note_request_in_child()
+
     def _handler(self, api: str) -> Handler | None:
         """Returns what handles a request that the current code is making, or None to leave it alone."""
         caller = current_caller()

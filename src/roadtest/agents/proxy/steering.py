@@ -87,6 +87,18 @@ class Steering:
                 advice = "mark the agent's tool with @roadtest.tool, or set `model_proxy: observe`"
                 self._context.stop("outage", f"the model proxy cannot steer {tool} as {form}; {advice}")
 
+    def refuse_unread(self) -> None:
+        """Ends the trial before a request that the proxy cannot read, if its reply could run a tool that must not."""
+        task = self._task
+        withheld = (*task.forbidden_tools, *self._gateway.tools)
+        is_bounded = task.single_step or task.allowed_tools is not None or task.available_tools is not None
+        has_other_guard = ActiveRouter.marked or self._gateway.sees_every_call
+        if (is_bounded and not has_other_guard) or not all(map(self._calls.reaches_gateway, withheld)):
+            self._context.misconfigured = True
+            cause = "a request from a child process, over a WebSocket, or in another client or format"
+            advice = "mark the agent's tools with @roadtest.tool, or set `model_proxy: observe`"
+            self._context.stop("outage", f"the model proxy cannot steer {cause}; {advice}")
+
     def pass_on(self, reply: ReplyCalls) -> None:
         """Records the calls of a reply that the agent gets unchanged."""
         self._begin(reply, can_withhold=False)

@@ -1,5 +1,6 @@
 """`TrialProxy`: what happens to each of one trial's requests to a model, however the request arrived."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -28,13 +29,18 @@ from roadtest.traces.usage import model_step
 from roadtest.world.recorder import TrialStopped
 
 _MAX_ERROR_CHARS = 400
+_OFFERS_TOOLS = re.compile(rb'"(?:tools|functions|toolConfig)"')
 _UNREADABLE = Text(
     "a request to a model, or its reply, could not be read, so the agent's calls are unknown",
     "发给模型的某个请求或其回复无法读取，智能体的调用未知",
 )
 _OTHER_FORMAT = Text(
-    "the agent called a model in a format or with a client that the proxy does not read, so calls may be missing",
-    "智能体使用了代理无法读取的模型接口格式或 HTTP 客户端，可能缺少调用",
+    "the agent called a model in a format or over a connection that the proxy does not read, so calls may be missing",
+    "智能体使用了代理无法读取的模型接口格式或连接方式，可能缺少调用",
+)
+_IN_CHILD = Text(
+    "the agent called a model from a child process, which the proxy does not read, so calls may be missing",
+    "智能体在子进程中调用了模型，代理无法读取，可能缺少调用",
 )
 _LATE = Text(
     "the agent offered tools to a model after it had answered, so it may have had more calls to make",
@@ -53,6 +59,8 @@ class TrialProxy:
         self._open: set[Exchange] = set()
         self._first_model: str | None = None
         self._saw_turn = False
+        self._has_unread = False
+        """This turn has a model call whose reply was not read."""
 
     @classmethod
     def of(cls, context: TrialContext, setup: AgentSetup, *, steer: bool) -> "TrialProxy":
@@ -66,12 +74,12 @@ class TrialProxy:
         """Returns the reply for the agent. Raises TrialStopped if the trial is cut short, and what `send` raises."""
         context = self._context
         if context.answered:
-            if b'"tools"' in incoming.body or b'"functions"' in incoming.body:
+            if _OFFERS_TOOLS.search(incoming.body):
                 context.report_gap(_LATE)
             return await self._pass_through(incoming)
         context.raise_if_stopped()
         if incoming.api not in CODECS:
-            context.report_turn_gap(_OTHER_FORMAT, unless=set(Source) - {Source.PROXY})
+            self._note_unread(incoming.body, _OTHER_FORMAT, unless=set(Source) - {Source.PROXY})
             return await self._pass_through(incoming)
         try:
             request = ModelRequest.read(CODECS[incoming.api], incoming.body)
@@ -85,6 +93,25 @@ class TrialProxy:
         if self._steering is not None and self._steering.may_change_reply(request):
             return await self._ask_until_visible(self._steering, request, steered, incoming)
         return await self._ask(steered, incoming, self._steering.pass_on if self._steering else self._calls.observe)
+
+    def note_request_in_child(self) -> None:
+        """Takes note of a request that a child process is about to send. Raises TrialStopped to prevent it."""
+        context = self._context
+        if context.answered:
+            context.report_gap(_IN_CHILD)
+        else:
+            context.raise_if_stopped()
+            self._note_unread(b"", _IN_CHILD, unless={Source.GATEWAY, Source.DECORATOR, Source.RETURNED_STEPS})
+        if context.recording is not None:
+            context.recording.pass_through()
+
+    def _note_unread(self, body: bytes, reason: Text, unless: set[Source]) -> None:
+        """Notes a model call that cannot be read. An empty body is one that is not known, and so may offer tools."""
+        self._has_unread = True
+        self._context.report_turn_gap(reason, unless)
+        if self._steering is not None and (not body or _OFFERS_TOOLS.search(body)):
+            self._steering.refuse_unread()
+            self._context.raise_if_stopped()
 
     async def _pass_through(self, incoming: ProxiedRequest) -> HttpReply:
         if self._context.recording is not None:
@@ -106,7 +133,11 @@ class TrialProxy:
 
     def record_held_calls(self) -> None:
         """Follows `finish_turn`, once the other sources have reported."""
+        context = self._context
         self._calls.record_held_calls()
+        if self._has_unread and context.turns[-1].complete_sources.isdisjoint({Source.SPANS, Source.RETURNED_STEPS}):
+            context.steps.append(ModelStep())  # its tokens are unknown, and so are the trial's
+        self._has_unread = False
 
     async def _ask_until_visible(
         self, steering: Steering, original: ModelRequest, request: ModelRequest, incoming: ProxiedRequest
