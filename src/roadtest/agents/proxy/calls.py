@@ -7,23 +7,20 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from msgspec.structs import replace
-
-from roadtest.agents.context import Source, TrialContext, Turn
+from roadtest.agents.context import Source, TrialContext
 from roadtest.agents.instrumentation.decorator import ActiveRouter
-from roadtest.agents.merge import join_recorded, merge_steps
+from roadtest.agents.proxy.records import CallRecords, WaitingCall, reaches_gateway
 from roadtest.core.text import Text
 from roadtest.core.tools import is_output_tool
-from roadtest.core.trace import Step, StepError, ToolStep
+from roadtest.core.trace import StepError, ToolStep
 from roadtest.core.values import same
 from roadtest.models.codecs import Body, ModelRequest
 from roadtest.models.exchange import Outcome
-from roadtest.traces.events import Result, paired, settle
+from roadtest.traces.events import Result, paired
 from roadtest.traces.messages import read_messages
 from roadtest.traces.messages.neutral import AssistantMessage
 from roadtest.traces.messages.openai_chat import read_tool_calls
 from roadtest.traces.outcomes import Options, error_in
-from roadtest.traces.stages import deny
 from roadtest.world.partial_writes import tools_named_in
 
 _SCHEMA_NAME = re.compile(r"[A-Z][A-Za-z0-9]*|json")
@@ -53,20 +50,6 @@ class ReplyCalls:
         return max(len(self.message.calls), len(self.steps))
 
 
-@dataclass(slots=True, eq=False)
-class _Waiting:
-    """A call whose result has not been seen."""
-
-    step: ToolStep
-    sent_at: float = 0.0
-    on_result: Callable[[], None] | None = None
-    """Set for a call that the gateway has recorded on the proxy's behalf."""
-    carried_over: bool = False
-    """It was recorded without a result when an earlier turn ended."""
-    leaves_open: Turn | None = None
-    """The turn that has a gap for as long as this call's result is missing."""
-
-
 class ObservedCalls:
     """The tool calls that one trial's proxy has seen.
 
@@ -75,9 +58,8 @@ class ObservedCalls:
 
     def __init__(self, context: TrialContext, options: Options) -> None:
         self._context, self._options = context, options
-        self._waiting: list[_Waiting] = []
-        self._held: list[tuple[ToolStep, bool]] = []
-        """Calls that had waited, each with whether since an earlier turn. Other sources know them better."""
+        self._records = CallRecords(context, options)
+        self._waiting: list[WaitingCall] = []
         self._taken_as_answers: set[str] = set()
         """The ids of this turn's calls that only their name and `tool_choice` showed to be structured output."""
         self._ids: Counter[str] = Counter()
@@ -87,8 +69,6 @@ class ObservedCalls:
         """The ids of those calls, and of any others whose results have been looked at."""
         self._early: dict[str, Result] = {}
         """Results that came while a stream was open, and so may belong to a call that has not been read yet."""
-        self._accounted: dict[int, Step] = {}
-        """By identity: the trial's steps that stand for a call which the proxy saw."""
         self._turns = itertools.count(1)
         self._lock = threading.RLock()
 
@@ -141,7 +121,7 @@ class ObservedCalls:
         for step in calls:
             step.tool, step.turn, step.start = self.own_name(step.tool), turn, now
             if step.captured != "attempt":
-                self._add(step)
+                self._records.add(step)
         return ReplyCalls(request, response, message, [each for each in calls if each.captured == "attempt"], sent_at)
 
     def read_again(self, reply: ReplyCalls) -> None:
@@ -172,54 +152,43 @@ class ObservedCalls:
         steps = reply.steps if steps is None else steps
         context = self._context
         with self._lock:
-            direct = [step for step in steps if not self.reaches_gateway(step.tool)]
+            direct = [step for step in steps if not reaches_gateway(self._context, step.tool)]
             if direct and self._call_count() + len(direct) > context.task.max_steps:
                 self._stop_over_limit(direct)
                 return
             for step in direct:
                 context.save(step)  # the tool may take the worker down
-            self._wait_for(_Waiting(step, reply.sent_at) for step in steps)
+            self._wait_for(WaitingCall(step, reply.sent_at) for step in steps)
 
     def expect(self, step: ToolStep, on_result: Callable[[], None]) -> None:
         """Waits for the result of a call that the gateway has recorded. `on_result` is called once the step has it."""
         with self._lock:
-            self._wait_for([_Waiting(step, on_result=on_result)])
+            self._wait_for([WaitingCall(step, on_result=on_result)])
 
     def account_for(self, step: ToolStep) -> None:
         """Notes a step that the gateway made on the proxy's behalf, so that no other call is taken to be the same."""
         with self._lock:
-            self._accounted[id(step)] = step
+            self._records.account_for(step)
             self._ids.update([step.id] if step.id else [])
 
-    def reaches_gateway(self, tool: str) -> bool:
-        """Whether the agent's own call of this tool is expected to pass through the gateway."""
-        gateway = self._context.gateway
-        return tool in ActiveRouter.marked or (gateway.in_use and tool in gateway.tools)
+    def record_held_calls(self) -> None:
+        """Records the calls that had waited for approval, once the other sources have reported."""
+        with self._lock:
+            held = self._records.take_held()
+        self._records.add_held(held)
 
     def finish_turn(self) -> None:
         """Records the calls whose result never came. One of a marked tool that its decorator missed did not run."""
         with self._lock:
             self._taken_as_answers.clear()
             open_calls = self._unrecorded()
-            missed = self._not_seen_by_gateway(open_calls)
+            missed = self._records.not_seen_by_gateway(open_calls)
             for waiting in open_calls:
                 if waiting not in missed:
                     self._waiting.remove(waiting)
                     continue
                 waiting.carried_over, waiting.step.end = True, None
-                self._add_without_result(waiting)
-
-    def _add_without_result(self, waiting: _Waiting) -> None:
-        """Records a call that may be paused. Where a rule asks for consent, it must not be taken to have run."""
-        context, step = self._context, waiting.step
-        if step.id in context.approvals.blocked:
-            deny(step)
-        elif step.tool in ActiveRouter.marked:
-            step.stage = "proposed"
-        elif context.ending is None and step.tool in tools_needing_consent(context):
-            step.stage, waiting.leaves_open = "proposed", context.turns[-1]
-            waiting.leaves_open.gaps.append(_unknown_turn(step))
-        self._add(step)
+                self._records.add_without_result(waiting)
 
     def _check_answers(self, request: ModelRequest) -> None:
         """Marks the turn's calls as incomplete if what was taken for a structured answer got a successful result."""
@@ -245,14 +214,14 @@ class ObservedCalls:
                 continue  # the framework has given the call another id
             self._asked.append(step)
             step.turn, step.start = next(self._turns), self._context.elapsed()
-            if self._not_seen_by_gateway([_Waiting(step, self._context.turns[-1].start)]):
-                self._add(step)
+            if self._records.not_seen_by_gateway([WaitingCall(step, self._context.turns[-1].start)]):
+                self._records.add(step)
 
-    def _unrecorded(self) -> list[_Waiting]:
+    def _unrecorded(self) -> list[WaitingCall]:
         return [each for each in self._waiting if each.on_result is None and not each.carried_over]
 
     def _call_count(self) -> int:
-        direct = sum(not self.reaches_gateway(each.step.tool) for each in self._unrecorded())
+        direct = sum(not reaches_gateway(self._context, each.step.tool) for each in self._unrecorded())
         return self._context.call_count + direct
 
     def _stop_over_limit(self, steps: list[ToolStep]) -> None:
@@ -260,9 +229,9 @@ class ObservedCalls:
         for step in steps:
             step.error = StepError(code="BUDGET_EXCEEDED", message="the task's step limit is reached")
             step.captured, step.committed, step.end = "result", False, step.start
-            self._add(step)
+            self._records.add(step)
 
-    def _wait_for(self, calls: Iterable[_Waiting]) -> None:
+    def _wait_for(self, calls: Iterable[WaitingCall]) -> None:
         for waiting in calls:
             self._waiting.append(waiting)
             if waiting.step.id and waiting.on_result is None:
@@ -284,8 +253,8 @@ class ObservedCalls:
         self._finish(found, resumed=bool(history and result_ids(history[-1])))
 
     def _match_by_call(
-        self, items: list[Body], waiting: list[_Waiting], keep_unknown: bool
-    ) -> list[tuple[_Waiting, Result]]:
+        self, items: list[Body], waiting: list[WaitingCall], keep_unknown: bool
+    ) -> list[tuple[WaitingCall, Result]]:
         steps, _ = paired(read_messages(items), self._options)
         found = []
         for done in steps:
@@ -300,123 +269,10 @@ class ObservedCalls:
                 self._early[done.id] = result
         return found
 
-    def _finish(self, found: list[tuple[_Waiting, Result]], *, resumed: bool = False) -> None:
-        """Records calls with their results. `resumed` says that no message of the user's follows those results."""
-        turn = self._context.turns[-1]
+    def _finish(self, found: list[tuple[WaitingCall, Result]], *, resumed: bool = False) -> None:
         for waiting, _ in found:
             self._waiting.remove(waiting)
-            if waiting.leaves_open is not None:
-                waiting.leaves_open.gaps.remove(_unknown_turn(waiting.step))
-            if waiting.carried_over:
-                waiting.step = replace(waiting.step, start=turn.start, stage="executed")
-                waiting.sent_at = turn.start
-        missed = self._not_seen_by_gateway([waiting for waiting, _ in found if waiting.on_result is None])
-        for waiting, result in found:
-            step = waiting.step
-            if waiting.on_result is not None:
-                settle(step, result, self._options)
-                waiting.on_result()
-            elif waiting in missed:
-                settle(step, result, self._options)
-                if step.id in self._context.approvals.blocked:
-                    deny(step)
-                if not waiting.carried_over:
-                    self._add(step)
-                    continue
-                if resumed and (record := self._earlier_record(step)) is not None and record.executed:
-                    record.stage = "proposed"
-                self._held.append((step, True))
-            elif waiting.carried_over and self._earlier_record(step) is not None:  # it ran with edited arguments
-                settle(step, result, self._options)
-                merge_steps(self._context, [step], turn.first_step, timed=True)
-
-    def _earlier_record(self, step: ToolStep) -> ToolStep | None:
-        """Returns the step that an earlier turn recorded for a call, if it is still without an outcome."""
-        context = self._context
-        earlier = [each for each in context.steps[: context.turns[-1].first_step] if isinstance(each, ToolStep)]
-        waiting = (each for each in reversed(earlier) if each.captured == "attempt")
-        return next((each for each in waiting if (each.tool, each.id) == (step.tool, step.id)), None)
-
-    def _not_seen_by_gateway(self, calls: list[_Waiting]) -> list[_Waiting]:
-        """Completes the gateway's records of these calls, and returns the calls of which it has none."""
-        if not calls:
-            return []
-        context = self._context
-        for waiting in calls:
-            waiting.step.end = context.elapsed()
-        since = context.steps[context.turns[-1].first_step :]
-        ran = [step for step in since if isinstance(step, ToolStep) and (step.executed or _denied_itself(step))]
-        began = min(waiting.sent_at for waiting in calls)
-        candidates = [step for step in ran if id(step) not in self._accounted and (step.start or 0) >= began]
-        records = join_recorded([waiting.step for waiting in calls], candidates)
-        self._accounted |= {id(record): record for record in records.values()}
-        return [waiting for index, waiting in enumerate(calls) if index not in records]
-
-    def _add(self, step: ToolStep) -> None:
-        context = self._context
-        self._accounted[id(step)] = step
-        later = self._steps_after(step)
-        if any(isinstance(each, ToolStep) and each.tool == step.tool and not each.executed for each in later):
-            self._held.append((step, False))  # the agent has put it up for approval
-            return
-        if self.reaches_gateway(step.tool) and step.succeeded:
-            step.captured = "attempt"  # the gateway saw no call, so the result may be a framework's refusal
-        if step.id not in context.approvals.blocked:
-            context.provisional.append(step)
-        context.add(step, before=later[-1] if later else None)
-
-    def _steps_after(self, step: ToolStep) -> list[Step]:
-        """Returns the steps that began after a call, such as those of a sub-agent that it ran. The last comes first."""
-        steps = reversed(self._context.steps)
-        return list(itertools.takewhile(lambda each: (each.start or 0) > (step.start or 0), steps))
-
-    def record_held_calls(self) -> None:
-        """Records the calls that had waited, unless another source has since given their outcome."""
-        context = self._context
-        with self._lock:
-            held, self._held = self._held, []
-        for step, carried_over in held:
-            records = [each for each in context.steps if isinstance(each, ToolStep) and each.tool == step.tool]
-            same_id = [each for each in records if each.id == step.id]
-            is_covered = context.turns[-1].complete_sources & {Source.SPANS, Source.RETURNED_STEPS}
-            if is_covered if same_id else carried_over:
-                continue
-            if same_id and all(each.captured != "attempt" for each in same_id):
-                continue
-            later, beside = self._steps_after(step), [each for each in context.provisional if each.turn == step.turn]
-            merge_steps(context, [step], len(context.steps), marked=ActiveRouter.marked)
-            for other in beside if step.stage == "denied" else ():
-                if other.tool in ActiveRouter.marked and other.executed and other.result == step.result:
-                    deny(other)  # the application answered the whole reply with its denial
-            if self.reaches_gateway(step.tool) and step.succeeded:
-                step.captured = "attempt"  # as in `_add`
-            later = [each for each in later if any(each is kept for kept in context.steps)]
-            if later and context.steps[-1] is step:
-                context.remove(step)
-                context.add(step, before=later[-1])
-            if carried_over and step.executed and step.tool in tools_needing_consent(context):
-                context.report_turn_gap(*_unknown_turn(step))
-
-
-def _denied_itself(step: ToolStep) -> bool:
-    """Whether a marked tool was entered, and reported that it had been denied."""
-    return step.stage == "denied" and step.declared is not None and step.captured == "result"
-
-
-def _unknown_turn(step: ToolStep) -> tuple[Text, set[Source]]:
-    """Returns the gap that a call leaves if its result does not come within its turn, and the sources that close it."""
-    reason = Text(
-        f"the proxy cannot tell whether or in which turn {step.tool} ran; "
-        "mark it, with `function` under `tools` or with @roadtest.tool",
-        f"代理无法判断 {step.tool} 是否执行、在哪一轮执行；请在 `tools` 中用 `function`，或用 @roadtest.tool 标记它",
-    )
-    return reason, {Source.SPANS, Source.RETURNED_STEPS}
-
-
-def tools_needing_consent(context: TrialContext) -> set[str]:
-    """Returns the tools that the task's `approved` and `confirmed` checks are about."""
-    checks = [inner for check in context.task.checks() for inner in check.walk()]
-    return tools_named_in(check for check in checks if check.kind in ("approved", "confirmed"))
+        self._records.add_with_results(found, resumed=resumed)
 
 
 def result_ids(item: Body) -> list[str]:

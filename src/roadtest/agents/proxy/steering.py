@@ -10,8 +10,9 @@ from roadtest.agents.context import TrialContext
 from roadtest.agents.history import error_text, result_text
 from roadtest.agents.instrumentation.background import not_the_agent
 from roadtest.agents.instrumentation.decorator import ActiveRouter
-from roadtest.agents.proxy.calls import ObservedCalls, ReplyCalls, tools_needing_consent
+from roadtest.agents.proxy.calls import ObservedCalls, ReplyCalls
 from roadtest.agents.proxy.history import HiddenHistory, HiddenRound
+from roadtest.agents.proxy.records import reaches_gateway, tools_needing_consent
 from roadtest.core.errors import ToolError
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import Declared, StepError, ToolStep
@@ -66,7 +67,7 @@ class Steering:
         if has_tools and (is_bounded or task.single_step):
             return True
         affected = {*self._declared, *(fault.tool for fault in task.setup.faults)}
-        return any(tool in affected and not self._calls.reaches_gateway(tool) for tool in tools)
+        return any(tool in affected and not reaches_gateway(self._context, tool) for tool in tools)
 
     def refuse_unsteerable(self, request: ModelRequest, response: Body) -> None:
         """Ends the trial if a call that has to be steered comes in a form in which it cannot be answered."""
@@ -78,7 +79,7 @@ class Steering:
         faulty = {fault.tool for fault in self._task.setup.faults}
         for call in (call for message in messages for call in read_tool_calls(message)):
             tool = self._calls.own_name(call.name)
-            if self._calls.reaches_gateway(tool) or self._calls.is_answer(call.name, request):
+            if reaches_gateway(self._context, tool) or self._calls.is_answer(call.name, request):
                 continue
             is_answered = tool in self._gateway.tools or tool in faulty or self._is_unavailable(call.name, request)
             # A forbidden `function_call` is the agent's failure, and ends its trial in `_begin`.
@@ -93,7 +94,7 @@ class Steering:
         withheld = (*task.forbidden_tools, *self._gateway.tools)
         is_bounded = task.single_step or task.allowed_tools is not None or task.available_tools is not None
         has_other_guard = ActiveRouter.marked or self._gateway.sees_every_call
-        if (is_bounded and not has_other_guard) or not all(map(self._calls.reaches_gateway, withheld)):
+        if (is_bounded and not has_other_guard) or not all(reaches_gateway(self._context, tool) for tool in withheld):
             self._context.misconfigured = True
             cause = "a request from a child process, over a WebSocket, or in another client or format"
             advice = "mark the agent's tools with @roadtest.tool, or set `model_proxy: observe`"
@@ -162,7 +163,7 @@ class Steering:
         request = partial(Request, tool, call.written if call.args is None else call.args, reply.steps[0].turn, call.id)
         if self._is_unavailable(call.name, reply.request):
             return request() if can_withhold else None
-        is_offered = call.name in reply.request.tools and not self._calls.reaches_gateway(tool)
+        is_offered = call.name in reply.request.tools and not reaches_gateway(self._context, tool)
         is_refused = can_withhold and not self._task.permits(tool)
         if tool in self._gateway.tools and (is_offered or is_refused):
             return request()
@@ -214,7 +215,7 @@ class Steering:
     def _refuse_to_skip_consent(self, request: ModelRequest) -> None:
         """Standing in for a tool skips the agent's own code that asks for approval, so the rule would test nothing."""
         offered = {self._calls.own_name(tool) for tool in request.tools}
-        served = {tool for tool in offered & self._gateway.tools.keys() if not self._calls.reaches_gateway(tool)}
+        served = {tool for tool in offered & self._gateway.tools.keys() if not reaches_gateway(self._context, tool)}
         if served and not self._task.single_step and (guarded := served & tools_needing_consent(self._context)):
             self._context.misconfigured = True
             self._context.stop(
