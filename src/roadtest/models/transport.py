@@ -1,39 +1,28 @@
 """Intercepts requests to models inside Python's HTTP clients: httpx and httpx2, requests and urllib.
 
 The clients' classes are patched, so it does not matter when a client was made or which address it holds. A request
-still leaves through the client's own transport, with its proxy, certificates and time-outs. In the other clients
-(urllib3, aiohttp and WebSockets) a request to a model is only noticed, so that its trial does not count as fully seen.
+still leaves through the client's own transport, with its proxy, certificates and time-outs.
 """
 
 import copy
 import functools
-import importlib.util
 import io
-import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl, urlsplit
 
 from roadtest.core.bodies import decompress
 from roadtest.models.exchange import Headers, HttpReply, Send
-from roadtest.models.paths import UNREAD, is_model_event, may_be_conversation, may_be_model, model_api
+from roadtest.models.paths import may_be_conversation, may_be_model, model_api
 
 T = TypeVar("T")
 
 MAX_BODY_BYTES = 64 << 20
 
 _ABOUT_THE_BYTES = ("content-length", "content-encoding", "transfer-encoding")
-_SOCKET_SENDERS = {
-    "websockets.asyncio.connection": ("Connection", "send"),
-    "websockets.sync.connection": ("Connection", "send"),
-    "websockets.legacy.protocol": ("WebSocketCommonProtocol", "send"),
-    "websocket._core": ("WebSocket", "send"),
-    "aiohttp.client_ws": ("ClientWebSocketResponse", "send_str"),
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,54 +45,7 @@ FindHandler = Callable[[str], Handler | None]
 """Takes what `paths.model_api` gave. It returns None to have the request sent as it is, and raises to prevent that."""
 
 
-def intercept_clients(find_handler: FindHandler) -> None:
-    """Patches each library now, or when it is imported. `find_handler` is called in the context of each request."""
-    patches = {
-        "httpx": _patch_httpx,
-        "httpx2": _patch_httpx,
-        "requests.sessions": _patch_requests,
-        "urllib.request": _patch_urllib,
-        "http.client": _watch_connection,
-        "urllib3.connection": _watch_connection,
-        "aiohttp.client": _watch_aiohttp,
-        **dict.fromkeys(_SOCKET_SENDERS, _watch_websocket),
-    }
-
-    def patch(name: str, module: ModuleType) -> None:
-        patches[name](find_handler, module)
-
-    for name in patches.keys() & sys.modules.keys():
-        patch(name, sys.modules[name])
-    sys.meta_path.insert(0, _AfterImport(patches.keys() - sys.modules.keys(), patch))
-
-
-class _AfterImport:
-    """An import hook that calls a function with each of some modules, once it has been loaded."""
-
-    def __init__(self, names: set[str], then: Callable[[str, ModuleType], None]) -> None:
-        self._names, self._then = names, then
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name not in self._names:
-            return None
-        self._names.remove(name)  # so that the search below passes this hook by
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self._names.add(name)
-        if spec is not None and spec.loader is not None:
-            load = spec.loader.exec_module
-
-            def load_and_call(module: ModuleType) -> None:
-                load(module)
-                if module.__name__ == name:
-                    self._then(name, module)
-
-            spec.loader.exec_module = load_and_call  # type: ignore[method-assign]
-        return spec
-
-
-def _patch_httpx(find_handler: FindHandler, httpx: ModuleType) -> None:
+def patch_httpx(find_handler: FindHandler, httpx: ModuleType) -> None:
     def intercepted(choose: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
         def transport_for_url(client: Any, url: Any) -> Any:
             transport = choose(client, url)
@@ -125,7 +67,7 @@ class _Transport:
 
     def handle_request(self, request: Any) -> Any:
         body = request.read() if _may_read(request) else None
-        return _without_loop(self._handle(request, body, blocking=True))
+        return without_loop(self._handle(request, body, blocking=True))
 
     async def handle_async_request(self, request: Any) -> Any:
         return await self._handle(request, await request.aread() if _may_read(request) else None, blocking=False)
@@ -195,7 +137,7 @@ def _stream_class(httpx: Any) -> Any:
             self._reply = reply
 
         def __iter__(self) -> Iterator[bytes]:
-            while piece := _without_loop(self._reply.read()):
+            while piece := without_loop(self._reply.read()):
                 yield piece
 
         async def __aiter__(self) -> AsyncIterator[bytes]:
@@ -203,7 +145,7 @@ def _stream_class(httpx: Any) -> Any:
                 yield piece
 
         def close(self) -> None:
-            _without_loop(self._reply.close())
+            without_loop(self._reply.close())
 
         async def aclose(self) -> None:
             await self._reply.close()
@@ -211,7 +153,7 @@ def _stream_class(httpx: Any) -> Any:
     return ReplyStream
 
 
-def _patch_requests(find_handler: FindHandler, sessions: Any) -> None:
+def patch_requests(find_handler: FindHandler, sessions: Any) -> None:
     choose = sessions.Session.get_adapter
 
     def get_adapter(session: Any, url: str) -> Any:
@@ -232,7 +174,7 @@ class _Adapter:
         return getattr(self._inner, name)
 
     def send(self, request: Any, **options: Any) -> Any:
-        url, body = urlsplit(request.url), _as_bytes(request.body)
+        url, body = urlsplit(request.url), as_bytes(request.body)
         body = body and _decompressed(body, request.headers)
         api = model_api(request.method, url.path, request.headers, body)
         if api is None or (handle := self._find_handler(api)) is None or body is None:
@@ -244,7 +186,7 @@ class _Adapter:
 
         given = [(name.lower(), value) for name, value in request.headers.items() if isinstance(value, str)]
         given += parse_qsl(url.query)
-        reply = _without_loop(handle(ProxiedRequest(api, body, given, send, request.url, blocking=True)))
+        reply = without_loop(handle(ProxiedRequest(api, body, given, send, request.url, blocking=True)))
         return self._response(request, reply)
 
     def _with_body(self, request: Any, body: bytes) -> Any:
@@ -286,7 +228,7 @@ class _RawResponse:
     def read(self, amt: int | None = None, decode_content: bool = True) -> bytes:
         if amt is None:
             return b"".join(self.stream())
-        piece = self._unread or _without_loop(self._reply.read())
+        piece = self._unread or without_loop(self._reply.read())
         self._unread = piece[amt:]
         return piece[:amt]
 
@@ -294,15 +236,15 @@ class _RawResponse:
         return iter(lambda: self.read(amt or 1 << 16), b"")
 
     def close(self) -> None:
-        _without_loop(self._reply.close())
+        without_loop(self._reply.close())
 
 
-def _patch_urllib(find_handler: FindHandler, module: Any) -> None:
+def patch_urllib(find_handler: FindHandler, module: Any) -> None:
     send_as_is = module.AbstractHTTPHandler.do_open
 
     def do_open(opener: Any, connection: Any, request: Any, **options: Any) -> Any:
         url, headers = urlsplit(request.full_url), {name.lower(): value for name, value in request.header_items()}
-        body = _as_bytes(request.data) if may_be_conversation(url.path) else None
+        body = as_bytes(request.data) if may_be_conversation(url.path) else None
         body = body and _decompressed(body, headers)
         api = model_api(request.get_method(), url.path, headers, body) if body else None
         if api is None or body is None or (handle := find_handler(api)) is None:
@@ -316,7 +258,7 @@ def _patch_urllib(find_handler: FindHandler, module: Any) -> None:
             return _UrllibReply(send_as_is(opener, connection, changed, **options))
 
         given = [*headers.items(), *parse_qsl(url.query)]
-        reply = _without_loop(handle(ProxiedRequest(api, body, given, send, request.full_url, blocking=True)))
+        reply = without_loop(handle(ProxiedRequest(api, body, given, send, request.full_url, blocking=True)))
         received = module.http.client.HTTPMessage()
         for name, value in reply.headers:
             received[name] = value
@@ -362,71 +304,11 @@ class _ReplyFile(io.RawIOBase):
         super().close()
 
 
-def _watch_connection(find_handler: FindHandler, module: Any) -> None:
-    """Patches `http.client`, or urllib3, on which boto3 is built."""
-    send = module.HTTPConnection.request
-
-    @functools.wraps(send)
-    def request(connection: Any, method: str, url: str, *args: Any, **options: Any) -> Any:
-        given = {**dict(zip(("body", "headers"), args, strict=False)), **options}
-        _notice(find_handler, method, url, given.get("headers"), given.get("body"))
-        return send(connection, method, url, *args, **options)
-
-    module.HTTPConnection.request = request
-
-
-def _watch_aiohttp(find_handler: FindHandler, module: Any) -> None:
-    send = module.ClientSession._request
-
-    @functools.wraps(send)
-    async def request(session: Any, method: str, url: Any, **options: Any) -> Any:
-        keys = options["json"] if isinstance(options.get("json"), dict) else ()
-        body = options.get("data") or " ".join(f'"{key}"' for key in keys)
-        _notice(find_handler, method, f"/{str(url).lstrip('/')}", options.get("headers"), body)
-        return await send(session, method, url, **options)
-
-    module.ClientSession._request = request
-
-
-def _watch_websocket(find_handler: FindHandler, module: Any) -> None:
-    """Patches the sending of messages, and not the opening of a socket, since one socket may serve many trials."""
-    kind, name = _SOCKET_SENDERS[module.__name__]
-    send = getattr(getattr(module, kind), name)
-
-    @functools.wraps(send)
-    def send_message(socket: Any, *args: Any, **options: Any) -> Any:
-        if is_model_event(_as_bytes(next(iter([*args, *options.values()]), None)) or b""):
-            _report_unread(find_handler(UNREAD), b"")
-        return send(socket, *args, **options)
-
-    setattr(getattr(module, kind), name, send_message)
-
-
-def _notice(find_handler: FindHandler, method: str, url: str, headers: Any, body: Any) -> None:
-    """Tells the handler of a request that it cannot read. The client sends it, unless the handler raises."""
-    path = url.partition("?")[0]
-    if not may_be_model(path):
-        return
-    names, data = [str(name).lower() for name in dict(headers or ())], _as_bytes(body)
-    api = model_api(method.upper(), path, names, data)
-    if api is not None:
-        _report_unread(find_handler(api), data or b"")
-
-
-def _report_unread(handle: Handler | None, body: bytes) -> None:
-    if handle is not None:
-        _without_loop(handle(ProxiedRequest(UNREAD, body, [], _send_nothing, "", blocking=True)))
-
-
-async def _send_nothing(body: bytes) -> HttpReply:
-    return HttpReply(200, [])
-
-
-def _as_bytes(body: Any) -> bytes | None:
+def as_bytes(body: Any) -> bytes | None:
     return body.encode() if isinstance(body, str) else body if isinstance(body, bytes) else None
 
 
-def _without_loop(work: Coroutine[Any, Any, T]) -> T:
+def without_loop(work: Coroutine[Any, Any, T]) -> T:
     """Runs a coroutine that blocks instead of waiting, so that sync and async clients share one implementation."""
     try:
         work.send(None)

@@ -10,8 +10,9 @@ from roadtest.agents.instrumentation.attribution import CallAttribution
 from roadtest.agents.instrumentation.background import Caller, ThreadOrTask, current_caller, is_running, not_the_agent
 from roadtest.core.text import Text
 from roadtest.models.exchange import HttpReply
+from roadtest.models.interception import intercept_clients
 from roadtest.models.paths import SERVICE
-from roadtest.models.transport import Handler, ProxiedRequest, intercept_clients
+from roadtest.models.transport import Handler, ProxiedRequest
 from roadtest.world.recorder import TrialStopped
 
 _SHARED = Text(
