@@ -107,7 +107,7 @@ def own_module_files() -> list[Path]:
 
 
 def _own_modules() -> Iterator[tuple[str, Path]]:
-    for name, module in list(sys.modules.items()):
+    for name, module in sys.modules.copy().items():
         file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
         if isinstance(file, str) and is_own_file(file):
             yield name, Path(file)

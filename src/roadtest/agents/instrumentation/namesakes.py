@@ -64,7 +64,7 @@ class Namesakes:
     def _search(self, module: Any) -> None:
         if not inspect.ismodule(module) or not is_own_file(vars(module).get("__file__") or "<none>"):
             return
-        for name, value in list(vars(module).items()):
+        for name, value in vars(module).copy().items():
             for key, each in [(name, value), *_members(value)]:
                 tool = self._tools.get(key) if isinstance(key, str) else None
                 for function in functions_of(each) if tool else ():
@@ -90,7 +90,7 @@ class Namesakes:
 def _members(value: Any) -> list[tuple[Any, Any]]:
     """Returns what a class, a table or a list holds, each with its name, or a framework's tool with its own."""
     if type(value) is dict:
-        return list(value.items())
+        return list(value.copy().items())
     if issubclass(type(value), type):
         return [(name, getattr(each, "__func__", each)) for name, each in vars(value).items() if _is_function(each)]
     tools = value[:200] if type(value) in (list, tuple) else [value]
