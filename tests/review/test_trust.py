@@ -5,9 +5,9 @@ import json
 import pytest
 
 import roadtest
-from tests.review.runs import imported, queue_for
+from tests.review.runs import imported
 from tests.review.test_with_a_judge import ANSWERS, configure  # noqa: F401
-from tests.support.internals import Queue, Store, import_labels
+from tests.support.internals import Queue, QueueAnswer, Store, import_labels
 
 
 class Team:
@@ -60,7 +60,7 @@ def test_changed_labels_take_trust_away_and_corrected_ones_give_it_back(team, pr
     team.label("first", agreeing=True)
     assert team.standings() == {"calibrated"}
     with Store(project.store) as store:
-        queue_for(Queue(store, store.find("first")), "model").labels.delete("t0", "model", "model")
+        Queue(store, store.find("first")).delete("t0", "model")
     assert team.standings() == {"unknown"}
 
 
@@ -73,6 +73,20 @@ def test_good_labels_do_not_cancel_a_failure_on_other_labels(team, project):
     project.write("export.jsonl", project.cli("export", "first").stdout)
     elsewhere = roadtest.import_traces(project.folder / "export.jsonl", store=project.folder / "other.db")
     assert (elsewhere.gate.status, elsewhere.run.judge_failed) == ("undecided", True)
+
+
+def test_neither_a_deleted_label_nor_a_larger_draw_hides_a_failure(project, configure):  # noqa: F811
+    team = Team(project, configure)
+    team.label("first", agreeing=True)
+    team.record("first")
+    imported(project, "large", ANSWERS * 2, suite=project.folder)
+    with Store(project.store) as store:
+        queue = Queue(store, store.find("large"))
+        for n in range(12):
+            queue.answer(f"t{n}", QueueAnswer("pass"), blind=False)
+        queue.delete("t0", "")
+        queue.draw_more(10)
+    assert team.standings() == {"failed"}
 
 
 @pytest.mark.parametrize("change", [{"instructions": "Be lenient."}, {"model": "another"}])

@@ -236,6 +236,23 @@ def test_the_keys_work_wherever_the_focus_is(server, person):
     assert [each.verdict for each in queue.labels.all()] == ["pass", "fail", "unsure", "pass"]
 
 
+def test_the_pages_fit_a_phone_and_are_wholly_chinese(server, person):
+    queue = small_run(server, 1, 2)
+    for name, verdict in (("", "pass"), ("名" * 200, "fail")):
+        for trial in ("a.0.0", "a.0.1"):
+            queue_for(queue, name).answer(trial, Answer(verdict, "eval_bug", "注" * 300))
+    queue.settle("a.0.0", Answer("fail"))
+    page = person("/")
+    page.set_viewport_size({"width": 390, "height": 800})
+    kept = {"shop", "hasty", "kappa", "CSV", "item", "human", "layer", "note", "reviewer", "Enter", "Esc"}
+    for path, part in (("calibration", "main"), ("history", "main"), ("review", "aside"), ("trials/a.0.1", "#labels")):
+        page.goto(f"/runs/r/{path}?lang=zh")
+        page.evaluate("document.querySelectorAll('details').forEach((each) => { each.open = true; })")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390, path
+        text = re.sub("匿名-[0-9a-f]{8}", "", page.inner_text(part))
+        assert set(re.findall("[A-Za-z]{3,}", text)) <= kept, path
+
+
 def judged_runs(project, person, suite):
     for name in ("first", "second"):
         imported(project, name, ANSWERS, suite=suite)

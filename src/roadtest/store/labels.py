@@ -280,6 +280,6 @@ def gradings_of(store: Store, origin: str) -> list[Run]:
 
 
 def labelled_runs(store: Store) -> set[str]:
-    """Returns the ids under which labels are kept, as `origin_of` gives them."""
+    """Returns the ids under which labels or their history are kept, as `origin_of` gives them."""
     with store.database.reading() as db:
-        return set(db.scalars(select(labels.c.run_id).distinct()))
+        return set(db.scalars(select(label_history.c.run_id).distinct()))

@@ -93,7 +93,7 @@ class ReviewSample:
         return served | (self._kept() & parts.keys()) | (drawn if len(drawn) == self.random_size else set())
 
     def keep_counting(self) -> None:
-        """Notes the trials that count now, so that they still do when the sample or the run grows."""
+        """Notes the trials that count now, so that they still do when the sample grows or loses a label."""
         with self._database.exclusive(LOCK):
             kept = self._kept() | self.counted(Labels(self._store, self._origin).by_trial())
             self._store.set_setting(f"counted:{self._origin}", dumps(sorted(kept)).decode())

@@ -177,6 +177,8 @@ def read_labels(path: Path, queue: Queue) -> Imported:
         known = reader.known
         news = {key: label for key, label in found.items() if key not in known or not says_the_same(known[key], label)}
         queue.labels.save(list(news.values()), queue.reviewer.name, imported=True)
+        if news:
+            queue.sample.keep_counting()
     added = len(news.keys() - known.keys())
     return Imported(added, len(news) - added, len(found) - len(news), len(rows) - len(filled), outdated)
 

@@ -157,6 +157,11 @@ class Queue:
         self.labels.save([label], self.reviewer.name)
         return label
 
+    def delete(self, trial: str, reviewer: str) -> None:
+        """Deletes any reviewer's label of a trial. The other labels of a fully labelled sample go on counting."""
+        self.sample.keep_counting()
+        self.labels.delete(trial, reviewer, self.reviewer.name)
+
     def settle(self, trial: str, answer: Answer) -> None:
         """Decides a trial on which reviewers disagree. Raises InputError."""
         verdict, _, note = answer.checked()

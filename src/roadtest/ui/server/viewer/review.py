@@ -120,7 +120,7 @@ def delete_label(request: PageRequest) -> Response:
     """Deletes the reviewer's own label of a trial, or the one of the reviewer whom `of` names."""
     identity, trial = Identity(request), _trial_id(request)
     queue = Queue(request.store, request.run, identity.for_writing())
-    queue.labels.delete(trial, request.query.get("of", queue.reviewer.name), queue.reviewer.name)
+    queue.delete(trial, request.query.get("of", queue.reviewer.name))
     return go_on(request, identity, _page_of_the_form(request, trial))
 
 

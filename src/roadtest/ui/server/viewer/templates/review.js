@@ -60,6 +60,11 @@ for (const form of document.querySelectorAll("form[data-draft]")) {
   addEventListener("pageshow", () => { busy = false; });
 }
 
+for (const input of document.querySelectorAll(".file input")) {
+  const title = input.previousElementSibling, prompt = title.textContent;
+  input.addEventListener("change", () => { title.textContent = input.files[0]?.name ?? prompt; });
+}
+
 // Each control names its key in `data-key`.
 const keyed = [...document.querySelectorAll("[data-key]")];
 const answerForm = keyed.find((each) => each.form)?.form;
