@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import roadtest
-from tests.server.traffic import receiving, root, tool, turn
-from tests.support.internals import Store, compose
+from tests.server.traffic import receiving, root, tool, trace_id, turn
+from tests.support.internals import Store, compose, reading
 from tests.support.project import task
 from tests.support.service import service
 
@@ -139,6 +139,31 @@ def test_received_credentials_are_graded_across_batches_and_never_stored(project
         live.wait(1000)
         assert [trial.verdict for trial in live.trials()] == ["fail_process", "pass"]
         assert on_disk(project, CARD, OTHER_CARD, KEY) == []
+
+
+@pytest.mark.parametrize("at_intake", [False, True])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_pin_that_one_span_labels_is_hidden_in_the_whole_conversation(project, order, at_intake):
+    session = {"session.id": "s", "roadtest.success": True}
+    spans = [*turn(1, said="It is 73921", **session), *turn(2, ("unlock", {"code": 73921}, "ok"), **session)]
+    spans += turn(3, ("verify", {"pin": "73921"}, "ok"), said="Go on", **session)
+    rule = {"order": {"first": "unlock", "then": "verify"}}
+    with receiving(project, [rule], redaction={"at_intake": at_intake}) as live:
+        for span in [*spans[::order], *spans]:  # an exporter may send them twice
+            live.send(span)
+        live.wait(1000)
+        with reading(live.store) as tables:
+            stored = [span for each in tables.spans([trace_id(n) for n in (1, 2, 3)]).values() for span in each]
+        (trial,) = live.trials()
+    assert (len(stored), trial.verdict, list(trial.trace.calls[0].args)) == (5, "pass", ["code"])
+    assert "73921" not in repr([[span.attributes for span in stored], trial])
+
+
+def test_a_card_number_is_not_stored_as_a_traces_id(project):
+    for _ in range(2):
+        take_in(project, logged(CARD), logged(int(OTHER_CARD)), logged("1234567890123456"))
+    assert len(ids := [trial.id for trial in project.trials("prod")]) == 3 and "1234567890123456" in ids
+    assert CARD not in repr(project.trials("prod")) and on_disk(project, CARD, OTHER_CARD) == []
 
 
 def test_a_restart_loses_no_violation_and_invents_no_verdict(project):

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from roadtest import InputError
 from tests.ingest.files import read
 
 TASK = "id: t\r\ntask: |-\r\n  {}\r\n  ok\r\nexpected_tools: a\r\n"
@@ -39,11 +40,23 @@ def test_rare_characters_in_an_english_utf8_sheet(folder, rows):
     [
         (TASK.format("café").encode("cp1252"), "read as Windows-1252, as in 'café'"),
         (TASK.format("返金してください").encode("euc_jp"), "read as GBK, as in '手垛してください'"),
+        (TASK.format("返金してください").encode("euc_jp"), "or EUC-JP, as in '返金してください'"),
     ],
 )
 def test_a_guess_is_shown(folder, data, shown):
     (warning,) = folder.load(data).warnings
     assert shown in warning.message
+
+
+@pytest.mark.parametrize(
+    ("words", "encoding"), [("請退款給我", "Big5"), ("我要取消訂單", "Big5"), ("明日の東京行きの便を変更", "EUC-JP")]
+)
+def test_a_file_that_reads_better_in_another_encoding_is_refused(folder, words, encoding):
+    line = json.dumps({"steps": [], "output": words}, ensure_ascii=False)
+    with pytest.raises(InputError, match=f"{encoding}, as in '{words}"):
+        folder.load(TASK.format(words).encode(encoding))
+    with pytest.raises(InputError, match=f"{encoding}, as in '{words}"):
+        read(folder.write("log.jsonl", line.encode(encoding)))
 
 
 def test_a_guess_is_shown_for_a_log(folder, caplog):

@@ -162,6 +162,18 @@ def test_a_name_that_is_a_key_is_replaced(promote):
     assert {"owner", "status", "fraud_flag"} < task.tools["lookup"].returns.keys()
 
 
+def test_a_rare_name_in_a_key_a_code_or_a_signal_is_replaced(promote):
+    record = {"status": "open", "Okonkwo": 3, "thaddeus_share": 2, "ysolde": True, "brannoch_notes": "x", "cabin": "a"}
+    record |= {"last_name": "Ysolde", "mail": "brannoch@example.com", "order_total": 5}
+    codes = ["QUILLON_NOT_FOUND", "FenwickLookupError", "oyelaran_blocked", "ZEPHYRINE", "ORDER_ALREADY_SHIPPED"]
+    failed = [call(f"try{at}", {}, error={"code": code, "message": "no"}) for at, code in enumerate(codes)]
+    steps = [user("Refund my Order, and split it with Thaddeus"), call("lookup", {}, record), *failed, REFUND]
+    task, text = promote(trace("t", *steps, signals={"wrenna_complained": True}))
+    assert found(text, "okonkwo|thaddeus|ysolde|brannoch|quillon|fenwick\\w*|oyelaran|zephyrine|wrenna") == []
+    assert {"status", "cabin", "last_name", "order_total"} < task.tools["lookup"].returns.keys()
+    assert len(found(text, "NOT_FOUND|LookupError|blocked|ORDER_ALREADY_SHIPPED")) == 4
+
+
 RETRIES = """
 from roadtest import ToolError
 

@@ -20,7 +20,8 @@ Warn = Callable[[Problem], None]
 _CERTAIN: Final = ("utf_8", "utf_16", "utf_32")
 """Encodings that the bytes prove. UTF-16 and UTF-32 under these names start with a byte-order mark."""
 _GUESSED: Final = {"gb18030": "GBK", "cp1252": "Windows-1252", "utf_16_le": "UTF-16", "utf_16_be": "UTF-16"}
-"""With more candidates, a few words of GBK are mistaken for Big5, Japanese or Korean."""
+_RIVALS: Final = {"cp950": "Big5", "euc_jp": "EUC-JP"}
+"""Encodings whose bytes are also valid GBK. They are never chosen, since a few words of GBK fit them just as well."""
 
 
 def display_path(path: Path) -> str:
@@ -101,23 +102,39 @@ def _detect_encoding(data: bytes, file: str, warn: Warn) -> str:
 
     matches = from_bytes(
         data,
-        cp_isolation=[*_CERTAIN, *_GUESSED],
+        cp_isolation=[*_CERTAIN, *_GUESSED, *_RIVALS],
         threshold=3.0,  # emoji and symbols make real text look messy; only UTF-16 read as UTF-8 scores this high
         language_threshold=1.0,  # English keys and column names say nothing about the language of the values
         preemptive_behaviour=False,  # `encoding: gbk` in a task is not about the file itself
     )
+    readings = [(encoding, match) for match in matches for encoding in match.could_be_from_charset]
     # The library ranks by how tidy the text looks, which can put Windows-1252 above valid UTF-8 with rare characters.
-    best = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
-    if best is None:
+    own = sorted((each for each in readings if each[0] not in _RIVALS), key=lambda each: each[0] != "utf_8")
+    if not own:
         raise file_error(
             Text("not text in any known encoding; save it as UTF-8", "不是任何已知编码的文本；请另存为 UTF-8"), file
         )
-    if best.encoding in _GUESSED:
-        example = re.search(r"\w{0,10}[^\0-\x7f].{0,20}", str(best), re.ASCII)
-        shown = f", as in {example[0].strip()!r}" if example else ""
-        name = _GUESSED[best.encoding]
-        warn(Problem(f"not UTF-8, so it was read as {name}{shown}; if that is wrong, save it as UTF-8", file))
-    return best.encoding
+    encoding, best = own[0]
+    if encoding in _GUESSED:
+        rivals = [(name, match) for name, match in readings if name in _RIVALS and match.chaos <= best.chaos]
+        guess = _described(encoding, str(best))
+        others = " or ".join(_described(name, str(match)) for name, match in rivals)
+        if any(match.chaos < best.chaos for _, match in rivals):
+            names = "、".join([*(_RIVALS[name] for name, _ in rivals), _GUESSED[encoding]])
+            unclear = Text(
+                f"not UTF-8, and its encoding is unclear: {others}, or {guess}; save it as UTF-8",
+                f"不是 UTF-8，且无法确定编码（{names}）；请另存为 UTF-8",
+            )
+            raise file_error(unclear, file)
+        doubt = f"; it could also be {others}" if others else ""
+        warn(Problem(f"not UTF-8, so it was read as {guess}{doubt}; if that is wrong, save it as UTF-8", file))
+    return encoding
+
+
+def _described(encoding: str, text: str) -> str:
+    """Name an encoding, with some of the text as it reads in it."""
+    example = re.search(r"\w{0,10}[^\0-\x7f].{0,20}", text, re.ASCII)
+    return (_GUESSED | _RIVALS)[encoding] + (f", as in {example[0].strip()!r}" if example else "")
 
 
 def private_folder(path: Path) -> None:

@@ -34,7 +34,12 @@ _HAN: Final = (  # only surnames with which few ordinary words begin
 )
 
 
+def words_of(text: str) -> list[str]:
+    """Returns the words in Latin letters, in lower case, also of a name in snake case or camel case."""
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", text)]
+
+
 def has_person_name(label: str) -> bool:
     """Whether a key or a code holds a common name, in English, pinyin or Chinese. A rare name is not recognised."""
-    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", label)]
+    words = words_of(label)
     return not _NAMES.isdisjoint(words) or bool(re.fullmatch(_PINYIN, "".join(words)) or re.fullmatch(_HAN, label))

@@ -6,7 +6,8 @@ import json
 import re
 import secrets
 import string
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, lru_cache, partial
 from typing import Final, NamedTuple, TypeVar
 
@@ -23,6 +24,7 @@ _HIDDEN: Final = "\0"
 _LONGEST_CACHED: Final = 200
 _MAX_LEARNT: Final = 100
 _LONGEST_WORD: Final = 10
+_CALL_DATA: Final = ("args", "result", "real_result")
 _PARTS_OF_A_FIELD: Final = frozenset({"value", "old", "new", "current", "confirm"})
 
 
@@ -50,6 +52,9 @@ def _personal_finder() -> "Pseudonymizer":
 
 class Pseudonymizer:
     """Replaces private values with pseudonyms. Under one key, a value always gets the same one. Thread-safe."""
+
+    _sees_only_data = False
+    """Whether every value that it is given is the user's data, and never a record with counts of its own."""
 
     def __init__(
         self,
@@ -82,11 +87,24 @@ class Pseudonymizer:
         """
         learnt: dict[str, str] = {}
         record = rewrite(record, partial(self._walk, learnt=learnt))
+        return self.replace_labelled(rewrite, record, learnt)
+
+    def labelled_values(self, value: Json) -> dict[str, str]:
+        """Returns the passwords and PINs that a label gives away in a JSON value, each with what replaces it."""
+        learnt: dict[str, str] = {}
+        self._walk(value, learnt)
+        return learnt
+
+    def replace_labelled(
+        self, rewrite: Callable[[T, Callable[[Json], Json]], T], record: T, learnt: Mapping[str, str]
+    ) -> T:
+        """Replaces values that were labelled elsewhere, wherever they stand alone in a record."""
         if not learnt:
             return record
         values = sorted(list(learnt)[:_MAX_LEARNT], key=len, reverse=True)
         bare = re.compile(rf"(?<![A-Za-z0-9])(?:{'|'.join(map(_standing_alone, values))})(?![A-Za-z0-9])")
-        return rewrite(record, partial(_each_text, change=partial(bare.sub, lambda found: learnt[found[0]])))
+        change = partial(bare.sub, lambda found: learnt[found[0]])
+        return rewrite(record, partial(_each_text, change=change, is_data=self._sees_only_data))
 
     def find(self, text: str) -> list[Hit]:
         """Returns the private values in plain text. One that is kept, or is a pseudonym already, replaces itself."""
@@ -207,12 +225,21 @@ def _replaced(text: str, hits: list[Hit], learnt: dict[str, str]) -> str | None:
     return splice(text, hits) if hits else None
 
 
-def _each_text(value: Json, change: Callable[[str], str]) -> Json:
+def _each_text(value: Json, change: Callable[[str], str], *, is_data: bool) -> Json:
+    """Changes each text, and each whole number in a call's data. Text that holds JSON stays valid JSON."""
     if isinstance(value, dict):
-        return {key: item if _is_short_id(key, item) else _each_text(item, change) for key, item in value.items()}
+        return {
+            key: item if _is_short_id(key, item) else _each_text(item, change, is_data=is_data or key in _CALL_DATA)
+            for key, item in value.items()
+        }
     if isinstance(value, list):
-        return [_each_text(item, change) for item in value]
-    return change(value) if isinstance(value, str) else value
+        return [_each_text(item, change, is_data=is_data) for item in value]
+    if not (isinstance(value, str) or (is_data and type(value) is int)) or (new := change(str(value))) == str(value):
+        return value
+    if isinstance(value, str) and value[0] in "{[":
+        with suppress(ValueError, RecursionError):
+            return change(json.dumps(_each_text(json.loads(value), change, is_data=True), ensure_ascii=False))
+    return new
 
 
 def _is_short_id(key: str, value: Json) -> bool:

@@ -33,7 +33,7 @@ _OPAQUE_ID = re.compile(
 
 def is_label(text: str) -> bool:
     """Whether a text reads as a programmer's name: one word, with no long number, person or credential."""
-    return _LABEL.fullmatch(text) is not None and not has_person_name(text) and not _credential_masker().find(text)
+    return _LABEL.fullmatch(text) is not None and not has_person_name(text) and not credential_masker().find(text)
 
 
 def is_opaque_id(text: str) -> bool:
@@ -128,7 +128,7 @@ class ProductionScrubber(Scrubber):
         original = loads(data, object)
         if self._rule_secrets and (found := set(self._rule_secrets.findall("\0".join(_texts(original))))):
             original = loads(data := Scrubber(found).json(data), object)
-        masked = _credential_masker().value(original)
+        masked = credential_masker().value(original)
         if masked == original:
             return data
         if not any("…" in text for text in _texts(masked)):
@@ -138,7 +138,8 @@ class ProductionScrubber(Scrubber):
 
 
 @cache
-def _credential_masker() -> "Pseudonymizer":
+def credential_masker() -> "Pseudonymizer":
+    """Returns what finds credentials and card numbers, and replaces each with the mask."""
     from roadtest.core.private_values import CREDENTIALS
     from roadtest.core.redaction import Pseudonymizer
 

@@ -56,13 +56,12 @@ class ImportGrader:
     def prepare(self, reading: Trace | ExportLine) -> Incoming:
         """Give a record its trial id and its cost, and redact it."""
         if isinstance(reading, ExportLine):
+            reading.trial.id = self._safe_id(reading.trial.id)
             return Incoming(self._redacted(reading.trial), reading)
         price_trace(self.suite.spec.prices if self.suite else {}, reading)
         trace = self.redactor.trace(reading) if self.redactor else reading
         origin = trace.origin = trace.origin or Origin(format="plain")
-        id = origin.id or self.fingerprint(trace)
-        if not id.isdigit() and self._scrubber.text(id) != id:  # a session's token as the trace's id
-            id = self._keyed(id)
+        id = self._safe_id(origin.id or self.fingerprint(trace))
         return Incoming(Trial(id=id, task=origin.task_id, verdict="ungraded", findings=[], trace=trace))
 
     def fingerprint(self, trace: Trace, task: str | None = None) -> str:
@@ -75,6 +74,10 @@ class ImportGrader:
         """Hash a log's record that has no id. Without a key, a PIN in it could be found by trying every one."""
         data = dumps(record)
         return digest(record) if self._scrubber.json(data) == data else self._keyed(digest(record))
+
+    def _safe_id(self, id: str) -> str:
+        """Return an id as it is, or a keyed hash if it holds a credential or a card number."""
+        return id if self._scrubber.text(id) == id else self._keyed(id)
 
     def _keyed(self, text: str) -> str:
         return digest(hmac.digest(self._key(), text.encode("utf-8", "surrogatepass"), "sha256").hex())
@@ -120,7 +123,9 @@ class ImportGrader:
 
     def redact_score(self, score: Score) -> Score:
         """Redact and mask a score as its trace is, so that it still names that trace."""
-        trace_id, session = (each and self.redact_message(each) for each in (score.trace_id, score.session))
+        trace_id, session = (
+            each and self._safe_id(self.redact_value(each)) for each in (score.trace_id, score.session)
+        )
         ((name, value),) = self._scrubber.record(self.redact_value({score.name: score.value})).items()
         return replace(score, trace_id=trace_id, session=session, name=name, value=value)
 

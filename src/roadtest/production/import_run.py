@@ -384,7 +384,7 @@ def _add_signals(trial: Trial, scores: Mapping[tuple[str, str | None], dict[str,
     if (origin := trial.trace.origin) is None:
         return False
     joined = origin.metadata.get("trace_ids")
-    ids = [origin.id, *(map(str, joined) if isinstance(joined, list) else ())]
+    ids = [trial.id, origin.id, *(map(str, joined) if isinstance(joined, list) else ())]
     subjects = [("session", origin.conversation_id), *(("trace", id) for id in ids)]
     own = sorted(
         (each for subject in subjects for each in scores.get(subject, {}).values()), key=lambda each: each.time

@@ -108,6 +108,9 @@ class LiveTables:
             live_spans, [{"trace_id": id, "digest": key, "body": zlib.compress(body, 1)} for id, key, body in rows]
         )
 
+    def delete_span(self, trace_id: str, digest: str) -> None:
+        self._db.execute(live_spans.delete().where(live_spans.c.trace_id == trace_id, live_spans.c.digest == digest))
+
     def spans(self, trace_ids: Collection[str]) -> defaultdict[str, list[Span]]:
         found = defaultdict[str, list[Span]](list)
         query = select(live_spans.c.trace_id, live_spans.c.body).order_by(live_spans.c.digest)

@@ -4,8 +4,8 @@
 each conversation that changed, grades it as far as is safe (`live.grading`), and stores the trial. Once the
 conversation has gone silent, `Receiver.settle` grades it in full and adds it to the counters (`live.counting`).
 
-Spans and their trial are stored in one transaction, so whatever was acknowledged can be exported at once. Nothing is
-kept in memory between calls, so several servers may share a store.
+Spans and their trial are stored in one transaction, so whatever was acknowledged can be exported at once. Only masked
+values are kept in memory between calls, so several servers may share a store.
 """
 
 import math
@@ -207,6 +207,8 @@ class Receiver:
         spans = tables.spans(grown)
         change = regroup(tables, spans)
         spans |= tables.spans([id for members in change.groups.values() for id in members if id not in grown])
+        for members in change.groups.values():
+            self._spans.hide_labelled(tables, [span for id in members for span in spans[id]])
         former, assembled = tables.conversations(change.former), self._assemble(change.groups, spans)
         trials = {id: self._grader.grade_on_arrival(built) for id, built in assembled.items()}
         continued = [

@@ -9,14 +9,15 @@ from dataclasses import dataclass, field
 from typing import Any, Final
 
 from cachetools import TTLCache
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from roadtest.agents.trial_mark import TRIAL_ATTRIBUTE
 from roadtest.core.jsonio import digest, dumps, loads
-from roadtest.core.secrets import ProductionScrubber
+from roadtest.core.secrets import ProductionScrubber, credential_masker
 from roadtest.core.text import Text
 from roadtest.production.live.grading import LATE_SUFFIX
-from roadtest.production.triage.redaction import Redactor
+from roadtest.production.triage.redaction import Redactor, rewrite_span
 from roadtest.store.live import LiveTables
 from roadtest.traces.spans import Links, Span, links_of
 from roadtest.traces.spans.links import ConversationJoiner
@@ -29,6 +30,7 @@ _TOO_MANY: Final = Text(f"a trace may have {MAX_SPANS:,} spans", f"一条轨迹�
 _MAX_NEIGHBOURS: Final = 16
 """How many traces near in time are tried for joining. Thousands of conversations may share a greeting."""
 _MAX_ORIGINAL_BYTES: Final = 128 << 20
+_MAX_LABELLED_TRACES: Final = 100_000
 _ORIGINAL_SECONDS: Final = 86400
 
 _SpanKey = tuple[str, str, int | None, int | None]
@@ -55,6 +57,9 @@ class SpanWriter:
         secrets = {secret for check in checks for secret in check.secrets()}
         self._redactor, self._scrubber = redactor, ProductionScrubber(secrets)
         self._originals: TTLCache[_SpanKey, Any] = TTLCache(_MAX_ORIGINAL_BYTES, _ORIGINAL_SECONDS, getsizeof=len)
+        self._finder = redactor or credential_masker()
+        self._labelled: TTLCache[str, dict[str, str]] = TTLCache(_MAX_LABELLED_TRACES, _ORIGINAL_SECONDS)
+        """By trace: the passwords and PINs that a label gave away, each with what replaces it."""
         self._lock = threading.Lock()
 
     def unmasked(self, span: Span) -> Span:
@@ -75,8 +80,42 @@ class SpanWriter:
                 receipt.rejected.append(str(reading))
             span = reading if isinstance(reading, Span) else reading.marker() if isinstance(reading, BadSpan) else None
             if span is not None and len(span.trace_id) == 32:
-                spans.append(self._redactor.span(span) if self._redactor else span)
+                spans.append(redacted := self._redactor.span(span) if self._redactor else span)
+                if redacted != span:
+                    self._note_labelled(span)
         return spans
+
+    def _note_labelled(self, span: Span) -> None:
+        found = self._finder.labelled_values([span.name, span.attributes, to_builtins(span.events), span.error])
+        with self._lock:
+            if found:
+                self._labelled[span.trace_id] = self._labelled.get(span.trace_id, {}) | found
+
+    def hide_labelled(self, tables: LiveTables, conversation: Sequence[Span]) -> None:
+        """Replace in all of a conversation's spans, in the store and in place, each value that one of them labels."""
+        with self._lock:
+            known = [self._labelled.get(id, {}) for id in {span.trace_id for span in conversation}]
+        if not (labelled := {old: new for each in known for old, new in each.items()}):
+            return
+        for span in conversation:
+            if (hidden := self._finder.replace_labelled(rewrite_span, span, labelled)) == span:
+                continue
+            original = self.unmasked(span)
+            if self._redactor is not None:  # rules are graded on the pseudonyms
+                original = self._finder.replace_labelled(rewrite_span, original, labelled)
+            self._keep_original(original)
+            tables.delete_span(span.trace_id, digest(dumps(span)))
+            tables.add_spans([(span.trace_id, digest(body := dumps(hidden)), body)])
+            span.name, span.attributes, span.events, span.error = (
+                hidden.name,
+                hidden.attributes,
+                hidden.events,
+                hidden.error,
+            )
+
+    def _keep_original(self, span: Span) -> None:
+        with self._lock, suppress(ValueError):  # larger than the whole cache
+            self._originals[_key(span)] = dumps(span)
 
     def store(self, tables: LiveTables, spans: Sequence[Span], receipt: Receipt) -> set[str]:
         """Store the spans that are new, and return the ids of the traces that grew."""
@@ -117,8 +156,8 @@ class SpanWriter:
         assert span is not None
         content = dumps([span.name, span.scope, span.attributes, span.events, span.error])
         if (masked := self._scrubber.json(content)) != content:
-            with self._lock, suppress(ValueError):  # larger than the whole cache
-                self._originals[_key(span)] = dumps(span)
+            self._keep_original(span)
+            self._note_labelled(span)
             name, scope, attributes, events, error = loads(
                 masked, tuple[str, str, dict[str, Any], list[SpanEvent], str | None]
             )

@@ -21,13 +21,14 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from roadtest.core.person_names import has_person_name
+from roadtest.core.person_names import words_of
 from roadtest.core.personal_data import DATE, HAN, date_parts, synthetic_text
 from roadtest.core.private_values import with_digits
 from roadtest.core.redaction import Hit, Pseudonymizer
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import ModelStep, Step, StepError, ToolStep, Trace
 from roadtest.core.values import Json, is_number
+from roadtest.production.triage.error_codes import allowed_code
 from roadtest.production.triage.failure_causes import user_words
 from roadtest.production.triage.fields import (
     Field,
@@ -47,7 +48,6 @@ _TRUTH_VALUES: Final = (
     r"(?i)true|false|yes|no|ok|okay|success|successful|succeeded|done|error|failed|failure|none|null|0|-?1"
     r"|是|否|成功|失败"
 )
-_ERROR_CODE: Final = r"[A-Z]+(?:_[A-Z]+)*|[a-z]+(?:_[a-z]+)+|(?:HTTP_?)?\d{3}|[A-Za-z.]+(?:Error|Exception|Timeout)"
 _COMMON_WORDS: Final = r"(?i)the|and|for|of|to|in|on|at|is|it|my|me|not|new|street|road|avenue"
 _PUBLIC_DOMAINS: Final = r"(?:example|gmail|outlook|hotmail|yahoo|icloud|qq|163|126)\.(?:com|org|net)"
 _NUMBER: Final = r"-?(?:0|[1-9]\d{0,15})(?:\.\d{1,12})?"
@@ -77,8 +77,10 @@ class AllowList:
 class Anonymizer:
     """Sorts the values of one trace, and makes copies of the trace and of the suite's data with them replaced."""
 
-    def __init__(self, trace: Trace, allowed: AllowList, finder: Pseudonymizer, varying_keys: set[str]) -> None:
-        """`varying_keys` are keys that other traces show to be data, and not the names of fields."""
+    def __init__(
+        self, trace: Trace, allowed: AllowList, finder: Pseudonymizer, varying_keys: set[str], names: set[str]
+    ) -> None:
+        """`varying_keys` are keys that other traces show to be data. `names` are words that may name a person."""
         self._trace, self._allowed, self._finder = trace, allowed, finder
         self._clock = trace.clock or trace.started_at
         self._find = cache(self._personal_hits)
@@ -89,10 +91,16 @@ class Anonymizer:
         self._identifiers: Table = {}
         self._others: set[str] = set()
         declared = _declared_names(allowed)
-        self._keys = data_keys(trace, declared) | (varying_keys - declared)
         self._tool_words = {
             word for tool in (*allowed.tools, *(c.tool for c in trace.calls)) for word in (tool, *tool.split("_"))
         }
+        self._known_words = set(words_of(" ".join([self._suite_text, *declared, *self._tool_words])))
+        said = [*user_words(trace), *trace.answers, *(each.text for each in fields_of(trace))]
+        cued = [text[hit.start : hit.end] for text in said for hit in self._find(text) if hit.kind == "name"]
+        names = {*names, *words_of(" ".join(cued))} - self._known_words
+        self._keys = data_keys(trace, names, declared) | (varying_keys - declared)
+        for word in sorted(names.intersection(words_of(" ".join(self._keys)))):  # the messages may have it too
+            self._add_personal(word.title(), self._synthetic(word.title()))
         self._sort_values()
 
     def optional(self, *, identifiers: bool) -> list[str]:
@@ -120,7 +128,7 @@ class Anonymizer:
         def step(old: Step) -> Step:
             if not isinstance(old, ToolStep | ModelStep):
                 return replace(old, content=words(old.content))
-            old = replace(old, error=old.error and _allowed_error(old.error, table))
+            old = replace(old, error=old.error and self._error(old.error, table))
             if isinstance(old, ModelStep):
                 return old
             changed = {name: self._data(getattr(old, name), table) for name in ("args", "result", "real_result")}
@@ -163,6 +171,11 @@ class Anonymizer:
         """Returns the sentences in the trace's calls that stay, and so need a person's review."""
         sentences = (old for old in table if not _is_word(old) and old not in self._personal)
         return sorted(table[old] for old in sentences if table[old] == self.text(old))
+
+    def _error(self, error: StepError, table: Table) -> StepError:
+        is_asked_for = "error" in self._allowed.fields
+        code = allowed_code(error.code, lambda word: is_asked_for or word in self._known_words)
+        return replace(error, code=code, message=" ".join(table[each.text] for each in fields_in(error.message)))
 
     def _sort_values(self) -> None:
         allowed = self._allowed
@@ -330,12 +343,6 @@ def _declared_names(allowed: AllowList) -> set[str]:
 
 def _choices(schema: Json) -> Iterator[str]:
     return (each.text for each in fields_in(schema) if each.path[-1:] in (("enum",), ("const",)))
-
-
-def _allowed_error(error: StepError, table: Table) -> StepError:
-    code = error.code if re.fullmatch(_ERROR_CODE, error.code) and not has_person_name(error.code) else "ERROR"
-    parts = [table[each.text] for each in fields_in(error.message)]
-    return replace(error, code=code, message=" ".join(parts))
 
 
 def _synthetic_numbers(replaced: Iterable[str], kept: Iterable[str], finder: Pseudonymizer) -> Table:

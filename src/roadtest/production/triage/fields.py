@@ -7,10 +7,11 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Final, NamedTuple
 
-from roadtest.core.person_names import has_person_name
+from roadtest.core.person_names import has_person_name, words_of
 from roadtest.core.personal_data import HAN, HAN_NAME
 from roadtest.core.trace import Trace
 from roadtest.core.values import Json, is_number
+from roadtest.production.triage.failure_causes import user_words
 
 _PERSONAL_FIELD: Final = (
     r"(?:^|_)(?:(?:first|last|middle|full|sur|nick|user)?name|birth\w*|born|dob|address\d?|addr|street|city|zip\w*"
@@ -18,6 +19,10 @@ _PERSONAL_FIELD: Final = (
     r"|national_id|tax_id|id_card|licen[cs]e|plate|cv[vc]2?|pin|otp|password|last_?(?:4|four)|ip|lat(?:itude)?"
     r"|lo?ng(?:itude)?|lon|holder|recipient|wechat)s?(?:_|$)"
     r"|姓名|名字|昵称|生日|出生|[地住]址|电话|手机|邮[箱编]|身份证|证件|护照|卡号|车牌|微信|(?:收[件货款]|联系|持卡)人"
+)
+_NAME_FIELD: Final = (
+    r"^(?:(?:first|last|middle|full|sur|nick|user|customer|guest|passenger|patient|contact)_?)name$"
+    r"|^(?:customer|guest|passenger|patient|owner|holder|recipient|payee)$"
 )
 _PERSON_FIELD: Final = (
     r"(?:^|_)(?:user|customer|client|account|member|patient|owner|guest|passenger|login)|用户|客户|账[号户]"
@@ -96,21 +101,23 @@ def fields_of(trace: Trace) -> Iterator[Field]:
             yield from fields_in({"error": call.error.message}, call.tool)
 
 
-def data_keys(trace: Trace, known: Collection[str] = ()) -> set[str]:
-    """Returns the keys in a trace's calls that are data, such as an id or a name. `known` keys are field names."""
+def data_keys(trace: Trace, names: set[str], known: Collection[str] = ()) -> set[str]:
+    """Returns the keys in a trace's calls that are data, such as an id or one of `names`. `known` keys are not."""
     values = {field.text.casefold() for field in fields_of(trace) if field.is_personal or field.is_identifier}
     found: set[str] = set()
 
     def is_data(key: str) -> bool:
         if re.fullmatch(r"[A-Za-z ]+", key) and " " in key and is_personal_path((key,)):  # as in "Date of birth"
             return False
-        return not re.fullmatch(_FIELD_NAME, key) or key.casefold() in values or has_person_name(key)
+        is_name = has_person_name(key) or not names.isdisjoint(words_of(key))
+        return not re.fullmatch(_FIELD_NAME, key) or key.casefold() in values or is_name
 
     def visit(value: Json, parent: str) -> None:
         value = embedded_json(value)
         if isinstance(value, dict):
             is_map = _is_map(value, _snake(parent))
-            found.update(key for key in value if key not in known and (is_map or is_data(key)))
+            odd = _written_as_names(value)
+            found.update(key for key in value if key not in known and (is_map or key in odd or is_data(key)))
             for key, item in value.items():
                 visit(item, key)
         elif isinstance(value, list):
@@ -120,6 +127,23 @@ def data_keys(trace: Trace, known: Collection[str] = ()) -> set[str]:
     for call in trace.calls:
         visit([call.args, call.result, call.real_result], "")
     return found
+
+
+def name_words(trace: Trace) -> set[str]:
+    """Returns the words that may be names: by their field, in an email, or by a capital within the user's sentence."""
+    said = "\n".join(user_words(trace))
+    texts = [field.text for field in fields_of(trace) if re.search(_NAME_FIELD, _snake("_".join(field.path[-1:])))]
+    texts += re.findall(r"(?<![\w.])[\w.]++(?=@)", "\n".join([said, *(field.text for field in fields_of(trace))]))
+    texts += re.findall(r"(?<=[a-z,] )[A-Z][a-z]+(?: [A-Z][a-z]+)?", said)
+    arguments = " ".join(name for call in trace.calls for name in call.args or ())
+    ordinary = {*words_of(arguments), *re.findall(r"(?<![\w.])[a-z]++(?![\w.]*@)", "\n".join(trace.answers))}
+    return {word for word in words_of(" ".join(texts)) if len(word) > 2 and not is_personal_path((word,))} - ordinary
+
+
+def _written_as_names(value: dict[str, Json]) -> set[str]:
+    """Returns the keys that are written as names are, in an object whose other keys begin with a small letter."""
+    odd = {key for key in value if re.match(rf"[A-Z][a-z]|(?=...$){HAN_NAME}$", key) and not is_personal_path((key,))}
+    return odd if 2 * sum(key[:1].islower() for key in value) >= len(value) else set()
 
 
 class KeyCounts:

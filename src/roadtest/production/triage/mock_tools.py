@@ -14,7 +14,7 @@ from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import ToolStep, Trace
 from roadtest.core.values import Json, is_number, merge_patch, same
 from roadtest.production.triage.failure_causes import user_words, writes
-from roadtest.production.triage.fields import KeyCounts, data_keys, embedded_json, is_personal_path
+from roadtest.production.triage.fields import KeyCounts, data_keys, embedded_json, is_personal_path, name_words
 from roadtest.production.triage.task_setup import Written, fold, is_fault
 from roadtest.suite.spec.checks import CallPattern, Check
 
@@ -47,7 +47,7 @@ def example_calls(others: Sequence[Trace], own: Trace, checks: Sequence[Check]) 
             if call.tool in found or call.error or call.injected or call.captured != "result":
                 continue
             if call.tool in named or len(found.keys() - named) < _MAX_EXTRAS:
-                hidden = data_keys(trace)
+                hidden = data_keys(trace, name_words(trace))
                 shape = partial(_shape, is_field=partial(is_field, call.tool, hidden))
                 args = {name: shape(item, key=name) for name, item in (call.args or {}).items() if name not in hidden}
                 result = shape(call.result)

@@ -38,6 +38,8 @@ _SHORTEST_KEY: Final = 16
 class Redactor(Pseudonymizer):
     """Returns redacted copies of records: their words, arguments, results and errors."""
 
+    _sees_only_data = True
+
     def __init__(
         self,
         key: bytes,
@@ -58,7 +60,7 @@ class Redactor(Pseudonymizer):
         return self.record(_rewrite_trial, trial)
 
     def span(self, span: "Span") -> "Span":
-        return self.record(_rewrite_span, span)
+        return self.record(rewrite_span, span)
 
     def together(self, trace: Trace, value: Json) -> tuple[Trace, Json]:
         """Redacts a trace and data that goes with it, so that a value labelled in one is found in the other."""
@@ -171,7 +173,8 @@ def _rewrite_trial(trial: Trial, change: Change) -> Trial:
     return new
 
 
-def _rewrite_span(span: "Span", change: Change) -> "Span":
+def rewrite_span(span: "Span", change: Change) -> "Span":
+    """Returns a copy of a span with a change applied to each of its values."""
     new = _changed(span, change, "name", "attributes", "error")
     new.events = [_changed(each, change, "name", "attributes") for each in span.events]
     return new

@@ -26,7 +26,7 @@ from roadtest.grading.grader import Fixtures
 from roadtest.grading.patterns import took_effect
 from roadtest.production.triage.anonymization import AllowList, Anonymizer
 from roadtest.production.triage.failure_causes import ran_here, writes
-from roadtest.production.triage.fields import KeyCounts, fields_in
+from roadtest.production.triage.fields import KeyCounts, fields_in, name_words
 from roadtest.production.triage.redaction import Redactor
 from roadtest.suite.spec.checks import Check
 from roadtest.suite.spec.task import Task
@@ -124,7 +124,7 @@ class TaskDrafter:
             is_fixed=lambda value: value.casefold() in self._fixed or value in self._own_text,
         )
         varying = set() if ran_here(trace) else KeyCounts(case.others).varying(trace)
-        self.anonymizer = Anonymizer(trace, allowed, self._finder, varying)
+        self.anonymizer = Anonymizer(trace, allowed, self._finder, varying, name_words(recorded))
         self._new_state = self.anonymizer.suite_data(state, by_field=True)
 
     def draft(self, needed: Collection[str]) -> Draft:
