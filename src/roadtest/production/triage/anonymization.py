@@ -21,7 +21,7 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from roadtest.core.person_names import words_of
+from roadtest.core.person_names import has_person_name, words_of
 from roadtest.core.personal_data import DATE, HAN, date_parts, synthetic_text
 from roadtest.core.private_values import with_digits
 from roadtest.core.redaction import Hit, Pseudonymizer
@@ -29,7 +29,7 @@ from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import ModelStep, Step, StepError, ToolStep, Trace
 from roadtest.core.values import Json, is_number
 from roadtest.production.triage.error_codes import allowed_code
-from roadtest.production.triage.failure_causes import user_words
+from roadtest.production.triage.failure_causes import ran_here, user_words
 from roadtest.production.triage.fields import (
     Field,
     data_keys,
@@ -173,8 +173,10 @@ class Anonymizer:
         return sorted(table[old] for old in sentences if table[old] == self.text(old))
 
     def _error(self, error: StepError, table: Table) -> StepError:
-        is_asked_for = "error" in self._allowed.fields
-        code = allowed_code(error.code, lambda word: is_asked_for or word in self._known_words)
+        trusted = "error" in self._allowed.fields or ran_here(self._trace)
+        code = allowed_code(
+            error.code, lambda word: word in self._known_words or (trusted and not has_person_name(word))
+        )
         return replace(error, code=code, message=" ".join(table[each.text] for each in fields_in(error.message)))
 
     def _sort_values(self) -> None:
