@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from ruamel.yaml import YAML
 
 import roadtest
 from tests.review.runs import imported
@@ -89,7 +90,11 @@ def test_neither_a_deleted_label_nor_a_larger_draw_hides_a_failure(project, conf
     assert team.standings() == {"failed"}
 
 
-@pytest.mark.parametrize("change", [{"instructions": "Be lenient."}, {"model": "another"}])
+@pytest.mark.parametrize(
+    ("team", "change"),
+    [({}, {"instructions": "Be lenient."}), ({"calibration": "judge.json"}, {"model": "another"})],
+    indirect=["team"],
+)
 def test_a_changed_judge_starts_again_and_leaves_the_old_one_alone(team, project, change):
     team.run("second again")
     assert team.run("third", **change).run.judge_calibrated is False
@@ -101,6 +106,20 @@ def test_a_changed_judge_starts_again_and_leaves_the_old_one_alone(team, project
     assert roadtest.load_report("third", store=project.store).run.judge_failed
 
 
+def test_a_version_that_the_suite_names_does_not_hide_a_changed_judge(project, configure):  # noqa: F811
+    def run(name, **judge):
+        file = configure(**judge) / "roadtest.yaml"
+        project.write(file.name, YAML(typ="safe").load(file) | {"versions": {"judge": "ours"}})
+        return imported(project, name, ANSWERS, suite=file).run
+
+    team = Team(project, configure)
+    run("named")
+    team.label("named", agreeing=True)
+    team.record("named")
+    assert (run("same").judge_calibrated, run("changed", model="another").judge_calibrated) == (True, False)
+
+
+@pytest.mark.parametrize("team", [{"calibration": "judge.json"}], indirect=True)
 def test_a_failure_on_a_sheet_counts_until_that_sheet_passes(team, project):
     for agreeing, standing in ((False, "failed"), (True, "calibrated")):
         rows = [f"{n},{(n % 2 == 0) == agreeing},It is polite.,{answer}" for n, answer in enumerate(ANSWERS)]

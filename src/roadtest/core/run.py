@@ -192,6 +192,8 @@ class Run(Record, kw_only=True):
     """The id of the run that first held these traces, if this one graded them again."""
     judge_calibrated: bool | None = None
     """Whether the judge meets `gates.trust`. None if the run has no judge. Each report decides it again."""
+    judge_version: str | None = None
+    """The judge's own version. `versions` has it too, unless the user named another there."""
     judge_failed: bool = False
     """The judge was measured on enough labels, and fell short of `gates.trust`."""
     judge_doubt: Text | None = None
@@ -206,6 +208,11 @@ class Run(Record, kw_only=True):
     """How many records `import` had to skip, by the file's absolute path."""
     import_gaps: list[ImportGap] = []
     warnings: list[Text] = []
+
+    @property
+    def judge(self) -> str:
+        """The version of the judge that calibrations belong to, or "" if there is none."""
+        return self.judge_version or self.versions.get("judge", "")
 
     @property
     def is_partial(self) -> bool:

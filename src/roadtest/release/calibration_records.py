@@ -19,6 +19,7 @@ from roadtest.core.files import display_path, read_text
 from roadtest.core.jsonio import digest, dumps, loads
 from roadtest.core.run import Run
 from roadtest.core.text import Text, joined, with_detail
+from roadtest.grading.judge.prompts import judge_version
 from roadtest.release.measurements import Measurement, measurements_of
 from roadtest.store import Store
 from roadtest.store.store import origin_of
@@ -52,7 +53,7 @@ Figures = CalibrationRecord | Measurement
 
 @dataclass(frozen=True, slots=True)
 class Standing:
-    """Whether a judge is calibrated. The fields are those of `Run` that begin with `judge_`."""
+    """Whether a judge is calibrated. `Run` holds these as `judge_calibrated`, `judge_failed` and `judge_doubt`."""
 
     calibrated: bool
     failed: bool = False
@@ -100,10 +101,11 @@ def newest_by_source(measured: Sequence[Measurement], trust: Trust) -> list[Meas
 
 
 def note_calibration(run: Run, suite: Suite, store: Store) -> None:
-    """Sets the `judge_` fields of a run that is being made. Call it after its tasks and versions are filled in."""
+    """Sets the `judge_` fields of a run that is being made. Call it after its tasks are filled in."""
     judge = suite.spec.judge
     judged = any("judge" in task.reads for task in suite.tasks if task.id in run.tasks)
     run.judge_calibrated, run.judge_failed, run.judge_doubt, run.judge_file = None, False, None, None
+    run.judge_version = judge_version(judge) if judge else None
     if judge is not None and (judged or any(rule.needs_judge for rule in suite.spec.rules)):
         run.judge_calibrated = False
         found = _standing_under(store, run, suite)
@@ -163,13 +165,13 @@ def _recorded_for_stored_run(store: Store, run: Run) -> CalibrationRecord | Stan
     except InputError:
         en = f"the judge's calibration file {run.judge_file} cannot be read"
         return Standing(False, doubt=Text(en, f"无法读取评审模型的校准文件 {run.judge_file}"))
-    if found is not None and found.judge != run.versions.get("judge") and (run.judge_calibrated or run.judge_failed):
+    if found is not None and found.judge != run.judge and (run.judge_calibrated or run.judge_failed):
         return None  # the file has moved on to a newer judge, and says nothing about this one
     return _checked_file(found, run.judge_file, run)
 
 
 def _checked_file(found: CalibrationRecord | None, file: str, run: Run) -> CalibrationRecord | Standing:
-    version = run.versions.get("judge")
+    version = run.judge
     if found is None:
         en = f"the judge's calibration file {file} does not exist"
         return Standing(False, doubt=Text(en, f"评审模型的校准文件 {file} 不存在"))
@@ -185,7 +187,7 @@ def _standing(
     """Weighs a run's recorded calibration against every measurement of its judge in its suite."""
     record = recorded if isinstance(recorded, CalibrationRecord) else None
     suites = {run.suite, record.suite if record else run.suite}
-    measured = measurements_of(store, run.versions.get("judge", ""))
+    measured = measurements_of(store, run.judge)
     measured = [each for each in measured if each.suite in suites or each.source == origin_of(run)]
     own = [each for each in measured if each.run == run.id]
     against = [*newest_by_source(own, trust), *newest_by_source(measured, trust)]
@@ -227,7 +229,7 @@ def save(store: Store, record: CalibrationRecord) -> None:
 
 
 def _stored(store: Store, run: Run) -> CalibrationRecord | None:
-    value = store.setting(_name(run.suite, run.versions.get("judge", "")))
+    value = store.setting(_name(run.suite, run.judge))
     return None if value is None else loads(value, CalibrationRecord)
 
 

@@ -82,9 +82,9 @@ def _measured_again(store: Store, source: str, earlier: Sequence[Measurement]) -
     labels = Labels(store, source)
     people, by_trial = labels.verdicts(), labels.by_trial()
     for run in gradings_of(store, source):
-        judge = run.versions.get("judge") if run.judge_calibrated is not None else None
+        judge = run.judge if run.judge_calibrated is not None else ""
         found = [each for each in earlier if each.run == run.id and each.verdicts is not None]
-        if judge is not None:
+        if judge:
             name, at = run.name or run.id, run.created_at
             found.append(
                 Measurement(source=source, labels=name, run=run.id, suite=run.suite, judge=judge, judged_at=at)

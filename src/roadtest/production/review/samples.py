@@ -58,7 +58,7 @@ def run_sample(queue: Queue, subject: Subject, regrade: Regrade | None = None) -
             )
             items.append(item)
     run = queue.run
-    judge = None if subject == "rules" else run.versions.get("judge")
+    judge = run.judge if run.judge and subject != "rules" else None
     warnings = [*_sample_warnings(queue), *_reviewer_warnings([by_trial[id] for id in counted - settled.keys()])]
     agreement = people_agreement(by_trial, len(settled))
     return Sample(run.name or run.id, items, subject, judge, notes=warnings, people=agreement)
