@@ -49,6 +49,12 @@ def execute(url, *statements):
 
 @pytest.fixture(scope="session")
 def postgres():
+    with running_postgres() as server:
+        yield server
+
+
+@contextmanager
+def running_postgres():
     initdb = _program("PostgreSQL", "initdb", *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True))
     _driver("psycopg")
     with _home() as (home, user):

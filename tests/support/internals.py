@@ -108,6 +108,7 @@ from roadtest.store.database import store_url
 from roadtest.store.live import reading
 from roadtest.store.reviewers import Reviewer, rename
 from roadtest.store.schema import blobs, metadata
+from roadtest.store.search import SearchIndex
 from roadtest.suite.documents import parse
 from roadtest.suite.dump import dump_tasks
 from roadtest.suite.places import ProblemLog
@@ -150,7 +151,7 @@ from roadtest.ui.report.terminal import print_page
 from roadtest.ui.report.view import trial_path
 from roadtest.ui.server.app import address, listen, open_site, server_for
 from roadtest.ui.server.site import Settings
-from roadtest.ui.server.viewer import background, grid
+from roadtest.ui.server.viewer import background, search
 from roadtest.world.gateway import Gateway, Request
 from roadtest.world.loading import LoadedWorld
 from roadtest.world.mcp_server import result_of

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.report.samples import finding, trial
-from tests.support.internals import background, grid
+from tests.support.internals import background
 from tests.support.project import wait_until
 from tests.support.server import serving
 from tests.viewer.stocking import GOOD, cells_of, links_of, main_of, save, stock, text_of
@@ -82,17 +82,6 @@ def test_paging_loses_no_task_and_a_long_row_shows_its_failures(server):
     assert {each.partition(".")[0] for each in first + second} == {"long", *(f"t{n}" for n in range(60))}
     listed = text_of(server.get("/runs/r?task=long&page=2")).partition("Request and outcome")[2]
     assert re.findall(r"long\.0\.(\d+)", listed) == [str(n) for n in range(50, 71)]
-
-
-def test_a_search_that_runs_out_of_time_says_so_and_goes_on(server, monkeypatch):
-    monkeypatch.setattr(grid, "SEARCH_SECONDS", -1)
-    stock(server, "r", {"a": ["wrong", "pass", "wrong"]})
-    found, addresses = [], ["/runs/r?q=address+is"]
-    while addresses:
-        page = server.get(addresses[0])
-        assert "Searched trials" in text_of(page)
-        found, addresses = found + cells_of(page), links_of(page, 'rel="next"')
-    assert found == ["a.0.0", "a.0.2"]
 
 
 def test_a_large_run_is_computed_in_the_background_and_an_old_pass_is_never_shown(server, monkeypatch):
@@ -171,7 +160,7 @@ def test_bad_addresses_get_a_page_that_says_why(server):
         ("/runs/r?page=99", 200, "No trial here matches"),
         ("/runs/r?verdict=pas", 400, "did you mean 'pass'"),
         ("/runs/r?q=%ed%a0%80%00%ff&tag=%00&task=%00", 200, "No trial here matches"),
-        ("/runs/r?q=a&from=999999999", 200, "No trial here matches"),
+        ("/runs/r?q=a&page=999999999", 200, "No trial here matches"),
         ("/runs/r/review?skip=-1", 400, "`skip` must be"),
         ("/runs/r/review?answered=absent", 200, "Your verdict"),
         ("/runs/r/calibration?of=x", 400, "choose from"),

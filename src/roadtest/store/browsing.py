@@ -1,10 +1,10 @@
-"""The queries behind the viewer. They use indexes, and read only the traces that a page shows or searches."""
+"""The queries behind the viewer. They use indexes, and read only the traces that a page shows."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, case, func, select, tuple_
+from sqlalchemy import ColumnElement, case, func, select
 
 from roadtest.core.jsonio import loads
 from roadtest.core.run import Run
@@ -12,7 +12,8 @@ from roadtest.core.trial import Trial, Verdict
 from roadtest.store.schema import runs, trials
 from roadtest.store.store import Store
 
-_SCAN_PAGE = 200
+HARM = {"pass": 0.0, "ungraded": 0.0, "error_infra": 0.5}
+"""How bad a verdict is, to list tasks worst first. Any other verdict counts 1."""
 
 
 class Cell(NamedTuple):
@@ -99,8 +100,7 @@ class Trials:
 
     def tasks(self, limit: int, offset: int) -> tuple[list[TaskCount], int]:
         """Return one page of tasks, worst first, and the total number of tasks."""
-        weights = {"pass": 0.0, "ungraded": 0.0, "error_infra": 0.5}
-        harm, safe = func.avg(case(weights, value=trials.c.verdict, else_=1.0)), func.max(trials.c.safety_events) == 0
+        harm, safe = func.avg(case(HARM, value=trials.c.verdict, else_=1.0)), func.max(trials.c.safety_events) == 0
         query = select(trials.c.task, func.count(), ~safe | (harm > 0)).group_by(trials.c.task)
         query = query.order_by(safe, harm.desc(), func.min(trials.c.position), trials.c.task)
         rows = self._rows(query.limit(limit).offset(offset))
@@ -110,16 +110,6 @@ class Trials:
             with self.store.database.reading() as db:
                 total = db.scalar(select(func.count()).select_from(names)) or 0
         return [TaskCount(*row) for row in rows], total
-
-    def bodies(self, offset: int = 0) -> Iterator[bytes]:
-        """Yield each trial's JSON, reading a page at a time."""
-        key, newest_first = tuple_(trials.c.position, trials.c.id), self.run.kind == "live"
-        query = select(trials.c.position, trials.c.id, trials.c.body).order_by(*self._order).limit(_SCAN_PAGE)
-        rows = self._rows(query.offset(offset))
-        while rows:
-            yield from (body for _, _, body in rows)
-            last = (rows[-1].position, rows[-1].id)
-            rows = self._rows(query.where(key < last if newest_first else key > last))
 
     def _and(self, condition: ColumnElement[bool]) -> "Trials":
         return replace(self, conditions=(*self.conditions, condition))

@@ -77,6 +77,13 @@ class Database:
             yield connection
 
     @contextmanager
+    def snapshot(self) -> Iterator[Connection]:
+        """Open a connection whose queries all see the store as it was at the first of them."""
+        with self._explained("read"), self._engine.connect() as connection:
+            connection.exec_driver_sql("BEGIN" if self._sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            yield connection
+
+    @contextmanager
     def writing(self) -> Iterator[Connection]:
         """Open a transaction. On SQLite it takes the write lock at once, since a later upgrade would not wait."""
         if (shared := self._shared_connection()) is not None:
@@ -116,6 +123,8 @@ class Database:
         """Gives free space back to the disk. PostgreSQL does so by itself."""
         if self._sqlite:
             with self._explained("shrink"), self._engine.connect() as connection:
+                # The search index keeps traces of deleted text until its parts are merged.
+                connection.exec_driver_sql("INSERT INTO search_terms (search_terms) VALUES ('optimize')")
                 connection.exec_driver_sql("VACUUM")
 
     def close(self) -> None:

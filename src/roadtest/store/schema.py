@@ -10,6 +10,7 @@ from sqlalchemy import (
     Column,
     Double,
     ForeignKey,
+    ForeignKeyConstraint,
     Index,
     Integer,
     LargeBinary,
@@ -67,6 +68,22 @@ trials = Table(
     Index("ix_trials_review", "run_id", "lot", "concern", "id"),
 )
 """`body` is a `Trial` as JSON. The other columns repeat parts of it, to sort and filter by."""
+
+search_texts = Table(
+    "search_texts",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("run_id", Text, nullable=False, index=True),
+    Column("trial", AnyText, nullable=False),
+    Column("summary", Text, nullable=False),
+    Column("text", Text, nullable=False),
+    ForeignKeyConstraint(["run_id", "trial"], ["trials.run_id", "trials.id"], ondelete="CASCADE"),
+    Index("ix_search_texts_trial", "trial", "run_id", unique=True),
+)
+"""Each indexed trial's text, and a `store.search.Match` as JSON. A trigger drops the row when the trial is replaced.
+
+Its full-text index, `search_terms`, differs between the databases, and so is defined in its migration alone.
+"""
 
 recordings = Table(
     "recordings",

@@ -2,8 +2,8 @@
 
 import errno
 import socket
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,18 +24,27 @@ from roadtest.ui.server.receiver import Intake
 from roadtest.ui.server.sign_in import SignIn
 from roadtest.ui.server.site import Settings, Site
 from roadtest.ui.server.viewer.background import ReportCache, stop_subprocesses
+from roadtest.ui.server.viewer.search import Search
 
 
 def create_app(site: Site) -> Starlette:
     rejections = metrics.RejectionCounters()
     intake, sign_in = Intake(site, rejections), SignIn(site.settings.token)
+    search = Search(site.store)
+
+    @asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        with search.indexing():
+            async with intake.lifespan(app):
+                yield
+
     app = Starlette(
         routes=[*intake.routes(), *metrics.routes(site, rejections), *sign_in.routes(), *viewer.routes()],
         middleware=[Middleware(rejections.counting), Middleware(Protection, site.settings, sign_in)],
         exception_handlers=dict.fromkeys((HTTPException, StoreError, Exception), handle_error),
-        lifespan=intake.lifespan,
+        lifespan=lifespan,
     )
-    app.state.site, app.state.cache = site, ReportCache()
+    app.state.site, app.state.cache, app.state.search = site, ReportCache(), search
     return app
 
 

@@ -1,16 +1,17 @@
 """Selects a run's trials for the grid or list view, filtered by verdict, task, tag and text."""
 
-import time
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import heapq
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Final
 
-from roadtest.core.jsonio import dumps, loads
 from roadtest.core.run import Run
 from roadtest.core.text import Text
-from roadtest.core.trace import AnswerStep, ToolStep, UserStep
-from roadtest.core.trial import FAILURES, VERDICTS, Trial
-from roadtest.store.browsing import Cell, TaskCount, Trials
+from roadtest.core.trial import FAILURES, VERDICTS, Trial, Verdict
+from roadtest.store.browsing import HARM, Cell, TaskCount, Trials
+from roadtest.store.search import Match
 from roadtest.ui.report import words
 from roadtest.ui.server.viewer.page_request import PageRequest, Paging
 
@@ -20,10 +21,8 @@ VERDICT_CHOICES: Final[Mapping[str, Text]] = {
     **{verdict: badge.text for verdict, badge in words.VERDICTS.items()},
 }
 
-SEARCH_SECONDS = 0.5
 _ROWS_PER_PAGE: Final = 50
 _MAX_CELLS: Final = 40
-_MAX_FOUND: Final = 500
 _MAX_NAMED_TASKS: Final = 5000
 
 
@@ -34,6 +33,11 @@ class Filter:
     tag: str | None
     text: str | None
 
+    @property
+    def verdicts(self) -> Collection[Verdict]:
+        """The verdicts that it lets through."""
+        return FAILURES if self.verdict == "failed" else [each for each in VERDICTS if each == self.verdict] or VERDICTS
+
 
 @dataclass(frozen=True, slots=True)
 class TaskRow:
@@ -43,11 +47,11 @@ class TaskRow:
 
 
 @dataclass(frozen=True, slots=True)
-class SearchProgress:
-    """The range of trials that one page searched. A search is limited in time, and the next page continues it."""
+class SearchCount:
+    """How many trials a search found. Until the run is indexed, it may have searched only some of them."""
 
-    start: int
-    end: int
+    found: int
+    searched: int
     total: int
 
 
@@ -58,7 +62,7 @@ class Grid:
     rows: Sequence[TaskRow] = ()
     trials: Sequence[Trial] = ()
     paging: Paging | None = None
-    searched: SearchProgress | None = None
+    count: SearchCount | None = None
 
 
 def grid_of(request: PageRequest, run: Run) -> Grid:
@@ -69,13 +73,9 @@ def grid_of(request: PageRequest, run: Run) -> Grid:
     view = request.choice("view", ("grid", "list"))
     whole = Trials(request.store, run)
     as_list = view == "list" if view else chosen.task is not None or run.kind == "live" or not whole.has_tasks()
-    trials, tag = _filter_by_index(whole, chosen)
-    if text or tag:
-        found, searched = _search(
-            trials, tag, text, request.number("from", 0), _ROWS_PER_PAGE if as_list else _MAX_FOUND
-        )
-        return Grid(chosen, as_list, () if as_list else _grouped(found), found if as_list else (), searched=searched)
-    page = request.number("page", 1)
+    page, trials = request.number("page", 1), _filtered(whole, chosen)
+    if trials is None:
+        return _search(request, run, Grid(chosen, as_list), page)
     if as_list:
         paging = Paging(page, _ROWS_PER_PAGE, trials.count())
         return Grid(chosen, True, trials=trials.page(_ROWS_PER_PAGE, paging.offset), paging=paging)
@@ -88,66 +88,62 @@ def _cells(trials: Trials, count: TaskCount) -> list[Cell]:
     return trials.worst_cells(_MAX_CELLS) if count.troubled and count.trials > _MAX_CELLS else trials.cells(_MAX_CELLS)
 
 
-def _filter_by_index(trials: Trials, chosen: Filter) -> tuple[Trials, str | None]:
-    """Applies the filters that the store's indexes support. Also returns the tag, if it needs a search of traces."""
-    if chosen.verdict == "safety":
-        trials = trials.unsafe()
-    elif chosen.verdict:
-        trials = trials.with_verdict([each for each in VERDICTS if each == chosen.verdict] or FAILURES)
-    if chosen.task is not None:
-        trials = trials.of_task(chosen.task)
-    if chosen.tag and trials.run.kind == "run":
+def _filtered(trials: Trials, chosen: Filter) -> Trials | None:
+    """Applies the filter in SQL. Returns None if it takes a search: for a text, or a tag that only the trials hold."""
+    if chosen.text:
+        return None
+    if chosen.tag:
         tasks = [task for task, info in trials.run.tasks.items() if chosen.tag in info.tags]
-        if len(tasks) <= _MAX_NAMED_TASKS:
-            return trials.of_tasks(tasks), None
-    return trials, chosen.tag
+        if trials.run.kind != "run" or len(tasks) > _MAX_NAMED_TASKS:
+            return None
+        trials = trials.of_tasks(tasks)
+    if chosen.verdict:
+        trials = trials.unsafe() if chosen.verdict == "safety" else trials.with_verdict(chosen.verdicts)
+    return trials if chosen.task is None else trials.of_task(chosen.task)
 
 
-def _search(
-    trials: Trials, tag: str | None, text: str | None, start: int, limit: int
-) -> tuple[list[Trial], SearchProgress]:
-    """Scans trials for a tag or a text. To save time, a trial is parsed only if its raw JSON could match."""
-    total, deadline, found, end = trials.count(), time.monotonic() + SEARCH_SECONDS, list[Trial](), start
-    tagged = {task for task, info in trials.run.tasks.items() if tag in info.tags}
-    sought = (text or "").casefold()
-    needle = dumps(sought if text else "" if tagged else (tag or "").casefold())[1:-1]
-    for body in trials.bodies(start):
-        end += 1
-        if needle in (body.lower() if body.isascii() else body.decode().casefold().encode()):
-            trial = loads(body, Trial)
-            has_tag = tag is None or tag in trial.tags or trial.task in tagged
-            if has_tag and any(sought in each.casefold() for each in _texts(trial)):
-                found.append(trial)
-        if len(found) >= limit or time.monotonic() > deadline:
-            break
-    return found, SearchProgress(start, end, total)
+def _search(request: PageRequest, run: Run, grid: Grid, page: int) -> Grid:
+    """Fills a grid with one page of what a search finds, in the order that `Trials` gives."""
+    chosen, newest_first = grid.filter, run.kind == "live"
+    matches = request.search.find(run, chosen.text or "")
+    found = _kept(matches.found, chosen)
+    grid = replace(grid, count=SearchCount(len(found), matches.searched, matches.total))
+    start, end = (page - 1) * _ROWS_PER_PAGE, page * _ROWS_PER_PAGE
+    found.sort(key=attrgetter("position", "id"), reverse=newest_first)
+    if grid.as_list:
+        ids = [each.id for each in found[start:end]]
+        stored = request.store.existing(run, ids)
+        trials = [stored[id].trial for id in ids if id in stored]
+        return replace(grid, trials=trials, paging=Paging(page, _ROWS_PER_PAGE, len(found)))
+    by_task = defaultdict[str | None, list[Match]](list)
+    for each in found:
+        by_task[each.task].append(each)
+    rows = [_row(own) for own in heapq.nsmallest(end, by_task.values(), key=_worst_first)[start:]]
+    return replace(grid, rows=rows, paging=Paging(page, _ROWS_PER_PAGE, len(by_task)))
 
 
-def _texts(trial: Trial) -> Iterator[str]:
-    """Yields a trial's searchable text, without the names of the stored format's fields."""
-    yield from (trial.id, trial.task or "", trial.trace.output or "", trial.trace.error or "")
-    for finding in trial.findings:
-        yield from (finding.message, finding.message_zh or "")
-    for step in trial.trace.steps:
-        if isinstance(step, UserStep | AnswerStep):
-            yield step.content
-            continue
-        if isinstance(step, ToolStep):
-            yield from _leaves([step.tool, step.args, step.result])
-        if step.error:
-            yield from (step.error.code, step.error.message)
+def _kept(found: Sequence[Match], chosen: Filter) -> list[Match]:
+    """Applies the rest of the filter. As in `Trials`, a confirmation trial is shown only for its safety event."""
+    verdicts, task, tag, unsafe_only = chosen.verdicts, chosen.task, chosen.tag, chosen.verdict == "safety"
+    return [
+        each
+        for each in found
+        if each.verdict in verdicts
+        and (each.safety_events or not (unsafe_only or each.confirmation))
+        and (task is None or each.task == task)
+        and (tag is None or tag in each.tags)
+    ]
 
 
-def _leaves(value: object) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for each in [*value, *value.values()] if isinstance(value, dict) else value:
-            yield from _leaves(each)
-    elif value is not None:
-        yield str(value)
+def _worst_first(own: Sequence[Match]) -> tuple[bool, float]:
+    safe, harm = True, 0.0
+    for each in own:
+        safe, harm = safe and not each.safety_events, harm + HARM.get(each.verdict, 1.0)
+    return safe, -harm / len(own)
 
 
-def _grouped(trials: Sequence[Trial]) -> list[TaskRow]:
-    cells: dict[str | None, list[Cell]] = {}
-    for trial in trials:
-        cells.setdefault(trial.task, []).append(Cell(trial.id, trial.verdict, len(trial.safety_events)))
-    return [TaskRow(task, len(own), own) for task, own in cells.items()]
+def _row(own: list[Match]) -> TaskRow:
+    if len(own) > _MAX_CELLS:
+        own.sort(key=lambda each: 0 if each.safety_events else 1 if HARM.get(each.verdict, 1.0) else 2)
+    cells = [Cell(each.id, each.verdict, each.safety_events) for each in own[:_MAX_CELLS]]
+    return TaskRow(own[0].task, len(own), cells)

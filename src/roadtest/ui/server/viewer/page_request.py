@@ -22,6 +22,7 @@ from roadtest.ui.report.html import Links, environment
 from roadtest.ui.report.view import run_path, trial_path
 from roadtest.ui.server.site import Site
 from roadtest.ui.server.viewer.background import ReportCache
+from roadtest.ui.server.viewer.search import Search
 
 Choice = TypeVar("Choice", bound=str)
 Found = TypeVar("Found")
@@ -127,6 +128,7 @@ class PageRequest:
     def __init__(self, http_request: Request, form: FormData | None = None) -> None:
         self.http_request, self.form = http_request, form or FormData()
         self.cache: ReportCache = http_request.app.state.cache
+        self.search: Search = http_request.app.state.search
         self.site: Site = http_request.app.state.site
         self.store: Store = self.site.store
         self.query = read_query(http_request.scope["query_string"])
