@@ -102,7 +102,7 @@ def test_replaced_and_deleted_text_leaves_the_index(project, store):
     assert (found(store, old, "ξψω"), found(store, new, "жщю")) == (["a"], ["a"])
     store.save(new, [StoredTrial(saying("a", "redacted"), 0)])
     assert (found(store, new, "жщю"), found(store, new, "redacted")) == ([], ["a"])
-    prune(keep=1, store=project.store)
+    prune(keep=1, older_than_days=None, store=project.store)
     with store.database.reading() as db:
         assert db.scalars(text("SELECT trial FROM search_texts")).all() == ["b"]
         if db.dialect.name == "sqlite":
@@ -200,8 +200,10 @@ def test_what_is_copied_from_a_trials_page_finds_the_trial(project, server, page
     if lang == "en":
         stock(server, "r", {"a": ["pays_twice", "wrong", "lost"]}, lambda words: f'{words} "引号"\n' + "long " * 300)
     else:
-        fault = {"tool": "withdraw", "error": "timeout", "committed": True}
-        project.suite([task("hasty", [BALANCE, WITHDRAWAL, WITHDRAWAL], faults=[fault])], rules=[VERIFIED_FIRST])
+        fault = {"tool": "withdraw", "call": 1, "error": "TIMEOUT", "when": "after"}
+        project.suite(
+            [task("hasty", [BALANCE, WITHDRAWAL, WITHDRAWAL], setup={"faults": [fault]})], rules=[VERIFIED_FIRST]
+        )
         project.run(repeats=1, name="r")
     wait_for_index(server, (run := server.site.store.find("r")).id)
     copies = 0
