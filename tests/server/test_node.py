@@ -28,7 +28,7 @@ def test_the_node_sdks_spans_become_a_graded_trial(project, protocol, compressio
             "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"{server.url}/v1/traces",
             "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL": protocol,
             "OTEL_EXPORTER_OTLP_TRACES_COMPRESSION": compression,
-            "OTEL_EXPORTER_OTLP_TRACES_HEADERS": f"Authorization=Bearer%20{quote(TOKEN)}",
+            "OTEL_EXPORTER_OTLP_TRACES_HEADERS": f"Authorization=Bearer%20{quote(quote(TOKEN))}",
             "OTEL_RESOURCE_ATTRIBUTES": "service.version=v42",
             "OTEL_METRICS_EXPORTER": "none",
             "OTEL_LOGS_EXPORTER": "none",

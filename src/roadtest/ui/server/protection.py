@@ -39,6 +39,10 @@ class Protection:
                 headers = MutableHeaders(scope=message)
                 for name, value in _HEADERS.items():
                     headers.setdefault(name, value)
+                if scope["scheme"] == "https":
+                    message["headers"] = [
+                        (name, value + b"; Secure" if name == b"set-cookie" else value) for name, value in headers.raw
+                    ]
             await send(message)
 
         if scope["type"] == "lifespan":
@@ -46,7 +50,7 @@ class Protection:
         elif scope["type"] == "http":
             request = Request(scope)
             if request.headers.get("x-forwarded-proto", "").partition(",")[0].strip().lower() == "https":
-                scope["scheme"] = "https"  # for the cookie, redirects and the addresses that pages show
+                scope["scheme"] = "https"  # for cookies, redirects and the addresses that pages show
             await (self._intercept(request) or self._app)(scope, receive, send_with_headers)
 
     def _intercept(self, request: Request) -> Response | None:

@@ -35,7 +35,7 @@ class SignIn:
             return None
         in_address = _tokens_in_address(request) if request.method == "GET" else []
         if self._is_among(in_address):
-            return self._admit(request, _page_asked_for(request))
+            return self._admit(_page_asked_for(request))
         if self._has_cookie(request) or self._is_among(_bearer_tokens(request)):
             return None
         if is_from_browser(request):
@@ -51,7 +51,7 @@ class SignIn:
             return _form(request, target, wrong=False)
         async with request.form(max_files=0, max_fields=5) as form:
             given = str(form.get("token", ""))
-        return self._admit(request, target) if self._is_among([given]) else _form(request, target, wrong=True)
+        return self._admit(target) if self._is_among([given]) else _form(request, target, wrong=True)
 
     def _is_among(self, given: list[str]) -> bool:
         return any(hmac.compare_digest(_comparable(each), _comparable(self._token or "")) for each in given)
@@ -59,11 +59,10 @@ class SignIn:
     def _has_cookie(self, request: Request) -> bool:
         return hmac.compare_digest(_comparable(request.cookies.get(self._cookie, "")), self._cookie_value.encode())
 
-    def _admit(self, request: Request, target: str) -> Response:
+    def _admit(self, target: str) -> Response:
         """Sets the cookie and redirects. `SameSite=Lax` sends it with another site's link, but not with its form."""
         response = RedirectResponse(target, 303, {"Cache-Control": "no-store", "Referrer-Policy": "no-referrer"})
-        secure = request.scope["scheme"] == "https"
-        response.set_cookie(self._cookie, self._cookie_value, httponly=True, samesite="lax", secure=secure)
+        response.set_cookie(self._cookie, self._cookie_value, httponly=True, samesite="lax")
         return response
 
 
