@@ -24,8 +24,8 @@ def label(page, note):
     """Answers the review page's trial as a fail."""
     page.locator("[name=verdict][value=fail]").check()
     page.locator("[name=note]").fill(note)
-    page.locator("main [name=reviewer]").fill("Ann")
-    page.get_by_role("button", name="Save").click()
+    page.locator("[name=reviewer]").first.fill("Ann")
+    page.get_by_role("button", name="Save").first.click()
     expect(page.get_by_role("status").filter(has_text="Saved")).to_be_visible()
 
 

@@ -76,7 +76,17 @@ def test_any_text_is_found_alike_with_and_without_the_index(store):
         "german": ["größe", "äRGER", "пРИВЕТ", "ри"],
         "quotes": ['"hi"', "it's", '" and', "near(x*)", "c:\\new", "/", "\\new /"],
         "odd": ["nul\0", "nul\\x00", "\ud800", "🎉", "🎉 next   line", "nul…line"],
-        None: ["款退", "not able", "a%b", "zq", "…", "input_tokens", "stranger", "退" * 30_000, "a…" * 5000 + "zq"],
+        None: [
+            "款退",
+            "not able",
+            "a%b",
+            "zq",
+            "…",
+            "input_tokens",
+            "stranger",
+            "退" * 30_000,
+            "…".join(map(str, range(5000))),
+        ],
     }
     for _ in ("unindexed", "indexed"):
         for id, phrases in expected.items():
@@ -102,7 +112,7 @@ def test_replaced_and_deleted_text_leaves_the_index(project, store):
     assert (found(store, old, "ξψω"), found(store, new, "жщю")) == (["a"], ["a"])
     store.save(new, [StoredTrial(saying("a", "redacted"), 0)])
     assert (found(store, new, "жщю"), found(store, new, "redacted")) == ([], ["a"])
-    prune(keep=1, older_than_days=None, store=project.store)
+    prune(keep=1, older_than_days=None, dry_run=False, store=project.store)
     with store.database.reading() as db:
         assert db.scalars(text("SELECT trial FROM search_texts")).all() == ["b"]
         if db.dialect.name == "sqlite":
@@ -187,7 +197,9 @@ def test_the_list_is_complete_and_the_same_every_time_or_says_that_it_is_not(ser
     expect(page.locator(".listed code")).to_have_text([f"t{n}" for n in range(250, 300, 5)])
 
 
-COPYABLE = ".title, .step, .outcome, .timeline > li, .finding, .finding .text, .diff, .diff .add, .diff .remove, "
+COPYABLE = (
+    ".timeline, .title, .step, .outcome, .timeline > li, .finding, .finding .text, .diff, .diff .add, .diff .remove, "
+)
 COPYABLE += ".diff .replace, aside .index .note, .notices li"
 COPY = """element => {
   getSelection().selectAllChildren(element);
@@ -206,22 +218,21 @@ def test_what_is_copied_from_a_trials_page_finds_the_trial(project, server, page
         )
         project.run(repeats=1, name="r")
     wait_for_index(server, (run := server.site.store.find("r")).id)
-    copies = 0
-    for address in {each for each in links_of(server.get(f"/runs/r?lang={lang}")) if "/trials/" in each}:
-        page.goto(address)
-        id = page.locator(".trial h2 code").text_content()
-        page.evaluate(
-            "document.body.append(Object.assign(document.createElement('input'), {id: 'to', type: 'search'}))"
-        )
-        whole = ", .timeline" if lang == "en" else ""
-        for element in page.locator(COPYABLE + whole).filter(visible=True).all():
-            element.evaluate(COPY)
-            page.locator("#to").fill("")
-            page.keyboard.press("Control+V")
-            pasted, copies = page.locator("#to").input_value(), copies + 1
-            assert pasted and id in found(server.site.store, run, pasted), pasted
-    assert copies > 20
+    trial_page, copied = page.context.browser.new_page(base_url=server.url), set()
     page.goto(f"/runs/r?lang={lang}")
-    page.get_by_role("searchbox").press("Control+V")
+    for address in {each for each in links_of(server.get(f"/runs/r?lang={lang}")) if "/trials/" in each}:
+        trial_page.goto(address)
+        id = trial_page.locator(".trial h2 code").text_content()
+        elements = trial_page.locator(COPYABLE).filter(visible=True)
+        for words, element in zip(elements.all_inner_texts(), elements.all(), strict=True):
+            if words not in copied:
+                copied.add(words)
+                element.evaluate(COPY)
+                page.evaluate("const box = document.querySelector('[name=q]'); box.value = ''; box.focus()")
+                page.keyboard.press("Control+V")
+                pasted = page.input_value("[name=q]")
+                assert pasted and id in found(server.site.store, run, pasted), pasted
+    trial_page.close()
+    assert len(copied) > 15
     page.keyboard.press("Enter")
     expect(page.get_by_role("status")).to_contain_text("符合条件" if lang == "zh" else "match")

@@ -31,7 +31,7 @@ _BATCH_CHARS: Final = 500_000
 _MAX_CANDIDATES: Final = 10_000
 """With more candidates than this, reading all of a run's texts in order is about as quick."""
 _MAX_TERMS: Final = 24
-_MAX_PARTS: Final = 50
+_MAX_PARTS: Final = 500
 _MAX_PATTERN: Final = 5000
 """SQLite refuses a `LIKE` pattern of more than 50,000 bytes."""
 
@@ -77,7 +77,7 @@ class SearchIndex:
     text_of: Callable[[Run, Trial], str]
 
     def find(self, run: Run, phrase: str, max_unindexed: int | None) -> Matches:
-        """Return the trials that hold a phrase, in which `…` stands for text that a page cut. It writes nothing.
+        """Return the trials that hold a phrase, or each of its parts if `…` divides it. It writes nothing.
 
         Trials that are not yet indexed are read one by one, unless there are more than `max_unindexed`.
         """
@@ -166,7 +166,7 @@ def _normalized(words: str) -> str:
 def _parts(phrase: str) -> list[str]:
     """Return the pieces of text that a trial must all hold."""
     pieces = [_normalized(each) for each in phrase.split("…", _MAX_PARTS) if each.strip()] or [_normalized(phrase)]
-    return [piece[at : at + _MAX_PATTERN] for piece in pieces for at in range(0, len(piece), _MAX_PATTERN)]
+    return [piece[at : at + _MAX_PATTERN] for piece in set(pieces) for at in range(0, len(piece), _MAX_PATTERN)]
 
 
 def _trigrams(word: str) -> list[str]:

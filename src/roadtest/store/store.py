@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import time
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
@@ -9,17 +10,19 @@ from typing import Any, Self
 from msgspec import Struct
 from sqlalchemy import ColumnElement, Connection, func, select, tuple_
 
-from roadtest.core.errors import InputError, suggest
+from roadtest.core.errors import InputError, suggest_text
 from roadtest.core.jsonio import digest, dumps, loads
 from roadtest.core.run import Run
+from roadtest.core.text import Text
 from roadtest.core.trace import LOSSES
 from roadtest.core.trial import Trial
 from roadtest.grading.judge.opinions import concern
 from roadtest.store.database import Database, Location
-from roadtest.store.schema import attachments, blobs, measurements, recordings, runs, settings, trials
+from roadtest.store.schema import attachments, blobs, measurements, recordings, runs, search_texts, settings, trials
 
 RESERVED_NAMES = ("latest", "baseline")
 _PAGE_SIZE = 500
+_UNINDEX_SIZE = 5000
 
 
 class StoredTrial(Struct, frozen=True):
@@ -78,7 +81,13 @@ class Store:
                 db.execute(measurements.update().where(own).values(changes=measurements.c.changes + 1))
 
     def delete_run(self, run: Run) -> None:
-        """Remove a run with its trials."""
+        """Remove a run with its trials. Its part of the search index goes first, in steps, as that can take long."""
+        indexed = select(search_texts.c.id).where(search_texts.c.run_id == run.id).limit(_UNINDEX_SIZE)
+        while True:
+            with self.database.writing() as db:
+                if db.execute(search_texts.delete().where(search_texts.c.id.in_(indexed))).rowcount < _UNINDEX_SIZE:
+                    break
+            time.sleep(0.11)  # a writer that waits for SQLite's lock tries again every 0.1 s
         with self.database.writing() as db:
             db.execute(runs.delete().where(runs.c.id == run.id))
             db.execute(settings.delete().where(settings.c.name == f"claim:{run.id}"))
@@ -115,13 +124,18 @@ class Store:
         elif reference == "baseline":
             approved = select(settings.c.value).where(settings.c.name == "baseline").scalar_subquery()
             if not (found := self._runs(runs.c.id == approved, limit=1)):
-                raise InputError("no baseline has been approved; approve one with: roadtest baseline RUN")
+                message = Text(
+                    "no baseline has been approved; approve one with: ", "尚未批准任何基线；可用此命令批准："
+                )
+                raise InputError(message + "roadtest baseline RUN")
         else:
             found = self._runs(runs.c.id == reference, limit=1) if reference.isprintable() else []
             found = found or self._runs(runs.c.name == reference, limit=1)
         if not found:
             names = {run.name or run.id for run in self.runs(limit=25)}
-            raise InputError(f"there is no run {reference!r} in {self.database.name}{suggest(reference, names)}")
+            place = self.database.name
+            message = Text(f"there is no run {reference!r} in {place}", f"{place} 中没有运行 {reference!r}")
+            raise InputError(message + suggest_text(reference, names))
         return found[0]
 
     def runs(self, limit: int | None = None, offset: int = 0) -> list[Run]:
@@ -198,7 +212,9 @@ class Store:
             body = db.scalar(own.where(trials.c.id == reference)) or db.scalar(of_task)
             if body is None:
                 ids = db.scalars(select(trials.c.id).where(trials.c.run_id == run.id).limit(2000)).all()
-                raise InputError(f"run {run.name or run.id} has no trial {reference!r}{suggest(reference, ids)}")
+                name = run.name or run.id
+                message = Text(f"run {name} has no trial {reference!r}", f"运行 {name} 中没有试验 {reference!r}")
+                raise InputError(message + suggest_text(reference, ids))
         return loads(body, Trial)
 
     def existing(self, run: Run, ids: Sequence[str]) -> dict[str, StoredTrial]:

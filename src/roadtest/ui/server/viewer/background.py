@@ -32,6 +32,7 @@ MAX_INLINE_TRIALS: Final = 1000
 _MAX_ENTRIES: Final = 100
 _COOLDOWN_FACTOR: Final = 2
 """For a run that keeps changing, the pause between two computations, as a multiple of the time that one took."""
+_stopping = threading.Event()
 _log = logging.getLogger("roadtest.serve")
 
 
@@ -140,13 +141,15 @@ def run_in_subprocess(store: Store, work: Callable[..., T], *args: Any) -> T:
         except InputError:
             raise
         except BaseException:  # a bug, a crash, or `sys.exit` in the suite's code
-            _log.exception("a background computation failed")
+            if not _stopping.is_set():
+                _log.exception("a background computation failed")
             en = "roadtest could not compute this; the server's log has the details"
             raise InputError(Text(en, "roadtest 未能算出此结果，详情见服务器日志")) from None
 
 
 def stop_subprocesses() -> None:
     """Kills the computations in progress, which Python would otherwise wait for at exit."""
+    _stopping.set()
     for child in multiprocessing.active_children():
         child.kill()
 

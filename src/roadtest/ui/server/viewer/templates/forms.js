@@ -3,3 +3,12 @@
 const queries = [...document.forms].filter((form) => form.method === "get");
 for (const form of queries) form.autocomplete = "off";
 addEventListener("pageshow", (event) => event.persisted && queries.forEach((form) => form.reset()));
+
+// A search box would join pasted lines into one phrase. With "…" between them, each line is looked for by itself.
+document.querySelector("[type=search]")?.addEventListener("paste", (event) => {
+  const lines = event.clipboardData.getData("text").trim().split(/\s*\n\s*/), box = event.target;
+  if (lines.length > 1) {
+    event.preventDefault();
+    box.setRangeText(lines.join(" … "), box.selectionStart, box.selectionEnd, "end");
+  }
+});
