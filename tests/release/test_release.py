@@ -206,7 +206,7 @@ def test_a_run_knows_its_own_baseline_although_an_older_version_stored_it(projec
     roadtest.baseline("old", out=project.folder / "old.json", store=project.store)
     older = json.loads((project.folder / "old.json").read_text(encoding="utf-8"))
     older["tasks"]["a"]["path"] = older["tasks"]["a"].pop("paths")["0"]
-    keep(project, "new", outcomes(a="PPPPF", **STEADY), infos, baseline="old")
+    keep(project, "new", outcomes(a="PPFFF", **STEADY), infos, baseline="old")
     with Store(project.store) as store:
         store.attach(store.find("new"), "baseline", json.dumps(older).encode())
     assert roadtest.compare("old", "new", store=project.store).gate == roadtest.gate("new", store=project.store).gate

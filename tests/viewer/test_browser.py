@@ -2,15 +2,20 @@
 
 import re
 import threading
+from contextlib import suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote
 
+import pytest
 from msgspec.structs import replace
-from playwright.sync_api import expect
+from playwright.sync_api import Error, expect
+from ruamel.yaml import YAML
 
-from tests.support.internals import Queue
-from tests.support.project import BALANCE, VERIFIED_FIRST, WITHDRAW, task
+import roadtest
+from tests.report.samples import STORIES
+from tests.support.internals import Origin, Queue, Selection
+from tests.support.project import BALANCE, VERIFIED_FIRST, WITHDRAW, task, wait_until
 from tests.viewer.stocking import GOOD, save, stock
 
 MARKUP = "\"'></title></textarea></script><i id=planted>{{7*7}}</i><script>document.title=1</script>"
@@ -131,3 +136,130 @@ def test_another_sites_form_and_a_foreign_host_are_refused(browser, server, tmp_
         other.shutdown()
         assert page.goto(server.url.replace("127.0.0.1", "other.test") + "/runs/r").status == 403
     assert Queue(server.site.store, run).labels.all() == []
+
+
+@pytest.mark.parametrize("keeps_pages", [False, True], ids=["reloaded", "from_the_back_forward_cache"])
+def test_after_back_and_forward_each_form_agrees_with_its_result(browser, program, server, keeps_pages):
+    for id, stories in [("old", GOOD), ("same", GOOD), ("worse", STORIES)]:
+        stock(server, id, stories)
+    stock(server, "logs", kind="import")
+    if keeps_pages:
+        path = program("chromium", "chromium-browser", "google-chrome")
+        browser = browser.browser_type.launch(
+            executable_path=path, ignore_default_args=["--disable-back-forward-cache"]
+        )
+    with browser.new_page(base_url=server.url) as page:
+
+        def holds(select, value, said):
+            """Polls by script, since Playwright loses track of a page that comes back from the cache."""
+            state = f"[document.querySelector('[name={select}]')?.value, document.body?.innerText.includes('{said}')]"
+            wait_until(lambda: read(state) == [value, True], 15)
+
+        def read(expression):
+            with suppress(Error):
+                return session.send("Runtime.evaluate", {"expression": expression, "returnByValue": True})[
+                    "result"
+                ].get("value")
+
+        session = page.context.new_cdp_session(page)
+        for path, select, first, second in [
+            ("/compare?base=old&candidate=same", "candidate", ("same", "clears the gate"), ("worse", "do not ship")),
+            ("/runs/worse", "verdict", ("", "track_order"), ("fail_budget", "No trial here")),
+            ("/runs/logs/production", "period", ("", "By version"), ("1d", "No trace is from")),
+        ]:
+            page.goto(path)
+            page.evaluate("window.wasKept = true")
+            page.select_option(f"[name={select}]", second[0])
+            with page.expect_navigation():
+                page.locator("form.filters .primary").click()
+            page.select_option(f"[name={select}]", first[0])
+            read("history.back()")
+            holds(select, *first)
+            assert read("Boolean(window.wasKept)") == keeps_pages
+            read("history.forward()")
+            holds(select, *second)
+    if keeps_pages:
+        browser.close()
+
+
+def test_every_kind_of_partial_run_is_marked_and_left_off_the_chart(project, server, page):
+    stock(server, "whole", GOOD)
+    kinds = {
+        "only 1 chosen task": {"selection": Selection(tasks=["refund"])},
+        "only tagged orders": {"selection": Selection(tags=["orders"])},
+        "shard 1 of 2": {"selection": Selection(shard=(1, 2))},
+        "interrupted": {"status": "interrupted"},
+        "stopped at its spending cap": {"status": "stopped"},
+    }
+    for number, fields in enumerate(kinds.values()):
+        stock(server, f"r{number}", {"refund": ["pass"]}, **fields)
+    page.goto("/")
+    expect(page.locator(".name .badge")).to_have_text([f"partial: {kind}" for kind in reversed(kinds)])
+    expect(page.locator(".badge.good")).to_have_count(1)
+    expect(page.locator(".trend").first.locator("circle")).to_have_count(1)
+    page.goto("/review")
+    expect(page.locator(".name .badge")).to_have_count(len(kinds))
+    page.goto("/compare?candidate=r0")
+    expect(page.get_by_label("Baseline").locator("option")).to_have_count(1)
+    assert roadtest.baseline(store=project.store).run.id == "whole"
+    assert roadtest.gate(store=project.store).run.id == "r4"  # an unfinished run is not hidden behind an older pass
+
+
+def test_a_figure_that_differs_from_its_neighbour_says_why(server, page):
+    stock(server, "old", {"refund": ["pass"]})
+    stock(server, "new", {"refund": ["pass"] * 3, "change_address": ["wrong"]})
+    page.goto("/runs/new")
+    said = "3 of 4 trials is 75%, but the pass rate is 50%: it is a mean over tasks, and tasks have different numbers"
+    expect(page.get_by_text(said)).to_be_visible()
+    page.goto("/")
+    expect(page.locator("[data-label='Pass rate']")).to_have_text(["50%*", "100%"])
+    page.goto("/compare?base=old&candidate=new")
+    expect(page.get_by_text("The rates below differ from each run's own")).to_be_visible()
+
+
+def test_an_open_obligation_has_its_next_step_and_a_call_its_stage_and_agent(server, page):
+    run, [trial] = stock(server, "r", {"refund": ["pass"]}, status="interrupted", planned=2)
+    look, refund = trial.trace.calls
+    look.agent, refund.agent, refund.stage = "desk", "billing", "denied"
+    save(server, run, [trial])
+    for path in ("/", "/runs/r"):
+        page.goto(path)
+        expect(page.get_by_text("Next: run what is missing: roadtest run --resume r").first).to_be_visible()
+    page.goto("/runs/r/trials/refund.0.0")
+    expect(page.locator(".tool .badge")).to_have_text(["desk", "billing", "denied"])
+
+
+def test_the_report_of_production_traffic_leaves_its_messages_out(server, page):
+    run, trials = stock(server, "logs", kind="import")
+    for each in trials:
+        each.trace.origin = Origin(format="otlp")
+    save(server, run, trials)
+    page.goto("/runs/logs")
+    with page.expect_download() as started:
+        page.get_by_role("link", name="Download the report").click()
+    text = started.value.path().read_text(encoding="utf-8")
+    assert ("This is production traffic" in text, "A123" in text) == (True, False)
+
+
+def test_a_downloaded_task_is_named_after_its_id(project, server, page):
+    project.suite([task('退款 "加急"; a', [WITHDRAW])], rules=[VERIFIED_FIRST])
+    project.run(repeats=1)
+    page.goto("/runs/latest/production")
+    page.get_by_role("button", name="Confirm and get its task").click()
+    with page.expect_download() as started:
+        page.get_by_role("link", name="Download the task").click()
+    id = YAML().load(started.value.path())["id"]
+    assert started.value.suggested_filename == f"{id}.yaml"
+
+
+@pytest.mark.parametrize(
+    ("name", "parameter"),
+    [
+        ("a-1", 'filename="report-a-1.html"'),
+        ('退 "x";\r\n../y', "filename*=utf-8''report-%E9%80%80%20%22x%22%3B%0D%0A.._y.html"),
+        ("\ud800", "filename*=utf-8''report-%3F.html"),
+    ],
+)
+def test_any_file_name_is_safe_in_its_header(server, name, parameter):
+    stock(server, "r", {"refund": ["pass"]}, name=name)
+    assert server.get("/runs/r/report.html").headers["content-disposition"] == f"attachment; {parameter}"

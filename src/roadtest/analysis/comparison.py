@@ -267,7 +267,7 @@ class PairedRuns:
         if failed.path is None:
             note = Text("its calls were not captured", "其工具调用未被完整记录")
         elif passing is None:
-            note = Text("the baseline holds no passing trace of this phrasing", "基线中没有这种说法的通过轨迹")
+            note = Text("the baseline holds no passing trace of this phrasing", "基线中没有这种问法的通过轨迹")
         else:
             note = Text("it makes the same calls as the passing trial", "其调用与通过的试验相同")
         return TaskChange(

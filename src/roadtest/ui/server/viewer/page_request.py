@@ -213,7 +213,10 @@ def endpoint(page: Page) -> Callable[[Request], Awaitable[Response]]:
 
 
 def download(text: str, name: str, kind: str) -> Response:
-    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    """Sends text as a file. The name may be any text: it is percent-encoded, as RFC 6266 has it."""
+    encoded = quote(name.replace("/", "_").replace("\\", "_"), safe="", errors="replace")
+    parameter = f'filename="{name}"' if encoded == name else f"filename*=utf-8''{encoded}"
+    headers = {"Content-Disposition": f"attachment; {parameter}"}
     return Response(text.encode("utf-8", "backslashreplace"), headers=headers, media_type=f"{kind}; charset=utf-8")
 
 
