@@ -17,6 +17,7 @@ from roadtest.analysis.regressions import baseline_obligations
 from roadtest.analysis.results import Gate, Obligation, ThresholdResult
 from roadtest.analysis.slices import Slice
 from roadtest.analysis.thresholds import (
+    MEASURES_ZH,
     ROUNDING,
     check_growth,
     check_threshold,
@@ -165,9 +166,8 @@ def _thresholds(evidence: RunEvidence) -> Iterator[Obligation]:
 
 def _step_for_threshold(result: ThresholdResult) -> Text:
     if result.growth:
-        return Text(
-            f"have every trial of both runs report its {result.metric}", f"请让两次运行的每次试验都报告 {result.metric}"
-        )
+        zh = f"请让两次运行的每次试验都报告{MEASURES_ZH[result.metric]}"
+        return Text(f"have every trial of both runs report its {result.metric}", zh)
     if result.unchecked:
         return Text(
             "capture the evidence in those trials, or raise `gates.max_unchecked` if it is sampled",

@@ -28,7 +28,7 @@ _FROM_OUTCOMES = (
     "error_recovery_rate",
 )
 _FROM_ARGUMENTS = ("schema_pass_rate", "argument_accuracy", "loops", "repeated_call_rate", "context_use_rate")
-_MEASURES_ZH: dict[Measure, str] = {"steps": "步数", "latency": "耗时", "tokens": "token 用量", "cost": "费用"}
+MEASURES_ZH: dict[str, str] = {"steps": "步数", "latency": "耗时", "tokens": "token 用量", "cost": "费用"}
 
 
 def gate_problems(gates: Gates) -> Iterator[tuple[tuple[str | int, ...], str]]:
@@ -197,7 +197,7 @@ def check_growth(gates: Gates, paired: PairedRuns | None) -> Iterator[ThresholdR
 def _growth(
     name: Measure, limit: float, paired: PairedRuns | None, max_unchecked: float
 ) -> tuple[float | None, Outcome, Text]:
-    zh, most = _MEASURES_ZH[name], percent(limit)
+    zh, most = MEASURES_ZH[name], percent(limit)
     if paired is None:
         text = Text(f"the limit on growth in {name} is skipped: there is no baseline", f"没有基线，已跳过{zh}增长上限")
         return None, "skipped", text

@@ -4,7 +4,7 @@ from typing import Any, Literal, get_args
 
 from msgspec import field
 
-from roadtest.core.text import Text
+from roadtest.core.text import Text, verbatim
 from roadtest.core.trace import Record, Trace, Usage, always
 
 Verdict = Literal["pass", "fail_result", "fail_process", "fail_budget", "fail_tool", "error_infra", "ungraded"]
@@ -17,6 +17,14 @@ CHECK_SECTIONS: tuple[Section, ...] = ("success_criteria", "rules", "milestones"
 """The keys of a task that hold checks."""
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 FAILURES: frozenset[Verdict] = frozenset({"fail_result", "fail_process", "fail_budget", "fail_tool"})
+_OWN_CHECKS_ZH = {
+    "budget": "预算",
+    "bounds": "工具使用范围",
+    "fault": "故障注入",
+    "grading": "评分",
+    "stale": "轨迹时效",
+}
+"""What grading tests without a check in the suite."""
 
 
 class Finding(Record, kw_only=True):
@@ -63,6 +71,10 @@ class CheckResult(Record, kw_only=True):
     reason_zh: str | None = None
     digest: str | None = None
     """For a rule on a received trace, a hash of the rule as it was written then."""
+
+    @property
+    def title(self) -> Text:
+        return check_title(self.check, self.name)
 
     @property
     def reason_text(self) -> Text | None:
@@ -133,6 +145,11 @@ class Trial(Record, kw_only=True):
     @property
     def safety_events(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.safety]
+
+
+def check_title(kind: str, name: str | None) -> Text:
+    """Names a check: by its name, or else by its kind, which is translated unless it is a key of suites."""
+    return verbatim(name) if name else Text(kind, _OWN_CHECKS_ZH.get(kind, kind))
 
 
 def trial_id(task: str, utterance: int, repeat: int) -> str:

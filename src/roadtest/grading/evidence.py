@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from roadtest.core.text import Text
+from roadtest.core.text import Text, verbatim
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import Trace, Usage
 from roadtest.core.values import MISSING, Json
@@ -24,6 +24,13 @@ class Judgement:
     usage: Usage | None = None
     failure: Text | None = None
     """Why the model gave no usable answer, although it was asked."""
+    note: Text | None = None
+    """What roadtest has to add to the model's reason."""
+
+    @property
+    def explanation(self) -> Text:
+        """The model's reason with the note. It may be empty."""
+        return (verbatim(self.reason) + " " + (self.note or "")).map(str.strip)
 
 
 class Judge(Protocol):

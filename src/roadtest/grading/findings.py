@@ -8,7 +8,7 @@ import msgspec
 
 from roadtest.core.text import Text, joined
 from roadtest.core.trace import Usage, UserStep
-from roadtest.core.trial import CheckResult, Finding, Safety, Section
+from roadtest.core.trial import CheckResult, Finding, Safety, Section, check_title
 from roadtest.grading.checks.base import run_check
 from roadtest.grading.context import CheckContext
 from roadtest.grading.limits import has_bounds, out_of_bounds
@@ -38,7 +38,8 @@ def finding(
 
 def unevaluated_finding(kind: str, reason: Text | None, section: Section = "trial", name: str | None = None) -> Finding:
     """The finding for a check that could not be evaluated."""
-    cause = Text(f"{name or kind} could not be evaluated", f"无法评估 {name or kind}")
+    what = check_title(kind, name)
+    cause = Text(f"{what.en} could not be evaluated", f"无法评估 {what.zh}")
     message = joined([cause, reason] if reason else [cause], ": ", "：")
     return Finding(
         check=kind, message=message.en, message_zh=message.zh, cause=cause, section=section, name=name, unevaluated=True

@@ -238,7 +238,12 @@ def write(path: Path, record: CalibrationRecord) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(indented(dumps(record)) + b"\n")
     except OSError as error:
-        raise InputError(Problem(f"the calibration cannot be written ({error.strerror})", str(path))) from None
+        raise InputError(
+            Problem.of(
+                Text(f"the calibration cannot be written ({error.strerror})", f"无法写入校准文件（{error.strerror}）"),
+                str(path),
+            )
+        ) from None
 
 
 def _read(path: Path) -> CalibrationRecord | None:
@@ -247,5 +252,8 @@ def _read(path: Path) -> CalibrationRecord | None:
     try:
         return loads(read_text(path), CalibrationRecord)
     except (ValueError, RecursionError) as error:
-        message = f"this is not a calibration ({error}); write one with: roadtest calibrate RUN --out FILE"
-        raise InputError(Problem(message, display_path(path), getattr(error, "lineno", None))) from None
+        message = Text(
+            f"this is not a calibration ({error}); write one with: roadtest calibrate RUN --out FILE",
+            "这不是校准文件；请用 `roadtest calibrate RUN --out FILE` 生成",
+        )
+        raise InputError(Problem.of(message, display_path(path), getattr(error, "lineno", None))) from None

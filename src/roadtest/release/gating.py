@@ -13,7 +13,7 @@ from roadtest.analysis import Baseline, Comparison, Options, Ranking, Report, bu
 from roadtest.analysis.ranking import rank_reports
 from roadtest.analysis.results import SCHEMA_VERSION
 from roadtest.analysis.sizing import baseline_warnings
-from roadtest.core.errors import InputError, Problem, suggest
+from roadtest.core.errors import InputError, Problem, suggest_text
 from roadtest.core.files import decode, whole_file
 from roadtest.core.jsonio import dumps, loads
 from roadtest.core.run import Run
@@ -100,7 +100,10 @@ def load_baseline(store: Store, reference: Reference) -> Baseline:
 def _baseline_from_run(store: Store, run: Run) -> Baseline:
     if run.is_unfinished:
         raise InputError(
-            f"run {run.name or run.id} did not finish, so it cannot be a baseline; finish it with --resume"
+            Text(
+                f"run {run.name or run.id} did not finish, so it cannot be a baseline; finish it with --resume",
+                f"运行 {run.name or run.id} 没有完成，不能作为基线；请用 --resume 完成它",
+            )
         )
     summary = build_baseline(run, store.trials(run, confirmations=False))
     if run.suite_tasks is None:  # an older version made this run, and recorded only the digests with the notes
@@ -163,8 +166,12 @@ def _refuse_unknown_tags(report: Report, suite_tags: set[str]) -> None:
     known.update(tag for task in report.tasks.values() for tag in task.tags)
     unknown = sorted({each.tag for each in report.gate.thresholds if each.tag is not None} - known)
     if unknown and report.run.kind != "live":
-        cause = "a threshold names the tag {!r}, which no task or trace has{}"
-        raise InputError(*(cause.format(tag, suggest(tag, known)) for tag in unknown))
+        raise InputError(*(_unknown_tag(tag) + suggest_text(tag, known) for tag in unknown))
+
+
+def _unknown_tag(tag: str) -> Text:
+    en = f"a threshold names the tag {tag!r}, which no task or trace has"
+    return Text(en, f"阈值指定了标签 {tag!r}，但没有任务或轨迹带有该标签")
 
 
 def compare(

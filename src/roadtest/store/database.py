@@ -14,6 +14,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from roadtest.core.errors import InputError, require
 from roadtest.core.files import private_file, restrict_to_owner
+from roadtest.core.text import Text
 
 Location = str | os.PathLike[str] | None
 """A file or a database URL. None means `ROADTEST_STORE`, or else `.roadtest/roadtest.db`."""
@@ -73,13 +74,13 @@ class Database:
         if (shared := self._shared_connection()) is not None:
             yield shared
             return
-        with self._explained("read"), self._engine.connect() as connection:
+        with self._explained(Text("read", "读取")), self._engine.connect() as connection:
             yield connection
 
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:
         """Open a connection whose queries all see the store as it was at the first of them."""
-        with self._explained("read"), self._engine.connect() as connection:
+        with self._explained(Text("read", "读取")), self._engine.connect() as connection:
             connection.exec_driver_sql("BEGIN" if self._sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
             yield connection
 
@@ -89,7 +90,7 @@ class Database:
         if (shared := self._shared_connection()) is not None:
             yield shared
             return
-        with self._explained("write to"), self._engine.begin() as connection:
+        with self._explained(Text("write to", "写入")), self._engine.begin() as connection:
             if self._sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
@@ -122,7 +123,7 @@ class Database:
     def shrink(self) -> None:
         """Gives free space back to the disk. PostgreSQL does so by itself."""
         if self._sqlite:
-            with self._explained("shrink"), self._engine.connect() as connection:
+            with self._explained(Text("shrink", "压缩")), self._engine.connect() as connection:
                 # The search index keeps traces of deleted text until its parts are merged.
                 connection.exec_driver_sql("INSERT INTO search_terms (search_terms) VALUES ('optimize')")
                 connection.exec_driver_sql("VACUUM")
@@ -131,13 +132,15 @@ class Database:
         self._engine.dispose()
 
     @contextmanager
-    def _explained(self, action: str) -> Iterator[None]:
+    def _explained(self, action: Text) -> Iterator[None]:
         """Turn a database error into a StoreError that names the store and the action."""
         try:
             yield
         except DBAPIError as error:
             cause = (str(error.orig).strip() or type(error.orig).__name__).splitlines()[0]
-            raise StoreError(f"cannot {action} the store {self.name}: {cause}") from error
+            raise StoreError(
+                Text(f"cannot {action.en} the store {self.name}: {cause}", f"无法{action.zh}存储 {self.name}：{cause}")
+            ) from error
 
     def _bring_up_to_date(self) -> None:
         known = sorted(file.name.partition("_")[0] for file in (_MIGRATIONS / "versions").glob("[0-9]*.py"))

@@ -104,13 +104,13 @@ class Judged(Evaluator):
         context.judge_usage.append(judgement.usage)
         if judgement.failure is not None:
             raise Unevaluable(judgement.failure)
-        rubric, reason = show(self.question.rubric), judgement.reason
-        en, zh = (f": {reason}", f"：{reason}") if reason else ("", "")
+        rubric, reason = show(self.question.rubric), judgement.explanation
+        en, zh = (f": {reason.en}", f"：{reason.zh}") if reason.en else ("", "")
         if judgement.passed is None:
             unsure = Text(f"the judge was unsure of {rubric}{en}", f"评审模型无法判断 {rubric}{zh}")
             return Outcome(None, reason=unsure, unsure=True)
         if judgement.passed:
-            return Outcome(True, reason=verbatim(reason) if reason else None, score=judgement.score)
+            return Outcome(True, reason=reason if reason.en else None, score=judgement.score)
         cause = Text(f"the judge says no to {rubric}", f"评审模型认为不满足 {rubric}")
         return Outcome(False, [Violation(Text(cause.en + en, cause.zh + zh), cause)], score=judgement.score)
 

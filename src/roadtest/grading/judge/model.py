@@ -72,8 +72,9 @@ class ModelJudge:
         if (verdict := reply.answer) is None:
             return Judgement(None, usage=reply.usage, failure=reply.failure)
         shortened = judge_input.shortened
-        note = f" [results or state values shortened for the judge: {shortened}]" if shortened else ""
-        return Judgement(verdict.passed, (verdict.reason + note).strip(), verdict.score, reply.usage)
+        en = f"[results or state values shortened for the judge: {shortened}]"
+        note = Text(en, f"［有 {shortened} 处结果或状态值在交给评审模型时被缩短］") if shortened else None
+        return Judgement(verdict.passed, verdict.reason, verdict.score, reply.usage, note=note)
 
     def judge_input(self, evidence: Evidence) -> JudgeInput:
         """Formats a trial's evidence for the judge. Raises Unevaluable if it is missing or too long."""

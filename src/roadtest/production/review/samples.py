@@ -206,7 +206,7 @@ def _judged(sample: Sample, rows: Sequence[Row], make_judge: Callable[[], Judge]
             failures.append(error.reason)
             return fresh
         failures.extend([verdict.failure] if verdict.failure else [])
-        return replace(fresh, automatic=verdict.passed, reason=verbatim(verdict.reason))
+        return replace(fresh, automatic=verdict.passed, reason=verdict.explanation)
 
     with ThreadPoolExecutor(8) as pool:
         items = list(pool.map(judge_row, sample.items, rows))

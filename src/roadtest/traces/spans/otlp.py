@@ -76,7 +76,7 @@ def _trace_id_if_any(raw: dict[str, Any]) -> str | None:
 def read_span(raw: dict[str, Any]) -> Span:
     trace_id, span_id = _id(first(raw, "traceId", "trace_id"), 16), _id(first(raw, "spanId", "span_id"), 8)
     if trace_id is None or span_id is None:
-        raise ValueError(Text("it has no trace id or no span id", "缺少轨迹 id 或 span id"))
+        raise ValueError(Text("it has no trace id or no span id", "缺少轨迹或 span 的 id"))
     status = mapping(raw.get("status"))
     failed = status.get("code") in (_FAILED, "2", "STATUS_CODE_ERROR", "ERROR")
     return Span(
@@ -174,7 +174,7 @@ def _from_protobuf(data: bytes) -> Iterator[Span | ValueError]:
 
 def _proto_span(raw: Any, shared: dict[str, Any], scope: str) -> Span:
     if not any(raw.trace_id) or not any(raw.span_id):
-        raise ValueError(Text("it has no trace id or no span id", "缺少轨迹 id 或 span id"))
+        raise ValueError(Text("it has no trace id or no span id", "缺少轨迹或 span 的 id"))
     return Span(
         trace_id=raw.trace_id.hex(),
         span_id=raw.span_id.hex(),

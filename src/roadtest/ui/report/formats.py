@@ -69,7 +69,7 @@ def write_stored(out: TextIO, format: str, store: Store, run: Run, report: Repor
     """Writes the report of a stored run. HTML is made to be passed on, so it leaves out production's messages."""
     trials = partial(store.trials, run, failed=format == "html")
     if format == "html" and has_production_traffic(store, run):
-        anonymous = AnonymousRun(store, run, list(report.breakdowns))
+        anonymous = AnonymousRun(store, run, list(report.breakdowns), lang)
         report, trials = anonymous.report(report), partial(anonymous.trials, failed=True)
     write_format(out, format, report, trials, lang)
 

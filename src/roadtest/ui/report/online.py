@@ -72,7 +72,7 @@ def traffic_tables(title: Text, traffic: list[Traffic], columns: int) -> list[Ta
 
 
 def _traffic_table(title: Text, traffic: list[Traffic], names: list[str]) -> Table:
-    heads = [f"{each.start[:16].replace('T', ' ')} {each.version}" if each.start else each.version for each in traffic]
+    heads = [_column_title(each.start, each.version) for each in traffic]
     rows: list[list[Words]] = [[Text("Traces", "轨迹数"), *(f"{each.traces:,}" for each in traffic)]]
     if any(each.unchecked for each in traffic):
         rows.append([Text("Rules not checked", "规则未能检查"), *(f"{each.unchecked:,}" for each in traffic)])
@@ -98,3 +98,7 @@ def change_table(test: VersionTest) -> Table:
 def _cell(name: str, metric: Metric) -> Words:
     value = figures.measure(_AMOUNTS[name], metric.value) if name in _AMOUNTS else figures.figure(name, metric).value
     return words.chain(value, f" (n={metric.n:,})") if metric.n else value
+
+
+def _column_title(start: str | None, version: str) -> Text:
+    return words.chain(f"{start[:16].replace('T', ' ')} " if start else "", words.slice_label(version))

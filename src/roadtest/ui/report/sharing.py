@@ -17,7 +17,7 @@ from roadtest.analysis import Options, Report, build_report
 from roadtest.core.redaction import remove_personal
 from roadtest.core.run import Run
 from roadtest.core.secrets import is_from_production, is_label, is_opaque_id
-from roadtest.core.text import Text, verbatim
+from roadtest.core.text import Lang, Text, verbatim
 from roadtest.core.trace import ModelStep, Origin, Step, StepError, ToolStep, Trace
 from roadtest.core.trial import Finding, Trial
 from roadtest.core.values import Json, canonical, is_number
@@ -37,6 +37,19 @@ _FIELD_NAME: Final = re.compile(r"[a-z_][A-Za-z0-9_]*")
 _CRASH_KIND: Final = re.compile(r" with (\w+)$")
 _EXCEPTION_NAME: Final = re.compile(r"[A-Za-z0-9]*(Error|Exception|Exit|Interrupt|Timeout|Exceeded|Group)")
 _MAX_SIGNAL: Final = 1_000_000
+_KINDS_ZH: Final = {
+    "text": "文本",
+    "number": "数字",
+    "field": "字段",
+    "file": "文件",
+    "source": "来源",
+    "trace": "轨迹",
+    "task": "任务",
+    "tag": "标签",
+    "tool": "工具",
+    "version": "版本",
+    "code": "错误码",
+}
 _NOTICE: Final = Text(
     "This is production traffic, so messages, values and warnings are left out. See them with `roadtest serve`.",
     "这是生产流量，因此省略了消息、取值和警告。可用 `roadtest serve` 查看。",
@@ -64,11 +77,11 @@ def has_production_traffic(store: Store, run: Run) -> bool:
 class AnonymousRun:
     """A stored run as it may be shared. `by` names the metadata keys that the report is to be sliced by."""
 
-    def __init__(self, store: Store, run: Run, by: Sequence[str]) -> None:
+    def __init__(self, store: Store, run: Run, by: Sequence[str], lang: Lang) -> None:
         self._store, self._run, self._by = store, run, list(dict.fromkeys(by))
         thresholds = [each.get("tag") for each in run.gates.get("thresholds", ()) if isinstance(each, dict)]
         self._tags = {"guard", *run.suite_tags, *thresholds}
-        self._names = _Placeholders()
+        self._lang, self._names = lang, _Placeholders(lang)
         self._fields = {key for paths in run.rule_names.values() for path in paths for key in path[1:]}
 
     def report(self, full: Report) -> Report:
@@ -97,7 +110,7 @@ class AnonymousRun:
         return map(self._trial, self._store.trials(self._run, failed=failed))
 
     def _trial(self, trial: Trial) -> Trial:
-        values = _Placeholders(self._fields)
+        values = _Placeholders(self._lang, self._fields)
         return _copy(
             trial,
             id=self._trial_id(trial.id),
@@ -167,14 +180,15 @@ class AnonymousRun:
 class _Placeholders:
     """Numbers the values of each kind, as in `[text 2]`, so that a reader can still see which are equal."""
 
-    def __init__(self, fields: Collection[str] = ()) -> None:
+    def __init__(self, lang: Lang, fields: Collection[str] = ()) -> None:
         """`fields` are the keys to keep. Any other may be a customer's name."""
-        self._fields = fields
+        self._lang, self._fields = lang, fields
         self._numbers: defaultdict[str, dict[Any, int]] = defaultdict(dict)
 
     def of(self, kind: str, value: Json) -> str:
         numbers = self._numbers[kind]
-        return f"[{kind} {numbers.setdefault(canonical(value), len(numbers) + 1)}]"
+        noun = _KINDS_ZH.get(kind, kind) if self._lang == "zh" else kind
+        return f"[{noun} {numbers.setdefault(canonical(value), len(numbers) + 1)}]"
 
     def value(self, value: Json) -> Json:
         """A JSON value with only its structure, the known field names and truth values."""

@@ -52,8 +52,13 @@ def slicings(report: Report) -> list[tuple[Text, Words, Mapping[str, Mapping[str
     found: list[tuple[Text, Words, Mapping[str, Mapping[str, Metric]]]] = []
     if report.slices:
         found.append((Text("By tag", "按标签"), Text("Tag", "标签"), report.slices))
-    found += [(Text(f"By {key}", f"按 {key}"), key, slices) for key, slices in report.breakdowns.items()]
+    found += [(*_slicing_names(key), slices) for key, slices in report.breakdowns.items()]
     return found
+
+
+def _slicing_names(key: str) -> tuple[Text, Text]:
+    zh = {"turns": "对话轮数", "context": "上下文长度", "version": "版本"}.get(key)
+    return Text(f"By {key}", f"按{zh}" if zh else f"按 {key}"), Text(key, zh or key)
 
 
 def slice_table(title: Text, key: Words, slices: Mapping[str, Mapping[str, Metric]]) -> Table:
@@ -63,7 +68,8 @@ def slice_table(title: Text, key: Words, slices: Mapping[str, Mapping[str, Metri
     rows: list[list[Words]] = []
     for label, metrics in slices.items():
         rate, *rest = (figures.figure(name, metrics.get(name, UNKNOWN)) for name in ("pass_rate", *names))
-        rows.append([label, rate.value, rate.interval, f"{rate.metric.n:,}", *(each.value for each in rest)])
+        values = (each.value for each in rest)
+        rows.append([words.slice_label(label), rate.value, rate.interval, f"{rate.metric.n:,}", *values])
     headers = [key, figures.title("pass_rate"), INTERVAL, "n", *map(figures.title, names)]
     return Table(title, headers, rows, tuple(range(1, len(headers))))
 

@@ -88,7 +88,8 @@ def where_seen(cluster: "Cluster") -> Text | None:
     """Names a cluster's versions and the time of its newest trace, as far as the traces give them."""
     parts = []
     if any(name != NO_VALUE for name, _ in cluster.versions):
-        parts.append(listed([f"{one_line(name, 60)} ({n:,})" for name, n in cluster.versions[::-1]]))
+        counts = [words.chain(words.slice_label(one_line(name, 60)), f" ({n:,})") for name, n in cluster.versions[::-1]]
+        parts.append(Text(listed([each.en for each in counts]).en, listed([each.zh for each in counts]).zh))
     if cluster.last_seen:
         last = f"{cluster.last_seen:%Y-%m-%d %H:%M} UTC"
         parts.append(Text(f"last on {last}", f"最近一次 {last}"))

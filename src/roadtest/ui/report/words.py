@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from roadtest.analysis.slices import NO_VALUE
 from roadtest.core.text import Lang, Text, joined
 
 Tone = Literal["good", "bad", "warn", "plain"]
@@ -72,6 +73,11 @@ def live_and_replayed(live: int, replayed: int) -> Text:
 def unnamed_call(call: int | None, message: Text) -> int | None:
     """Returns the number of the call that a message is about, or None if the message names it already."""
     return None if re.search(rf"\bcall {call}\b", message.en) else call
+
+
+def slice_label(name: str) -> Words:
+    """Names a slice or a version, which may be the one for trials that have no value."""
+    return Text(name, "（无）") if name == NO_VALUE else name
 
 
 def more(number: int) -> Text:
@@ -189,6 +195,7 @@ MEASURES: dict[str, Text] = {
 }
 VERSIONS: dict[str, Text] = {
     "git": Text("Commit", "代码提交"),
+    "checks": Text("checks", "检查项"),
     "tasks": Text("Tasks", "任务集"),
     "tools": Text("Tools", "工具"),
     "fixture": Text("Fixture", "初始数据"),

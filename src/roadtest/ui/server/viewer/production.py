@@ -11,9 +11,9 @@ from starlette.responses import Response
 
 from roadtest.analysis.online import Traffic, TrafficFilter
 from roadtest.analysis.traffic import Period, title_of
-from roadtest.core.errors import InputError
+from roadtest.core.errors import InputError, Problem
 from roadtest.core.run import Run
-from roadtest.core.text import Text
+from roadtest.core.text import Lang, Text
 from roadtest.core.trial import Trial
 from roadtest.production.online import traffic_of
 from roadtest.production.review.queue import Answer, Queue
@@ -26,6 +26,7 @@ from roadtest.store import Store
 from roadtest.store.labels import Labels
 from roadtest.store.live import LIVE
 from roadtest.ui.report import online, triage_pages
+from roadtest.ui.report.words import chain, slice_label
 from roadtest.ui.server.viewer.background import run_in_subprocess
 from roadtest.ui.server.viewer.identity import Identity
 from roadtest.ui.server.viewer.page_request import BadParameter, PageRequest, Paging, download
@@ -104,7 +105,10 @@ def _trends(names: Sequence[str], windows: Sequence[Traffic], colours: dict[str,
 
     def points(name: str) -> list[Point]:
         known = ((slot, each) for slot, each in placed if name in each.metrics)
-        return [Point(each.version, slot, f"{each.version} {slots[slot]}", each.metrics[name]) for slot, each in known]
+        return [
+            Point(each.version, slot, chain(slice_label(each.version), " ", slots[slot]), each.metrics[name])
+            for slot, each in known
+        ]
 
     if len(starts) < 2:
         return []
@@ -129,16 +133,23 @@ def task_page(request: PageRequest) -> Response:
         expect = _expectation(request)
         promotion: Promotion | None = _propose(request, trial, expect)
     except InputError as error:
-        expect, problems = [], [each.text.map(lambda text: text.removeprefix("--expect: ")) for each in error.problems]
+        expect, problems = [], list(map(_as_notice, error.problems))
         promotion = _propose_or_none(request, trial) if "should" in request.query else None
     return request.render(
         "task.html", run=request.run, trial=trial, promotion=promotion, expect=expect, problems=problems, review=REVIEW
     )
 
 
+def _as_notice(problem: Problem) -> Text:
+    """Words a problem for the task page. Mistakes in a suite file are explained by the command line, in English."""
+    if problem.message_zh is None and problem.file is not None:
+        problem = replace(problem, message_zh="套件在此处有误；请运行 `roadtest validate` 查看原因")
+    return problem.text.map(lambda text: text.removeprefix("--expect: "))
+
+
 def task_file(request: PageRequest) -> Response:
     promotion = _propose(request, _confirmed(request), _expectation(request))
-    return download(promotion.text(), f"{promotion.task.id}.yaml", "application/yaml")
+    return download(promotion.text(request.lang), f"{promotion.task.id}.yaml", "application/yaml")
 
 
 def _expectation(request: PageRequest) -> list[str]:
@@ -161,7 +172,7 @@ def _confirmed(request: PageRequest) -> Trial:
 
 def _propose(request: PageRequest, trial: Trial, expect: Sequence[str]) -> Promotion:
     suite = request.site.suite.path if request.site.suite and not request.run.suite_path else None
-    return run_in_subprocess(request.store, propose_with_suite, request.run, trial, suite, expect)
+    return run_in_subprocess(request.store, propose_with_suite, request.run, trial, suite, expect, request.lang)
 
 
 def _propose_or_none(request: PageRequest, trial: Trial) -> Promotion | None:
@@ -171,6 +182,8 @@ def _propose_or_none(request: PageRequest, trial: Trial) -> Promotion | None:
         return None
 
 
-def propose_with_suite(store: Store, run: Run, trial: Trial, suite: Path | None, expect: Sequence[str]) -> Promotion:
+def propose_with_suite(
+    store: Store, run: Run, trial: Trial, suite: Path | None, expect: Sequence[str], lang: Lang
+) -> Promotion:
     with nullcontext() if suite is None else open_suite(suite) as loaded:
-        return propose_task(store, run, trial, loaded, expect)
+        return propose_task(store, run, trial, loaded, expect, lang=lang)

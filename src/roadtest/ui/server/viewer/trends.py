@@ -19,7 +19,7 @@ class Point:
     series: str
     slot: int
     """Its position on the time axis, from 0."""
-    label: str
+    label: Words
     metric: Metric
     href: str | None = None
 
