@@ -94,8 +94,10 @@ from roadtest.release.suite_validation import open_suite
 from roadtest.runner.config import ExecutionOptions, PoolConfig, RunConfig
 from roadtest.runner.controller import RunStarted
 from roadtest.runner.engine import Engine, TrialFinished
+from roadtest.runner.journal import Journal, JournalWriter
+from roadtest.runner.journal_folder import JournalFolder
 from roadtest.runner.merging import merge
-from roadtest.runner.plans import plan_trials
+from roadtest.runner.plans import make_plan, plan_trials
 from roadtest.runner.probes import commands
 from roadtest.runner.probes.bisect_search import MAX_TRIALS, Search
 from roadtest.runner.probes.commands import AgentOptions, audit, contracts, load, sweep

@@ -19,6 +19,7 @@ from roadtest.agents.approvals import Approvals
 from roadtest.agents.model_faults import ModelFaults
 from roadtest.core.questions import asks
 from roadtest.core.text import Text
+from roadtest.core.threads import running_loop
 from roadtest.core.trace import LOSSES, AnswerStep, Ending, ModelStep, Step, StepError, ToolStep, Trace
 from roadtest.models.exchange import Recording
 from roadtest.suite.spec.task import Task
@@ -43,17 +44,20 @@ class Source(IntEnum):
 class TrialOwner(Protocol):
     """What the context needs from the attempt that runs it. The methods may be called from any thread."""
 
-    def save_step(self, step: Step) -> None:
+    def save_step(self, step: Step, calls_known: bool) -> None:
         """Keeps a step where it survives a crash of the worker."""
 
     def price_step(self, step: ModelStep) -> None:
         """Fills in the cost of a model call that came without one."""
 
+    def update_excused_time(self) -> None:
+        """Adds to `excused` any time that the trial has just lost through no fault of its own."""
+
     def grade_again(self) -> None:
         """Replaces the trial's result, because something was recorded after the trial had ended."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class TrialIdentity:
     utterance: int
     repeat: int
@@ -143,8 +147,12 @@ class TrialContext(Recorder):
 
     def stop(self, ending: Ending, error: str | None = None) -> None:
         if self.ending is None:
+            self._owner.update_excused_time()
             super().stop(ending, error)
-            self._loop.call_soon_threadsafe(self.stopped.set)
+            if running_loop() is self._loop:
+                self.stopped.set()
+            else:
+                self._loop.call_soon_threadsafe(self.stopped.set)
 
     def stop_if_offline(self) -> None:
         """Comes before a request to a provider that the proxy does not handle. Raises TrialStopped under --offline."""
@@ -170,17 +178,19 @@ class TrialContext(Recorder):
 
         They do if in every turn some source saw all calls, and no gap was reported that nothing makes up for.
         """
-        if self._gaps or self._open_turn_gaps() or not self.started:
+        if self._gaps or not self.turns:
             return False
-        return all(self._complete_sources(turn) for turn in self.turns)
+        for turn in self.turns:
+            if not (turn.complete_sources or self.gateway.sees_every_call) or (turn.gaps and self._open_gaps(turn)):
+                return False
+        return True
 
     def _complete_sources(self, turn: Turn) -> set[Source]:
         return turn.complete_sources | ({Source.GATEWAY} if self.gateway.sees_every_call else set())
 
-    def _open_turn_gaps(self) -> list[Text]:
-        return [
-            reason for turn in self.turns for reason, unless in turn.gaps if not unless & self._complete_sources(turn)
-        ]
+    def _open_gaps(self, turn: Turn) -> list[Text]:
+        """The gaps of a turn that no other source makes up for."""
+        return [reason for reason, unless in turn.gaps if not unless & self._complete_sources(turn)]
 
     def add_answer(self, text: str, later_calls: list[ToolStep]) -> None:
         """Records the agent's answer, and moves behind it the calls that were made after it was given."""
@@ -263,12 +273,13 @@ class TrialContext(Recorder):
             self._owner.price_step(step)
 
     def save(self, step: Step) -> None:
-        self._owner.save_step(step)
+        self._owner.save_step(step, self.calls_known())
 
     def trace(self) -> Trace:
         """Builds the trace. A late call counts as a crash, since the end state was read without its effect."""
-        for reason in self._open_turn_gaps():
-            self.warn(reason)
+        for turn in self.turns:
+            for reason in self._open_gaps(turn):
+                self.warn(reason)
         trace = super().trace()
         if self.offered_tools and any(self._complete_sources(turn) == {Source.PROXY} for turn in self.turns):
             trace.offered_tools = sorted(self.offered_tools)

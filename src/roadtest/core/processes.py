@@ -133,7 +133,7 @@ class ChildProcess:
         assert self._process.stdin is not None
         with contextlib.suppress(OSError), self._process.stdin as pipe:
             while (message := self._outbox.get()) is not None:
-                _write_message(pipe, message)
+                _write_messages(pipe, [message])
 
     def _read(self) -> None:
         assert self._process.stdout is not None
@@ -151,15 +151,27 @@ class ParentConnection:
 
     def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
         self._incoming, self._outgoing = incoming, outgoing
+        self._queued: list[object] = []
         self._lock = threading.Lock()
 
     def __iter__(self) -> Iterator[Any]:
         return _read_messages(self._incoming)
 
     def send(self, message: object) -> None:
-        """Sends a message from any thread. Does nothing if the parent has died."""
+        """Sends a message from any thread, after those that are queued. Does nothing if the parent has died."""
+        self.queue(message)
+        self.flush()
+
+    def queue(self, message: object) -> None:
+        """Keeps a message until the next `send` or `flush`."""
+        with self._lock:
+            self._queued.append(message)
+
+    def flush(self) -> None:
         with self._lock, contextlib.suppress(OSError):
-            _write_message(self._outgoing, message)
+            queued, self._queued = self._queued, []
+            if queued:
+                _write_messages(self._outgoing, queued)
 
 
 def connect_to_parent() -> ParentConnection:
@@ -171,15 +183,15 @@ def connect_to_parent() -> ParentConnection:
     return connection
 
 
-def _write_message(pipe: IO[bytes], message: object) -> None:
-    pipe.write(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+def _write_messages(pipe: IO[bytes], messages: list[object]) -> None:
+    pipe.write(pickle.dumps(messages, pickle.HIGHEST_PROTOCOL))
     pipe.flush()
 
 
 def _read_messages(pipe: IO[bytes]) -> Iterator[Any]:
     with contextlib.suppress(EOFError, OSError, ValueError, pickle.UnpicklingError):
         while True:
-            yield pickle.load(pipe)
+            yield from pickle.load(pipe)
 
 
 class ProcessGroup:

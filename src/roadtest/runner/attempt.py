@@ -25,7 +25,7 @@ from roadtest.core.values import MISSING, Json
 from roadtest.grading import Evidence
 from roadtest.grading.grader import TOO_SLOW, Grader, without_slow_checks
 from roadtest.models.errors import ModelError
-from roadtest.models.recording import AddedCall, Role
+from roadtest.models.recording import Role
 from roadtest.models.replay import ReplaySettings, TrialRecording
 from roadtest.runner.journal import Journal
 from roadtest.runner.plans import TrialPlan
@@ -62,6 +62,7 @@ class WorkerContext:
     """The digest of the starting state that the parent has."""
     on_late_result: Callable[[TrialPlan, AttemptGraded], None]
     """Sends the parent a result that replaces the one which `LiveAttempt.run` returned."""
+    check_for_freeze: Callable[[], None]
 
 
 class LiveAttempt:
@@ -75,6 +76,8 @@ class LiveAttempt:
         self.grading = False
         """The agent has finished, and the trace is in the journal."""
         self._worker, self._plan, self._task, self._journal = worker, plan, task, journal
+        self.save_step, self.save_call = journal.add_step, journal.add_model_call
+        self.update_excused_time = worker.check_for_freeze
         self._loop, self._variables = asyncio.get_running_loop(), copy_context()
         self._conversation: Conversation | None = None
         self._sandbox: Sandbox | None = None
@@ -97,6 +100,7 @@ class LiveAttempt:
 
     async def run(self) -> AttemptGraded:
         """Runs and grades the attempt. Failures of the agent or the world end up in the result, and are not raised."""
+        self._journal.start(self._plan)
         if self._plan.finished_trace is not None:
             return await self._grade_latest()
         if self._plan.retries:
@@ -125,14 +129,8 @@ class LiveAttempt:
             self._journal.mark_interrupted()
             self.context.stop("outage", "the run was stopped")
 
-    def save_step(self, step: Step) -> None:
-        self._journal.add_step(step, self.context.calls_known())
-
     def price_step(self, step: ModelStep) -> None:
         self._worker.price(step)
-
-    def save_call(self, added: AddedCall) -> None:
-        self._journal.add_model_call(added)
 
     def spend_time(self, seconds: float) -> None:
         context = self.context

@@ -23,6 +23,7 @@ from roadtest.runner.config import DEFAULT_MAX_REPEATS, ExecutionOptions, PoolCo
 from roadtest.runner.engine import Engine, Event, TrialFinished, default_workers
 from roadtest.runner.estimate import cost_notice
 from roadtest.runner.fingerprint import Fingerprint
+from roadtest.runner.journal_folder import JournalFolder
 from roadtest.runner.replaying import RecordedRun, Replays, check_writable, open_recording, write_recording
 from roadtest.runner.resuming import (
     ResumeState,
@@ -33,7 +34,7 @@ from roadtest.runner.resuming import (
     refuse_unsafe_world,
 )
 from roadtest.runner.scheduler import AutoRepeats, Confirmations, CostCap, FixedTrials, Policy, Scheduler
-from roadtest.runner.unfinished import JournalFolder, UnfinishedTrials
+from roadtest.runner.unfinished import UnfinishedTrials
 from roadtest.store import Store, StoredTrial
 from roadtest.store.labels import Labels
 from roadtest.world.suite_loading import Suite
@@ -163,7 +164,7 @@ def _open_engine(
         pool = replace(pool, workers=min(default_workers(), sum(trials.planned.values())))
     journals = JournalFolder()
     try:
-        with Engine(suite, agent, trials.tasks, pool, journals.path) as engine:
+        with Engine(suite, agent, trials.tasks, pool, journals) as engine:
             yield engine, journals
     finally:
         journals.remove_if_empty()
@@ -332,7 +333,7 @@ class RunController:
             if event.fixture is not None and event.trial.trace.state is not None:
                 store.attach(run, f"fixture:{event.trial.trace.state.fixture}", event.fixture)
         store.save(run, [StoredTrial(each.trial, each.position, each.body, each.recording) for each in self._unsaved])
-        self._journals.remove_journals(event.trial.id for event in self._unsaved if event.final)
+        self._journals.release(event.trial.id for event in self._unsaved if event.final)
         self._unsaved, self._saved_at = [], time.monotonic()
 
     def _finish(self, status: RunStatus) -> None:

@@ -7,10 +7,9 @@ from collections.abc import Generator, Iterable
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import Self
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from roadtest.analysis.advice import SAME_FAMILY, family_of
 from roadtest.core.errors import InputError, Problem
@@ -22,6 +21,7 @@ from roadtest.core.trial import Attempt, Trial
 from roadtest.grading.grader import without_slow_checks
 from roadtest.runner.config import DEFAULT_CONCURRENCY, PoolConfig
 from roadtest.runner.jobs import make_job
+from roadtest.runner.journal_folder import JournalFolder
 from roadtest.runner.plans import TrialPlan, plan_retry
 from roadtest.runner.pool import LocalPool
 from roadtest.runner.protocol import AttemptGraded, Executor, WorkerCrash
@@ -72,9 +72,14 @@ class Engine:
     """Runs trials of one agent. Entering it starts the workers and runs the preflight."""
 
     def __init__(
-        self, suite: Suite, agent: str | None, tasks: Iterable[Task], pool: PoolConfig, journals: Path | None = None
+        self,
+        suite: Suite,
+        agent: str | None,
+        tasks: Iterable[Task],
+        pool: PoolConfig,
+        journals: JournalFolder | None = None,
     ) -> None:
-        """`journals` is a folder in which to keep each trial's journal, until the caller removes it."""
+        """`journals` keeps each trial's journal, until the caller releases the trial."""
         self.suite = suite
         self.tasks: dict[str, Task] = {task.id: task for task in tasks}
         """The tasks that plans may name. More may be added."""
@@ -96,7 +101,7 @@ class Engine:
         self._rescued: dict[str, bytes] = {}
         """By trial: the recording from the journal of a worker that died, until the trial has its result."""
 
-    def _make_executor(self, pool: PoolConfig, journals: Path | None) -> Executor:
+    def _make_executor(self, pool: PoolConfig, journals: JournalFolder | None) -> Executor:
         if pool.cluster is None:
             return LocalPool(self.job, self.suite.world, journals)
         from roadtest.runner.cluster.executor import DaskExecutor
@@ -201,16 +206,17 @@ class Engine:
         if crash.blamed or plan.crash_count >= _MAX_CRASHES:
             return None
         trace = crash.journal.trace
-        retry = replace(plan, crash_count=plan.crash_count + 1, max_trials_per_worker=crash.max_trials_per_worker)
-        retry.fixtures = crash.journal.plan.fixtures
+        retry = structs.replace(plan, crash_count=plan.crash_count + 1, fixtures=crash.journal.plan.fixtures)
+        retry.max_trials_per_worker = crash.max_trials_per_worker
         if crash.journal.finished:
             log.debug("trial %s is graded again, since its worker died while grading", plan.id)
             self._rescue_recording(crash)
-            return replace(retry, finished_trace=trace)
+            return structs.replace(retry, finished_trace=trace)
         if not self.suite.world.may_retry(self.tasks[plan.task], trace):
             return None
         log.debug("trial %s is tried again, since %s", plan.id, trace.error)
-        return replace(retry, attempts=plan.attempts + ([Attempt(reason="worker", trace=trace)] if trace.steps else []))
+        retry.attempts = plan.attempts + ([Attempt(reason="worker", trace=trace)] if trace.steps else [])
+        return retry
 
     def _explain_crashes(self, culprit: TrialPlan) -> None:
         self._unexplained_crashes = {suspects for suspects in self._unexplained_crashes if culprit.id not in suspects}

@@ -1,44 +1,86 @@
-"""A file that records an attempt as it happens, so that what the agent did outlives a killed worker or run.
+"""Journals, which record attempts as they happen, so that what the agent did outlives a killed worker or run.
 
-Each line is a word and a JSON value. The parent writes the plan, and the worker appends the rest.
+Each line of a journal file is an attempt's number, a word and a JSON value.
 """
 
 import os
-from collections.abc import Iterable
+import threading
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from roadtest.core.errors import InputError, Problem
-from roadtest.core.jsonio import digest, dumps, loads
+from roadtest.core.jsonio import dumps, loads
 from roadtest.core.trace import AnswerStep, Step, ToolStep, Trace, usage_of
-from roadtest.core.values import Json
 from roadtest.models.recording import AddedCall, RecordedTrial
 from roadtest.runner.plans import TrialPlan
 
-SUFFIX = ".journal"
 _APPEND = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
-"""Without O_CREAT, so that a journal which the parent has removed stays removed."""
+"""Without O_CREAT, so that a file which the parent has removed stays removed."""
+_VALUE_TYPES: dict[bytes, Any] = {
+    b"step": tuple[Step, bool],
+    b"model": AddedCall,
+    b"interrupted": bool,
+    b"fixture": object,
+    b"finished": Trace,
+}
 
 
-def journal_path(folder: Path, name: str) -> Path:
-    return folder / f"{digest(name)}{SUFFIX}"
+class JournalPlace(Struct, frozen=True):
+    """The file that holds an attempt's journal, and the attempt's number. A later attempt has a higher number."""
+
+    path: str
+    number: int
 
 
-def start_journal(path: Path, plan: TrialPlan) -> None:
-    """Begins an attempt's journal. It may replace that of an earlier attempt, since the plan carries those."""
-    try:
-        path.touch(0o600)
-        path.write_bytes(b"plan %s\n" % dumps(replace(plan, twin=None, head_start=None)))
-    except OSError as error:
-        raise InputError(Problem(f"cannot write a trial's journal: {error.strerror}", str(path))) from None
+def cannot_write(error: OSError, path: str) -> InputError:
+    return InputError(Problem(f"cannot write a trial's journal: {error.strerror}", path))
+
+
+class JournalWriter:
+    """Appends to a worker's journal files, from any thread. Nothing is buffered, so a kill loses nothing."""
+
+    def __init__(self) -> None:
+        self._path: str | None = None
+        """The file that was last written to. It stays open as `_descriptor`."""
+        self._descriptor = -1
+        self._lock = threading.Lock()
+
+    def write(self, place: JournalPlace, word: bytes, value: bytes) -> OSError | None:
+        """Appends a line. An error is returned and not raised, since a full disk must not fail the agent's call."""
+        line = b"\n%d %s %s" % (place.number, word, value)  # the line break comes first, in case the last line was cut
+        with self._lock:
+            try:
+                if place.path != self._path:
+                    self._switch_to(place.path)
+                os.write(self._descriptor, line)
+            except OSError as error:
+                return error
+        return None
+
+    def _switch_to(self, path: str) -> None:
+        descriptor = os.open(path, _APPEND)
+        if self._path is not None:
+            os.close(self._descriptor)
+        self._path, self._descriptor = path, descriptor
 
 
 class Journal:
-    """Appends to a journal, from any thread or forked child. Nothing is buffered, so a kill loses nothing."""
+    """Writes the journal of one attempt."""
 
-    def __init__(self, path: str) -> None:
-        self._path = path
+    def __init__(self, writer: JournalWriter, place: JournalPlace) -> None:
+        self._append, self._path = partial(writer.write, place), place.path
+
+    def start(self, plan: TrialPlan) -> None:
+        """Records the plan, with the earlier attempts that it carries. Raises InputError if that fails."""
+        if error := self._append(b"plan", dumps(replace(plan, twin=None, head_start=None))):
+            raise cannot_write(error, self._path)
 
     def add_step(self, step: Step, calls_known: bool) -> None:
         """Records a step. A write is recorded twice: as it begins, and with its result."""
@@ -57,21 +99,13 @@ class Journal:
             self._append(b"fixture", fixture)
         self._append(b"finished", dumps(trace))
 
-    def _append(self, word: bytes, value: bytes) -> None:
-        with suppress(OSError):  # a full disk must not fail the agent's call
-            descriptor = os.open(self._path, _APPEND)
-            try:
-                os.write(descriptor, b"%s %s\n" % (word, value))
-            finally:
-                os.close(descriptor)
-
 
 @dataclass(slots=True)
 class JournalContents:
     """How far an attempt had got."""
 
     plan: TrialPlan
-    trace: Trace = field(default_factory=lambda: Trace(steps=[], ending="outage", calls_known=False))
+    trace: Trace
     finished: bool = False
     """The trace is whole, and only its grading is missing."""
     model_calls: list[AddedCall] = field(default_factory=list)
@@ -83,43 +117,53 @@ class JournalContents:
         return RecordedTrial(ending=self.trace.ending, lines=lines, calls=calls).encode() if calls else None
 
 
-def read_journal(path: Path) -> JournalContents | None:
-    """Reads a journal, or returns None if it is missing or has no plan."""
+def split_journals(path: str) -> dict[int, list[bytes]]:
+    """Reads a file, and returns the lines of each attempt by its number. A missing file has none."""
+    journals: dict[int, list[bytes]] = {}
+    with suppress(OSError), Path(path).open("rb") as lines:
+        for line in lines:
+            number, _, rest = line.rstrip(b"\n").partition(b" ")
+            if rest and number.isdigit():
+                journals.setdefault(int(number), []).append(rest)
+    return journals
+
+
+def parse_with_plan(lines: Sequence[bytes]) -> JournalContents | None:
+    """Parses an attempt whose plan is known only from its first line. None if that is missing or was cut short."""
     try:
-        with path.open("rb") as lines:
-            return parse_journal(lines)
-    except OSError:
+        plan = loads(lines[0].removeprefix(b"plan "), TrialPlan)
+    except (ValueError, IndexError):
         return None
+    return parse_journal(plan, lines)
 
 
-def parse_journal(lines: Iterable[bytes]) -> JournalContents | None:
+def parse_journal(plan: TrialPlan, lines: Sequence[bytes]) -> JournalContents:
+    """Parses the lines of an attempt at this plan."""
     steps: dict[object, Step] = {}
     calls_known = False
     model_calls: list[AddedCall] = []
-    values: dict[bytes, bytes] = {}
-    for number, line in enumerate(lines):
-        word, _, value = line.partition(b" ")
+    values: dict[bytes, Any] = {}
+    for number, line in enumerate(lines[1:]):
+        word, _, encoded = line.partition(b" ")
+        try:
+            value = loads(encoded, _VALUE_TYPES[word])
+        except (KeyError, ValueError):  # the line was cut short
+            continue
         if word == b"step":
-            with suppress(ValueError):  # the line was cut short
-                step, calls_known = loads(value, tuple[Step, bool])
-                steps[_identity(step, number, steps)] = step
+            step, calls_known = value
+            steps[_identity(step, number, steps)] = step
         elif word == b"model":
-            with suppress(ValueError):
-                model_calls.append(loads(value, AddedCall))
-        elif line.endswith(b"\n"):
+            model_calls.append(value)
+        else:
             values[word] = value
-    if b"plan" not in values:
-        return None
-    plan = loads(values[b"plan"], TrialPlan)
-    trace = loads(values[b"finished"], Trace) if b"finished" in values else plan.finished_trace
+    trace = values.get(b"finished", plan.finished_trace)
     if trace is None:
         trace = _partial_trace(list(steps.values()), calls_known)
         if model_calls:
             trace.model_calls, trace.replay = model_calls[-1].counts, model_calls[-1].replay
         return JournalContents(plan, trace, model_calls=model_calls)
     if trace.state is not None and b"fixture" in values:
-        fixture: Json = loads(values[b"fixture"], object)
-        plan = replace(plan, fixtures=plan.fixtures | {trace.state.fixture: fixture})
+        plan = replace(plan, fixtures=plan.fixtures | {trace.state.fixture: values[b"fixture"]})
     finished = not (b"interrupted" in values and trace.ending == "outage")
     return JournalContents(plan, trace, finished, model_calls)
 

@@ -2,8 +2,10 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from roadtest.core.errors import InputError
 from roadtest.core.trace import Trace
@@ -17,8 +19,7 @@ _FIRST_EXTRA_POSITION = 2**39
 _FIRST_CONFIRMATION_POSITION = 2**40
 
 
-@dataclass(slots=True, eq=False)
-class TrialPlan:
+class TrialPlan(Struct, eq=False):
     """A trial to run, with all that a worker needs besides the task."""
 
     task: str
@@ -39,9 +40,9 @@ class TrialPlan:
     runs_alone: bool = False
     """Its allowance is all that is left of the cap."""
     head_start: HeadStart | None = None
-    attempts: list[Attempt] = field(default_factory=list)
+    attempts: list[Attempt] = []
     """Earlier attempts that were lost. They are graded with it, so that what they did still counts."""
-    fixtures: dict[str, Json] = field(default_factory=dict)
+    fixtures: dict[str, Json] = {}
     """The starting states of its earlier traces, by digest, where they differ from the suite's fixture."""
     retries: int = 0
     """How often it has been tried again after an outage."""

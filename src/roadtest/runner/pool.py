@@ -4,10 +4,9 @@ import contextlib
 import logging
 import os
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -16,7 +15,8 @@ import psutil
 from roadtest.core.errors import InputError
 from roadtest.core.processes import ChildProcess, Inbox, ProcessGroup, describe_exit
 from roadtest.runner.jobs import Job
-from roadtest.runner.journal import JournalContents, journal_path, read_journal, start_journal
+from roadtest.runner.journal import JournalContents, JournalPlace, parse_journal, split_journals
+from roadtest.runner.journal_folder import JournalFolder
 from roadtest.runner.plans import TrialPlan
 from roadtest.runner.protocol import (
     AgentLoaded,
@@ -43,15 +43,15 @@ _MAX_FAILED_STARTS = 3
 _UNLIMITED = 1 << 30
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Attempt:
     key: str
     plan: TrialPlan
     task: Task
-    journal: Path
+    journal: JournalPlace
 
     def progress(self) -> JournalContents:
-        return read_journal(self.journal) or JournalContents(self.plan)
+        return parse_journal(self.plan, split_journals(self.journal.path).get(self.journal.number, []))
 
 
 @dataclass(slots=True, eq=False)
@@ -61,6 +61,8 @@ class _Worker:
     process: ChildProcess
     runs_preflight: bool
     in_flight: dict[str, _Attempt] = field(default_factory=dict)
+    limits: dict[str, int] = field(default_factory=dict)
+    """The `max_trials_per_worker` of the attempts in flight that have one."""
     tasks_sent: dict[str, Task] = field(default_factory=dict)
     ready: bool = False
     tainted: bool = False
@@ -69,30 +71,32 @@ class _Worker:
     unresponsive: bool = False
     """It was killed because its heartbeat stopped."""
 
-    def room_for(self, plan: TrialPlan) -> int:
-        """How many more trials it may take, if this is one of them."""
-        plans = [plan, *(attempt.plan for attempt in self.in_flight.values() if attempt.plan.crash_count)]
-        return min(each.max_trials_per_worker or _UNLIMITED for each in plans) - len(self.in_flight)
+    def has_room_for(self, plan: TrialPlan) -> bool:
+        limits = [plan.max_trials_per_worker or _UNLIMITED, *self.limits.values()]
+        return len(self.in_flight) < min(limits)
 
-    def assign(self, attempt: _Attempt) -> None:
+    def assign(self, attempt: _Attempt) -> Assignment:
+        """Counts an attempt as this worker's, and returns the message to send it."""
         task = attempt.task
         is_new = self.tasks_sent.get(task.id) is not task
         self.tasks_sent[task.id] = task
         self.in_flight[attempt.key] = attempt
-        self.process.send(Assignment(attempt.key, attempt.plan, task if is_new else None, str(attempt.journal)))
+        if attempt.plan.max_trials_per_worker:
+            self.limits[attempt.key] = attempt.plan.max_trials_per_worker
+        return Assignment(attempt.key, attempt.plan, task if is_new else None, attempt.journal)
 
 
 class LocalPool:
     """Runs trials in worker processes on this machine, and replaces the workers that die or hang."""
 
-    def __init__(self, job: Job, world: LoadedWorld, journals: Path | None = None) -> None:
-        """Journals are kept in `journals` for the caller to remove. Without it, each ends with its attempt."""
-        self._job, self._world, self._journals = job, world, journals
+    def __init__(self, job: Job, world: LoadedWorld, journals: JournalFolder | None = None) -> None:
+        """The caller releases the trials in `journals`. Without it, each journal ends with its attempt."""
+        self._job, self._world, self._callers_journals = job, world, journals
         self._patience = 60.0 if world.source.external else 1.0
         self._group = ProcessGroup(self._patience)
         self._inbox: Inbox = SimpleQueue()
         self._workers: dict[ChildProcess, _Worker] = {}
-        self._waiting: deque[_Attempt] = deque()
+        self._waiting: deque[tuple[TrialPlan, Task]] = deque()
         self._loaded: AgentLoaded | None = None
         self._failed_starts = 0
         self._checked_at = 0.0
@@ -100,17 +104,14 @@ class LocalPool:
 
     def start(self) -> AgentLoaded:
         self._clean_up.enter_context(self._group)
+        self._journals = self._callers_journals or JournalFolder(self._group.scratch)
         self._spawn_workers()
         while self._loaded is None:
             self.poll(_CHECK_EVERY)
         return self._loaded
 
     def submit(self, batch: Sequence[tuple[TrialPlan, Task]]) -> None:
-        for plan, task in batch:
-            key = os.urandom(16).hex()
-            path = journal_path(self._journals, plan.id) if self._journals else journal_path(self._group.scratch, key)
-            start_journal(path, plan)
-            self._waiting.append(_Attempt(key, plan, task, path))
+        self._waiting += batch
         self._dispatch()
 
     def poll(self, timeout: float) -> list[Outcome]:
@@ -162,18 +163,24 @@ class LocalPool:
             return
         self._spawn_workers()
         usable = [worker for worker in self._workers.values() if worker.ready and not worker.tainted]
+        batches: defaultdict[ChildProcess, list[Assignment]] = defaultdict(list)
         while self._waiting:
-            with_room = [worker for worker in usable if worker.room_for(self._waiting[0].plan) > 0]
+            with_room = [worker for worker in usable if worker.has_room_for(self._waiting[0][0])]
             if not with_room:
-                return
-            worker, attempt = min(with_room, key=lambda each: len(each.in_flight)), self._waiting.popleft()
-            worker.assign(attempt)
-            log.debug("trial %s started on worker %d", attempt.plan.id, worker.process.pid)
+                break
+            worker, (plan, task) = min(with_room, key=lambda each: len(each.in_flight)), self._waiting.popleft()
+            key = os.urandom(16).hex()
+            journal = self._journals.add(plan.id if self._callers_journals else key, worker.process.pid)
+            batches[worker.process].append(worker.assign(_Attempt(key, plan, task, journal)))
+            log.debug("trial %s started on worker %d", plan.id, worker.process.pid)
+        for process, batch in batches.items():
+            process.send(batch)
 
     def _handle_message(self, worker: _Worker, message: Any) -> list[Outcome]:
         match message:
             case AttemptFinished() if message.key in worker.in_flight:
                 attempt = worker.in_flight.pop(message.key)
+                worker.limits.pop(message.key, None)
                 self._discard_journal(attempt)
                 worker.tainted |= message.tainted
                 if worker.tainted and not worker.in_flight:
@@ -237,9 +244,8 @@ class LocalPool:
             self._world.source.abandon(attempt.task, attempt.key)
 
     def _discard_journal(self, attempt: _Attempt) -> None:
-        if self._journals is None:
-            with contextlib.suppress(OSError):
-                attempt.journal.unlink()
+        if self._callers_journals is None:
+            self._journals.release([attempt.key])
 
 
 def _silent_too_long(worker: _Worker, seconds: float) -> bool:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from roadtest.core.errors import Problem
 from roadtest.core.text import Text
 from roadtest.runner.jobs import Job
-from roadtest.runner.journal import JournalContents
+from roadtest.runner.journal import JournalContents, JournalPlace
 from roadtest.runner.plans import TrialPlan
 from roadtest.suite.spec.task import Task
 
@@ -22,15 +22,14 @@ class WorkerInit(Struct, frozen=True):
 
 
 class Assignment(Struct, frozen=True):
-    """Tells a worker to run one attempt."""
+    """Tells a worker to run one attempt. They are sent in lists."""
 
     key: str
     """Unique to the attempt. It is also the conversation id."""
     plan: TrialPlan
     task: Task | None
     """None if this worker has been sent the task before."""
-    journal: str
-    """The path of its journal."""
+    journal: JournalPlace
 
 
 class AgentLoaded(Struct, frozen=True):
@@ -48,7 +47,7 @@ class WorkerFailed(Struct, frozen=True):
     problems: list[Problem]
 
 
-class AttemptGraded(Struct, frozen=True):
+class AttemptGraded(Struct):
     """The result of an attempt that ran to its end."""
 
     body: bytes

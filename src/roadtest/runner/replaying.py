@@ -4,11 +4,12 @@ import gzip
 import os
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from roadtest.core.errors import InputError, Problem
 from roadtest.core.files import atomic_write

@@ -3,8 +3,10 @@
 import logging
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
+
+from msgspec.structs import replace
 
 from roadtest.core.text import Text
 from roadtest.core.trace import LOSSES, Usage

@@ -1,12 +1,12 @@
 """Recovers trials from their journals, so that stopping a run never erases what the agent did in them."""
 
 import logging
-import tempfile
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+
+from msgspec import structs
 
 from roadtest.core.jsonio import dumps, loads
 from roadtest.core.run import Run
@@ -15,12 +15,12 @@ from roadtest.core.trace import LOSSES, Trace
 from roadtest.core.trial import Attempt, Trial
 from roadtest.grading.grader import without_slow_checks
 from roadtest.runner.engine import Engine
-from roadtest.runner.journal import SUFFIX, JournalContents, journal_path, read_journal
+from roadtest.runner.journal import JournalContents, parse_with_plan
+from roadtest.runner.journal_folder import FOLDER_PREFIX, JournalFolder
 from roadtest.store import Store, StoredTrial
 
 log = logging.getLogger(__name__)
 
-_FOLDER_PREFIX = "roadtest-journals-"
 FOLDER_ATTACHMENT = "journals"
 TRIALS_ATTACHMENT = "unfinished"
 _CHECK_SECONDS = 0.5
@@ -29,28 +29,6 @@ _NOT_ASKED = Text(
     "the run was stopped before this was evaluated; --resume evaluates it",
     "运行在评估此项之前已停止；可用 --resume 继续评估",
 )
-
-
-class JournalFolder:
-    """A private temporary folder with a journal for each trial that is not stored yet.
-
-    It outlives a killed run. The run records its path, so that `--resume` finds it.
-    """
-
-    def __init__(self, path: Path | None = None) -> None:
-        self.path = path or Path(tempfile.mkdtemp(prefix=_FOLDER_PREFIX))
-
-    def files(self) -> list[Path]:
-        return list(self.path.glob(f"*{SUFFIX}"))
-
-    def remove_journals(self, trial_ids: Iterable[str]) -> None:
-        for trial_id in trial_ids:
-            with suppress(OSError):
-                journal_path(self.path, trial_id).unlink()
-
-    def remove_if_empty(self) -> None:
-        with suppress(OSError):
-            self.path.rmdir()
 
 
 class UnfinishedTrials:
@@ -62,14 +40,15 @@ class UnfinishedTrials:
 
     def __init__(self, store: Store, run: Run, engine: Engine, journals: JournalFolder) -> None:
         self._store, self._run, self._engine, self._journals = store, run, engine, journals
-        self._sizes: dict[Path, int] = {}
+        self._sizes: dict[str, int] = {}
+        """The lines that each running trial's journal had when it was last graded."""
         self._next_check = time.monotonic() + _CHECK_SECONDS
 
     def take_over(self) -> None:
         """Recovers the journals that a killed process left of this run, and records where the new ones are."""
         if (earlier := self._store.attachment(self._run, FOLDER_ATTACHMENT)) is not None:
             path = Path(loads(earlier, str))
-            if path.name.startswith(_FOLDER_PREFIX):  # a store must not make us remove other files
+            if path.name.startswith(FOLDER_PREFIX):  # a store must not make us remove other files
                 self.recover(JournalFolder(path))
         self._store.attach(self._run, FOLDER_ATTACHMENT, dumps(str(self._journals.path)))
 
@@ -77,13 +56,10 @@ class UnfinishedTrials:
         """Stores the running trials that have broken a rule, so that even a killed run shows it. Call it often."""
         if (began := time.monotonic()) < self._next_check:
             return
-        sizes = {}
-        for file in self._journals.files():
-            with suppress(OSError):
-                sizes[file] = file.stat().st_size
         # A trial is looked at once it has outlasted one check, so that short trials are not graded twice.
-        changed = [file for file in sizes if file in self._sizes and sizes[file] != self._sizes[file]]
-        self._sizes = {file: size if file in self._sizes else 0 for file, size in sizes.items()}
+        journals = self._journals.lines(self._sizes)
+        changed = [parse_with_plan(lines) for id, lines in journals.items() if len(lines) != self._sizes[id]]
+        self._sizes = {id: len(journals.get(id, ())) for id in self._journals.trials()}
         graded = (self._grade(replace(journal, finished=False)) for journal in self._without_result(changed))
         self._store.save(self._run, [each for each in graded if _broke_a_rule(each.trial)])
         now = time.monotonic()
@@ -91,9 +67,9 @@ class UnfinishedTrials:
 
     def recover(self, journals: JournalFolder) -> None:
         """Stores the trials of a folder whose workers have ended, and removes the folder."""
-        if files := journals.files():
+        if left_over := journals.left_over():
             held_back = self.held_back()
-            for stored in map(self._grade, self._without_result(files)):
+            for stored in map(self._grade, self._without_result(left_over)):
                 trial = stored.trial
                 log.debug("trial %s was recovered from its journal: %s", trial.id, trial.verdict)
                 if trial.trace.steps or _broke_a_rule(trial):
@@ -101,17 +77,15 @@ class UnfinishedTrials:
                 elif trial.attempts:
                     held_back[trial.id] = trial
             self._store.attach(self._run, TRIALS_ATTACHMENT, dumps(held_back))
-            for file in files:
-                file.unlink(missing_ok=True)
-        journals.remove_if_empty()
+        journals.remove()
 
     def held_back(self) -> dict[str, Trial]:
         """The trials that were cut short without having broken a rule, by id. Some may have finished since."""
         return loads(self._store.attachment(self._run, TRIALS_ATTACHMENT) or b"{}", dict[str, Trial])
 
-    def _without_result(self, files: list[Path]) -> Iterator[JournalContents]:
-        """Reads the journals of the trials that have no stored result."""
-        for journal in filter(None, map(read_journal, files)):
+    def _without_result(self, journals: Iterable[JournalContents | None]) -> Iterator[JournalContents]:
+        """Yields the journals of the trials that have no stored result."""
+        for journal in filter(None, journals):
             plan = journal.plan
             stored = self._store.existing(self._run, [plan.id]).get(plan.id)
             if stored is None or stored.trial.trace.ending in LOSSES:
@@ -124,7 +98,7 @@ class UnfinishedTrials:
             # As an earlier attempt, a partial trace is blamed for what it did, and not for what it had yet to do.
             trace.ending, trace.error = "outage", "the run was stopped"
             cut_short = [Attempt(reason="interrupted", trace=trace)] if trace.steps else []
-            plan = replace(plan, attempts=plan.attempts + cut_short)
+            plan = structs.replace(plan, attempts=plan.attempts + cut_short)
             error = "the trial did not finish"
             trace = Trace(steps=[], ending="outage", error=error, calls_known=False, answers_known=False)
         for digest, fixture in plan.fixtures.items():

@@ -18,7 +18,8 @@ _STOPPED_TRIAL_SECONDS = 1.0
 _UNKNOWN_BLOCKER_SECONDS = 30.0
 """How long the loop may be blocked by code that belongs to no trial."""
 _FROZEN_SECONDS = 1.0
-"""A pause of this thread beyond this means that some code held the interpreter lock."""
+"""A pause between checks beyond this means that some code held the interpreter lock."""
+_real_exit = os._exit
 _RUN_CALLBACK = asyncio.Handle._run.__code__
 
 
@@ -37,17 +38,17 @@ class Watchdog(threading.Thread):
         self._loop = asyncio.get_running_loop()
         self._loop_thread = threading.get_ident()
         self._loop_answered = True
+        self._last_checked = time.monotonic()
+        self._lock = threading.Lock()
 
     def run(self) -> None:
         last_tick = last_heartbeat = time.monotonic()
         blocked_for, last_blocker = 0.0, None
         while True:
-            was_grading = self._python_check_runs()
             time.sleep(_TICK)
             now = time.monotonic()
             passed, last_tick = now - last_tick, now
-            if passed > _FROZEN_SECONDS:
-                self._after_freeze(passed, by_grading=was_grading or self._python_check_runs())
+            self.check_for_freeze()
             is_blocked = self._loop_is_blocked()
             blocker = self._trial_on_loop() if is_blocked else None
             self._enforce_budgets(blocker, passed)
@@ -61,19 +62,25 @@ class Watchdog(threading.Thread):
                 last_heartbeat = now
                 self._heartbeat()
 
-    def _python_check_runs(self) -> bool:
-        attempts = list(self._attempts.values())
-        return any(each.grading and "code" in each.context.task.reads for each in attempts)
+    def check_for_freeze(self) -> None:
+        """Handles time in which no thread could run, because some code held the interpreter lock.
 
-    def _after_freeze(self, seconds: float, *, by_grading: bool) -> None:
-        """Handles time in which no thread could run, because some code held the interpreter lock."""
+        Afterwards the threads wake in any order. So call this before a trial ends, and before it is forgotten.
+        """
+        with self._lock:
+            now = time.monotonic()
+            seconds, self._last_checked = now - self._last_checked, now
+            if seconds > _FROZEN_SECONDS:
+                self._after_freeze(seconds)
+
+    def _after_freeze(self, seconds: float) -> None:
         attempts = list(self._attempts.values())
         running = [each.context for each in attempts if each.context.started and each.context.ending is None]
-        if by_grading:
+        if any(each.grading and "code" in each.context.task.reads for each in attempts):
             for context in running:
                 context.excused += seconds
         elif len(attempts) > 1 and any(context.overdue for context in running):
-            os._exit(1)  # only running the trials apart can show which of them held the lock
+            _real_exit(1)  # only running the trials apart can show which of them held the lock
 
     def _enforce_budgets(self, blocker: TrialContext | None, passed: float) -> None:
         for attempt in list(self._attempts.values()):

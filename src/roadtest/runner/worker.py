@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import sys
@@ -24,7 +25,7 @@ from roadtest.core.text import Text
 from roadtest.core.threads import in_thread
 from roadtest.models.prices import price_step
 from roadtest.runner.attempt import LiveAttempt, WorkerContext
-from roadtest.runner.journal import Journal
+from roadtest.runner.journal import Journal, JournalWriter
 from roadtest.runner.plans import TrialPlan
 from roadtest.runner.protocol import (
     AgentLoaded,
@@ -54,6 +55,7 @@ class Worker:
         self._tasks: dict[str, Task] = {}
         self._attempts: dict[str, LiveAttempt] = {}
         self._running: dict[str, asyncio.Task[None]] = {}
+        self._journal_writer = JournalWriter()
         self._modules_sent: set[str] = set()
         self._module_count = 0
         self._closing = False
@@ -74,6 +76,7 @@ class Worker:
             ignore=proxy.ignore if proxy else (),
             known_fixture=job.fixture,
             on_late_result=self._send_late_result,
+            check_for_freeze=lambda: self._watchdog.check_for_freeze(),
         )
 
     async def serve(self) -> None:
@@ -85,7 +88,8 @@ class Worker:
             versions = {name: mask(value) for name, value in agent.versions().items()}
             warnings = [Text(mask(each.en), mask(each.zh)) for each in warnings]
             self._parent.send(AgentLoaded(versions, warnings, self._new_modules()))
-            Watchdog(self._attempts, partial(self._parent.send, Heartbeat()), self._exit_blocked).start()
+            self._watchdog = Watchdog(self._attempts, partial(self._parent.send, Heartbeat()), self._exit_blocked)
+            self._watchdog.start()
             await in_thread(partial(self._listen, loop))
             await self._stop_attempts()
         finally:
@@ -120,23 +124,31 @@ class Worker:
         return warnings
 
     def _listen(self, loop: asyncio.AbstractEventLoop) -> None:
-        for assignment in self._parent:
-            loop.call_soon_threadsafe(self._start_attempt, assignment)
+        for batch in self._parent:
+            loop.call_soon_threadsafe(self._start_attempts, batch)
+
+    def _start_attempts(self, batch: list[Assignment]) -> None:
+        for assignment in batch:
+            self._start_attempt(assignment)
 
     def _start_attempt(self, assignment: Assignment) -> None:
         key, plan = assignment.key, assignment.plan
         if assignment.task is not None:
             self._tasks[plan.task] = assignment.task
-        attempt = LiveAttempt(self._shared, key, plan, self._tasks[plan.task], Journal(assignment.journal))
+        journal = Journal(self._journal_writer, assignment.journal)
+        attempt = LiveAttempt(self._shared, key, plan, self._tasks[plan.task], journal)
         self._attempts[key] = attempt
         self._running[key] = asyncio.create_task(self._run_attempt(attempt))
 
     async def _run_attempt(self, attempt: LiveAttempt) -> None:
         try:
             self._send_result(attempt, await attempt.run())
+            # The results of one turn of the loop go out together. Waking the parent for each costs a fifth more CPU.
+            asyncio.get_running_loop().call_soon(self._parent.flush)
         except Exception as error:
             self.report_failure(error)
         finally:
+            self._watchdog.check_for_freeze()
             del self._attempts[attempt.key], self._running[attempt.key]
 
     async def _stop_attempts(self) -> None:
@@ -150,8 +162,8 @@ class Worker:
 
     def _send_result(self, attempt: LiveAttempt, result: AttemptGraded) -> None:
         if not self._closing:
-            result = replace(result, modules=self._new_modules())
-            self._parent.send(AttemptFinished(attempt.key, result, attempt.tainted))
+            result.modules = self._new_modules()
+            self._parent.queue(AttemptFinished(attempt.key, result, attempt.tainted))
 
     def _send_late_result(self, plan: TrialPlan, result: AttemptGraded) -> None:
         self._parent.send(AttemptRegraded(plan, replace(result, replaces=True)))
@@ -222,6 +234,7 @@ def main() -> None:
     worker = Worker(init, parent)
     try:
         worker.load()
+        gc.set_threshold(20_000)  # at the default of 700, collecting garbage costs a tenth of a trial's CPU
         serving = loop.create_task(worker.serve())
         serving.add_done_callback(lambda _: loop.stop())
         while not serving.done():

@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, suppress
+from copy import copy
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import Any
 
 from roadtest.core.errors import InputError, require
 from roadtest.runner.cluster.bundle import JobBundle, unpack
-from roadtest.runner.journal import journal_path
+from roadtest.runner.journal_folder import JournalFolder
 from roadtest.runner.plans import TrialPlan
 from roadtest.runner.pool import LocalPool
 from roadtest.runner.protocol import AgentLoaded, AttemptGraded, Outcome, WorkerCrash
@@ -33,7 +34,7 @@ _lock = threading.Lock()
 class Progress:
     """What has happened on one machine since it was last asked."""
 
-    journals: dict[str, bytes] = field(default_factory=dict)
+    journals: dict[str, list[bytes]] = field(default_factory=dict)
     """The journals that have grown, by trial id."""
     late_results: list[Outcome] = field(default_factory=list)
 
@@ -72,13 +73,12 @@ class PoolThread(threading.Thread):
     def progress(self) -> Progress:
         """May be called from another thread."""
         progress = Progress(late_results=[self._late_results.pop(0) for _ in range(len(self._late_results))])
-        sizes = {}
-        for plan in list(self._results):
-            with suppress(OSError):
-                path = journal_path(self._journals, plan.id)
-                sizes[plan] = path.stat().st_size
-                if sizes[plan] != self._journal_sizes.get(plan):
-                    progress.journals[plan.id] = path.read_bytes()
+        plans = list(self._results)
+        sizes, journals = {}, self._journals.lines(plan.id for plan in plans)
+        for plan in plans:
+            sizes[plan] = len(lines := journals.get(plan.id, []))
+            if sizes[plan] > self._journal_sizes.get(plan, 0):
+                progress.journals[plan.id] = lines
         self._journal_sizes = sizes
         return progress
 
@@ -86,7 +86,7 @@ class PoolThread(threading.Thread):
         bundle = self._bundle
         if (here := version("roadtest")) != bundle.roadtest_version:
             raise InputError(f"a cluster worker has roadtest {here}, and this is {bundle.roadtest_version}")
-        folder, self._journals = _temporary_folder(stack), _temporary_folder(stack)
+        folder, self._journals = _temporary_folder(stack), JournalFolder(_temporary_folder(stack))
         unpack(bundle, folder)
         job = replace(bundle.job, folder=folder)
         world = load_world(job.suite, folder) if bundle.external_world else LoadedWorld({}, StateSource())
@@ -98,7 +98,7 @@ class PoolThread(threading.Thread):
             pool.submit(self._take_requests())
             for plan, outcome in pool.poll(0.01):
                 if plan in self._results:
-                    journal_path(self._journals, plan.id).unlink(missing_ok=True)
+                    self._journals.release([plan.id])
                     self._results.pop(plan).set_result(outcome)
                 else:
                     self._late_results.append((plan, outcome))
@@ -139,7 +139,7 @@ def run_attempt(bundle: JobBundle, plan: TrialPlan, task: Task) -> tuple[str, Ag
     result: _Result = Future()
     with _lock:
         pool = _pool_for(bundle)
-        pool.requests.put((replace(plan), task, result))
+        pool.requests.put((copy(plan), task, result))
     return require("distributed", extra="cluster").get_worker().address, pool.loaded.result(), result.result()
 
 

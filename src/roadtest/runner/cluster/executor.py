@@ -16,7 +16,8 @@ from roadtest.core.errors import InputError, describe, require
 from roadtest.runner.cluster import dask_worker
 from roadtest.runner.cluster.bundle import JobBundle, pack
 from roadtest.runner.jobs import Job
-from roadtest.runner.journal import JournalContents, journal_path, parse_journal, start_journal
+from roadtest.runner.journal import parse_journal
+from roadtest.runner.journal_folder import JournalFolder
 from roadtest.runner.plans import TrialPlan
 from roadtest.runner.protocol import AgentLoaded, Outcome, WorkerCrash
 from roadtest.suite.spec.task import Task
@@ -34,11 +35,11 @@ class _RemoteAttempt:
     plan: TrialPlan
     future: Any
     machine: str | None
-    journal: bytes = b""
+    journal: Sequence[bytes] = ()
     """The latest copy of its journal, from `machine`."""
 
     def crash(self) -> Outcome:
-        journal = parse_journal(self.journal.splitlines(keepends=True)) or JournalContents(self.plan)
+        journal = parse_journal(self.plan, self.journal)
         if not journal.finished:
             journal.trace.error = "its cluster worker died"
         return self.plan, WorkerCrash(journal)
@@ -48,7 +49,7 @@ class DaskExecutor:
     """Runs trials on a Dask cluster, and copies their journals here so that they outlive a machine."""
 
     def __init__(
-        self, address: str, job: Job, world: LoadedWorld, journals: Path | None, store_file: Path | None
+        self, address: str, job: Job, world: LoadedWorld, journals: JournalFolder | None, store_file: Path | None
     ) -> None:
         self._distributed = require("distributed", extra="cluster")
         if not world.source.resets:
@@ -85,8 +86,6 @@ class DaskExecutor:
         """Sends each trial to the machine that has the fewest, since Dask cannot balance tasks that only wait."""
         load = Counter(attempt.machine for attempt in self._in_flight.values()) if batch else Counter()
         for plan, task in batch:
-            if self._journals:
-                start_journal(journal_path(self._journals, plan.id), plan)
             machine = min(self._machines, key=load.__getitem__, default=None)
             load[machine] += 1
             where = {"workers": [machine], "allow_other_workers": True} if machine else {}
@@ -173,12 +172,12 @@ class DaskExecutor:
             attempt.future.cancel()
         return [attempt.crash() for attempt in lost]
 
-    def _copy_journal(self, trial_id: str, machine: str, journal: bytes) -> None:
+    def _copy_journal(self, trial_id: str, machine: str, journal: list[bytes]) -> None:
         attempt = self._in_flight.get(trial_id)
         if attempt is not None and (attempt.machine == machine or not attempt.journal):
             attempt.machine, attempt.journal = machine, journal
             if self._journals:
-                journal_path(self._journals, trial_id).write_bytes(journal)
+                self._journals.keep_copy(trial_id, journal)
 
 
 def _identity(bundle: JobBundle) -> JobBundle:

@@ -172,7 +172,7 @@ class _Bisector:
 
     def _why_not_replayed(self) -> str:
         """Replays the trial with no live call, to quote the first request that differs."""
-        events = self._run([replace(self._plan(len(self._replies)), replay="only")]).values()
+        events = self._run([structs.replace(self._plan(len(self._replies)), replay="only")]).values()
         where = "".join(f" ({each.trial.trace.error})" for each in events if each.trial.trace.needs_live_call)
         return (
             f"cannot bisect {self._trial.id}: the agent no longer makes the recorded requests{where}. If a part of "
