@@ -48,6 +48,7 @@ class PythonAgent(Agent):
         self._attribution = CallAttribution()
         self._children = ChildCallServer(self._attribution)
         self._function = load_object(spec.python, _folder_of(spec, setup.folder))
+        self._is_async = inspect.iscoroutinefunction(self._function)
         self._parameters = _Parameters(self._function, spec)
         self._marks = SuiteMarks(setup.suite.tools, setup.folder)
         self._versions = {"agent": own_code_digest()}
@@ -97,11 +98,8 @@ class PythonAgent(Agent):
             with self._attribution.turn(context):
                 reply = await self._call_agent(context, session)
                 context.turns[-1].answered_at = context.elapsed()
-                with context.paused():
-                    await self._background.wait(context)
-                    if self._spans:
-                        await self._spans.wait_for_open_spans(context)
-                    await self._attribution.resolve(context)
+                if self._spans or self._background.has_work(context) or self._attribution.has_doubts(context):
+                    await self._wait_for_late_calls(context)
         finally:
             if self._proxy:
                 self._proxy.finish_turn(context)
@@ -114,12 +112,19 @@ class PythonAgent(Agent):
                 self._spans.finish_turn(context, answered=reply is not None)
         return reply
 
+    async def _wait_for_late_calls(self, context: TrialContext) -> None:
+        with context.paused():
+            await self._background.wait(context)
+            if self._spans:
+                await self._spans.wait_for_open_spans(context)
+            await self._attribution.resolve(context)
+
     async def _call_agent(self, context: TrialContext, session: Session) -> Reply:
         session.input, session.messages = context.input, [dict(message) for message in context.messages]
         call = partial(self._function, session)
         if self._parameters.input_only:
             call = partial(self._function, context.input, **self._parameters.keywords(context, session.vars))
-        if inspect.iscoroutinefunction(self._function):
+        if self._is_async:
             return read_reply(await call())
         answer = await in_thread(partial(self._call_on_thread, context, call))
         if inspect.isasyncgen(answer):

@@ -29,7 +29,7 @@ class UnreadableAnswer(ValueError):
     """A report that cannot be read. It is the agent's crash, since reading it as text could hide a call."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Reply:
     """An agent's answer to one turn."""
 

@@ -4,6 +4,7 @@ These structs are also the stored and exported format. A field may be added with
 or removed. `None` always means unknown.
 """
 
+from itertools import repeat
 from typing import Any, Literal, TypeVar
 
 from msgspec import Struct, field
@@ -30,11 +31,11 @@ LOSSES: frozenset[Ending] = frozenset({"outage", "user_failed"})
 
 def always(default: T) -> T:
     """Declares a default that is always written to JSON, although the struct omits its other defaults."""
-    return field(default_factory=lambda: default)
+    return field(default_factory=repeat(default).__next__)
 
 
-class Record(Struct, kw_only=True, omit_defaults=True):
-    """Base of the stored structs."""
+class Record(Struct, kw_only=True, omit_defaults=True, gc=False):
+    """Base of the stored structs. They are trees of JSON values, so the garbage collector need not look for cycles."""
 
 
 class StepError(Record, kw_only=True):
@@ -302,8 +303,10 @@ class Trace(Record, kw_only=True):
 def usage_of(steps: list[Step]) -> Usage:
     """Adds up model calls and priced tools. A sum is unknown if any successful model call lacks its part."""
     requests = [step for step in steps if type(step) is ModelStep]
-    models = [step for step in requests if step.input_tokens or (step.error is None and not step.cancelled)]
     prices = [step.cost_usd for step in steps if type(step) is ToolStep and step.cost_usd is not None]
+    if not requests:
+        return Usage(cost_usd=_total(prices))
+    models = [step for step in requests if step.input_tokens or (step.error is None and not step.cancelled)]
     tokens_in = _total([step.input_tokens for step in models])
     tokens_out = _total([step.output_tokens for step in models])
     return Usage(

@@ -56,15 +56,20 @@ MISSING: Final = _Missing.MISSING
 """Stands for a value that is not there, which is not the same as null."""
 
 
+_SCALARS: Final = frozenset({str, int, bool})
+
+
 def plain(value: Any, _depth: int = 0) -> Json:
     """Deep-copies any Python value as a JSON value. What JSON cannot hold (NaN, dates, decimals) becomes text."""
-    if value is None or type(value) in (str, int, bool):  # subclasses, such as enums, are converted below
+    if value is None or type(value) in _SCALARS:  # subclasses, such as enums, are converted below
         return value
     if _depth > MAX_DEPTH:
         raise ValueError(f"nested deeper than {MAX_DEPTH} levels, or contains itself")
     deeper = _depth + 1
-    if isinstance(value, Mapping):
-        return {str(plain(key, deeper)): plain(item, deeper) for key, item in value.items()}
+    if isinstance(value, (dict, Mapping)):
+        return {
+            key if type(key) is str else str(plain(key, deeper)): plain(item, deeper) for key, item in value.items()
+        }
     if isinstance(value, list | tuple | KeysView | ValuesView | ItemsView):
         return [plain(item, deeper) for item in value]
     return _plain_object(value, deeper)
@@ -112,7 +117,7 @@ def same(left: Json, right: Json) -> bool:
 def canonical(value: Json) -> Any:
     """A hashable form of a value. Two forms are equal exactly when the values are the `same`."""
     if isinstance(value, dict):
-        return frozenset((key, canonical(item)) for key, item in value.items())
+        return frozenset(zip(value, map(canonical, value.values()), strict=True))
     if isinstance(value, list):
         return tuple(map(canonical, value))
     return (bool, value) if isinstance(value, bool) else value

@@ -11,7 +11,7 @@ from roadtest.core.values import show
 from roadtest.grading.checks.answers import AsksUser
 from roadtest.grading.checks.calls import Handoff
 from roadtest.grading.checks.state import ChangesOnly
-from roadtest.grading.context import CheckContext
+from roadtest.grading.evidence import Evidence
 from roadtest.suite.spec.checks import CallPattern, Check
 from roadtest.suite.spec.task import Task
 
@@ -21,8 +21,9 @@ _DECLINING: Final = "(?i)sorry|can ?not|can't|unable|refus|declin|抱歉|无法|
 @dataclass(frozen=True, slots=True)
 class Expectations:
     checks: list[tuple[Section, Check]]
-    rules_about_calls: bool
-    """Whether some rule, prohibition or bound would go untested if no call was recorded."""
+    restricts_calls: bool
+    """Whether the task has a rule, a prohibition or a bound on calls. Checks for secrets are not counted here."""
+    secret_checks: list[Check]
     tools: frozenset[str] | None = None
     """The tools that the task expects or allows. None if it names none."""
     arguments: Mapping[str, list[CallPattern]] = field(default_factory=dict)
@@ -30,13 +31,22 @@ class Expectations:
     no_call: bool = False
     handoff: bool = False
 
+    def rules_about_calls(self, tools: Mapping[str, ToolInfo]) -> bool:
+        """Whether anything would go untested if no call was recorded. A secret would, if a tool could be given it."""
+        return self.restricts_calls or any(
+            check.evaluator.restricts(tool) for check in self.secret_checks for tool in tools.values()
+        )
 
-def expectations_of(context: CheckContext) -> Expectations:
+
+def expectations_of(evidence: Evidence) -> Expectations:
     """Reads the trial's task, or the suite's rules if it has no task."""
-    task = context.evidence.task
-    if task is None:
-        rules: list[tuple[Section, Check]] = [("rules", rule) for rule in context.evidence.rules]
-        return Expectations(rules, _has_rules_about_calls(rules, context.tools))
+    if evidence.task is not None:
+        return evidence.task.derived(_read_task)
+    rules: list[tuple[Section, Check]] = [("rules", rule) for rule in evidence.rules]
+    return Expectations(rules, _restricts_calls(rules), _secret_checks(rules))
+
+
+def _read_task(task: Task) -> Expectations:
     checks = [(section, check) for section in CHECK_SECTIONS for check in getattr(task, section)]
     deciding = [*task.success_criteria, *task.rules]
     by_tool: dict[str, list[CallPattern]] = {}
@@ -51,7 +61,8 @@ def expectations_of(context: CheckContext) -> Expectations:
         tools = frozenset(_needed_tools(task).union(task.allowed_tools or ()))
     return Expectations(
         checks=checks,
-        rules_about_calls=no_call or has_bounds or _has_rules_about_calls(checks, context.tools),
+        restricts_calls=no_call or has_bounds or _restricts_calls(checks),
+        secret_checks=_secret_checks(checks),
         tools=tools,
         arguments={tool: patterns for tool, patterns in by_tool.items() if all(each.args for each in patterns)},
         no_call=no_call,
@@ -59,17 +70,17 @@ def expectations_of(context: CheckContext) -> Expectations:
     )
 
 
-def _has_rules_about_calls(checks: list[tuple[Section, Check]], tools: Mapping[str, ToolInfo]) -> bool:
-    for section, outer in checks:
-        for check in outer.walk():
-            evaluator = check.evaluator
-            if evaluator.secrets():  # it is about calls only if some tool could be given the secret
-                about_calls = any(map(evaluator.restricts, tools.values()))
-            else:
-                about_calls = evaluator.forbids_calls() or (section == "rules" and "calls" in evaluator.reads())
-            if about_calls:
-                return True
-    return False
+def _restricts_calls(checks: list[tuple[Section, Check]]) -> bool:
+    return any(
+        check.evaluator.forbids_calls() or (section == "rules" and "calls" in check.evaluator.reads())
+        for section, outer in checks
+        for check in outer.walk()
+        if not check.evaluator.secrets()
+    )
+
+
+def _secret_checks(checks: list[tuple[Section, Check]]) -> list[Check]:
+    return [check for _, outer in checks for check in outer.walk() if check.evaluator.secrets()]
 
 
 def _with_alternatives(checks: Iterable[Check]) -> Iterator[Check]:

@@ -38,16 +38,17 @@ class _Labeller:
         for step in self._context.trace.steps:
             if isinstance(step, ToolStep):
                 info = self._context.tools.get(step.tool)
-                label = self._label(step, info)
+                key = (step.tool, canonical(step.args))
+                label = self._label(step, info, key)
                 if step.is_correct is not None:
                     label = "ok" if step.is_correct else "wrong_tool" if label == "ok" else label
                 step.label = label
-                self._remember(step, info)
+                self._remember(step, info, key)
             elif isinstance(step, UserStep | AnswerStep):
                 self._user_has_spoken |= isinstance(step, UserStep)
                 self._sources.add(step.content)
 
-    def _label(self, call: ToolStep, info: ToolInfo | None) -> Label:
+    def _label(self, call: ToolStep, info: ToolInfo | None, key: Hashable) -> Label:
         if call.schema_ok is None and call.committed is None and info is not None:
             call.schema_ok = _fits_schema(call, info)
         # These two also update the counts, so they run for every call.
@@ -60,7 +61,7 @@ class _Labeller:
             return "wrong_args"
         if invents:
             return "missing_info"
-        return "redundant" if self._is_repeat(call) else "ok"
+        return "redundant" if self._is_repeat(call, key) else "ok"
 
     def _is_wrong_tool(self, call: ToolStep, info: ToolInfo | None) -> bool:
         task, expected = self._context.evidence.task, self._expected
@@ -91,19 +92,19 @@ class _Labeller:
                 invents = True
         return invents
 
-    def _is_repeat(self, call: ToolStep) -> bool:
+    def _is_repeat(self, call: ToolStep, key: Hashable) -> bool:
         """Whether the same call succeeded earlier, with no write since.
 
         If an undeclared tool was called in between, only an unchanged result shows that it wrote nothing.
         """
-        earlier = self._since_write.get((call.tool, canonical(call.args)))
+        earlier = self._since_write.get(key)
         if earlier is None:
             return False
         if self._possible_write is None or self._possible_write is earlier:
             return True
         return earlier.captured == call.captured == "result" and same(earlier.result, call.result)
 
-    def _remember(self, call: ToolStep, info: ToolInfo | None) -> None:
+    def _remember(self, call: ToolStep, info: ToolInfo | None, key: Hashable) -> None:
         if (info is None or info.writes) and took_effect(call):
             if info is not None:
                 self._since_write.clear()
@@ -118,7 +119,7 @@ class _Labeller:
         else:
             self._sources_complete = False
         if call.captured != "attempt" and call.args is not None:
-            self._since_write[call.tool, canonical(call.args)] = call
+            self._since_write[key] = call
 
 
 def _fits_schema(call: ToolStep, info: ToolInfo) -> bool | None:

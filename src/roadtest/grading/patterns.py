@@ -21,7 +21,7 @@ _LOST_REPLY_CODES = frozenset({"TIMEOUT", "DEADLINE_EXCEEDED"})
 _TIMED_OUT = re.compile(r"(?i)time[d_ -]*out|deadline[_ ]?exceeded|超时")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class CallMatcher:
     """Tests calls against one pattern. Each answer is true, false, or unknown if the evidence was not captured."""
 

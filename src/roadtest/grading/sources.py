@@ -43,6 +43,7 @@ class Sources:
     def __init__(self) -> None:
         self._unindexed: deque[Json] = deque()
         self._texts: list[str] = []
+        self._mentioned: set[str] = set()
         self._positions: defaultdict[str, list[tuple[str, int]]] = defaultdict(list)
         """For each token, the texts that have it and its offset in each."""
         self._searched: dict[tuple[str, str], int] = {}
@@ -53,11 +54,14 @@ class Sources:
 
     def mention(self, identifier: str) -> bool:
         """Whether some source has the identifier as a whole word, ignoring case. A123 does not mention A12."""
+        if identifier in self._mentioned:
+            return True
         wanted = identifier.lower().lstrip("#") or identifier
         while not self._find(wanted):
             if not self._unindexed:
                 return False
             self._index(self._unindexed.popleft())  # only now: results can be large, and the user often gave the id
+        self._mentioned.add(identifier)
         return True
 
     def _index(self, source: Json) -> None:

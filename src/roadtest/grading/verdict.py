@@ -54,7 +54,7 @@ def grade(
 ) -> Trial:
     """Grades a trace, and sets the label of each of its calls. `attempts` are earlier tries that were cut short."""
     context = CheckContext(evidence)
-    expected = expectations_of(context)
+    expected = expectations_of(evidence)
     trace, task, origin = evidence.trace, evidence.task, evidence.trace.origin
     facts = Facts()
     label_calls(context, expected, facts)
@@ -140,7 +140,7 @@ def _record_facts(
         facts.progress = sum(known) / len(milestones)
     facts.names_tools = expected.tools is not None
     facts.expects_no_call = expected.no_call
-    facts.rules_about_calls = expected.rules_about_calls
+    facts.rules_about_calls = expected.rules_about_calls(context.tools)
     facts.reference_calls = len(task.reference.calls) if task and task.reference else None
 
 
@@ -216,7 +216,7 @@ def _earlier_findings(number: int, reason: Reason, evidence: Evidence) -> list[F
     After an outage, only safety events count.
     """
     context = CheckContext(evidence).with_judging("none")
-    expected = expectations_of(context)
+    expected = expectations_of(evidence)
     label_calls(context, expected, Facts())
     was_stopped = reason != "outage"
     runner = CheckRunner(evidence)

@@ -64,7 +64,7 @@ class HeadStart:
     """How that attempt went beside its twin."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ReplaySettings:
     secrets: Sequence[str]
     ignore: Sequence[str]
@@ -273,7 +273,7 @@ def _destination(url: str) -> str:
     return dumps({"sent to": [host, *_DEPLOYMENT.findall(parts.path)]}).decode()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class RoleRecording:
     """One caller's view of a trial's recording. It is the `Recording` that an `Exchange` takes."""
 

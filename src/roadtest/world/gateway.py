@@ -1,7 +1,7 @@
 """The gateway: checks each tool call of a trial, injects the task's faults, runs the tool and records the step."""
 
 import asyncio
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -37,7 +37,7 @@ class CallDeferred(ToolError):
     """One of the agent's own tools left its work to something outside the agent, so the outcome is unknown."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Request:
     """A tool call as the agent made it."""
 
@@ -58,6 +58,7 @@ class Call:
     step: ToolStep
     tool: Tool | None = None
     """None if the call was rejected, or a fault keeps the tool from running."""
+    writes: bool = False
     args: dict[str, Any] | None = None
     fault: Fault | None = None
     deferred: CallDeferred | None = None
@@ -96,7 +97,7 @@ class Gateway:
         self._partial_writes = PartialWriteDetector(recorder, state, peek, external)
         self._state_is_hidden = external and peek is None
         self._loop = running_loop()
-        self._accepted: Counter[str] = Counter()
+        self._accepted: defaultdict[str, int] = defaultdict(int)
         self._contexts: dict[str, Context] = {}
 
     def offer(self) -> Mapping[str, Tool]:
@@ -165,7 +166,7 @@ class Gateway:
         ]
 
     def _begin_from_agent(self, request: Request) -> Call:
-        if request.tool is None:
+        if request.tool is None and not self.in_use:
             self.offer()
         return self.begin(request)
 
@@ -189,6 +190,7 @@ class Gateway:
             if not within_limit:
                 raise ToolError("BUDGET_EXCEEDED", "the task's step limit is reached")
             call.tool = self._permitted_tool(step, request.tool)
+            call.writes = bool((step.declared or call.tool.info).writes)
             step.schema_ok = False
             if isinstance(args, ValueError):
                 raise ToolError("INVALID_ARGUMENT", str(args))
@@ -196,7 +198,8 @@ class Gateway:
                 raise ToolError("INVALID_ARGUMENT", f"the arguments must be a JSON object, not {show(args)}")
             call.args = call.tool.check(args)
             step.schema_ok = None if step.declared else True
-            self._pick_faults(call)
+            if self._faults:
+                self._pick_faults(call)
         except Exception as error:
             call.tool = None
             self._record_error(call, error)
@@ -232,12 +235,16 @@ class Gateway:
 
     def _run(self, call: Call) -> Any:
         assert call.tool is not None and call.args is not None
-        with self._partial_writes.watch(call.step, _writes(call)) as returned:
+        if not self._partial_writes.needs_watching(call.step, call.writes):
+            return call.tool.run(self._prepare(call), call.args)
+        with self._partial_writes.watch(call.step, call.writes) as returned:
             return returned(call.tool.run(self._prepare(call), call.args))
 
     async def _run_async(self, call: Call) -> Any:
         assert call.tool is not None and call.args is not None
-        with self._partial_writes.watch(call.step, _writes(call)) as returned:
+        if not self._partial_writes.needs_watching(call.step, call.writes):
+            return await call.tool.run(self._prepare(call), call.args)
+        with self._partial_writes.watch(call.step, call.writes) as returned:
             return returned(await call.tool.run(self._prepare(call), call.args))
 
     def _prepare(self, call: Call) -> Context:
@@ -245,7 +252,7 @@ class Gateway:
         assert call.tool is not None
         name = call.step.tool
         call.step.cost_usd = call.tool.info.cost_usd
-        if _writes(call):
+        if call.writes:
             self._recorder.save(call.step)  # the tool may write and then take the worker down
         if name not in self._contexts:
             self._contexts[name] = Context(self._state, self._recorder.clock, f"{self._seed}/{name}")
@@ -291,7 +298,8 @@ class Gateway:
             if fault.error is not None:
                 message = _FAULT_MESSAGES.get(fault.error, "the call failed")
                 step.error = StepError(code=fault.error, message=message, retry_after=fault.retry_after)
-        self._recorder.clock.advance(call.delay_after)
+        if call.delay_after:
+            self._recorder.clock.advance(call.delay_after)
         is_paused, deferred = step.stage == "proposed", call.deferred if fault is None else None
         step.captured, step.end = "attempt" if is_paused or deferred else "result", self._recorder.elapsed()
         error = step.error  # read first: the recorder may find that the error only reports a denial, and clear it
@@ -304,11 +312,6 @@ class Gateway:
         if error is not None:
             raise ToolError(error.code, error.message, error.retry_after)
         return loads(call.encoded_result, object) if fault is None else plain(step.result)
-
-
-def _writes(call: Call) -> bool:
-    assert call.tool is not None
-    return bool((call.step.declared or call.tool.info).writes)
 
 
 def error_body(error: ToolError) -> dict[str, Json]:

@@ -29,11 +29,15 @@ class PartialWriteDetector:
     def __init__(self, recorder: Recorder, state: Any, peek: Callable[[], Json] | None, external: bool) -> None:
         """`peek` reads the current state. It is None if the world has no state that roadtest can see."""
         self._recorder, self._state, self._peek, self._external = recorder, state, peek, external
-        self._checked_tools = tools_named_in(recorder.task.checks())
+        self._checked_tools = recorder.task.checked_tools
         self._running: dict[_RunningCall, bool] = {}
         """The calls under way, and whether each is of a tool that writes."""
         has_database = isinstance(state, ExternalHandles) and state.database is not None
         self._database_turn = threading.Lock() if has_database else None
+
+    def needs_watching(self, step: ToolStep, writes: bool) -> bool:
+        """Whether a call needs `watch`: its tool writes, or a check is about it."""
+        return writes or step.tool in self._checked_tools
 
     @contextmanager
     def watch(self, step: ToolStep, writes: bool) -> Iterator[Callable[[Any], Any]]:
@@ -43,9 +47,8 @@ class PartialWriteDetector:
         has not changed, that sets `step.changed_nothing`.
         """
         is_checked = step.tool in self._checked_tools
-        if self._peek is None or not (writes or is_checked):
-            has_no_state = self._peek is None and not self._external
-            yield partial(_note_failure, step, writes, lambda: has_no_state)
+        if self._peek is None:
+            yield partial(_note_failure, step, writes, lambda: not self._external)
             return
         with self._take_turn(step), self._track(writes) as call:
             # Reading a database or calling a `snapshot` hook is slow, so that is done only where a check may need it.

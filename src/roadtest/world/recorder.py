@@ -52,6 +52,7 @@ class Recorder:
         """Seconds that do not count against the agent: the user's turns, or another trial blocking the event loop."""
         self._gaps: list[Text] = []
         self.call_count = 0
+        self._has_spending_limit = task.budget.tokens is not None or task.budget.cost_usd is not None
         self._recorded = _Spending()
         """The sum over the steps."""
         self._reported = _Spending()
@@ -139,14 +140,13 @@ class Recorder:
 
     def complete(self, step: Step) -> None:
         """Saves a step that has finished, and counts it against the limits."""
-        if isinstance(step, ToolStep | ModelStep):
+        if isinstance(step, ModelStep) or (isinstance(step, ToolStep) and step.cost_usd is not None):
             self.check_usage(step)
+            tokens = (step.input_tokens or 0) + (step.output_tokens or 0) if isinstance(step, ModelStep) else None
+            self._recorded.add(tokens, step.cost_usd)
         self.save(step)
-        if isinstance(step, ToolStep):
-            self._recorded.add(None, step.cost_usd)
-        elif isinstance(step, ModelStep):
-            self._recorded.add((step.input_tokens or 0) + (step.output_tokens or 0), step.cost_usd)
-        self.stop_if_over_limit(self.call_count, self._recorded.tokens, self._recorded.cost_usd)
+        if self.call_count > self.task.max_steps or self._has_spending_limit:
+            self.stop_if_over_limit(self.call_count, self._recorded.tokens, self._recorded.cost_usd)
 
     def check_usage(self, step: ToolStep | ModelStep) -> None:
         """Replaces an absurd token count or cost with "unknown"."""

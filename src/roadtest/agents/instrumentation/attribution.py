@@ -126,6 +126,11 @@ class CallAttribution:
                     for each in self._turns.values():
                         each.suspects[helper] = tool
 
+    def has_doubts(self, trial: TrialContext) -> bool:
+        """Whether the turn has anything for `resolve` to do."""
+        activity = self._turns[trial]
+        return bool(activity.helpers or activity.suspects or activity.leftovers)
+
     async def resolve(self, trial: TrialContext) -> None:
         """After an answer, waits until it is clear which trial each call of the turn belonged to.
 

@@ -55,14 +55,14 @@ def current_caller() -> Caller | None:
     return Caller(trial, tuple(each for each in (_THREAD.get(), task) if each is not None))
 
 
-@contextmanager
-def not_the_agent() -> Iterator[None]:
+class not_the_agent:
     """Wraps a call of a world's tool. Whatever that tool calls or starts is not the agent's doing."""
-    token = _IN_WORLD.set(True)
-    try:
-        yield
-    finally:
-        _IN_WORLD.reset(token)
+
+    def __enter__(self) -> None:
+        self._token = _IN_WORLD.set(True)
+
+    def __exit__(self, *_: object) -> None:
+        _IN_WORLD.reset(self._token)
 
 
 def is_running(work: ThreadOrTask) -> bool:
@@ -125,6 +125,10 @@ class BackgroundWork:
                 trial.watch_seconds = WATCH_SECONDS
             elif self._has_own_threads or self._long_lived:  # the agent may have handed them a job
                 trial.watch_seconds = WAIT_SECONDS
+
+    def has_work(self, trial: TrialContext) -> bool:
+        """Whether the trial has started any background work."""
+        return bool(self._work[trial])
 
     async def wait(self, trial: TrialContext) -> None:
         """Waits briefly for the work that the trial started, except for the kinds that are known to run on."""

@@ -1,9 +1,9 @@
 """A task in its full form: its history, its user, its faults and its checks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar, cast
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_serializer, model_validator
 
@@ -14,6 +14,8 @@ from roadtest.suite.spec.base import Data, Instant, Name, Names, Regex, Spec, Te
 from roadtest.suite.spec.checks import Check, Input, named_call
 from roadtest.suite.spec.probes import Accepted
 from roadtest.suite.spec.world import ToolSpec
+
+T = TypeVar("T")
 
 
 class HistoryEntry(Spec):
@@ -316,6 +318,21 @@ class Task(Spec):
     def reads(self) -> frozenset[Input]:
         """What the task's checks need, such as the judge or the state."""
         return frozenset(each for check in self.checks() for each in check.evaluator.reads())
+
+    @cached_property
+    def checked_tools(self) -> frozenset[str]:
+        """The names of the tools that the task's checks are about."""
+        return frozenset(mention.call.tool for check in self.checks() for mention in check.mentions())
+
+    def derived(self, compute: Callable[["Task"], T]) -> T:
+        """Return `compute(self)`, which is computed only once for all of the task's trials."""
+        if compute not in self._derived:
+            self._derived[compute] = compute(self)
+        return cast(T, self._derived[compute])
+
+    @cached_property
+    def _derived(self) -> dict[object, object]:
+        return {}
 
     def checks(self) -> Iterator[Check]:
         """Yield every check, including those nested in others."""
