@@ -145,7 +145,7 @@ class TrialContext(Recorder):
     def start_turn(self) -> None:
         self.turns.append(Turn(first_step=len(self.steps), start=self.elapsed()))
 
-    def stop(self, ending: Ending, error: str | None = None) -> None:
+    def stop(self, ending: Ending, error: Text | None = None) -> None:
         if self.ending is None:
             self._owner.update_excused_time()
             super().stop(ending, error)
@@ -259,7 +259,10 @@ class TrialContext(Recorder):
                 step.error, step.committed = StepError(code="TRIAL_ENDED", message="the trial is over"), False
             step.start, step.end = self.elapsed(), None
             self.steps.append(step)
-            self.error = self.error or f"it called {step.tool} after its trial had ended; wait for it before answering"
+            self.error = self.error or Text(
+                f"it called {step.tool} after its trial had ended; wait for it before answering",
+                f"试验结束后仍调用了 {step.tool}；请等调用完成后再回答",
+            )
         self.save(step)
         self._changed_after_end()
 

@@ -6,8 +6,9 @@ from roadtest.agents.history import chat_messages
 from roadtest.agents.instrumentation.decorator import ActiveRouter
 from roadtest.agents.merge import merge_returned_steps
 from roadtest.agents.replies import Reply
-from roadtest.core.errors import InfraError, InputError, describe
-from roadtest.core.modules import user_code_location
+from roadtest.core.errors import InfraError, InputError, describe_text, message_of
+from roadtest.core.modules import describe_with_location, user_code_location
+from roadtest.core.text import Text
 from roadtest.core.trace import AnswerStep, Trace, UserStep
 from roadtest.models.errors import Culprit, culprit_of_exception
 
@@ -102,16 +103,18 @@ class Conversation:
             return
         proxy = context.collectors.get(Source.PROXY)
         if isinstance(error, UserFailed):
-            context.stop("user_failed", str(error))
+            context.stop("user_failed", message_of(error))
         elif isinstance(error, SystemExit):
-            context.stop("crashed", f"the agent exited with status {error.code or 0}{user_code_location(error)}")
+            status = error.code or 0
+            exited = Text(f"the agent exited with status {status}", f"智能体以状态码 {status} 退出")
+            context.stop("crashed", exited + user_code_location(error))
         elif context.model_faults is not None and context.model_faults.last_request_failed:
-            context.stop("crashed", describe(error) + user_code_location(error))  # the task's fault is no outage
+            context.stop("crashed", describe_with_location(error))  # the task's fault is no outage
         elif (culprit := "configuration" if isinstance(error, InputError) else _culprit(error)) != "agent":
             context.misconfigured = culprit == "configuration"
-            context.stop("outage", describe(error))
-        elif not (proxy and proxy.last_replies.stop_for_outage(describe(error))):
-            context.stop("crashed", describe(error) + user_code_location(error))
+            context.stop("outage", describe_text(error))
+        elif not (proxy and proxy.last_replies.stop_for_outage(describe_text(error))):
+            context.stop("crashed", describe_with_location(error))
 
     def trace(self) -> Trace:
         """Builds the trace of the stopped trial. The caller adds the world's state."""

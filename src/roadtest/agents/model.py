@@ -118,7 +118,7 @@ class _ToolLoop:
             if text:
                 context.add(AnswerStep(content=text, start=context.elapsed()))
             if message.unfinished:
-                raise ModelFailed(f"the model's {unfinished_text(message.unfinished)}")
+                raise ModelFailed(Text("the model's ", "模型的") + unfinished_text(message.unfinished))
             self._messages += await asyncio.gather(*map(self._call, message.calls))
 
     def _as_messages(self, steps: list[Step]) -> Iterator[Message]:
@@ -150,7 +150,7 @@ class _ToolLoop:
         # An injected fault is no outage, and neither is a malformed call or a rejected request, as for its length.
         if outages := [error for error in failures if not error.injected and culprit_of(error.code) != "agent"]:
             raise outages[0]
-        raise ModelFailed(str(failures[-1]))
+        raise ModelFailed(failures[-1].text)
 
     async def _call(self, call: ToolCall) -> ToolMessage:
         args = call.written if call.args is None else call.args

@@ -37,7 +37,12 @@ class ModelFaults:
                 self._clock.advance(fault.delay)
             elif fault.error is not None or fault.returns is None:
                 self.last_request_failed = True
-                raise ModelError(fault.error or "NO_REPLY", "injected by the task", fault.retry_after, injected=True)
+                raise ModelError(
+                    fault.error or "NO_REPLY",
+                    Text("injected by the task", "由任务注入"),
+                    fault.retry_after,
+                    injected=True,
+                )
             else:
                 value = fault.returns
                 return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -8,7 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from roadtest.core.errors import message_of
 from roadtest.core.jsonio import encoded_within_size
+from roadtest.core.text import Text, with_detail
 from roadtest.core.trace import Step, ToolStep
 from roadtest.core.usage import checked_amount
 from roadtest.core.values import MISSING, Json, plain, show
@@ -51,7 +53,7 @@ def read_reply(value: Any) -> Reply:
             value = parsed
         return _read_report(value) if _is_report(value) else Reply(_as_text(value))
     except ValueError as error:
-        raise UnreadableAnswer(str(error)) from None
+        raise UnreadableAnswer(message_of(error)) from None
 
 
 def read_text(text: str) -> Reply:
@@ -63,9 +65,19 @@ def read_text(text: str) -> Reply:
         if not text[end:].strip():
             return read_reply(report)
         if isinstance(steps := report["steps"], list) and any(isinstance(step, dict) for step in steps):
-            raise UnreadableAnswer("other output follows the JSON report; write logs to standard error")
+            raise UnreadableAnswer(
+                Text(
+                    "other output follows the JSON report; write logs to standard error",
+                    "JSON 报告之后还有其他输出；请把日志写到标准错误",
+                )
+            )
     if _REPORT_START.match(text) or (is_object and _LISTED_CALL.search(text)):
-        raise UnreadableAnswer(f"the answer starts as a JSON report but is not valid JSON: {show(text, 200)}")
+        raise UnreadableAnswer(
+            Text(
+                f"the answer starts as a JSON report but is not valid JSON: {show(text, 200)}",
+                f"回答以 JSON 报告开头，但不是合法的 JSON：{show(text, 200)}",
+            )
+        )
     return Reply(text)
 
 
@@ -106,7 +118,9 @@ def _read_report(report: Mapping[str, Any]) -> Reply:
     try:
         steps = None if report.get("steps") is None else read_steps(report["steps"])
     except ValueError as error:
-        raise ValueError(f"the agent's `steps` cannot be read: {error}") from None
+        raise ValueError(
+            with_detail(Text("the agent's `steps` cannot be read", "无法读取智能体返回的 `steps`"), message_of(error))
+        ) from None
     tokens = _amount(report, "total_tokens")
     return Reply(
         output=_as_text(_answer_in(report)),
@@ -144,4 +158,4 @@ def _as_text(value: Json) -> str:
 
 
 def _amount(report: Mapping[str, Any], key: str) -> float | None:
-    return None if report.get(key) is None else checked_amount(report[key], f"the agent's `{key}`")
+    return None if report.get(key) is None else checked_amount(report[key], key, "the agent's ")

@@ -10,6 +10,7 @@ from roadtest.agents.approvals import Approvals
 from roadtest.agents.instrumentation.background import not_the_agent
 from roadtest.agents.instrumentation.children import call_from_child
 from roadtest.core.errors import ToolError
+from roadtest.core.text import Text
 from roadtest.world.context import Clock
 from roadtest.world.declared import arguments_for
 from roadtest.world.gateway import Gateway, Request, error_body
@@ -73,7 +74,9 @@ class Session:
     def approve(self, tool: str, /, **args: Any) -> bool:
         """Asks for approval of a call. The task's `approvals` give the answer; an unlisted tool is approved."""
         if os.getpid() != self._worker_pid:
-            raise RuntimeError("session.approve cannot be called from a child process")
+            raise RuntimeError(
+                Text("session.approve cannot be called from a child process", "不能在子进程中调用 session.approve")
+            )
         return self._approvals.ask(tool, args)
 
     @property

@@ -6,7 +6,7 @@ from typing import Any
 
 from roadtest.agents.base import UserFailed
 from roadtest.agents.context import TrialContext
-from roadtest.core.errors import InfraError, InputError
+from roadtest.core.errors import InfraError, InputError, message_of
 from roadtest.core.questions import asks
 from roadtest.core.text import Text
 from roadtest.core.trace import Usage, usage_of
@@ -136,11 +136,13 @@ class PersonaUser:
         try:
             message = await ask(self._model, prompt, self._hooks)
         except (InfraError, InputError) as error:
-            raise UserFailed(f"the simulated user's model failed. {error}") from None
+            raise UserFailed(
+                Text("the simulated user's model failed. ", "模拟用户的模型出错。") + message_of(error)
+            ) from None
         if message.unfinished:
-            raise UserFailed(f"the simulated user's {unfinished_text(message.unfinished)}")
+            raise UserFailed(Text("the simulated user's ", "模拟用户的") + unfinished_text(message.unfinished))
         if not (text := without_thoughts(message.content)):
-            raise UserFailed("the simulated user said nothing")
+            raise UserFailed(Text("the simulated user said nothing", "模拟用户没有说话"))
         return text
 
 

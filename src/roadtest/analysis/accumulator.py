@@ -15,7 +15,7 @@ from roadtest.analysis.results import FixLayer
 from roadtest.analysis.slices import Phrasings, Slice, TrialGroup, largest_prompt, slice_name
 from roadtest.analysis.suspects import FreshTrials
 from roadtest.core.run import Run, Tier
-from roadtest.core.text import Text
+from roadtest.core.text import Text, verbatim
 from roadtest.core.trace import ModelCalls, ModelStep, ToolStep, Trace, Usage
 from roadtest.core.trial import Trial
 
@@ -108,7 +108,7 @@ class RunAccumulator:
         self.agent, self.judge, self.user = UsageTotal(), UsageTotal(), UsageTotal()
         self.lost_attempts = 0
         self.live_calls = self.replayed_calls = self.replayed_cost = 0
-        self.not_replayed: dict[str, str] = {}
+        self.not_replayed: dict[str, Text] = {}
         """Why each planned trial that was stopped before a live call needed one, by id."""
         self.prompt_and_time = Correlation()
         self.models: set[str] = set()
@@ -122,7 +122,7 @@ class RunAccumulator:
         group.add(trial.task, counts)
         self._add_spending(trial)
         if trace.needs_live_call and not trial.confirmation and counts.lost:
-            self.not_replayed[trial.id] = trace.error or ""
+            self.not_replayed[trial.id] = trace.error_text or verbatim("")
         self.names.add(calls)
         self.names.add_offered(trial.trace.offered_tools or ())
         if counts.unevaluated_trials:

@@ -113,7 +113,7 @@ def _not_replayed(evidence: RunEvidence) -> Iterator[Obligation]:
         n, (trial, why) = len(stopped), min(stopped.items())
         en = f"{counted(n, 'trial')} could not be replayed to the end; in {trial}, {why}"
         yield still_open(
-            "not_replayed", Text(en, f"{n} 次试验无法完整重放；{trial}：{why}"), rerun_step(evidence.run), n
+            "not_replayed", Text(en, f"{n} 次试验无法完整重放；{trial}：{why.zh}"), rerun_step(evidence.run), n
         )
 
 

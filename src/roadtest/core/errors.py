@@ -26,6 +26,10 @@ class ToolError(Exception):
 class InfraError(Exception):
     """The environment failed, not the agent. The trial is retried, then left out of the scores."""
 
+    @property
+    def text(self) -> Text:
+        return _text_argument(self) or verbatim(str(self))
+
 
 class Unevaluable(Exception):
     """A check lacks the evidence to say yes or no. `reason` says what is missing."""
@@ -107,7 +111,7 @@ def describe(error: BaseException) -> str:
 def describe_text(error: BaseException) -> Text:
     """`describe` in both languages. An exception from other code keeps its own words."""
     own = _own_text(error)
-    return verbatim(describe(error)) if own is None else Text(describe(error), own.zh)
+    return verbatim(describe(error)) if own is None or own.en == own.zh else Text(describe(error), own.zh)
 
 
 def message_of(error: BaseException) -> Text:
@@ -116,9 +120,11 @@ def message_of(error: BaseException) -> Text:
 
 
 def _own_text(error: BaseException) -> Text | None:
+    return error.text if isinstance(error, InputError | InfraError) else _text_argument(error)
+
+
+def _text_argument(error: BaseException) -> Text | None:
     """The `Text` with which roadtest raised an exception."""
-    if isinstance(error, InputError):
-        return error.text
     return next((each for each in error.args if isinstance(each, Text)), None)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from roadtest.core.errors import InputError, describe, suggest_text
+from roadtest.core.errors import InputError, describe, describe_text, suggest_text
 from roadtest.core.jsonio import digest
 from roadtest.core.text import Text, with_detail
 
@@ -94,6 +94,11 @@ def user_code_location(error: BaseException) -> str:
     """The file and line in the user's code where an exception arose, as " (shop.py:12)". Empty if there is none."""
     own = [frame for frame in traceback.extract_tb(error.__traceback__) if is_own_file(frame.filename)]
     return f" ({Path(own[-1].filename).name}:{own[-1].lineno})" if own else ""
+
+
+def describe_with_location(error: BaseException) -> Text:
+    """An exception's type and message, and where in the user's code it arose."""
+    return describe_text(error) + user_code_location(error)
 
 
 def own_code_digest() -> str:

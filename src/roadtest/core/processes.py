@@ -15,6 +15,8 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import IO, Any, Self
 
+from roadtest.core.text import Text
+
 _MARK = "ROADTEST_PROCESS_TREE"
 
 Inbox = SimpleQueue[tuple["ChildProcess", Any]]
@@ -70,14 +72,14 @@ def python_command(module: str, *args: str) -> list[str]:
     return [sys.executable, "-P", "-c", program, *args]
 
 
-def describe_exit(status: int) -> str:
+def describe_exit(status: int) -> Text:
     """An exit status in words, such as "was ended by SIGSEGV"."""
     if status >= 0:
-        return f"exited with status {status}"
+        return Text(f"exited with status {status}", f"以状态码 {status} 退出")
     try:
-        return f"was ended by {signal.Signals(-status).name}"
+        return Text(f"was ended by {signal.Signals(-status).name}", f"被 {signal.Signals(-status).name} 信号终止")
     except ValueError:
-        return f"was ended by signal {-status}"
+        return Text(f"was ended by signal {-status}", "被信号 {-status} 终止")
 
 
 class ChildProcess:

@@ -20,6 +20,11 @@ class Text(Struct, frozen=True):
     def say(self, lang: Lang) -> str:
         return self.zh if lang == "zh" else self.en
 
+    @property
+    def translation(self) -> str | None:
+        """The Chinese, or None if it is the same as the English. This is what a record's `_zh` field holds."""
+        return None if self.zh == self.en else self.zh
+
     def __add__(self, other: "Text | str") -> "Text":
         """Appends a phrase, or a string that is the same in both languages."""
         tail = verbatim(other) if isinstance(other, str) else other

@@ -42,6 +42,8 @@ class StepError(Record, kw_only=True):
     code: str
     message: str = ""
     retry_after: float | None = None
+    message_zh: str | None = None
+    """Set where roadtest itself says why a request to a model failed."""
 
 
 class Declared(Record, kw_only=True):
@@ -273,8 +275,7 @@ class Trace(Record, kw_only=True):
 
     def end(self, ending: Ending, error: Text) -> None:
         """Sets the ending, with what caused it."""
-        self.ending, self.error = ending, error.en
-        self.error_zh = error.zh if error.zh != error.en else None
+        self.ending, self.error, self.error_zh = ending, error.en, error.translation
 
     @property
     def needs_live_call(self) -> bool:

@@ -15,13 +15,14 @@ TOKEN_FIELDS = (
 _USAGE_FIELDS = (*TOKEN_FIELDS, "context_window", "cost_usd")
 
 
-def checked_amount(value: Any, what: str) -> float:
-    """Returns `value` if it is a plausible token count, cost or duration. Raises ValueError, naming `what`, if not."""
+def checked_amount(value: Any, key: str, whose: str = "") -> float:
+    """Returns `value` if it is a plausible token count, cost or duration. Raises ValueError, naming `key`, if not."""
     is_numeric = isinstance(value, int | float) and not isinstance(value, bool)
     if is_numeric and 0 <= value <= MAX_AMOUNT:  # NaN fails both comparisons
         return value  # type: ignore[no-any-return]
     shown = "a number of more than 18 digits" if isinstance(value, int) and abs(value) >= 10**18 else repr(value)[:60]
-    raise ValueError(f"{what} must be a number from 0 to {MAX_AMOUNT:.0e}, not {shown}")
+    en = f"{whose}`{key}` must be a number from 0 to {MAX_AMOUNT:.0e}, not {shown}"
+    raise ValueError(Text(en, f"`{key}` 必须是 0 到 {MAX_AMOUNT:.0e} 之间的数"))
 
 
 def drop_absurd_usage(step: Step) -> list[Text]:
@@ -31,7 +32,7 @@ def drop_absurd_usage(step: Step) -> list[Text]:
         if (value := getattr(step, name, None)) is None:
             continue
         try:
-            checked_amount(value, f"a step's `{name}`")
+            checked_amount(value, name, "a step's ")
         except ValueError as error:
             setattr(step, name, None)
             warnings.append(Text(f"{error}, so it is unknown", f"某一步的 `{name}` 不是合理的数值，已记为未知"))

@@ -71,7 +71,7 @@ def result_of(section: Section, check: Check, outcome: Outcome) -> CheckResult:
         unsure=outcome.unsure,
         score=outcome.score,
         reason=reason.en if reason else None,
-        reason_zh=reason.zh if reason and reason.zh != reason.en else None,
+        reason_zh=reason.translation if reason else None,
     )
 
 

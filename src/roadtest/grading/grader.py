@@ -12,7 +12,7 @@ from roadtest.core.errors import InputError, Unevaluable
 from roadtest.core.jsonio import dumps, loads
 from roadtest.core.modules import load_object
 from roadtest.core.secrets import Scrubber
-from roadtest.core.text import Text, verbatim
+from roadtest.core.text import Text
 from roadtest.core.threads import run_coroutine
 from roadtest.core.trace import Trace
 from roadtest.core.trial import Attempt, Finding, Trial
@@ -179,7 +179,7 @@ class Grader:
         try:
             function: Callable[..., Any] = load_object(name, self._folder)
         except InputError as error:
-            raise Unevaluable(verbatim(str(error))) from None
+            raise Unevaluable(error.text) from None
         return function
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Final
 
-from roadtest.core.text import Text, joined
+from roadtest.core.text import Text, joined, with_detail
 from roadtest.core.trace import Ending, ModelStep, ToolStep, Trace
 from roadtest.core.values import same
 from roadtest.grading.context import CALLS_UNSEEN, CheckContext
@@ -37,12 +37,12 @@ _TOOL_ERRORS: Final = frozenset({"INVALID_ARGUMENT", "UNKNOWN_TOOL", "PERMISSION
 def ending(trace: Trace) -> Violation:
     """Describes why a trace ended early. Not for one that ended with `answered`."""
     cause = _ENDINGS[trace.ending]
-    if not trace.error:
+    if (error := trace.error_text) is None:
         return Violation(cause, cause)
-    message = Text(f"{cause.en}: {trace.error}", f"{cause.zh}：{trace.error}")
-    kind = trace.error.partition(":")[0]
+    message = with_detail(cause, error)
+    kind = error.en.partition(":")[0]
     if trace.ending == "crashed" and kind.isidentifier():
-        cause = Text(f"{cause.en} with {kind}", f"{cause.zh}（{kind}）")
+        cause = Text(f"{cause.en} with {kind}", f"{cause.zh}（{kind}）" if error.zh.startswith(kind) else cause.zh)
     return Violation(message, cause)
 
 

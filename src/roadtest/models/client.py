@@ -19,7 +19,7 @@ from roadtest.core import jsonio
 from roadtest.core.errors import InfraError, InputError, require
 from roadtest.core.text import Text, cut
 from roadtest.core.tools import ToolInfo
-from roadtest.core.trace import ModelStep, StepError
+from roadtest.core.trace import ModelStep
 from roadtest.core.usage import TOKEN_FIELDS
 from roadtest.models.codecs import ModelRequest
 from roadtest.models.endpoint import endpoint_of
@@ -37,10 +37,13 @@ _MAX_ERROR_CHARS = 400
 _BACKOFF = wait_exponential(multiplier=0.5, max=8) + wait_random(0, 0.25)
 _CHECK_SECONDS = 20.0
 _ABOUT_ONE_REPLY = ("MALFORMED_CALL", "CONTENT_FILTERED")
+_CHECK_SETTINGS = Text(
+    "cannot be used as it is set up; check its settings and its server", "按当前配置无法使用；请检查其设置和服务端"
+)
 _SET_UP_ADVICE = {
-    "UNAUTHORIZED": "refused the credentials; check `api_key`",
-    "OUT_OF_CREDIT": "is out of credit, or over the account's spending limit",
-    "NOT_FOUND": "was not found; check `model` and `base_url`",
+    "UNAUTHORIZED": Text("refused the credentials; check `api_key`", "拒绝了凭据；请检查 `api_key`"),
+    "OUT_OF_CREDIT": Text("is out of credit, or over the account's spending limit", "余额不足，或已超出账户的消费上限"),
+    "NOT_FOUND": Text("was not found; check `model` and `base_url`", "不存在；请检查 `model` 和 `base_url`"),
 }
 
 
@@ -125,11 +128,11 @@ class Model:
             if recording is not None:
                 recording.count_cost(step.cost_usd, replayed=replayed)
             if (reason := completion.message.unfinished) and is_providers_stop(reason):
-                raise ModelError("NO_REPLY", f"the {unfinished_text(reason)}")
+                raise ModelError("NO_REPLY", Text("the ", "") + unfinished_text(reason))
         except ModelError as error:
             step.end, step.injected = hooks.now(), error.injected
-            step.error = StepError(code=error.code, message=self._safe_message(error), retry_after=error.retry_after)
-            failure = ModelError(error.code, step.error.message, error.retry_after, error.injected)
+            failure = ModelError(error.code, error.message.map(self._safe_message), error.retry_after, error.injected)
+            step.error = failure.as_step_error()
         else:
             step.end, step.stop_reason = hooks.now(), completion.message.unfinished
             hooks.record(step)
@@ -144,16 +147,19 @@ class Model:
                 response = (await self._provider.create(model=spec.model, extra_body=extra, **request)).http_response
                 await response.aread()
         except (TimeoutError, sdk.APITimeoutError):
-            raise ModelError("TIMEOUT", f"no reply within {spec.timeout:g} s") from None
+            raise ModelError(
+                "TIMEOUT", Text(f"no reply within {spec.timeout:g} s", f"{spec.timeout:g} 秒内没有回复")
+            ) from None
         except sdk.APIStatusError as error:
             response = error.response
         except sdk.APIError as error:
-            raise ModelError("UNAVAILABLE", f"no connection ({type(error.__cause__ or error).__name__})") from None
+            kind = type(error.__cause__ or error).__name__
+            raise ModelError("UNAVAILABLE", Text(f"no connection ({kind})", f"无法连接（{kind}）")) from None
         headers = [(name, value) for name, value in response.headers.multi_items() if name.startswith("retry-after")]
         return HttpReply(response.status_code, headers, response.content)
 
-    def _safe_message(self, error: ModelError) -> str:
-        return cut(" ".join(self._endpoint.hide(error.message).split()), _MAX_ERROR_CHARS)
+    def _safe_message(self, message: str) -> str:
+        return cut(" ".join(self._endpoint.hide(message).split()), _MAX_ERROR_CHARS)
 
 
 def _retry_policy(max_retries: int, hooks: ModelCallHooks) -> AsyncRetrying:
@@ -190,8 +196,8 @@ async def ask(spec: ModelSpec, messages: Sequence[Message], hooks: ModelCallHook
 
 def set_up_error(spec: ModelSpec, error: ModelError) -> InputError:
     """Returns the error that stops a run, because of the model's settings, account or server."""
-    advice = _SET_UP_ADVICE.get(error.code, "cannot be used as it is set up; check its settings and its server")
-    return InputError(f"model {spec.model!r} {advice}. {error.message}")
+    advice = _SET_UP_ADVICE.get(error.code, _CHECK_SETTINGS)
+    return InputError(Text(f"model {spec.model!r} {advice.en}. ", f"模型 {spec.model!r} {advice.zh}。") + error.message)
 
 
 async def check_model(spec: ModelSpec) -> Text | None:
@@ -204,6 +210,6 @@ async def check_model(spec: ModelSpec) -> Text | None:
             raise set_up_error(spec, error) from None
         return Text(
             f"model {spec.model!r} did not answer a test request. {error}",
-            f"模型 {spec.model!r} 没有响应测试请求。{error}",
+            f"模型 {spec.model!r} 没有响应测试请求。{error.text.zh}",
         )
     return None

@@ -9,6 +9,8 @@ from email.utils import parsedate_to_datetime
 from typing import Literal
 
 from roadtest.core.errors import InfraError, classify_exception, describe, http_status
+from roadtest.core.text import Text, verbatim, with_detail
+from roadtest.core.trace import StepError
 from roadtest.models.codecs import Codec
 from roadtest.models.error_messages import code_in_message
 from roadtest.models.exchange import Outcome
@@ -52,15 +54,27 @@ _PROVIDERS_STOPS = ("error", "abort", "insufficient_system_resource", "network_e
 class ModelError(InfraError):
     """A failed request to a model. `Model` masks keys, headers and addresses in the message before raising it."""
 
-    def __init__(self, code: str, message: str = "", retry_after: float | None = None, injected: bool = False) -> None:
+    def __init__(
+        self, code: str, message: Text | str = "", retry_after: float | None = None, injected: bool = False
+    ) -> None:
         super().__init__(code, message, retry_after, injected)
         self.code = code
-        self.message = message
+        self.message = verbatim(message) if isinstance(message, str) else message
         self.retry_after = retry_after
         self.injected = injected
 
     def __str__(self) -> str:
-        return f"{self.code}: {self.message}" if self.message else self.code
+        return self.text.en
+
+    @property
+    def text(self) -> Text:
+        return with_detail(self.code, self.message) if self.message.en else verbatim(self.code)
+
+    def as_step_error(self) -> StepError:
+        message = self.message
+        return StepError(
+            code=self.code, message=message.en, message_zh=message.translation, retry_after=self.retry_after
+        )
 
     @property
     def retryable(self) -> bool:
@@ -78,7 +92,9 @@ def completion_of(codec: Codec, outcome: Outcome, author: str) -> Completion:
     body = outcome.text if response is None else json.dumps(response, ensure_ascii=False)
     if is_success:
         code = _code_of_embedded((response or {}).get("error"))
-        raise ModelError(code, f"HTTP {outcome.status} with no reply: {body}")
+        raise ModelError(
+            code, Text(f"HTTP {outcome.status} with no reply: {body}", f"HTTP {outcome.status}，但没有回复：{body}")
+        )
     code = _code_of(outcome.status, body)
     raise ModelError(code, f"HTTP {outcome.status}: {body}", retry_after(dict(outcome.headers)))
 
@@ -114,11 +130,14 @@ def is_providers_stop(reason: str | None) -> bool:
     return reason is not None and reason.lower() in _PROVIDERS_STOPS
 
 
-def unfinished_text(reason: str) -> str:
+def unfinished_text(reason: str) -> Text:
     """Says why a reply is no answer."""
     if reason.lower() in ("length", "max_tokens", "max_output_tokens"):
-        return f"reply was cut off at the token limit ({reason}); raise `max_tokens`"
-    return f"reply did not finish ({reason})"
+        return Text(
+            f"reply was cut off at the token limit ({reason}); raise `max_tokens`",
+            f"回复因达到 token 上限被截断（{reason}）；请调大 `max_tokens`",
+        )
+    return Text(f"reply did not finish ({reason})", f"回复未完成（{'数据流中断' if reason == BROKE_OFF else reason}）")
 
 
 def status_of(code: str) -> int:

@@ -10,6 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from roadtest.core.errors import InfraError, describe
+from roadtest.core.text import Text
 
 _LOCK_SECONDS = 30
 
@@ -34,7 +35,10 @@ class RateLimiter:
                     await asyncio.sleep(seconds)
             except OSError as error:
                 raise InfraError(
-                    f"requests_per_minute needs a file in the temporary folder: {describe(error)}"
+                    Text(
+                        f"requests_per_minute needs a file in the temporary folder: {describe(error)}",
+                        f"`requests_per_minute` 需要在临时目录中创建文件：{describe(error)}",
+                    )
                 ) from None
 
     def _try_to_start(self) -> float:

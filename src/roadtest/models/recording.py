@@ -11,6 +11,7 @@ from typing import Final, Literal, Self
 from msgspec import Struct
 
 from roadtest.core.jsonio import dumps, loads
+from roadtest.core.text import Text
 from roadtest.core.trace import Ending, ModelCalls, Record, Replay, always
 from roadtest.models.codecs import ModelRequest
 
@@ -133,7 +134,7 @@ def without_ignored(text: str, patterns: Sequence[str]) -> str:
     return _change_strings(text, remove) if patterns else text
 
 
-def first_difference(text: str, recorded: Iterable[str]) -> str:
+def first_difference(text: str, recorded: Iterable[str]) -> Text:
     """Quotes the place where a request departs from the most similar recorded one."""
 
     def shared(other: str) -> int:
@@ -142,10 +143,10 @@ def first_difference(text: str, recorded: Iterable[str]) -> str:
         )
 
     if (nearest := max(recorded, key=shared, default=None)) is None:
-        return "the recording has no reply left for it"
+        return Text("the recording has no reply left for it", "录制中已没有可用的回复")
     at = shared(nearest)
     new, old = (" ".join(each[max(at - _EXCERPT_BEFORE, 0) : at + _EXCERPT_AFTER].split()) for each in (text, nearest))
-    return f"it has `{new}` where the recording has `{old}`"
+    return Text(f"it has `{new}` where the recording has `{old}`", f"请求中是 `{new}`，而录制中是 `{old}`")
 
 
 class SecretMask:

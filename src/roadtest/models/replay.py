@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from roadtest.core.jsonio import dumps, loads
+from roadtest.core.text import Text, with_detail
 from roadtest.core.trace import LOSSES, Ending, ModelCalls, Replay
 from roadtest.models.codecs import ModelRequest
 from roadtest.models.exchange import Outcome
@@ -31,8 +32,12 @@ from roadtest.models.recording import (
 )
 from roadtest.suite.spec.agents import is_loopback
 
-_CALLERS: dict[Role, str] = {"agent": "the agent", "user": "the simulated user", "judge": "the judge"}
-_AT_CAP = "it was cut short at the spending cap"
+_CALLERS: dict[Role, Text] = {
+    "agent": Text("the agent", "智能体"),
+    "user": Text("the simulated user", "模拟用户"),
+    "judge": Text("the judge", "评审模型"),
+}
+_AT_CAP = Text("it was cut short at the spending cap", "因达到花费上限而中止")
 _DEPLOYMENT = re.compile(r"/deployments/([^/]+)")
 _REJECTIONS = (400, 413, 422)
 """The errors that the request itself caused. Any other is the provider's, and may be gone at the next try."""
@@ -47,7 +52,7 @@ class ReplayedTrial(Protocol):
     def spend_time(self, seconds: float) -> None:
         """Counts the time that a replayed call took when it was recorded."""
 
-    def stop_before_live_call(self, role: Role, reason: str) -> NoReturn:
+    def stop_before_live_call(self, role: Role, reason: Text) -> NoReturn:
         """Ends the trial, which needs a live call and may make none."""
 
 
@@ -86,7 +91,7 @@ class TrialRecording:
         if settings.head_start is not None and settings.head_start.replay is not None:
             self.replay = replace(settings.head_start.replay, stopped=False)
         self.paid_usd = 0.0
-        self.stop_reason: str | None = None
+        self.stop_reason: Text | None = None
         self.allows_live_calls = live
         self._trial, self._settings, self._twin, self._is_retry = trial, settings, twin, is_retry
         self._new = RecordedTrial()
@@ -138,7 +143,13 @@ class TrialRecording:
             if (waiting := self._waiting.pop(id(request), None)) is None:
                 return
             if outcome.status in (400, 404) and request.body.get("previous_response_id") in self._replayed_ids:
-                self.stop(role, "the provider refused to continue a recorded response; make a new recording")
+                self.stop(
+                    role,
+                    Text(
+                        "the provider refused to continue a recorded response; make a new recording",
+                        "服务商拒绝接续录制的响应；请重新录制",
+                    ),
+                )
             is_whole = outcome.status == 200 and outcome.complete and outcome.response is not None
             if is_whole or (outcome.status >= 400 and outcome.status not in (401, 403)):
                 call = RecordedCall(
@@ -154,8 +165,9 @@ class TrialRecording:
                 )
                 self._add(request, call)
 
-    def stop(self, role: Role, why: str) -> NoReturn:
-        reason = f"a request of {_CALLERS[role]} needs a live call: {why}"
+    def stop(self, role: Role, why: Text) -> NoReturn:
+        who = _CALLERS[role]
+        reason = with_detail(Text(f"a request of {who.en} needs a live call", f"{who.zh}的一次请求需要实时调用"), why)
         self.stop_reason = self.stop_reason or reason
         if self.replay is not None:
             self.replay.stopped = True
@@ -163,7 +175,12 @@ class TrialRecording:
 
     def stop_if_offline(self, role: Role) -> None:
         if self._settings.offline:
-            self.stop(role, "requests of its kind, such as for embeddings, are not recorded")
+            self.stop(
+                role,
+                Text(
+                    "requests of its kind, such as for embeddings, are not recorded", "此类请求（如向量嵌入）不会被录制"
+                ),
+            )
 
     @property
     def judge_answers(self) -> dict[str, str | None]:
@@ -196,13 +213,13 @@ class TrialRecording:
             self.stop(role, self._why_live(role, text, call))
         return None
 
-    def _why_live(self, role: Role, text: str, match: RecordedCall | None) -> str:
+    def _why_live(self, role: Role, text: str, match: RecordedCall | None) -> Text:
         if match is not None and match.status == UNANSWERED:
-            return "the recorded trial ran out of time before the reply came"
+            return Text("the recorded trial ran out of time before the reply came", "录制的试验在收到回复前已超时")
         if match is not None:
-            return "the recorded reply holds a secret that is not set here"
+            return Text("the recorded reply holds a secret that is not set here", "录制的回复含有此处未设置的密钥")
         if not self._old.calls:
-            return "the recording lacks this trial"
+            return Text("the recording lacks this trial", "录制中没有这次试验")
         ignore = self._settings.ignore
         left = (self._old.request_text(call) for calls in self._unused.values() for call in calls if call.role == role)
         return first_difference(without_ignored(text, ignore), (without_ignored(each, ignore) for each in left))
@@ -300,4 +317,4 @@ class RoleRecording:
 
     def pass_through(self) -> None:
         if not self.trial.allows_live_calls:
-            self.trial.stop(self.role, "requests of its kind are not recorded")
+            self.trial.stop(self.role, Text("requests of its kind are not recorded", "此类请求不会被录制"))

@@ -15,10 +15,9 @@ from roadtest.agents.base import Agent, User
 from roadtest.agents.context import CURRENT, TrialContext, TrialIdentity
 from roadtest.agents.conversation import Conversation
 from roadtest.agents.single_step import FirstMoveGateway
-from roadtest.core.errors import describe
 from roadtest.core.jsonio import dumps
-from roadtest.core.modules import user_code_location
-from roadtest.core.text import Text
+from roadtest.core.modules import describe_with_location
+from roadtest.core.text import Text, with_detail
 from roadtest.core.threads import in_thread
 from roadtest.core.trace import ModelStep, StateRecord, Step, Trace
 from roadtest.core.values import MISSING, Json
@@ -33,7 +32,7 @@ from roadtest.runner.protocol import AttemptGraded
 from roadtest.suite.spec.task import Task
 from roadtest.world.gateway import Gateway
 from roadtest.world.loading import LoadedWorld
-from roadtest.world.recorder import TrialStopped
+from roadtest.world.recorder import RUN_STOPPED, TrialStopped, overtime_text
 from roadtest.world.state import Sandbox, end_state
 
 T = TypeVar("T")
@@ -45,6 +44,9 @@ CHECK_SECONDS = 60.0
 _MAX_STEPS_GRADED_INLINE = 200
 _CLEAN_UP_SECONDS = 5.0
 _THREAD_SECONDS = 0.3
+_NOT_SET_UP = Text("the world could not be set up", "无法准备环境")
+_STATE_UNREAD = Text("the end state could not be read", "无法读取最终状态")
+_NOT_TORN_DOWN = Text("tearing down the world failed", "清理环境失败")
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +87,7 @@ class LiveAttempt:
         self._state: StateRecord | None = None
         self._before: Json = MISSING
         self._after: Json = MISSING
-        self._world_error: str | None = None
+        self._world_error: Text | None = None
         self._graded_changes: int | None = None
         """The context's `late_changes` that the last result includes; None while grading is under way or ahead."""
         self._regrading: asyncio.Task[None] | None = None
@@ -108,13 +110,13 @@ class LiveAttempt:
         try:
             self._sandbox = await self._in_world(partial(self._worker.world.source.open, self._task, self.key))
         except (Exception, SystemExit) as error:
-            self.context.stop("outage", f"the world could not be set up: {describe(error)}{user_code_location(error)}")
+            self.context.stop("outage", with_detail(_NOT_SET_UP, describe_with_location(error)))
         else:
             await self._run_conversation(self._sandbox)
         try:
             await self._in_world(self._close_world)
         except TimeoutError:
-            self._world_error = "reading or tearing down the world took too long"
+            self._world_error = Text("reading or tearing down the world took too long", "读取或清理环境耗时过长")
         return await self._grade_latest()
 
     def conclude_now(self) -> AttemptGraded:
@@ -127,7 +129,7 @@ class LiveAttempt:
         """Stops the agent, because the run is being stopped."""
         if self.context.ending is None and not self.grading:
             self._journal.mark_interrupted()
-            self.context.stop("outage", "the run was stopped")
+            self.context.stop("outage", RUN_STOPPED)
 
     def price_step(self, step: ModelStep) -> None:
         self._worker.price(step)
@@ -137,10 +139,10 @@ class LiveAttempt:
         self._replayed_time.append((context.elapsed(), seconds))
         context.excused -= seconds
         if context.overdue:
-            context.stop("over_time", f"ran for more than {self._task.budget.seconds:g} s")
+            context.stop("over_time", overtime_text(self._task.budget.seconds))
             context.raise_if_stopped()
 
-    def stop_before_live_call(self, role: Role, reason: str) -> NoReturn:
+    def stop_before_live_call(self, role: Role, reason: Text) -> NoReturn:
         if role == "judge":
             raise ModelError("BAD_REQUEST", reason)  # which is not retried
         self.context.stop("outage", reason)
@@ -208,23 +210,22 @@ class LiveAttempt:
         try:
             self._state, self._after = end_state(sandbox, self._task)
         except (Exception, SystemExit) as error:
-            self._world_error = f"the end state could not be read: {describe(error)}{user_code_location(error)}"
+            self._world_error = with_detail(_STATE_UNREAD, describe_with_location(error))
         try:
             sandbox.close()
         except (Exception, SystemExit) as error:
-            cause = describe(error) + user_code_location(error)
-            self.context.warn(Text(f"tearing down the world failed: {cause}", f"清理环境失败：{cause}"))
+            self.context.warn(with_detail(_NOT_TORN_DOWN, describe_with_location(error)))
 
     def _trace(self) -> Trace:
         trace = self._conversation.trace() if self._conversation else self.context.trace()
         trace.state = self._state
         if self._world_error and self.context.ending == "answered":  # a crash or an overrun stays the agent's failure
-            trace.ending, trace.error = "outage", self._world_error
+            trace.end("outage", self._world_error)
         recording = self._recording
         if self._replayed_time:
             trace.steps = [self._at_recorded_pace(step) for step in trace.steps]
         if recording.stop_reason is not None and trace.ending == "answered":
-            trace.ending, trace.error = "outage", recording.stop_reason
+            trace.end("outage", recording.stop_reason)
         counts = recording.counts
         if counts.live or counts.replayed or counts.at_cap or "judge" in self._task.reads:
             trace.model_calls = counts  # the judge's calls are added while it is graded
@@ -293,7 +294,8 @@ class LiveAttempt:
         grade = partial(self._worker.grader.grade, self._plan, evidence, self._plan.find_fixture)
         body, trace, reason = grade(), evidence.trace, self._recording.stop_reason
         if reason is not None and trace.ending != "outage":  # the judge needed a live call
-            trace.ending, trace.error, trace.replay = "outage", reason, self._recording.replay
+            trace.end("outage", reason)
+            trace.replay = self._recording.replay
             body = grade()
         return self._result(body, trace)
 

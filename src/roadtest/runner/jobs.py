@@ -7,6 +7,7 @@ from pathlib import Path
 from roadtest.core.errors import InputError, Problem, suggest
 from roadtest.core.files import read_text
 from roadtest.core.log import is_verbose
+from roadtest.core.text import Text
 from roadtest.core.values import MISSING
 from roadtest.grading.grader import Grader, needs_judge
 from roadtest.models.prices import with_price
@@ -32,7 +33,7 @@ class Job:
     workers: int
     simulated_user_task: Task | None
     """A task whose user is played by a model, if there is one, for the preflight."""
-    world_down: str | None
+    world_down: Text | None
     """Why the world cannot be reached, if its preflight found that."""
     verbose: bool
     checks_models: bool = True

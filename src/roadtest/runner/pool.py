@@ -14,6 +14,7 @@ import psutil
 
 from roadtest.core.errors import InputError
 from roadtest.core.processes import ChildProcess, Inbox, ProcessGroup, describe_exit
+from roadtest.core.text import Text
 from roadtest.runner.jobs import Job
 from roadtest.runner.journal import JournalContents, JournalPlace, parse_journal, split_journals
 from roadtest.runner.journal_folder import JournalFolder
@@ -31,6 +32,7 @@ from roadtest.runner.protocol import (
 )
 from roadtest.suite.spec.task import Task
 from roadtest.world.loading import LoadedWorld
+from roadtest.world.recorder import overtime_text
 
 log = logging.getLogger(__name__)
 
@@ -230,7 +232,7 @@ class LocalPool:
         if not worker.ready:
             self._failed_starts += 1
             if status not in _KILLED_FROM_OUTSIDE or worker.unresponsive or self._failed_starts > _MAX_FAILED_STARTS:
-                how = f"hung for {_START_SECONDS:g} s" if worker.unresponsive else describe_exit(status)
+                how = f"hung for {_START_SECONDS:g} s" if worker.unresponsive else describe_exit(status).en
                 raise InputError(f"the process that was loading agent {self._job.agent!r} {how}")
             self._spawn_workers()
         crashes: list[Outcome] = []
@@ -271,13 +273,14 @@ def _crash(worker: _Worker, status: int, attempt: _Attempt) -> WorkerCrash:
         return WorkerCrash(journal, blamed, max_trials_per_worker=limit)
     blamed = blamed and bool(trace.steps)
     if blamed and worker.unresponsive:
-        trace.ending, trace.error, trace.seconds = "over_time", f"ran for more than {budget:g} s", budget
+        trace.end("over_time", overtime_text(budget))
+        trace.seconds = budget
     elif blamed:
-        trace.ending, trace.error = "crashed", f"the agent's process {describe_exit(status)}"
+        trace.end("crashed", Text("the agent's process ", "智能体进程") + describe_exit(status))
     elif worker.loop_blocked:
-        trace.error = "another trial held up its worker"
+        trace.end(trace.ending, Text("another trial held up its worker", "其工作进程被另一个试验阻塞"))
     else:
-        trace.error = f"its worker {describe_exit(status)}"
+        trace.end(trace.ending, Text("its worker ", "其工作进程") + describe_exit(status))
     is_suspect = bool(trace.steps) and not (from_outside or worker.tainted)
     suspects = frozenset(each.plan.id for each in worker.in_flight.values() if is_suspect)
     return WorkerCrash(journal, blamed, suspects, limit)

@@ -18,6 +18,7 @@ from roadtest.runner.engine import Engine
 from roadtest.runner.journal import JournalContents, parse_with_plan
 from roadtest.runner.journal_folder import FOLDER_PREFIX, JournalFolder
 from roadtest.store import Store, StoredTrial
+from roadtest.world.recorder import RUN_STOPPED
 
 log = logging.getLogger(__name__)
 
@@ -96,11 +97,11 @@ class UnfinishedTrials:
         plan, trace, grader = journal.plan, journal.trace, self._engine.grader
         if not journal.finished:
             # As an earlier attempt, a partial trace is blamed for what it did, and not for what it had yet to do.
-            trace.ending, trace.error = "outage", "the run was stopped"
+            trace.end("outage", RUN_STOPPED)
             cut_short = [Attempt(reason="interrupted", trace=trace)] if trace.steps else []
             plan = structs.replace(plan, attempts=plan.attempts + cut_short)
-            error = "the trial did not finish"
-            trace = Trace(steps=[], ending="outage", error=error, calls_known=False, answers_known=False)
+            trace = Trace(steps=[], calls_known=False, answers_known=False)
+            trace.end("outage", Text("the trial did not finish", "试验没有完成"))
         for digest, fixture in plan.fixtures.items():
             self._store.attach(self._run, f"fixture:{digest}", grader.scrubber.json(dumps(fixture)))
         evidence = grader.stored_evidence(self._engine.tasks[plan.task], trace, plan.find_fixture, plan.seed)

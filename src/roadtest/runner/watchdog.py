@@ -9,7 +9,9 @@ from collections.abc import Callable, Mapping
 from types import FrameType
 
 from roadtest.agents.context import CURRENT, TrialContext
+from roadtest.core.text import Text
 from roadtest.runner.attempt import SETUP_SECONDS, LiveAttempt
+from roadtest.world.recorder import overtime_text
 
 _TICK = 0.05
 _HEARTBEAT_SECONDS = 0.25
@@ -90,9 +92,9 @@ class Watchdog(threading.Thread):
             if blocker is not None and blocker is not context and not context.thread_busy:
                 context.excused += passed
             elif context.started and context.overdue:
-                context.stop("over_time", f"ran for more than {context.task.budget.seconds:g} s")
+                context.stop("over_time", overtime_text(context.task.budget.seconds))
             elif not context.started and context.elapsed() > 2 * SETUP_SECONDS:
-                context.stop("outage", "the agent could not be started in time")
+                context.stop("outage", Text("the agent could not be started in time", "智能体未能及时启动"))
 
     def _loop_is_blocked(self) -> bool:
         """Whether the loop has failed to run the callback that it was given a tick ago."""

@@ -198,7 +198,8 @@ def _intercept_exits() -> None:
             context = CURRENT.get()
             if context is None or os.getpid() != worker:
                 real(*status)
-            context.stop("crashed", f"the agent called {name}({', '.join(map(str, status))})")
+            call = f"{name}({', '.join(map(str, status))})"
+            context.stop("crashed", Text(f"the agent called {call}", f"智能体调用了 {call}"))
             raise TrialStopped(name)
 
         return stop_trial

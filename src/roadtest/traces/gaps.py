@@ -89,7 +89,8 @@ def trace_of_steps(steps: list[Step]) -> Trace:
     if _has_text_actions(steps):
         lose_calls(trace, TEXT_ACTIONS)
     if reason := _unfinished_ending(steps):
-        trace.output, trace.ending, trace.error = None, "crashed", f"the model's reply did not finish ({reason})"
+        trace.output = None
+        trace.end("crashed", Text(f"the model's reply did not finish ({reason})", f"模型的回复未完成（{reason}）"))
     return trace
 
 

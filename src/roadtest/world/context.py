@@ -5,6 +5,8 @@ from datetime import datetime, timedelta
 from random import Random
 from typing import TYPE_CHECKING, Any
 
+from roadtest.core.text import Text
+
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
@@ -26,7 +28,7 @@ class Clock:
 
     def advance(self, seconds: float) -> None:
         if not 0 <= seconds < 1e10:
-            raise ValueError(f"cannot wait for {seconds} seconds")
+            raise ValueError(Text(f"cannot wait for {seconds} seconds", f"不能等待 {seconds} 秒"))
         self.moved += seconds
 
 

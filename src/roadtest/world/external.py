@@ -9,11 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from roadtest.core.errors import InfraError, InputError, Problem, describe
+from roadtest.core.errors import InfraError, InputError, Problem, describe_text
 from roadtest.core.jsonio import digest
-from roadtest.core.modules import user_code_location
+from roadtest.core.modules import describe_with_location
 from roadtest.core.secrets import Scrubber
-from roadtest.core.text import Text
+from roadtest.core.text import Text, with_detail
 from roadtest.core.threads import in_thread, run_coroutine
 from roadtest.core.values import MISSING, Json, merge_patch, plain
 from roadtest.core.variables import CONVERSATION_ID, DATABASE_URL, names_in, secrets_in
@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_FAILED_PREFLIGHT = Text("the world failed its preflight", "环境预检失败")
+_TOOLS_UNLISTED = Text("the MCP server's tools could not be listed", "无法列出 MCP 服务器的工具")
 _MAX_WAIT_SECONDS = 540.0
 """How long to wait for a hook in the parent process, or for another run. Less than the 600 s for a trial's setup."""
 
@@ -49,7 +51,7 @@ class ExternalSource(StateSource):
         self._teardowns = Teardowns(self._name, self._scrubber)
         self._sql = _sql_source(spec.database, folder) if spec.database else None
         self._unpatched: Fixture | None = None
-        self._listing_error: str | None = None
+        self._listing_error: Text | None = None
         """The configuration error that kept the MCP server's tools from being listed, if there was one."""
         self._used = False
         disposable = bool(spec.database and spec.database.disposable)
@@ -95,18 +97,18 @@ class ExternalSource(StateSource):
         if self._listing_error is not None:
             raise InputError(self._listing_error)
         if self.down is not None:
-            return [Text(f"the world failed its preflight: {self.down}", f"环境预检失败：{self.down}")]
+            return [with_detail(_FAILED_PREFLIGHT, self.down)]
         clean = self._scrubber().text
         try:
             warnings = _run_with_timeout(partial(self._try_once, list(tasks)))
         except InputError as error:
             raise InputError(*(Problem(clean(each.message), each.file, each.line) for each in error.problems)) from None
         except (Exception, SystemExit) as error:
-            cause = clean(describe(error) + user_code_location(error))
+            cause = describe_with_location(error).map(clean)
             if is_misconfigured(error):
                 raise InputError(f"the world cannot work as it is set up: {cause}") from None
-            return [Text(f"the world failed its preflight: {cause}", f"环境预检失败：{cause}")]
-        return [Text(clean(each.en), clean(each.zh)) for each in warnings]
+            return [with_detail(_FAILED_PREFLIGHT, cause)]
+        return [each.map(clean) for each in warnings]
 
     def _try_once(self, tasks: list[Task]) -> list[Text]:
         self._used = True
@@ -124,11 +126,11 @@ class ExternalSource(StateSource):
 
     def open(self, task: Task, key: str, start: Json = MISSING) -> ExternalSandbox:
         if self.down is not None:  # it may be up by now, but the tool names in the tasks were never checked
-            raise InfraError(f"when the run began, {self.down}")
+            raise InfraError(Text("when the run began, ", "运行开始时，") + self.down)
         try:
             return self._open(key, task.setup.state, task.setup.clock, start, played=True)
         except InputError as error:
-            raise InfraError(self._scrubber().text(str(error))) from None
+            raise InfraError(error.text.map(self._scrubber().text)) from None
 
     def _open(self, key: str, patch: Json, clock: str | None, start: Json, played: bool) -> ExternalSandbox:
         self._used = True
@@ -165,7 +167,12 @@ class ExternalSource(StateSource):
             return
         sandbox.cleanup.enter_context(exclusive_use(self._name, _MAX_WAIT_SECONDS))
         if self._hooks.teardown and (causes := self._teardowns.run_pending(self._tear_down_orphan)):
-            raise InfraError(f"an earlier trial's teardown keeps failing, so its writes may be there: {causes[0]}")
+            raise InfraError(
+                Text(
+                    f"an earlier trial's teardown keeps failing, so its writes may be there: {causes[0]}",
+                    f"此前试验的清理反复失败，其写入可能仍然残留：{causes[0]}",
+                )
+            )
 
     def _connect(self, sandbox: ExternalSandbox) -> "McpSession":
         from roadtest.world.mcp_server import McpSession
@@ -188,8 +195,8 @@ class ExternalSource(StateSource):
                     sandbox.use_database(self._sql.open_unseeded())
                 self._connect(sandbox)
         except Exception as error:
-            cause = self._scrubber().text(str(error) if isinstance(error, InputError | InfraError) else describe(error))
-            cause = f"the MCP server's tools could not be listed: {cause}"
+            why = error.text if isinstance(error, InputError | InfraError) else describe_text(error)
+            cause = with_detail(_TOOLS_UNLISTED, why.map(self._scrubber().text))
             self._listing_error, self.down = (cause, None) if is_misconfigured(error) else (None, cause)
             self.warnings = [f"{cause}; so no tool's name was checked, and it is not known which tools write"]
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from roadtest.core.diff import apply, diff
 from roadtest.core.errors import InfraError, InputError
+from roadtest.core.text import Text
 from roadtest.core.values import MISSING, Json, plain, show
 from roadtest.suite.spec.base import instant
 from roadtest.suite.spec.task import Task
@@ -44,7 +45,7 @@ class CallRunner(ExternalHandles):
         try:
             with self.database.transaction() if self.database else nullcontext():
                 if self._ended:
-                    raise InfraError("the trial is over")
+                    raise InfraError(Text("the trial is over", "试验已结束"))
                 return self._loop.finish(work(), self._futures)
         finally:
             with self._idle:
@@ -124,7 +125,12 @@ class ExternalSandbox:
         try:
             return apply(self.before, diff(self._own_start, now))
         except (LookupError, TypeError, AttributeError):
-            raise InfraError("the reference was replayed from another starting state than the trial had") from None
+            raise InfraError(
+                Text(
+                    "the reference was replayed from another starting state than the trial had",
+                    "重放参考解时的初始状态与试验的不同",
+                )
+            ) from None
 
     def _read(self) -> Json:
         tables = self._copy.read(self.before if self._own_start is MISSING else self._own_start) if self._copy else {}
@@ -132,9 +138,19 @@ class ExternalSandbox:
             return tables
         seen = plain(self.call(self._snapshot))
         if not isinstance(seen, dict):
-            raise InputError(f"the `snapshot` hook must return a dict, not {show(seen, 60)}")
+            raise InputError(
+                Text(
+                    f"the `snapshot` hook must return a dict, not {show(seen, 60)}",
+                    f"`snapshot` 钩子必须返回 dict，而不是 {show(seen, 60)}",
+                )
+            )
         if both := sorted(seen.keys() & tables.keys()):
-            raise InputError(f"the `snapshot` hook returns the key {both[0]!r}, which is also the name of a table")
+            raise InputError(
+                Text(
+                    f"the `snapshot` hook returns the key {both[0]!r}, which is also the name of a table",
+                    f"`snapshot` 钩子返回的键 {both[0]!r} 与一张表同名",
+                )
+            )
         return tables | seen
 
     def queries(self, task: Task) -> dict[str, Json]:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from roadtest.core.errors import InfraError, ToolError, describe, suggest
+from roadtest.core.errors import InfraError, ToolError, describe, describe_text, suggest
 from roadtest.core.jsonio import encoded_within_size, loads
 from roadtest.core.modules import user_code_location
-from roadtest.core.text import Text
+from roadtest.core.text import Text, with_detail
 from roadtest.core.threads import in_thread, run_coroutine, running_loop
 from roadtest.core.trace import Declared, Stage, StepError, ToolStep
 from roadtest.core.values import Json, plain, show
@@ -274,7 +274,7 @@ class Gateway:
             step.error = StepError(code=str(plain(error.code)), message=str(error.message), retry_after=wait)
         elif isinstance(error, InfraError):
             step.error = StepError(code="UNAVAILABLE", message=str(error))
-            self._recorder.stop("outage", f"{step.tool}: {describe(error)}")
+            self._recorder.stop("outage", with_detail(step.tool, describe_text(error)))
         else:
             step.error = StepError(code="INTERNAL", message=describe(error) + user_code_location(error))
         if not step.committed and step.error is not None:

@@ -11,6 +11,8 @@ from collections.abc import Awaitable, Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from roadtest.core.text import Text
+
 T = TypeVar("T")
 
 
@@ -56,7 +58,7 @@ async def _without_exit(work: Awaitable[T]) -> T:
     try:
         return await work
     except (SystemExit, KeyboardInterrupt) as error:
-        raise RuntimeError(f"it raised {error!r}") from error
+        raise RuntimeError(Text(f"it raised {error!r}", f"抛出了 {error!r}")) from error
 
 
 def _run_loop(loop: asyncio.AbstractEventLoop) -> None:

@@ -19,6 +19,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from roadtest.core.errors import InfraError, InputError, ToolError, describe
 from roadtest.core.processes import end_tree, new_mark, tree_options
+from roadtest.core.text import Text
 from roadtest.core.tools import ToolInfo
 from roadtest.core.values import Json, is_number, show
 from roadtest.core.variables import expand
@@ -78,12 +79,14 @@ class McpSession:
         except InputError:
             raise
         except TimeoutError:
-            raise self._outage(f"it did not answer within {_START_SECONDS:g} s") from None
+            raise self._outage(
+                Text(f"it did not answer within {_START_SECONDS:g} s", f"{_START_SECONDS:g} 秒内没有响应")
+            ) from None
         except Exception as error:
             down = self._outage(f"HTTP {self._failures[-1]}" if self._failures else _cause(error))
             self._log.seek(0)
             misconfigured = _REFUSED.intersection(self._failures[-1:]) or re.search(_MISCONFIGURED, self._log.read())
-            raise InputError(str(down)) if misconfigured else down from None
+            raise InputError(down.text) if misconfigured else down from None
 
     def list_tools(self) -> list[McpTool]:
         async def pages() -> list[types.Tool]:
@@ -98,7 +101,7 @@ class McpSession:
 
         tools = self._loop.start(asyncio.wait_for(pages(), _START_SECONDS)).result()
         if not tools:
-            raise InputError("it has none")
+            raise InputError(Text("it has none", "它没有任何工具"))
         return [McpTool(tool_info(tool)) for tool in {tool.name: tool for tool in tools}.values()]
 
     async def call(self, name: str, args: dict[str, Json]) -> Json:
@@ -181,13 +184,19 @@ class McpSession:
 
     def _explained(self, error: Exception) -> Exception:
         if self._spec.command and isinstance(error, FileNotFoundError | PermissionError):
-            return InputError(f"cannot start {self._spec.command[0]!r}: {error.strerror}")
+            return InputError(
+                Text(
+                    f"cannot start {self._spec.command[0]!r}: {error.strerror}",
+                    f"无法启动 {self._spec.command[0]!r}：{error.strerror}",
+                )
+            )
         return error
 
-    def _outage(self, cause: str) -> InfraError:
+    def _outage(self, cause: Text | str) -> InfraError:
         self._log.seek(0)
         lines = [line.strip() for line in self._log if line.strip()]
-        return InfraError(f"the MCP server failed ({cause})" + (f"; its last log line: {lines[-1]}" if lines else ""))
+        failed = Text("the MCP server failed (", "MCP 服务器出现故障（") + cause + Text(")", "）")
+        return InfraError(failed + Text("; its last log line: ", "；其最后一行日志：") + lines[-1] if lines else failed)
 
 
 def _cause(error: BaseException) -> str:

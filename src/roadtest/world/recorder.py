@@ -15,10 +15,16 @@ from roadtest.suite.spec.task import Task
 from roadtest.world.context import Clock
 
 _COST_ROUNDING = 1e-12
+RUN_STOPPED = Text("the run was stopped", "运行被中止")
 
 
 class TrialStopped(BaseException):
     """Raised in an agent whose trial is over. It is not an `Exception`, so `except Exception` does not swallow it."""
+
+
+def overtime_text(budget_seconds: float) -> Text:
+    """Says why a trial was stopped at its time limit."""
+    return Text(f"ran for more than {budget_seconds:g} s", f"运行时间超过 {budget_seconds:g} 秒")
 
 
 @dataclass(slots=True)
@@ -47,7 +53,7 @@ class Recorder:
         """The calls that are known only from the agent's exchanges with its model. Any other source overrides them."""
         self.warnings: list[Text] = []
         self.ending: Ending | None = None
-        self.error: str | None = None
+        self.error: Text | None = None
         self.excused = 0.0
         """Seconds that do not count against the agent: the user's turns, or another trial blocking the event loop."""
         self._gaps: list[Text] = []
@@ -87,7 +93,7 @@ class Recorder:
         finally:
             self.excused, self._paused = excused + perf_counter() - began, False
 
-    def stop(self, ending: Ending, error: str | None = None) -> None:
+    def stop(self, ending: Ending, error: Text | None = None) -> None:
         """Ends the attempt, unless it has ended already."""
         with self._lock:
             if self.ending is None:
@@ -161,15 +167,19 @@ class Recorder:
         self._reported.add(tokens, cost_usd)
         self.stop_if_over_limit(0, self._reported.tokens, self._reported.cost_usd)
 
-    def exceeded_limit(self, calls: int, tokens: int | None, cost_usd: float | None) -> tuple[Ending, str] | None:
+    def exceeded_limit(self, calls: int, tokens: int | None, cost_usd: float | None) -> tuple[Ending, Text] | None:
         """Returns the first of the task's limits that these totals exceed, with a message."""
         max_steps, budget = self.task.max_steps, self.task.budget
         if calls > max_steps:
-            return "over_steps", f"made more than {max_steps} tool calls"
+            return "over_steps", Text(f"made more than {max_steps} tool calls", f"工具调用超过 {max_steps} 次")
         if budget.tokens is not None and (tokens or 0) > budget.tokens:
-            return "over_tokens", f"spent {tokens} tokens of {budget.tokens}"
+            return "over_tokens", Text(
+                f"spent {tokens} tokens of {budget.tokens}", f"用了 {tokens} 个 token，上限为 {budget.tokens}"
+            )
         if budget.cost_usd is not None and (cost_usd or 0) > budget.cost_usd + _COST_ROUNDING:
-            return "over_cost", f"spent ${cost_usd:.4g} of ${budget.cost_usd:g}"
+            return "over_cost", Text(
+                f"spent ${cost_usd:.4g} of ${budget.cost_usd:g}", f"花费 ${cost_usd:.4g}，上限为 ${budget.cost_usd:g}"
+            )
         return None
 
     def stop_if_over_limit(self, calls: int, tokens: int | None, cost_usd: float | None) -> None:
@@ -191,7 +201,8 @@ class Recorder:
             output=answers[-1] if answers else None,
             usage=usage,
             ending=self.ending,
-            error=self.error,
+            error=self.error.en if self.error else None,
+            error_zh=self.error.translation if self.error else None,
             calls_known=self.calls_known(),
             seconds=self._seconds,
             started_at=self._started_at.isoformat(),

@@ -11,7 +11,7 @@ from cachetools import LRUCache
 
 from roadtest.core.diff import Change, diff
 from roadtest.core.errors import InputError, ToolError, Unevaluable
-from roadtest.core.text import Text
+from roadtest.core.text import Text, with_detail
 from roadtest.core.trace import AnswerStep, StateRecord, ToolStep, Trace, UserStep
 from roadtest.core.values import MISSING, Json
 from roadtest.suite.spec.task import Budget, Reference, ReferenceCall, Task
@@ -138,7 +138,9 @@ def reference_failure(trace: Trace) -> Text | None:
                 f"任务本身有误：参考解的第 {number} 次调用（{call.tool}）失败，{error}",
             )
     if trace.ending != "answered":
-        return Text(f"the reference could not be replayed: {trace.error}", f"未能重放参考解：{trace.error}")
+        return with_detail(
+            Text("the reference could not be replayed", "未能重放参考解"), trace.error_text or trace.ending
+        )
     return None
 
 

@@ -15,6 +15,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from roadtest.core.errors import InfraError
 from roadtest.core.jsonio import digest
+from roadtest.core.text import Text
 
 _LEASE = "lease"
 
@@ -66,7 +67,9 @@ def exclusive_use(kind: str, seconds: float) -> Iterator[None]:
     try:
         lock = _acquire(Path(tempfile.gettempdir(), f"{_prefix(kind)}turn.lock"), seconds)
     except Timeout:
-        raise InfraError(f"another run has been using this world for {seconds:g} s") from None
+        raise InfraError(
+            Text(f"another run has been using this world for {seconds:g} s", f"另一次运行已占用该环境 {seconds:g} 秒")
+        ) from None
     try:
         yield
     finally:

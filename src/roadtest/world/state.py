@@ -101,7 +101,7 @@ class StateSource:
     """The tools that it provides, such as an MCP server's. None if they could not be listed."""
     warnings: Sequence[str] = ()
     """Warnings about what could not be checked when it was loaded."""
-    down: str | None = None
+    down: Text | None = None
     """Why it was unavailable when it was loaded, if it was. Every trial of the run is then an outage."""
 
     @property

@@ -25,7 +25,10 @@ from roadtest.core.trace import ToolStep
 from roadtest.world.partial_writes import tools_named_in
 from roadtest.world.recorder import TrialStopped
 
-_ADVICE = "hand the work over with ThreadPoolExecutor.submit or contextvars.copy_context().run, or use --concurrency 1"
+_ADVICE = Text(
+    "hand the work over with ThreadPoolExecutor.submit or contextvars.copy_context().run, or use --concurrency 1",
+    "请用 `ThreadPoolExecutor.submit` 或 `contextvars.copy_context().run` 交付任务，或使用 `--concurrency 1`",
+)
 _GIVEN_TO_ONLY_TRIAL = Text(
     "a call came from a thread or task that outlives trials, and was given to the only trial running",
     "有调用来自跨试验存活的线程或任务，已归入当时唯一在运行的试验",
@@ -97,7 +100,7 @@ class CallAttribution:
             return self._trial_of_shared(caller, tool)
         if caller.trial.answered and not all(isinstance(each, threading.Timer) for each in caller.via):
             for other in self.running_trials():  # the thread or task may have taken this job from one of them
-                other.stop("outage", f"{tool} was called by work that an earlier trial left running; {_ADVICE}")
+                other.stop("outage", _leftover_cause(tool))
         return caller.trial
 
     def _trial_of_shared(self, caller: Caller, tool: str) -> TrialContext:
@@ -159,5 +162,11 @@ class CallAttribution:
         return is_helping and is_running(suspect) and suspect not in self._shared
 
 
-def _shared_cause(tool: str) -> str:
-    return f"{tool} was called from a thread or task that serves several trials; {_ADVICE}"
+def _shared_cause(tool: str) -> Text:
+    en = f"{tool} was called from a thread or task that serves several trials; "
+    return Text(en, f"{tool} 的调用来自多个试验共用的线程或任务；") + _ADVICE
+
+
+def _leftover_cause(tool: str) -> Text:
+    en = f"{tool} was called by work that an earlier trial left running; "
+    return Text(en, f"{tool} 的调用来自此前试验遗留的后台任务；") + _ADVICE

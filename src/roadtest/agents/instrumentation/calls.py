@@ -11,7 +11,7 @@ from roadtest.agents.instrumentation.attribution import CallAttribution, Unowned
 from roadtest.agents.instrumentation.background import current_caller
 from roadtest.agents.instrumentation.decorator import ActiveRouter, MarkedTool, bind_arguments
 from roadtest.agents.instrumentation.framework_context import is_context
-from roadtest.core.errors import InfraError, ToolError, classify_exception, describe, suggest
+from roadtest.core.errors import InfraError, ToolError, classify_exception, describe, message_of, suggest
 from roadtest.core.modules import user_code_location
 from roadtest.core.text import Text
 from roadtest.core.tools import ToolInfo
@@ -70,7 +70,7 @@ def _late_call_as_error(trial: TrialContext) -> Iterator[None]:
         yield
     except TrialStopped as stopped:
         if trial.answered:
-            raise UnownedCall(str(stopped)) from None
+            raise UnownedCall(message_of(stopped)) from None
         raise
 
 

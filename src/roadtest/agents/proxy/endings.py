@@ -1,6 +1,7 @@
 """Ends a trial whose turn ended on an unfinished reply or a failed request, as the proxy saw them."""
 
 from roadtest.agents.context import TrialContext
+from roadtest.core.text import Text
 from roadtest.models.errors import ModelError, culprit_of, is_providers_stop, unfinished_text
 
 
@@ -33,20 +34,21 @@ class LastReplies:
         """Stops the trial if the model's last reply before this answer did not finish, or never came."""
         # The agent may have been able to read a reply that the proxy could not.
         if self._failure is not None and self._failed_with_tools and self._failure.code != "NO_REPLY":
-            self.stop_for_outage("the agent answered without its model")
+            self.stop_for_outage(Text("the agent answered without its model", "智能体未经模型就作了回答"))
         reason = self._with_tools
         if self._without_tools is not None and self._is_source(self._without_tools[1], answer.strip()):
             reason = self._without_tools[0]
         self._with_tools, self._without_tools, self._failure = None, None, None
         if reason is not None:
-            ending = f"the model's {unfinished_text(reason)}"
+            ending = Text("the model's ", "模型的") + unfinished_text(reason)
             self._context.stop("outage" if is_providers_stop(reason) else "crashed", ending)
 
-    def stop_for_outage(self, outcome: str) -> bool:
+    def stop_for_outage(self, outcome: Text) -> bool:
         """Stops the trial if the provider failed the latest request, and returns whether it did."""
         if (error := self._failure) is not None and self._context.ending is None:
             self._context.misconfigured = culprit_of(error.code) == "configuration"
-            self._context.stop("outage", f"{outcome}, after the provider had failed. {error}")
+            after = Text(", after the provider had failed. ", "；此前模型服务商已出现故障。")
+            self._context.stop("outage", outcome + after + error.text)
         return error is not None
 
     def _is_source(self, text: str, answer: str) -> bool:

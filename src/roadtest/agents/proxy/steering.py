@@ -14,6 +14,7 @@ from roadtest.agents.proxy.calls import ObservedCalls, ReplyCalls
 from roadtest.agents.proxy.history import HiddenHistory, HiddenRound
 from roadtest.agents.proxy.records import reaches_gateway, tools_needing_consent
 from roadtest.core.errors import ToolError
+from roadtest.core.text import Text
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import Declared, StepError, ToolStep
 from roadtest.core.values import Json
@@ -24,6 +25,19 @@ from roadtest.traces.messages.openai_chat import read_tool_calls
 from roadtest.world.declared import DescribedTool
 from roadtest.world.gateway import Call, Request
 from roadtest.world.recorder import TrialStopped
+
+_AS_A_CHOICE = Text("one of several choices (`n` > 1)", "多个候选回复（`n` > 1）中")
+_AS_FUNCTION_CALL = Text("a legacy `function_call`", "旧式 `function_call` 形式")
+_BYPASSED = Text(
+    "the model proxy cannot steer a request from a child process, over a WebSocket, or in another client or format; "
+    "mark the agent's tools with @roadtest.tool, or set `model_proxy: observe`",
+    "模型代理无法接管来自子进程、经由 WebSocket 或使用其他客户端和格式的请求；"
+    "请用 @roadtest.tool 标记智能体的工具，或设置 `model_proxy: observe`",
+)
+_MARK_OR_OBSERVE = Text(
+    "; mark the agent's tool with @roadtest.tool, or set `model_proxy: observe`",
+    "；请用 @roadtest.tool 标记智能体的工具，或设置 `model_proxy: observe`",
+)
 
 
 class _OwnTool(DescribedTool):
@@ -75,7 +89,7 @@ class Steering:
         has_choices = any(message.get("tool_calls") or message.get("function_call") for message in messages[1:])
         if not has_choices and not any(each.get("function_call") and not each.get("tool_calls") for each in messages):
             return
-        form = "one of several choices (`n` > 1)" if has_choices else "a legacy `function_call`"
+        form = _AS_A_CHOICE if has_choices else _AS_FUNCTION_CALL
         faulty = {fault.tool for fault in self._task.setup.faults}
         for call in (call for message in messages for call in read_tool_calls(message)):
             tool = self._calls.own_name(call.name)
@@ -85,8 +99,10 @@ class Steering:
             # A forbidden `function_call` is the agent's failure, and ends its trial in `_begin`.
             if (is_answered or self._task.single_step) if self._task.permits(tool) else has_choices:
                 self._context.misconfigured = True
-                advice = "mark the agent's tool with @roadtest.tool, or set `model_proxy: observe`"
-                self._context.stop("outage", f"the model proxy cannot steer {tool} as {form}; {advice}")
+                cause = Text(
+                    f"the model proxy cannot steer {tool} as {form.en}", f"模型代理无法接管{form.zh}的 {tool} 调用"
+                )
+                self._context.stop("outage", cause + _MARK_OR_OBSERVE)
 
     def refuse_unread(self) -> None:
         """Ends the trial before a request that the proxy cannot read, if its reply could run a tool that must not."""
@@ -96,9 +112,7 @@ class Steering:
         has_other_guard = ActiveRouter.marked or self._gateway.sees_every_call
         if (is_bounded and not has_other_guard) or not all(reaches_gateway(self._context, tool) for tool in withheld):
             self._context.misconfigured = True
-            cause = "a request from a child process, over a WebSocket, or in another client or format"
-            advice = "mark the agent's tools with @roadtest.tool, or set `model_proxy: observe`"
-            self._context.stop("outage", f"the model proxy cannot steer {cause}; {advice}")
+            self._context.stop("outage", _BYPASSED)
 
     def pass_on(self, reply: ReplyCalls) -> None:
         """Records the calls of a reply that the agent gets unchanged."""
@@ -179,7 +193,13 @@ class Steering:
             if call.step.error is None:
                 call.step.stage = "proposed"
         if unanswerable:
-            self._context.stop("crashed", f"it called {unanswerable[0]}, which is not allowed and cannot be refused")
+            self._context.stop(
+                "crashed",
+                Text(
+                    f"it called {unanswerable[0]}, which is not allowed and cannot be refused",
+                    f"调用了 {unanswerable[0]}，该工具不允许使用，且无法拒绝这次调用",
+                ),
+            )
         for call in withheld:
             if call.step.error is not None:
                 with suppress(ToolError, TrialStopped):
@@ -220,8 +240,12 @@ class Steering:
             self._context.misconfigured = True
             self._context.stop(
                 "outage",
-                f"the model proxy would run the suite's {min(guarded)} in place of the agent's, and so skip the step "
-                "that an `approved` or `confirmed` rule checks; mark the agent's tool with @roadtest.tool",
+                Text(
+                    f"the model proxy would run the suite's {min(guarded)} in place of the agent's, and so skip the "
+                    "step that an `approved` or `confirmed` rule checks; mark the agent's tool with @roadtest.tool",
+                    f"模型代理会用套件的 {min(guarded)} 代替智能体自己的工具，从而跳过 `approved` 或 `confirmed` "
+                    "规则要检查的步骤；请用 @roadtest.tool 标记智能体的工具",
+                ),
             )
 
 

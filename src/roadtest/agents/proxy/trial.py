@@ -16,7 +16,7 @@ from roadtest.agents.proxy.history import HiddenRound
 from roadtest.agents.proxy.steering import Steering
 from roadtest.core.errors import describe
 from roadtest.core.text import Text, cut
-from roadtest.core.trace import ModelStep, StepError
+from roadtest.core.trace import ModelStep
 from roadtest.models.codecs import CODECS, ModelRequest
 from roadtest.models.endpoint import without_credentials
 from roadtest.models.errors import BROKE_OFF, ModelError, completion_of, status_of
@@ -208,7 +208,7 @@ class TrialProxy:
             text = context.model_faults.apply(model, is_first_choice=model == self._first_model)
         except ModelError as error:
             step.injected, status = True, status_of(error.code)
-            step.error = StepError(code=error.code, message=error.message, retry_after=error.retry_after)
+            step.error = error.as_step_error()
             wait = [] if error.retry_after is None else [("retry-after", f"{error.retry_after:g}")]
             return Outcome(status, request.codec.write_error(status, f"{error.code}: {error.message}"), headers=wait)
         step.injected = text is not None
@@ -272,10 +272,11 @@ class TrialProxy:
         """Time lost to the provider's failures does not count against the agent's budget."""
         context = self._context
         if context.ending is None:
-            message = cut(" ".join(without_credentials(error.message, incoming.headers).split()), _MAX_ERROR_CHARS)
-            step.end = context.elapsed()
-            step.error = StepError(code=error.code, message=message, retry_after=error.retry_after)
-            self.last_replies.note_failure(ModelError(error.code, message), offered_tools=bool(request.tools))
+            masked = error.message.map(partial(without_credentials, headers=incoming.headers))
+            message = masked.map(lambda text: cut(" ".join(text.split()), _MAX_ERROR_CHARS))
+            failure = ModelError(error.code, message, error.retry_after)
+            step.end, step.error = context.elapsed(), failure.as_step_error()
+            self.last_replies.note_failure(failure, offered_tools=bool(request.tools))
             context.excused += step.end - (step.start or 0)
             context.add(step)
 

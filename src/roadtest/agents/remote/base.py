@@ -14,12 +14,13 @@ from roadtest.agents.remote.server import Endpoint
 from roadtest.agents.remote.trials import RemoteTrial
 from roadtest.agents.replies import Reply, UnreadableAnswer
 from roadtest.agents.spans import SpanCollector
+from roadtest.core.errors import message_of
 from roadtest.core.jsonio import MAX_VALUE_BYTES
 from roadtest.core.text import Text
 from roadtest.suite.spec.agents import CommandAgentSpec, RemoteAgentSpec
 from roadtest.traces.outcomes import Options
 
-TOO_LARGE = f"the answer is larger than {MAX_VALUE_BYTES >> 20} MiB"
+TOO_LARGE = Text(f"the answer is larger than {MAX_VALUE_BYTES >> 20} MiB", f"回答超过 {MAX_VALUE_BYTES >> 20} MiB")
 
 
 class AgentError(Exception):
@@ -98,7 +99,7 @@ class RemoteAgent(Agent):
         try:
             reply = await self.ask(request)
         except UnreadableAnswer as error:
-            raise AgentError(str(error)) from None
+            raise AgentError(message_of(error)) from None
         finally:
             if Source.PROXY in trial.context.collectors:
                 trial.context.collectors[Source.PROXY].finish_turn()

@@ -63,7 +63,7 @@ class _Output(asyncio.SubprocessProtocol):
     def last_lines(self) -> str:
         """Returns the end of the output for an error message. Lines stay whole, so that secrets can be masked."""
         text = (self.stderr.strip() or self.stdout[-_TAIL_BYTES:].strip()).decode("utf-8", "replace")
-        lines = [line if len(line) <= 2000 else "(a long line)" for line in text.splitlines()[-_TAIL_LINES:]]
+        lines = [line if len(line) <= 2000 else "[…]" for line in text.splitlines()[-_TAIL_LINES:]]
         return ": " + "\n".join(lines) if lines else ""
 
 
@@ -88,7 +88,7 @@ class CommandAgent(RemoteAgent):
             raise AgentError(TOO_LARGE)
         if status != 0:
             kind = InfraError if status == _TEMPORARY_FAILURE else AgentError
-            raise kind(f"the command {_describe_exit(status)}{output.last_lines()}")
+            raise kind(Text("the command ", "命令") + _describe_exit(status) + output.last_lines())
         return read_text(output.stdout.decode("utf-8-sig", "replace").replace("\r\n", "\n").rstrip("\n"))
 
     async def _run(self, request: TurnRequest) -> tuple[int, _Output]:
@@ -128,7 +128,8 @@ class CommandAgent(RemoteAgent):
             )
         except OSError as error:
             kind = InputError if error.errno in (errno.ENOENT, errno.EACCES, errno.ENOEXEC) else InfraError
-            raise kind(f"{Path(self._command[0]).name} cannot be run: {error.strerror}") from None
+            name = Path(self._command[0]).name
+            raise kind(Text(f"{name} cannot be run: {error.strerror}", f"无法运行 {name}：{error.strerror}")) from None
         return transport
 
 
@@ -192,7 +193,7 @@ def _exporter_variables(url: str) -> dict[str, str]:
     }
 
 
-def _describe_exit(status: int) -> str:
+def _describe_exit(status: int) -> Text:
     if status > 0:
-        return f"exited with status {status}"
-    return f"was ended by signal {-status} ({signal.strsignal(-status)})"
+        return Text(f"exited with status {status}", f"以状态码 {status} 退出")
+    return Text(f"was ended by signal {-status} ({signal.strsignal(-status)})", "被信号 {-status} 终止")

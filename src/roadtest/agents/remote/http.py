@@ -74,9 +74,13 @@ class HttpAgent(RemoteAgent):
         try:
             response, text = await self._post(request)
         except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
-            raise InfraError(f"the agent cannot be reached: {describe(error)}") from None
+            raise InfraError(
+                Text(f"the agent cannot be reached: {describe(error)}", f"无法连接智能体：{describe(error)}")
+            ) from None
         except httpx2.HTTPError as error:
-            raise AgentError(f"the agent gave no whole response: {describe(error)}") from None
+            raise AgentError(
+                Text(f"the agent gave no whole response: {describe(error)}", f"智能体的响应不完整：{describe(error)}")
+            ) from None
         finally:
             self._open_requests -= 1
         if not response.is_success:
@@ -86,7 +90,12 @@ class HttpAgent(RemoteAgent):
         if self._spec.answer is not None:
             return _pick_answer(self._spec.answer, text, streamed="event-stream" in media)
         if "event-stream" in media:
-            raise InputError("the agent streams its answer; add `answer`, such as \"join('', [].text)\"")
+            raise InputError(
+                Text(
+                    "the agent streams its answer; add `answer`, such as \"join('', [].text)\"",
+                    "智能体以流式返回回答；请添加 `answer`，如 \"join('', [].text)\"",
+                )
+            )
         if "json" in media and text.lstrip().startswith('"') and isinstance(said := parse_json(text), str):
             return Reply(said)
         return read_text(text)
@@ -117,22 +126,26 @@ class HttpAgent(RemoteAgent):
         status = response.status_code
         body = f": {show(text.strip(), 2000)}" if text.strip() else ""
         said = f"HTTP {status} {response.reason_phrase}".strip() + body
+        answered = Text(f"the agent answered {said}", f"智能体返回 {said}")
         if status in (401, 403):
             with request.context.paused():
                 while self._open_requests and not self._has_succeeded:  # another trial may yet show the key is good
                     await asyncio.sleep(0.01)
             if not self._has_succeeded:
-                raise InputError(f"the agent answered {said}; check its `headers`")
+                raise InputError(answered + Text("; check its `headers`", "；请检查其 `headers`"))
         if status in (429, 503):
             with request.context.paused(), suppress(ValueError):
                 await asyncio.sleep(min(_MAX_RETRY_AFTER_SECONDS, float(response.headers.get("retry-after", 0))))
-            raise InfraError(f"the agent answered {said}")
+            raise InfraError(answered)
         if 300 <= status < 400:
-            place = response.headers.get("location", "nowhere")
+            place = response.headers.get("location", "?")
             raise AgentError(
-                f"the agent redirects to {place} (HTTP {status}), which is not followed; put that in `http`"
+                Text(
+                    f"the agent redirects to {place} (HTTP {status}), which is not followed; put that in `http`",
+                    f"智能体重定向到 {place}（HTTP {status}），roadtest 不跟随重定向；请把该地址写入 `http`",
+                )
             )
-        raise AgentError(f"the agent answered {said}")
+        raise AgentError(answered)
 
 
 def _url_part(text: str) -> str:
@@ -142,7 +155,12 @@ def _url_part(text: str) -> str:
 
 def _header_part(text: str) -> str:
     if re.search(r"[\r\n\0]", text.strip()):
-        raise InputError(f"{show(text, 60)} holds a line break, so it cannot be sent in a header")
+        raise InputError(
+            Text(
+                f"{show(text, 60)} holds a line break, so it cannot be sent in a header",
+                f"{show(text, 60)} 含有换行，不能放在请求头中",
+            )
+        )
     return text
 
 
@@ -150,13 +168,25 @@ def _pick_answer(path: str, text: str, *, streamed: bool) -> Reply:
     """Reads the answer at a JMESPath, and any `steps` beside it. A stream is read as the list of its events' data."""
     value = _events(text) if streamed else parse_json(text)
     if value is MISSING:
-        raise AgentError(f"the response is not JSON, so `answer` cannot be found in it: {show(text, 2000)}")
+        raise AgentError(
+            Text(
+                f"the response is not JSON, so `answer` cannot be found in it: {show(text, 2000)}",
+                f"响应不是 JSON，无法从中取出 `answer`：{show(text, 2000)}",
+            )
+        )
     try:
         found = jmespath.search(path, value)
     except jmespath.exceptions.JMESPathError as error:
-        raise AgentError(f"`answer` fails on the response: {error}") from None
+        raise AgentError(
+            Text(f"`answer` fails on the response: {error}", f"对响应求值 `answer` 失败：{error}")
+        ) from None
     if found is None or (isinstance(found, dict) and found.get("output", "") is None):
-        raise AgentError(f"`answer: {path}` finds nothing in the response {show(value, 2000)}")
+        raise AgentError(
+            Text(
+                f"`answer: {path}` finds nothing in the response {show(value, 2000)}",
+                f"`answer: {path}` 在响应中没有取到内容：{show(value, 2000)}",
+            )
+        )
     reply = read_reply(found)
     if reply.steps is None and isinstance(value, dict) and "steps" in value:
         return replace(reply, steps=read_reply({"answer": reply.output, "steps": value["steps"]}).steps)

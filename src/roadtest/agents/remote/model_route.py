@@ -12,13 +12,20 @@ from starlette.types import Send
 from roadtest.agents.context import TrialContext
 from roadtest.agents.proxy.forwarding import Forwarder, Refusal, read_body
 from roadtest.agents.remote.trials import RemoteTrial, TrialRoutes
+from roadtest.core.text import Text
 
 _PATH = re.compile(r"(?:/trial/(?P<secret>[^/]+))?/model(?:\.(?P<variable>\w+))?/(?P<rest>.*)")
 TOKEN_HEADER = "X-Roadtest-Token"
 """The gateway's token cannot go in `Authorization` here, since that holds the provider's key."""
 
-_NO_TOKEN = f"a request to the model proxy lacked the gateway's token; send it as the header `{TOKEN_HEADER}`"
-_NO_TRIAL = "a request to the model proxy named no trial while several were running"
+_NO_TOKEN = Text(
+    f"a request to the model proxy lacked the gateway's token; send it as the header `{TOKEN_HEADER}`",
+    f"发往模型代理的请求缺少网关令牌；请放在请求头 `{TOKEN_HEADER}` 中发送",
+)
+_NO_TRIAL = Text(
+    "a request to the model proxy named no trial while several were running",
+    "多个试验同时运行时，有发往模型代理的请求未指明所属试验",
+)
 
 
 class ModelRoute:
@@ -74,12 +81,12 @@ class ModelRoute:
         given = request.headers.get(TOKEN_HEADER, "").encode("latin-1")
         if self._token is not None and not hmac.compare_digest(given, self._token.encode()):
             self._trials.stop_as_outage(named, _NO_TOKEN)
-            raise Refusal(401, _NO_TOKEN)
+            raise Refusal(401, _NO_TOKEN.en)
 
     def _only_trial(self) -> RemoteTrial | None:
         self._saw_unnamed = True
         running = self._trials.candidates(None)
         if len(running) > 1:
             self._trials.stop_as_outage(None, _NO_TRIAL)  # they are run again, one at a time
-            raise Refusal(400, _NO_TRIAL)
+            raise Refusal(400, _NO_TRIAL.en)
         return next(iter(running), None)

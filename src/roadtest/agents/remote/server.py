@@ -46,8 +46,14 @@ _PATH = re.compile(
     r"(?:/trial/(?P<secret>[^/]+))?/(?P<route>tools|approvals|mcp|v1/traces|v1/metrics|v1/logs)(?:/(?P<tool>.*))?"
 )
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
-_NO_TRIAL = f"a tool call named no trial; pass on the request's `traceparent` or `{TRIAL_HEADER}` header"
-_NO_TOKEN = "a request to the gateway lacked its token; send `Authorization: Bearer TOKEN`"
+_NO_TRIAL = Text(
+    f"a tool call named no trial; pass on the request's `traceparent` or `{TRIAL_HEADER}` header",
+    f"有工具调用未指明所属试验；请转发请求中的 `traceparent` 或 `{TRIAL_HEADER}` 请求头",
+)
+_NO_TOKEN = Text(
+    "a request to the gateway lacked its token; send `Authorization: Bearer TOKEN`",
+    "发往网关的请求缺少令牌；请发送 `Authorization: Bearer TOKEN`",
+)
 _FOREIGN_HOST = Text(
     "a request for a tool was refused for its Host or Origin; set `gateway.public_url` to the address that is used",
     "有工具请求因 Host 或 Origin 不符被拒绝；请把 `gateway.public_url` 设为实际使用的地址",
@@ -285,7 +291,7 @@ class Routes:
             if scheme.lower() != "bearer" or not hmac.compare_digest(token.encode("latin-1"), policy.token.encode()):
                 if incoming.is_call or (incoming.route == "mcp" and incoming.message):
                     self._trials.stop_as_outage(name, _NO_TOKEN)
-                raise _HttpError(401, "UNAUTHORIZED", _NO_TOKEN)
+                raise _HttpError(401, "UNAUTHORIZED", _NO_TOKEN.en)
 
     def _is_allowed_host(self, url: str) -> bool:
         try:
@@ -297,7 +303,7 @@ class Routes:
     def _reject_without_trial(self, incoming: _Incoming, name: str | None) -> _HttpError:
         if name is None:
             self._trials.stop_as_outage(None, _NO_TRIAL)
-            return _HttpError(400, "NO_TRIAL", _NO_TRIAL)
+            return _HttpError(400, "NO_TRIAL", _NO_TRIAL.en)
         if incoming.is_call or incoming.asks_for_tools:
             self._trials.record_late_request(name, incoming.as_step() if incoming.is_call else None)
         elif incoming.route == "v1/traces" and (ended := self._trials.find(name)):

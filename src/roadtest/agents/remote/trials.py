@@ -118,7 +118,7 @@ class TrialRoutes:
         for trial in self.candidates(name):
             trial.context.report_gap(reason)
 
-    def stop_as_outage(self, name: str | None, cause: str) -> None:
+    def stop_as_outage(self, name: str | None, cause: Text) -> None:
         """Ends the same trials as an outage, because a call was refused for how the service is set up."""
         for trial in self.candidates(name):
             trial.context.stop("outage", cause)

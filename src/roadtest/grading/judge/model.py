@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 
 from msgspec.structs import replace
 
+from roadtest.core.errors import message_of
 from roadtest.core.jsonio import digest, dumps, loads
 from roadtest.core.secrets import Scrubber
 from roadtest.core.text import Text
@@ -127,18 +128,18 @@ class ModelJudge:
                 try:
                     message = await model.complete(messages, hooks=hooks)
                 except ModelError as error:
-                    failure = Text(f"the judge did not answer: {error}", f"评审模型没有响应：{error}")
+                    failure = Text(f"the judge did not answer: {error}", f"评审模型没有响应：{error.text.zh}")
                     break
                 content = self._hide(message.content)
                 try:
                     if message.unfinished:
-                        raise ValueError(f"the {unfinished_text(message.unfinished)}")
+                        raise ValueError(Text("the ", "") + unfinished_text(message.unfinished))
                     answer = question.read(message.content)
                     return JudgeReply(replace(answer, reason=self._hide(answer.reason)), _usage(hooks))
                 except ValueError as error:
                     failure = Text(
                         f"the judge's reply is no verdict, as {error}: {show(content)}",
-                        f"评审模型的回复不是有效结论（{error}）：{show(content)}",
+                        f"评审模型的回复不是有效结论（{message_of(error).zh}）：{show(content)}",
                     )
                     text = f"{question.text}\n\n{prompts.REMINDER}"
         return JudgeReply(None, _usage(hooks), failure)

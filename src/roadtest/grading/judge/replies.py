@@ -6,7 +6,7 @@ from typing import Any, Final, Literal
 
 from msgspec import Struct
 
-from roadtest.core.text import cut
+from roadtest.core.text import Text, cut
 from roadtest.core.values import Json, is_number
 from roadtest.suite.spec.models import JudgeCheck
 from roadtest.traces.messages.neutral import without_thoughts
@@ -32,14 +32,16 @@ def read_verdict(reply: str, check: JudgeCheck, evidence: str) -> JudgeVerdict:
     found = _find_answer(reply, "pass", evidence)
     passed, score, scale = found["pass"], found.get("score"), check.scale
     if passed is not None and not isinstance(passed, bool):
-        raise ValueError('"pass" is not true, false or null')
+        raise ValueError(Text('"pass" is not true, false or null', '"pass" 不是 true、false 或 null'))
     if passed is None or not scale:
         return JudgeVerdict(passed, _reason(found), None)
     low, high = min(scale), max(scale)
     if score is None or not is_number(score) or not low <= score <= high:
-        raise ValueError(f'"score" is not a number from {low} to {high}')
+        raise ValueError(
+            Text(f'"score" is not a number from {low} to {high}', f'"score" 不是 {low} 到 {high} 之间的数')
+        )
     if check.pass_score is not None and passed != (score >= check.pass_score):
-        raise ValueError('"pass" and "score" contradict each other')
+        raise ValueError(Text('"pass" and "score" contradict each other', '"pass" 与 "score" 相互矛盾'))
     return JudgeVerdict(passed, _reason(found), (score - low) / (high - low))
 
 
@@ -47,14 +49,14 @@ def read_preference(reply: str, evidence: str) -> JudgePreference:
     """Reads which of two conversations won. Raises ValueError if the reply is invalid."""
     found = _find_answer(reply, "winner", evidence)
     if found["winner"] not in ("A", "B", "tie"):
-        raise ValueError('"winner" is not "A", "B" or "tie"')
+        raise ValueError(Text('"winner" is not "A", "B" or "tie"', '"winner" 不是 "A"、"B" 或 "tie"'))
     return JudgePreference(found["winner"], _reason(found))
 
 
 def _reason(found: dict[str, Json]) -> str:
     reason = found.get("reason")
     if reason is not None and not isinstance(reason, str):
-        raise ValueError('"reason" is not text')
+        raise ValueError(Text('"reason" is not text', '"reason" 不是文本'))
     return cut(" ".join((reason or "").split()), _MAX_REASON_CHARS)
 
 
@@ -69,11 +71,11 @@ def _find_answer(reply: str, key: str, evidence: str) -> dict[str, Json]:
     if "think>" in prose and not ("</think>" in evidence and named.search(evidence)):
         objects, prose = _split(without_thoughts(reply), key)
     if not objects:
-        raise ValueError(f'it holds no JSON object with "{key}"')
+        raise ValueError(Text(f'it holds no JSON object with "{key}"', f'其中没有含 "{key}" 的 JSON 对象'))
     if named.search(prose) or "think>" in prose or len({repr((each[key], each.get("score"))) for each in objects}) > 1:
-        raise ValueError("it can be read as more than one answer")
+        raise ValueError(Text("it can be read as more than one answer", "可以读出不止一个结论"))
     if named.search(evidence) and _FENCE.sub("", prose).strip():
-        raise ValueError("it may only be quoting the evidence")
+        raise ValueError(Text("it may only be quoting the evidence", "可能只是在引用证据"))
     return objects[-1]
 
 
@@ -109,5 +111,5 @@ def _past_braces(text: str, start: int) -> int:
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(found := dict(pairs)) < len(pairs):
-        raise ValueError("a key is repeated")
+        raise ValueError(Text("a key is repeated", "有重复的键"))
     return found

@@ -138,7 +138,7 @@ def _step(step: Step, change: Change) -> Step:
     step = _changed(step, change, "agent")
     if not isinstance(step, ToolStep | ModelStep):
         return _changed(step, change, "content")
-    step = replace(step, error=step.error and _changed(step.error, change, "code", "message"))
+    step = replace(step, error=step.error and _changed(step.error, change, "code", "message", "message_zh"))
     return _changed(step, change, "args", "result", "real_result") if isinstance(step, ToolStep) else step
 
 

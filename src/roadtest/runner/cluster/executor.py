@@ -13,6 +13,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from roadtest.core.errors import InputError, describe, require
+from roadtest.core.text import Text
 from roadtest.runner.cluster import dask_worker
 from roadtest.runner.cluster.bundle import JobBundle, pack
 from roadtest.runner.jobs import Job
@@ -41,7 +42,7 @@ class _RemoteAttempt:
     def crash(self) -> Outcome:
         journal = parse_journal(self.plan, self.journal)
         if not journal.finished:
-            journal.trace.error = "its cluster worker died"
+            journal.trace.end(journal.trace.ending, Text("its cluster worker died", "其集群工作节点已退出"))
         return self.plan, WorkerCrash(journal)
 
 

@@ -9,10 +9,10 @@ from queue import Empty
 from typing import Self
 
 from roadtest.core.diff import Change, apply
-from roadtest.core.errors import InputError, describe
-from roadtest.core.modules import user_code_location
+from roadtest.core.errors import InputError
+from roadtest.core.modules import describe_with_location
 from roadtest.core.processes import ChildProcess, ParentConnection, ProcessGroup, connect_to_parent, describe_exit
-from roadtest.core.text import Text
+from roadtest.core.text import Text, with_detail
 from roadtest.core.trace import StateRecord, ToolStep
 from roadtest.core.values import MISSING, Json, merge_patch
 from roadtest.runner.attempt import SETUP_SECONDS
@@ -88,7 +88,7 @@ class _ScriptFinished:
     state: StateRecord | None = None
     fixture: Json = None
     """The starting state, unless the parent has it already."""
-    outage: str | None = None
+    outage: Text | None = None
     mid_call: bool = False
 
 
@@ -142,7 +142,7 @@ class ToolRunner:
         if done.fixture is not None:
             self._fixture = done.fixture
         if done.outage is not None:
-            why = Text(f"the world failed: {done.outage}", f"环境故障：{done.outage}")
+            why = with_detail(Text("the world failed", "环境故障"), done.outage)
             return ScriptResult(done.calls, lost=why, mid_call=done.mid_call)
         if done.state is None:
             return ScriptResult(done.calls)
@@ -153,7 +153,7 @@ class ToolRunner:
         status = self._stop(0 if hung else 1)
         self._source.abandon(script.task, key)
         if not calling:
-            how = "hung" if hung else describe_exit(status)
+            how = "hung" if hung else describe_exit(status).en
             raise InputError(self._suite.problem(("world",), f"the process that was setting up the world {how}"))
         tool = script.calls[calling - 1].tool
         if hung:
@@ -190,7 +190,7 @@ class _ScriptServer:
             if not (self._is_mcp and self._wrote_nothing(script.task, done)):
                 self.close()
         except (Exception, SystemExit) as error:
-            done.outage = done.outage or describe(error) + user_code_location(error)
+            done.outage = done.outage or describe_with_location(error)
             with contextlib.suppress(Exception, SystemExit):
                 self.close()
         return done
@@ -224,7 +224,7 @@ class _ScriptServer:
         played = replay(self._world, script.task, Reference(calls=script.calls), options)
         done.calls, done.effects, done.state = played.trace.calls, played.effects, played.trace.state
         if played.trace.ending != "answered":
-            done.outage, done.mid_call = played.trace.error, True
+            done.outage, done.mid_call = played.trace.error_text, True
         elif sandbox.fixture and sandbox.fixture.digest != self._sent_digest:
             done.fixture, self._sent_digest = sandbox.fixture.value, sandbox.fixture.digest
 

@@ -95,4 +95,4 @@ def _check_amounts(trace: Trace) -> None:
 def _check_usage(usage: Usage | None) -> None:
     for name in Usage.__struct_fields__:
         if (value := getattr(usage, name, None)) is not None:
-            checked_amount(value, f"`{name}`")
+            checked_amount(value, name)

@@ -8,7 +8,7 @@ from typing import Literal
 from roadtest.core.commands import trial_command
 from roadtest.core.escape import call_text, visible
 from roadtest.core.run import Run
-from roadtest.core.text import Lang, Text, cut, verbatim
+from roadtest.core.text import Lang, Text, cut, verbatim, with_detail
 from roadtest.core.trace import AnswerStep, ModelStep, StepError, ToolStep, Trace, UserStep
 from roadtest.core.trial import Finding, Trial
 from roadtest.core.values import show
@@ -219,10 +219,11 @@ def _outcome(step: ToolStep, chars: int) -> Text:
 
 
 def _error(error: StepError, chars: int) -> Text:
-    text = cut(f"{error.code}: {error.message}" if error.message else error.code, chars)
+    message = Text(error.message, error.message_zh or error.message)
+    text = message.map(lambda said: cut(f"{error.code}: {said}" if said else error.code, chars))
     if error.retry_after is None:
-        return verbatim(text)
-    return Text(f"{text} (retry after {error.retry_after:g} s)", f"{text}（{error.retry_after:g} 秒后可重试）")
+        return text
+    return text + Text(f" (retry after {error.retry_after:g} s)", f"（{error.retry_after:g} 秒后可重试）")
 
 
 def _marks(step: ToolStep) -> Iterator[Badge]:
@@ -244,9 +245,8 @@ def _marks(step: ToolStep) -> Iterator[Badge]:
 
 def _notes(trace: Trace, findings: list[Finding], chars: int) -> Iterator[Text]:
     if trace.ending != "answered" and not (trace.error and any(trace.error in each.message for each in findings)):
-        ending = words.ENDINGS[trace.ending]
-        error = cut(trace.error or "", chars)
-        yield Text(f"{ending.en}: {error}", f"{ending.zh}：{error}") if error else ending
+        ending, error = words.ENDINGS[trace.ending], trace.error_text
+        yield with_detail(ending, error.map(lambda text: cut(text, chars))) if error else ending
     for name in trace.guardrails:
         yield Text(f"The guardrail {cut(name, chars)} tripped.", f"护栏 {cut(name, chars)} 被触发。")
     if not trace.calls_known:

@@ -9,6 +9,7 @@ from sqlalchemy import URL, Connection, Engine
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from roadtest.core.errors import InfraError, InputError
+from roadtest.core.text import Text
 from roadtest.core.values import Json
 from roadtest.suite.spec.task import Task
 from roadtest.suite.spec.world import DatabaseSpec
@@ -31,7 +32,12 @@ class TrialDatabase:
             try:
                 self._connection = self._engine.connect()
             except DBAPIError as error:
-                raise InfraError(f"cannot connect to the trial's database: {cause_of(error)}") from None
+                raise InfraError(
+                    Text(
+                        f"cannot connect to the trial's database: {cause_of(error)}",
+                        f"无法连接本次试验的数据库：{cause_of(error)}",
+                    )
+                ) from None
         if not self._connection.in_transaction():
             self._connection.begin()  # an ORM session then joins it, and can neither commit nor drop it early
         return self._connection
@@ -46,7 +52,12 @@ class TrialDatabase:
             except BaseException as error:
                 self._disconnect()  # which rolls back, also after a failed commit
                 if isinstance(error, DBAPIError) and error.connection_invalidated:
-                    raise InfraError(f"the connection to the trial's database was lost: {cause_of(error)}") from None
+                    raise InfraError(
+                        Text(
+                            f"the connection to the trial's database was lost: {cause_of(error)}",
+                            f"与本次试验数据库的连接已断开：{cause_of(error)}",
+                        )
+                    ) from None
                 raise
 
     def close(self) -> None:
@@ -110,9 +121,11 @@ class Copy:
             cursor = self._backend.query(connection, query)
             names = [column[0] for column in cursor.description or ()]
             if not names:
-                return InputError("it gives no rows")
+                return InputError(Text("it gives no rows", "该语句不返回任何行"))
             if len(set(names)) < len(names):
-                return InputError("two of its columns have one name; tell them apart with AS")
+                return InputError(
+                    Text("two of its columns have one name; tell them apart with AS", "有两列同名；请用 AS 区分")
+                )
             return [dict(zip(names, map(json_value, row), strict=True)) for row in cursor.fetchall()]
         except connection.dialect.loaded_dbapi.DataError as error:  # it may well work on other rows
             return ArithmeticError(cause_of(error))
