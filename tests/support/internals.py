@@ -47,7 +47,7 @@ from roadtest.core.secrets import Scrubber
 from roadtest.core.text import Text, verbatim
 from roadtest.core.threads import run_coroutine
 from roadtest.core.tools import ToolInfo
-from roadtest.core.trace import Origin, StateRecord, StepError, Usage, usage_of
+from roadtest.core.trace import Ending, Origin, StateRecord, StepError, Usage, usage_of
 from roadtest.core.trial import VERDICTS, Attempt, CheckResult, Facts, Finding, trial_id
 from roadtest.core.values import (
     MAX_DEPTH,

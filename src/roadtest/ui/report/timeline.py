@@ -1,5 +1,6 @@
 """A trace as a reader follows it: numbered calls, marked faults, and each finding beside its call."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from roadtest.core.escape import call_text, visible
 from roadtest.core.run import Run
 from roadtest.core.text import Lang, Text, cut, verbatim, with_detail
 from roadtest.core.trace import AnswerStep, ModelStep, StepError, ToolStep, Trace, UserStep
-from roadtest.core.trial import Finding, Trial
+from roadtest.core.trial import Finding, Trial, check_title
 from roadtest.core.values import show
 from roadtest.ui.report import figures, words
 from roadtest.ui.report.words import Badge
@@ -111,7 +112,7 @@ def finding_badge(finding: Finding) -> Badge:
     if finding.safety:
         return words.safety_badge(finding.safety)
     if finding.unevaluated:
-        return Badge(Text(f"{name} not evaluated", f"{name} 无法评估"), "warn")
+        return Badge(check_title(finding.check, finding.name) + Text(" not evaluated", " 无法评估"), "warn")
     if finding.section in ("quality", "milestones"):
         section = words.SECTIONS[finding.section]
         return Badge(Text(f"{section.en}: {name}", f"{section.zh}：{name}"), "plain")
@@ -131,7 +132,8 @@ def trial_facts(run: Run, trial: Trial) -> list[Text]:
     if len(names := {step.agent for step in trial.trace.steps if step.agent}) == 1:  # several are named at each step
         facts.append(words.chain(Text("steps by ", "执行者 "), cut(names.pop(), 60)))
     if trial.trace.origin and trial.trace.origin.place:
-        facts.append(verbatim(trial.trace.origin.place))
+        place = trial.trace.origin.place
+        facts.append(Text(place, re.sub(r" record (\d+)$", r" 第 \1 条记录", place)))
     if trial.grade:
         facts.append(Text(f"grade {trial.grade}", f"等级 {trial.grade}"))
     return facts

@@ -1,0 +1,1 @@
+from tests.viewer.conftest import browser, program, server  # noqa: F401
