@@ -181,5 +181,6 @@ def test_a_replay_through_the_proxy_shows_which_calls_were_live(project, browser
         expect(page.get_by_text("model calls: 1 live, 1 replayed")).to_be_visible()
         expect(page.get_by_text("$1.00 of this was replayed")).to_be_visible()
         page.goto("/runs/again/trials/a.0.0")
+        expect(page.locator(".model .badge, .exchange .badge")).to_have_text(["replayed"] * 2)
         page.goto("/runs/again/trials/b.0.0")
         expect(page.locator(".model .badge, .exchange .badge")).to_have_text(["live"])

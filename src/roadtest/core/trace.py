@@ -102,6 +102,8 @@ class ModelStep(_Step, kw_only=True, tag="model"):
     """The provider's response id."""
     cancelled: bool = False
     """A tripped guardrail cut the request short, so it reported no usage."""
+    replayed: bool = False
+    """A recording gave the reply, so its cost was not paid."""
 
 
 class ToolStep(_Step, kw_only=True, tag="tool"):

@@ -106,7 +106,7 @@ class Model:
 
     async def _attempt(self, request: dict[str, Any], hooks: ModelCallHooks) -> AssistantMessage:
         """Makes one attempt, and records it whether it succeeds or fails."""
-        spec, codec, recording, replayed = self.spec, self._provider.codec, hooks.recording, False
+        spec, codec, recording = self.spec, self._provider.codec, hooks.recording
         step = ModelStep(model=spec.model, context_window=self._window, start=hooks.now())
         extra = spec.extra_body if spec.temperature is None else {"temperature": spec.temperature, **spec.extra_body}
         whole = ModelRequest(codec, {"model": spec.model, **request, **extra}, url=str(self._provider.client.base_url))
@@ -120,13 +120,13 @@ class Model:
                 exchange = Exchange(whole, recording, hide=self._endpoint.hide)
                 await (await exchange.send(lambda _: self._post(request, extra))).read_all()
                 assert exchange.outcome is not None
-                replayed = exchange.outcome.replayed
+                step.replayed = exchange.outcome.replayed
                 completion = completion_of(codec, exchange.outcome, self._endpoint.identity)
             for name in ("id", *TOKEN_FIELDS):
                 setattr(step, name, getattr(completion.usage, name))
             step.cost_usd = cost_of(self.spec, step)
             if recording is not None:
-                recording.count_cost(step.cost_usd, replayed=replayed)
+                recording.count_cost(step.cost_usd, replayed=step.replayed)
             if (reason := completion.message.unfinished) and is_providers_stop(reason):
                 raise ModelError("NO_REPLY", Text("the ", "") + unfinished_text(reason))
         except ModelError as error:

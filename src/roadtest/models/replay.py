@@ -203,7 +203,7 @@ class TrialRecording:
             self.counts.replayed += 1
             if self.replay is not None and self._settings.head_start is None:
                 self.replay.replayed += role == "agent"
-            self._add(request, call)
+            self._add(request, replace(call, replayed=True))
             self._spend_time(call)
             body = loads(reply, object)
             response, plain = (body, "") if isinstance(body, dict) else (None, str(body))

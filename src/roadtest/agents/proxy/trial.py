@@ -258,6 +258,7 @@ class TrialProxy:
         context, response = self._context, outcome.response or {}
         used = model_step(response.get("usage"), step.model or response.get("model"), response.get("id"))
         used = replace(used, start=step.start, end=step.end, injected=step.injected, cancelled=not outcome.complete)
+        used.replayed = outcome.replayed
         used.stop_reason = message.unfinished if outcome.complete else BROKE_OFF if outcome.broke_off else None
         self.last_replies.note_reply(message.content, used.stop_reason, offered_tools=bool(request.tools))
         context.check_usage(used)

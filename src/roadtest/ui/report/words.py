@@ -63,7 +63,7 @@ def decision_badge(status: str, *, partial: bool) -> Badge:
 
 
 def phrasing(utterance: int) -> Text:
-    return Text(f"phrasing {utterance + 1}", f"第 {utterance + 1} 种说法")
+    return Text(f"phrasing {utterance + 1}", f"第 {utterance + 1} 种问法")
 
 
 def live_and_replayed(live: int, replayed: int) -> Text:
