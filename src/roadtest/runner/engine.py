@@ -65,7 +65,12 @@ Event = TrialFinished | TimePassed
 
 
 def default_workers() -> int:
-    return min(os.cpu_count() or 1, _MAX_DEFAULT_WORKERS)
+    """Returns `ROADTEST_WORKERS`, or else the number of cores, up to a limit."""
+    if not (chosen := os.environ.get("ROADTEST_WORKERS", "").strip()):
+        return min(os.cpu_count() or 1, _MAX_DEFAULT_WORKERS)
+    if not chosen.isdecimal() or int(chosen) < 1:
+        raise InputError(f"ROADTEST_WORKERS must be a whole number of at least 1, not {chosen!r}")
+    return int(chosen)
 
 
 class Engine:
