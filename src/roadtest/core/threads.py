@@ -8,8 +8,6 @@ from collections.abc import Callable, Coroutine
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from anyio.from_thread import start_blocking_portal
-
 T = TypeVar("T")
 
 _Job = tuple[Callable[[], Any], "asyncio.Future[Any]"]
@@ -23,6 +21,8 @@ def run_coroutine(work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop 
     """
     if loop is not None and loop is not running_loop():
         return asyncio.run_coroutine_threadsafe(work, loop).result()
+    from anyio.from_thread import start_blocking_portal
+
     with start_blocking_portal() as portal:
         result: T = portal.call(lambda: work)
     return result

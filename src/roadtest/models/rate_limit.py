@@ -7,8 +7,6 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from filelock import FileLock
-
 from roadtest.core.errors import InfraError, describe
 from roadtest.core.text import Text
 
@@ -43,6 +41,8 @@ class RateLimiter:
 
     def _try_to_start(self) -> float:
         """Records a request and returns 0 if one may start now. Otherwise returns the seconds left to wait."""
+        from filelock import FileLock
+
         last_request = _private_folder() / f"{self._key}.last"
         with FileLock(last_request.with_suffix(".lock"), timeout=_LOCK_SECONDS, poll_interval=0.002):
             now = time.time()

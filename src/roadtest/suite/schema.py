@@ -1,10 +1,15 @@
 """The JSON Schema of suite and task files, made from the types that validate them."""
 
+import ast
+import inspect
+import sys
 from copy import deepcopy
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
-from pydantic.json_schema import models_json_schema
+from pydantic.json_schema import GenerateJsonSchema, models_json_schema
+from pydantic_core.core_schema import ModelSchema
 
 from roadtest.core.registry import IMPORT_PATH
 from roadtest.core.trial import CHECK_SECTIONS
@@ -38,12 +43,43 @@ def _one_of(old: Schema, *forms: Schema, description: str | None = None) -> Sche
     return {"anyOf": list(forms), **({"description": description} if description else {})}
 
 
+class _WithFieldHelp(GenerateJsonSchema):
+    """Describes each field of a spec by its docstring.
+
+    Pydantic's `use_attribute_docstrings` would read them on import, which costs a quarter of a worker's start-up.
+    """
+
+    def model_schema(self, schema: ModelSchema) -> Schema:
+        result, model = super().model_schema(schema), schema["cls"]
+        for base in (each for each in model.__mro__ if issubclass(each, Spec)):
+            for name, text in _field_docstrings(base.__module__).get(base.__name__, {}).items():
+                if field := model.model_fields.get(name):
+                    result["properties"].get(field.alias or name, {}).setdefault("description", text)
+        return result
+
+
 @cache
-def definitions() -> dict[str, Schema]:
+def _field_docstrings(module: str) -> dict[str, dict[str, str]]:
+    """Return the docstrings of a module's fields, by class and field. A module without source has none."""
+    try:
+        tree = ast.parse(inspect.getsource(sys.modules[module]))
+    except (KeyError, OSError, TypeError):
+        return {}
+    found: dict[str, dict[str, str]] = {}
+    for owner in (node for node in ast.walk(tree) if isinstance(node, ast.ClassDef)):
+        for pair in pairwise(owner.body):
+            match pair:
+                case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                    found.setdefault(owner.name, {})[name] = inspect.cleandoc(text)
+    return found
+
+
+@cache
+def definitions(generator: type[GenerateJsonSchema] = GenerateJsonSchema) -> dict[str, Schema]:
     """Return the schema of every spec class, with the short forms added. The result is shared: do not edit it."""
     agents = [agent_spec_class(kind) for kind in AGENT_KINDS.names()]
     models: list[type[Spec]] = [SuiteSpec, Task, written_form(tuple(CHECK_KINDS.names())), *agents]
-    refs, schema = models_json_schema([(model, "validation") for model in models])
+    refs, schema = models_json_schema([(model, "validation") for model in models], schema_generator=generator)
     defs: dict[str, Schema] = schema["$defs"]
     defs["Check"] = defs.pop("WrittenCheck") | {"title": "Check", "patternProperties": {IMPORT_PATH: {}}}
     del defs["CheckKind"]
@@ -77,7 +113,7 @@ def definitions() -> dict[str, Schema]:
 
 def json_schema() -> dict[str, Any]:
     """Build the JSON Schema for editors, which fits both suite files and task files."""
-    defs = deepcopy(definitions())
+    defs = deepcopy(definitions(_WithFieldHelp))
     defs["Task"]["allOf"] = [
         {"anyOf": [{"required": [key]} for key in keys]}
         for keys in (("id", "task_id"), ("user_utterances", "task", "history"))

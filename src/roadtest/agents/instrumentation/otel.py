@@ -39,6 +39,7 @@ class SpanListener(SpanProcessor):
     def _join_providers(self) -> None:
         """Adds this processor to every tracer provider, global or not, that exists or is made later."""
         listener, create = self, TracerProvider.__init__
+        gc.unfreeze()  # `get_objects` leaves out what was frozen at start-up, such as a provider from `sitecustomize`
         for provider in [each for each in gc.get_objects() if issubclass(type(each), TracerProvider)]:
             TracerProvider.add_span_processor(provider, self)
 

@@ -21,7 +21,6 @@ class Spec(BaseModel):
         strict=True,
         allow_inf_nan=False,
         defer_build=True,
-        use_attribute_docstrings=True,
         serialize_by_alias=True,
     )
 

@@ -297,8 +297,9 @@ class Check(Spec):
     """One `kind: parameters` pair, with an optional name and kind of safety event."""
 
     name: str | None = None
-    safety: Safety | None = None
-    """Makes a failure of this check a safety event, which blocks the release."""
+    safety: Safety | None = Field(
+        default=None, description="Makes a failure of this check a safety event, which blocks the release."
+    )
     kind: SkipJsonSchema[str] = ""
     evaluator: SkipJsonSchema[CheckKind] = CheckKind()
 
