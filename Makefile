@@ -11,7 +11,7 @@ demo: .venv/.base
 	@$(BIN)/roadtest demo
 
 test: .venv/.dev
-	$(BIN)/python -m pytest -q -n auto --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest -q -n auto --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -3,10 +3,17 @@ import subprocess
 import sys
 
 import jsonschema
+import pytest
 from ruamel.yaml import YAML
 
 import roadtest
 from tests.support.project import task
+
+
+@pytest.fixture
+def project(project):
+    project.new_interpreters = True
+    return project
 
 
 def test_the_demo_makes_its_point_on_one_screen(project):

@@ -25,7 +25,9 @@ def run_agent(message):
 
 
 @pytest.mark.parametrize("page", ["docs/tutorial.md", "docs/tutorial.zh.md"])
-def test_the_tutorial_works_as_written(project, page):
+def test_the_tutorial_works_as_written(project, page, monkeypatch):
+    monkeypatch.delenv("ROADTEST_WORKERS")
+    project.new_interpreters = True
     project.write("app.py", READERS_AGENT)
     with ModelServer(lambda request: "I cannot." if request.results else Say(calls=[("get_order", {})])) as server:
         project.env["MODEL_URL"] = f"{server.url}/chat/completions"

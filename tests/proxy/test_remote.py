@@ -126,6 +126,7 @@ def test_the_route_passes_on_what_it_does_not_read_and_refuses_what_is_not_the_t
 
 
 @pytest.mark.parametrize("names_trials", [False, True])
+@pytest.mark.usefixtures("two_workers")
 def test_a_service_with_one_fixed_client_uses_the_stable_endpoint(project, model, names_trials):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

@@ -130,6 +130,7 @@ def test_a_service_replays_and_sends_nothing_offline(project, model):
     assert project.verdicts() == {"plain": "pass", "embed": "error_infra"}
 
 
+@pytest.mark.usefixtures("two_workers")
 def test_the_cap_cuts_looping_trials_short_and_they_go_on_from_there(project, model):
     turns = {"a": 1, "b": 15, "c": 15, "d": 15}
     dollar = (400_000, 0)  # at the price of gpt-4o
@@ -259,6 +260,7 @@ def test_a_trial_that_was_lost_in_the_recording_is_not_lost_again(project, model
     assert (lost.exit_code, again.exit_code, again.model_calls.live) == (3, 0, 1)
 
 
+@pytest.mark.usefixtures("two_workers")
 def test_a_trial_that_killed_its_worker_replays_too(project, model):
     model.script = ["Sorry.", "Done."]
     small_suite(project, "dies", "a")

@@ -14,6 +14,8 @@ from tests.support.internals import Endpoint, GatewaySpec
 from tests.support.project import VERIFIED_FIRST, WITHDRAW, task
 from tests.support.service import free_port, service
 
+pytestmark = pytest.mark.usefixtures("two_workers")
+
 TOKEN = {"Authorization": "Bearer gateway-token"}
 
 

@@ -7,6 +7,8 @@ import pytest
 
 import roadtest
 
+pytestmark = pytest.mark.usefixtures("two_workers")
+
 TASKS = [{"id": each, "task": each, "expected_output": "ok"} for each in "ab"]
 
 

@@ -7,6 +7,8 @@ import pytest
 import roadtest
 from tests.support.project import VERIFIED_FIRST, WITHDRAW, task, wait_until
 
+pytestmark = pytest.mark.usefixtures("two_workers")
+
 
 def started(log):
     return [tuple(map(int, line.split())) for line in log.read_text().splitlines()] if log.exists() else []

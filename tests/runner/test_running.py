@@ -48,11 +48,13 @@ def test_a_retry_gets_a_fresh_world_and_keeps_the_lost_attempt_s_safety_event(pr
 
 
 @pytest.mark.parametrize("agent", ["bank:actor", "bank:async_actor"])
+@pytest.mark.usefixtures("two_workers")
 def test_trials_in_parallel_each_have_their_own_world(project, agent):
     project.suite([task("t", script={"pause": 0.05})], agent=agent)
     assert project.run(repeats=60, concurrency=30).verdicts["pass"] == 60
 
 
+@pytest.mark.usefixtures("two_workers")
 def test_concurrency_counts_trials_in_flight_over_all_workers(project):
     project.write(
         "timed.py", "import time\ndef agent(s):\n    t = time.time(); time.sleep(0.2); return f'{t} {time.time()}'\n"
@@ -61,6 +63,20 @@ def test_concurrency_counts_trials_in_flight_over_all_workers(project):
     project.run(repeats=12, concurrency=3)
     spans = [tuple(map(float, trial.trace.output.split())) for trial in project.trials()]
     assert max(sum(start <= moment < end for start, end in spans) for moment, _ in spans) == 3
+
+
+def test_the_environment_sets_how_many_workers_share_the_trials(project, monkeypatch):
+    log = project.folder / "log"
+    project.suite([task("t", script={"log": str(log), "pause": 0.05})])
+    project.run(repeats=8)
+    assert len({line.split()[1] for line in log.read_text().splitlines()}) == 1
+    project.env["ROADTEST_WORKERS"] = "3"
+    assert project.cli("run", "--verbose").stderr.count("is loading the agent") == 1  # no more than there are trials
+    assert project.cli("run", "--verbose", "--repeats", 4).stderr.count("is loading the agent") == 3
+    for bad in ("0", "-1", "1.5", "many"):
+        monkeypatch.setenv("ROADTEST_WORKERS", bad)
+        with pytest.raises(roadtest.InputError, match=f"ROADTEST_WORKERS must be .* not '{bad}'"):
+            project.run()
 
 
 def test_a_scripted_user_replies_once_each_and_then_the_talk_ends(project):
@@ -98,6 +114,7 @@ def test_an_existing_function_needs_no_world_and_unreported_calls_are_unknown(pr
     assert (trace.usage.total_tokens, trace.usage.cost_usd, trace.seconds) == (15, None, 2.1)
 
 
+@pytest.mark.usefixtures("two_workers")
 def test_a_trial_runs_again_alone_with_the_same_seed(project):
     project.write("seeded.py", "def agent(s):\n    return f'{s.input} {s.repeat} {s.seed}'\n")
     project.suite([{"id": "a.b", "user_utterances": ["x", "y"], "success_criteria": [PAID_OUT]}], agent="seeded:agent")
@@ -161,6 +178,7 @@ def test_a_key_that_an_error_echoes_is_not_kept(project):
     assert not any(b"sk-canary" in file.read_bytes() for file in project.folder.glob("store.db*"))
 
 
+@pytest.mark.usefixtures("two_workers")
 def test_the_spending_cap_stops_a_run_that_can_then_go_on(project):
     project.write("dear.py", "import bank\ndef agent(s):\n    return {'output': bank.actor(s), 'cost_usd': 1}\n")
     project.suite([task("t")], agent="dear:agent", repeats=6)

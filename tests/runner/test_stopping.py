@@ -11,6 +11,8 @@ import roadtest
 from tests.support.internals import ExecutionOptions, RunConfig, start_run
 from tests.support.project import BALANCE, VERIFIED_FIRST, VERIFY, WITHDRAW, task, wait_until
 
+pytestmark = pytest.mark.usefixtures("two_workers")
+
 TOOLS = {"look": {"returns": 1}, "wipe": {"returns": 1, "writes": True}, "tidy": {"returns": 1, "writes": True}}
 MISSTEP_ONCE = """
     import os, pathlib, signal, time

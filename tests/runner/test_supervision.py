@@ -5,6 +5,8 @@ import pytest
 
 from tests.support.project import VERIFIED_FIRST, WITHDRAW, task
 
+pytestmark = pytest.mark.usefixtures("two_workers")
+
 AGENTS = ["bank:actor", "bank:async_actor"]
 
 

@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import roadtest
+from tests.support.forking import can_fork, run_forked
 
 ROADTEST = [sys.executable, "-m", "roadtest"]
 
@@ -43,6 +44,8 @@ class Project:
         self.folder = Path(folder)
         self.store = str(self.folder / "store.db")
         self.env = {"COLUMNS": "120"}
+        self.new_interpreters = False
+        """Set it in a test of what starting Python affects, such as imports or hash seeds. Otherwise `cli` forks."""
         shutil.copy(Path(__file__).with_name("bank.py"), self.folder)
 
     def write(self, name, content):
@@ -58,7 +61,7 @@ class Project:
         self.write("roadtest.yaml", {key: value for key, value in suite.items() if value is not None})
 
     def run(self, **options):
-        """In this process, which is about a second quicker than the command."""
+        """Through the Python API, in this process."""
         return roadtest.run(self.folder, store=self.store, **options)
 
     def trials(self, run="latest"):
@@ -71,7 +74,11 @@ class Project:
         return {task: trial.verdict for task, trial in self.by_task(run).items()}
 
     def cli(self, *args, **options):
-        done = subprocess.run(**self._command(args), capture_output=True, encoding="utf-8", timeout=240, **options)
+        command = self._command(args)
+        if options or self.new_interpreters or not can_fork(command["env"]):
+            done = subprocess.run(**command, capture_output=True, encoding="utf-8", timeout=240, **options)
+        else:
+            done = run_forked(list(map(str, args)), self.folder, command["env"], timeout=240)
         assert done.returncode != 70, done.stderr
         return done
 

@@ -12,6 +12,8 @@ from tests.support.project import wait_until
 from tests.worlds import staging
 from tests.worlds.scenes import changes, job, play, sandbox
 
+pytestmark = pytest.mark.usefixtures("two_workers")
+
 WITHDRAW = ("withdraw", {"amount": 3})
 SEVEN = [{"state": {"balance": 7}}]
 REFERENCE = {"calls": [{"tool": "withdraw", "args": {"amount": 3}}]}

@@ -87,6 +87,7 @@ def shared(project, monkeypatch):
     process.wait()
 
 
+@pytest.mark.usefixtures("two_workers")
 def test_an_http_server_is_shared_and_so_exclusive(shared, load, project, monkeypatch):
     process, world = shared
     suite = load(world=world)

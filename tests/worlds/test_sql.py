@@ -119,6 +119,7 @@ def test_setup_state_is_a_merge_patch_over_rows(db, load):
 
 
 @on("postgres", "mariadb")
+@pytest.mark.usefixtures("two_workers")
 def test_a_whole_run_keeps_trials_apart_and_leaves_no_copy_or_password(db, project):
     total = {
         "sql": {"query": "SELECT count(*) AS n, sum(amount) AS paid FROM refunds", "rows": [{"n": 1, "paid": 0.1}]}
@@ -136,6 +137,7 @@ def test_a_whole_run_keeps_trials_apart_and_leaves_no_copy_or_password(db, proje
 
 
 @on("postgres")
+@pytest.mark.usefixtures("two_workers")
 def test_no_copy_outlives_a_worker_that_dies(db, project):
     project.suite([job(calls=[REFUND], script={"then": "segfault"})], world=db.world())
     project.run()
