@@ -26,7 +26,7 @@ from roadtest.agents.proxy.in_process import InProcessProxy
 from roadtest.agents.replies import Reply, read_reply
 from roadtest.agents.session import Session
 from roadtest.agents.trial_mark import marking_variables
-from roadtest.core.errors import InputError, require, suggest
+from roadtest.core.errors import InputError, require, suggest_text
 from roadtest.core.modules import load_object, own_code_digest
 from roadtest.core.text import Text
 from roadtest.core.threads import in_thread
@@ -182,8 +182,11 @@ class _Parameters:
     def keywords(self, context: TrialContext, given: dict[str, Any]) -> dict[str, Any]:
         """Returns the `vars` that the function takes. Raises InputError if the task lacks one that it needs."""
         for name in (name for name, required in self._required.items() if required and name not in given):
-            cause = f"{self._name} takes {name!r}, which the task {context.task.id!r} does not set in `vars`"
-            raise InputError(cause + suggest(name, given))
+            cause = Text(
+                f"{self._name} takes {name!r}, which the task {context.task.id!r} does not set in `vars`",
+                f"{self._name} 需要参数 {name!r}，但任务 {context.task.id!r} 的 `vars` 中没有设置",
+            )
+            raise InputError(cause + suggest_text(name, given))
         taken = {name: given[name] for name in given if name in self._required or self._takes_any}
         taken.pop(self._first or "", None)
         for name in sorted(given.keys() - taken.keys()):

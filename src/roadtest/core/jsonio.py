@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from roadtest.core.text import Text
 from roadtest.core.values import WrittenFloat, plain
 
 T = TypeVar("T")
@@ -38,7 +39,8 @@ def dumps(value: Any) -> bytes:
 def encoded_within_size(value: Any, what: str) -> bytes:
     """Like `dumps`, but raises ValueError for a value too large to keep in a trace. `what` names the value."""
     if (size := len(data := dumps(value))) > MAX_VALUE_BYTES:
-        raise ValueError(f"{what}: {size / (1 << 20):.1f} MB is over the limit of {MAX_VALUE_BYTES >> 20} MB")
+        found, limit = f"{size / (1 << 20):.1f} MB", f"{MAX_VALUE_BYTES >> 20} MB"
+        raise ValueError(Text(f"{what}: {found} is over the limit of {limit}", f"内容有 {found}，超出 {limit} 的上限"))
     return data
 
 

@@ -11,7 +11,7 @@ from decimal import Decimal
 from enum import Enum
 from typing import Any, Final, Self, TypeAlias
 
-from roadtest.core.text import cut
+from roadtest.core.text import Text, cut
 
 
 class WrittenFloat(float):
@@ -64,7 +64,9 @@ def plain(value: Any, _depth: int = 0) -> Json:
     if value is None or type(value) in _SCALARS:  # subclasses, such as enums, are converted below
         return value
     if _depth > MAX_DEPTH:
-        raise ValueError(f"nested deeper than {MAX_DEPTH} levels, or contains itself")
+        raise ValueError(
+            Text(f"nested deeper than {MAX_DEPTH} levels, or contains itself", f"嵌套超过 {MAX_DEPTH} 层，或包含自身")
+        )
     deeper = _depth + 1
     if isinstance(value, (dict, Mapping)):
         return {
