@@ -234,8 +234,8 @@ def main() -> None:
     asyncio.set_event_loop(loop)
     worker = Worker(init, parent)
     try:
-        worker.load()
         gc.set_threshold(20_000)  # at the default of 700, collecting garbage costs a tenth of a trial's CPU
+        worker.load()
         serving = loop.create_task(worker.serve())
         serving.add_done_callback(lambda _: loop.stop())
         while not serving.done():
