@@ -9,6 +9,12 @@ from ruamel.yaml import YAML
 import roadtest
 from tests.support.project import task
 
+PROBE = """
+import atexit, os, sys
+from bank import world
+atexit.register(print, os.getcwd(), os.environ["ASKED"], sys.argv[1:], sys.path, file=sys.stderr)
+"""
+
 
 @pytest.fixture
 def project(project):
@@ -82,6 +88,20 @@ def test_importing_the_package_and_the_command_line_loads_nothing_heavy():
     program = "import sys, roadtest.ui.cli; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
     assert not loaded & {"pydantic", "sqlalchemy", "asyncio", "jinja2", "mcp", "openai", "starlette"}
+
+
+def test_a_forked_command_behaves_as_a_new_interpreter_does(project):
+    project.write("probe.py", PROBE)
+    project.suite([task("t")], world="probe:world")
+    project.env["ASKED"] = "é"
+    for args in (["validate", "--nonsense"], ["validate"]):
+        project.new_interpreters = True
+        fresh = project.cli(*args)
+        project.new_interpreters = False
+        forked = project.cli(*args)
+        assert (fresh.returncode, fresh.stdout, fresh.stderr) == (forked.returncode, forked.stdout, forked.stderr)
+    assert (fresh.args[0], forked.args[0]) == (sys.executable, "validate")  # the second did fork
+    assert "é" in forked.stderr
 
 
 def test_every_public_name_resolves_to_a_documented_object():

@@ -8,6 +8,7 @@ import atexit
 import gc
 import json
 import os
+import re
 import runpy
 import select
 import signal
@@ -34,7 +35,7 @@ _PRELOADED = [
     "roadtest.ui.report.html",
     "roadtest.ui.report.terminal",
 ]
-_READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ")
+_READ_AT_START = re.compile(r"PYTHON\w+|LANG|LC_\w+|TZ")
 _ENVIRONMENT = dict(os.environ)  # now, before a test can change it
 _idle_servers = []
 
@@ -42,7 +43,7 @@ _idle_servers = []
 def can_fork(env):
     """Whether a fork would behave as a new interpreter does, which reads some variables only when it starts."""
     changed = {name for name, _ in env.items() ^ _ENVIRONMENT.items()}
-    return sys.platform == "linux" and not any(name.startswith(_READ_AT_START) for name in changed)
+    return sys.platform == "linux" and not any(map(_READ_AT_START.fullmatch, changed))
 
 
 def run_forked(args, cwd, env, timeout):
