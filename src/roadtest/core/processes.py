@@ -66,13 +66,14 @@ def end_tree(mark: str, root: int | None = None) -> bool:
     return True
 
 
-def python_command(module: str, *args: str) -> list[str]:
+def python_command(module: str, *args: str, first: str = "pass") -> list[str]:
     """The command that calls `module.main()` in this interpreter, with this process's import path.
 
-    What the import creates is kept from the garbage collector, which saves a sixth of a worker's start and exit.
+    The statement `first` runs before the import. What the import creates is kept from the garbage collector, which
+    saves a sixth of a worker's start and exit.
     """
     load = f"gc.disable(); from {module} import main; gc.freeze(); gc.enable()"
-    program = f"import gc, sys; sys.path[:] = {sys.path!a}; {load}; main()"
+    program = f"import gc, sys; sys.path[:] = {sys.path!a}; {first}; {load}; main()"
     return [sys.executable, "-P", "-c", program, *args]
 
 
@@ -214,8 +215,9 @@ class ProcessGroup:
 
     def __enter__(self) -> Self:
         self.scratch = Path(tempfile.mkdtemp(prefix="roadtest-"))
+        await_parents_death = "sys.stdin.buffer.read()"  # before any import, since the reaper is seldom needed
         self._reaper = subprocess.Popen(
-            python_command(__name__, self._mark, str(self._patience), str(self.scratch)),
+            python_command(__name__, self._mark, str(self._patience), str(self.scratch), first=await_parents_death),
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -239,8 +241,7 @@ class ProcessGroup:
 
 
 def main() -> None:
-    """The reaper. Its standard input closes when its parent dies."""
-    sys.stdin.buffer.read()
+    """The reaper's work, once its parent has died."""
     import psutil
 
     mark, patience, scratch = sys.argv[1:]
