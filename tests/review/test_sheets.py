@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 import roadtest
-from tests.review.runs import queue_for, queue_of, trial
-from tests.support.internals import Imported, Store, escaped, read_labels, rename, unescaped, write_labels
+from tests.review.runs import imported, queue_for, queue_of, trial
+from tests.support.internals import Imported, Queue, Store, escaped, read_labels, rename, unescaped, write_labels
 from tests.support.internals import QueueAnswer as Answer
 
 ODD = [
@@ -130,3 +130,54 @@ def test_one_bad_row_stores_nothing(store, tmp_path, row, cause):
     with pytest.raises(roadtest.InputError, match=f"labels.csv:3: .*{cause}"):
         read_labels(file, queue)
     assert queue.labels.all() == []
+
+
+def downloaded(queue, file):
+    with file.open("w", encoding="utf-8") as out:
+        write_labels(out, queue)
+    return file
+
+
+def test_labels_and_settlements_move_with_an_export(project, store):
+    imported(project, "r", ["Hi."] * 30)
+    queue = Queue(store, store.find("r")).draw_more(7)
+    drawn = queue.waiting(10)
+    for name, verdict in (("Ann", "pass"), ("Bob", "fail"), ("Cy", "fail")):
+        for id in drawn:
+            queue_for(queue, name).answer(id, Answer(verdict))
+    queue_for(queue, "Ann").settle(drawn[0], Answer("pass", note="007"))
+    file, other = downloaded(queue, project.folder / "labels.csv"), project.folder / "other.db"
+    assert read_labels(file, queue) == Imported(0, 0, 31, 0)
+    roadtest.import_traces(project.folder / project.write("r.jsonl", project.cli("export", "r").stdout), store=other)
+    with Store(other) as opened:
+        moved = Queue(opened, opened.find("latest"))
+        assert read_labels(file, moved).added == 31
+        assert (moved.labels.all(), moved.labels.settlements()) == (queue.labels.all(), queue.labels.settlements())
+    for each in (project.store, other):
+        result = roadtest.calibrate(store=each)
+        assert (result.n, result.figures["agreement"].value) == (10, 0.1)
+
+    header, *rows = file.read_text(encoding="utf-8").splitlines()
+    sheet = project.write("judged.csv", "\n".join([f"{header},judge", *(f"{row},pass" for row in rows)]))
+    assert roadtest.calibrate(project.folder / sheet).figures["agreement"].value == 0.1
+    queue.labels.reopen(drawn[0], "Bob")
+    assert (read_labels(file, queue).outdated, queue.labels.settlements()) == (1, {})
+
+
+def test_a_name_in_another_case_is_no_second_vote(store, tmp_path):
+    queue = queue_for(queue_of(store, [trial(0), trial(1)]), "Zoë", "browser1")
+    queue.answer("0", Answer("pass"))
+    (file := tmp_path / "labels.csv").write_text("item,human,reviewer\n0,fail,ZOE\u0308\n1,fail,\n", encoding="utf-8")
+    assert read_labels(file, queue_for(queue, "zoë")) == Imported(1, 1, 0, 0)
+    assert [each.reviewer for each in queue.labels.all()] == ["Zoë"] * 2
+
+
+def test_a_download_imports_after_its_trial_has_joined_another(store, tmp_path):
+    queue = queue_for(queue_of(store, [trial(0)]), "Ann")
+    queue.labels.save([Answer("pass").label("gone", queue.reviewer, "random", None)], "Ann")
+    assert read_labels(downloaded(queue, tmp_path / "labels.csv"), queue) == Imported(0, 0, 1, 0)
+
+
+def test_a_spreadsheet_may_drop_the_mark_of_text():
+    for text in (" padded ", "tab\there", "007", '" padded "', '"quoted"'):
+        assert unescaped(escaped(text).removeprefix("'")) == text

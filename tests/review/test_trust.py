@@ -8,7 +8,9 @@ from ruamel.yaml import YAML
 import roadtest
 from tests.review.runs import imported
 from tests.review.test_with_a_judge import ANSWERS, configure  # noqa: F401
-from tests.support.internals import Queue, QueueAnswer, Store, import_labels
+from tests.server.traffic import Live, chats
+from tests.support.internals import Queue, QueueAnswer, Store, import_labels, open_suite
+from tests.support.project import task
 
 
 class Team:
@@ -28,7 +30,7 @@ class Team:
         import_labels(run, file, reviewer="model", store=self.project.store)
 
     def record(self, run, **options):
-        out = self.project.folder / self.judge["calibration"] if self.judge else None
+        out = self.project.folder / self.judge["calibration"] if "calibration" in self.judge else None
         return roadtest.calibrate(run, store=self.project.store, **{"out": out, **options})
 
     def standings(self):
@@ -145,3 +147,87 @@ def test_a_file_that_is_edited_or_removed_is_noticed(project, configure):  # noq
     file.write_text(json.dumps(released))
     team.label("first", agreeing=False)
     assert team.standings() == {"failed"}
+
+
+def decision(project, run):
+    return roadtest.gate(run, store=project.store).gate.status
+
+
+def test_a_judge_that_failed_leaves_runs_undecided_without_any_gate(project, configure):  # noqa: F811
+    team = Team(project, configure, required=False)
+    assert decision(project, "second") == "passed"
+    team.label("first", agreeing=False)
+    (reason,) = roadtest.gate("second", store=project.store).gate.reasons
+    assert (reason.kind, "roadtest calibrate" in reason.next_step.en) == ("uncalibrated", True)
+    with Store(project.store) as store:  # five wrong of five: the sixth label could not save it
+        Queue(store, store.find("first")).delete("t0", "model")
+    assert decision(project, "second") == "undecided"
+    team.label("first", agreeing=True)
+    assert decision(project, "second") == "passed"
+
+
+def test_one_slip_among_labels_that_are_all_passes_is_no_failure(project, configure):  # noqa: F811
+    team = Team(project, configure)
+    team.label("first", agreeing=True)
+    team.record("first")
+    imported(project, "healthy", ["Thank you."] * 9 + ["Go away."], suite=project.folder)
+    with Store(project.store) as store:
+        for n in range(10):
+            Queue(store, store.find("healthy")).answer(f"t{n}", QueueAnswer("pass"), blind=False)
+    assert team.standings() == {"calibrated"}
+
+
+def test_a_verdict_on_a_rubric_stays_with_the_runs_that_it_graded(project, configure):  # noqa: F811
+    team = Team(project, configure, rubric="Be lenient.")
+    team.label("first", agreeing=True)
+    team.run("fixed", rubric="It is polite.")
+    assert roadtest.load_report("fixed", store=project.store).run.judge_failed
+    assert roadtest.calibrate("first", suite=project.folder, store=project.store).trusted
+    assert [decision(project, each) for each in ("first", "second", "fixed")] == ["undecided", "undecided", "passed"]
+    assert not roadtest.calibrate("first", suite=configure(rubric="Be more lenient."), store=project.store).trusted
+    assert roadtest.load_report("fixed", store=project.store).run.judge_failed is False
+
+
+def test_a_sheet_that_is_cut_short_does_not_erase_its_failure(project, configure):  # noqa: F811
+    Team(project, configure, required=False)
+    rows = [f"{n},{n % 2 == 1},It is polite.,{answer}" for n, answer in enumerate(ANSWERS)]
+    for kept in (rows, ["0,pass,It is polite.,Thank you."]):
+        file = project.folder / project.write("set.csv", "\n".join(["item,human,rubric,output", *kept]))
+        roadtest.calibrate(file, suite=project.folder, store=project.store)
+        assert decision(project, "second") == "undecided"
+
+
+def test_a_failure_follows_a_shard_to_a_store_that_trusts_the_judge(project, configure):  # noqa: F811
+    team = Team(project, configure)
+    team.label("first", agreeing=True)
+    team.record("first")
+    suite, other = YAML(typ="safe").load(project.folder / "roadtest.yaml"), project.folder / "other.db"
+    roadtest.import_traces(project.folder / "first.jsonl", suite=project.folder, store=other)
+    rows = "".join(f"t{n},{n % 2 == 1}\n" for n in range(6))
+    import_labels("latest", project.folder / project.write("bad.csv", "item,human\n" + rows), store=other)
+    project.suite([task("a"), task("b")], **suite)
+    project.cli("run", "--shard", "1/2", "--repeats", 1, "--name", "one")
+    project.env = {"ROADTEST_STORE": str(other)}
+    done = project.cli("run", "--shard", "2/2", "--repeats", 1)
+    assert "measured and failed" in done.stderr  # before its first trial
+    project.env = {}
+    code, merged = project.json("merge", "one", other)
+    assert (code, merged["run"]["judge_failed"]) == (3, True)
+
+
+def test_labels_on_live_traffic_measure_the_judge_that_graded_it(project, configure):  # noqa: F811
+    def receive(numbers, **judge):
+        with open_suite(configure(required=False, **judge)) as suite, Store(project.store) as store:
+            live = Live(store, suite)
+            live.send(*(span for n in numbers for span in chats(n)))
+            live.wait(200)
+            for each in live.trials():
+                Queue(store, store.find("live")).answer(each.id, QueueAnswer("fail"), blind=False)
+
+    Team(project, configure, required=False)
+    receive(range(1, 7))
+    assert decision(project, "second") == "undecided"
+    receive([7], model="another")
+    assert decision(project, "second") == "undecided"
+    assert not roadtest.load_report("live", store=project.store).run.judge_failed
+    assert roadtest.calibrate("live", store=project.store).unanswered >= 6

@@ -15,7 +15,9 @@ ANSWERS = ["Thank you.", "Go away."] * 3
 def script(request):
     question = request.said[0]
     if '"winner"' not in request.system:
-        return json.dumps({"pass": "Go away" not in question or "lenient" in request.system, "reason": "[red]r"})
+        return json.dumps(
+            {"pass": "Go away" not in question or "lenient" in request.system + question, "reason": "[red]r"}
+        )
     first, second = re.findall('{"agent":"(.*)"}', question)
     if "broken" in (first, second):
         return Fail(400)
@@ -26,14 +28,14 @@ def script(request):
 def configure(project):
     with ModelServer(script) as server:
 
-        def write(**judge):
+        def write(*, required=True, rubric="It is polite.", **judge):
             gates = {
-                "calibrated_judge": True,
+                "calibrated_judge": required,
                 "trust": {"min_labels": 6},
                 "thresholds": [{"metric": "pass_rate", "min": 0.5}],
             }
             judge = {"model": "j", "base_url": server.url, **judge}
-            project.write("roadtest.yaml", {"name": "s", "judge": judge, "rules": ["It is polite."], "gates": gates})
+            project.write("roadtest.yaml", {"name": "s", "judge": judge, "rules": [rubric], "gates": gates})
             return project.folder
 
         yield write

@@ -75,13 +75,12 @@ from roadtest.production.guard import guard
 from roadtest.production.live import spans
 from roadtest.production.live.receiver import Receiver, Timing
 from roadtest.production.review.calibrate import calibrate_run
+from roadtest.production.review.cells import escaped, unescaped
 from roadtest.production.review.figures import Item, agreement, kappa, length_bias
 from roadtest.production.review.label_sheets import (
     Imported,
-    escaped,
     import_labels,
     read_labels,
-    unescaped,
     write_labels,
 )
 from roadtest.production.review.preference import prefer

@@ -294,3 +294,24 @@ def test_no_page_calls_a_judge_calibrated_once_its_labels_show_it_to_be_bad(proj
         expect(page.locator(".banner").first).to_contain_text("the judge was measured and failed, on 6 labels of first")
     page.goto("/runs/second/calibration?lang=zh")
     expect(page.locator(".banner")).to_contain_text("评审模型经测量未达标")
+
+
+def test_an_older_tab_changes_only_what_was_changed_in_it(server, person):
+    queue, page = small_run(server), person("/runs/r/review")
+    answer(page, "f1nfirst")
+    tabs = [page, page.context.new_page()]
+    for tab in tabs:
+        tab.goto("/runs/r/trials/a.0.0")
+        tab.get_by_text("Label this trial").click()
+    tabs[0].get_by_label("Note").fill("a longer\nnote")
+    click(tabs[0], "Save")
+    tabs[1].get_by_label("Pass", exact=True).check()
+    click(tabs[1], "Save")
+    assert [(each.verdict, each.layer, each.note) for each in queue.labels.all()] == [
+        ("pass", "tool", "a longer\nnote")
+    ]
+    tabs[1].get_by_text("Label this trial").click()
+    tabs[1].get_by_label("Note").fill("")
+    tabs[1].get_by_label("none").check()
+    click(tabs[1], "Save")
+    assert [(each.layer, each.note) for each in queue.labels.all()] == [(None, "")]

@@ -344,9 +344,9 @@ def _rule_names(evidence: RunEvidence) -> Iterator[Obligation]:
 
 
 def _judge(evidence: RunEvidence) -> Iterator[Obligation]:
-    """The judge is calibrated, if the gates ask for that."""
+    """The judge is not known to be bad, and is calibrated if the gates ask for that."""
     calibrated = evidence.run.judge_calibrated
-    if evidence.gates.calibrated_judge and calibrated is False:
+    if evidence.run.judge_failed or (evidence.gates.calibrated_judge and calibrated is False):
         yield still_open("uncalibrated", evidence.run.judge_doubt or UNCALIBRATED, _step_for_judge(evidence.run))
     elif evidence.gates.calibrated_judge and calibrated:
         yield met("calibration", Text("the judge is calibrated", "评审模型已校准"))
@@ -354,7 +354,11 @@ def _judge(evidence: RunEvidence) -> Iterator[Obligation]:
 
 def _step_for_judge(run: Run) -> Text:
     if run.judge_failed:
-        return Text("fix the judge or the labels, then calibrate again", "请修正评审模型或标注，然后重新校准")
+        line = command("calibrate", "RUN_OR_SHEET", "--suite", ".")
+        return Text(
+            f"correct those labels; or fix the judge, test it on them with {line}, and grade this run again",
+            f"请改正这些标注；或修正评审模型，用 {line} 在这些标注上检验，再重新评分",
+        )
     if run.judge_file:
         line = command("calibrate", "RUN", "--out", run.judge_file)
         return Text(

@@ -194,8 +194,14 @@ class Run(Record, kw_only=True):
     """Whether the judge meets `gates.trust`. None if the run has no judge. Each report decides it again."""
     judge_version: str | None = None
     """The judge's own version. `versions` has it too, unless the user named another there."""
+    judge_rubrics: str | None = None
+    """A hash of all the rubrics in the suite."""
+    judge_since: str | None = None
+    """When the run `live` last took another judge or other rubrics. Older traces keep their earlier verdicts."""
     judge_failed: bool = False
     """The judge was measured on enough labels, and fell short of `gates.trust`."""
+    judge_failed_on: str | None = None
+    """The id of the run or sheet on whose labels it failed. None if only a calibration file says so."""
     judge_doubt: Text | None = None
     """Why the judge is not calibrated, unless that is because it was never measured."""
     judge_file: str | None = None

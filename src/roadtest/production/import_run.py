@@ -29,6 +29,7 @@ from roadtest.release.regrading import REDACTED_AFTER_GRADING, mark_stale, recor
 from roadtest.release.suite_snapshot import describe_suite, stored_fixtures, task_attachments
 from roadtest.store import Store, StoredTrial
 from roadtest.store.browsing import revision_of
+from roadtest.store.store import origin_of
 from roadtest.traces.formats.export import RunRecord
 from roadtest.traces.identity import Relation
 from roadtest.traces.spans.links import Score
@@ -68,6 +69,16 @@ class _Match(NamedTuple):
     relation: Relation | None
     """How it relates to the trial that has this id. None if there is none."""
     stored: StoredTrial | None
+
+
+def exported_origin(store: Store, run: Run) -> str | None:
+    """Return the id under which another store keeps these traces' labels, if they all came from one export."""
+    first = replace(run, id=origin_of(run))
+    state = load_state(store, first)
+    if len(state.exports) != 1 or state.has_other_traces:
+        return None
+    data = store.attachment(first, _RECORD.format(digest(next(iter(state.exports)))))
+    return origin_of(loads(data, RunRecord).run) if data else None
 
 
 def load_state(store: Store, run: Run) -> ImportState:

@@ -19,6 +19,7 @@ from roadtest.core.files import display_path, read_text
 from roadtest.core.jsonio import digest, dumps, loads
 from roadtest.core.run import Run
 from roadtest.core.text import Text, joined, with_detail
+from roadtest.grading.grader import needs_judge
 from roadtest.grading.judge.prompts import judge_version
 from roadtest.release.measurements import Measurement, measurements_of
 from roadtest.store import Store
@@ -28,6 +29,8 @@ from roadtest.suite.spec.suite import Gates
 from roadtest.world.suite_loading import Suite
 
 _Share = Annotated[float, Meta(ge=0, le=1)]
+_MIN_OF_EACH_KIND = 3
+"""With fewer passes or fails than this among the labels, one slip of a good judge can bring kappa down to 0."""
 
 
 class CalibrationRecord(Struct, frozen=True, kw_only=True):
@@ -38,6 +41,8 @@ class CalibrationRecord(Struct, frozen=True, kw_only=True):
     """The judge's version."""
     suite: str | None
     n: Annotated[int, Meta(ge=0)]
+    fails: int | None = None
+    """How many of the labels are fails. None in files of the first release."""
     agreement: _Share | None
     kappa: Annotated[float, Meta(ge=-1, le=1)] | None
     false_pass_rate: _Share | None
@@ -53,11 +58,12 @@ Figures = CalibrationRecord | Measurement
 
 @dataclass(frozen=True, slots=True)
 class Standing:
-    """Whether a judge is calibrated. `Run` holds these as `judge_calibrated`, `judge_failed` and `judge_doubt`."""
+    """Whether a judge is calibrated. `Run` holds each of these, with the prefix `judge_`."""
 
     calibrated: bool
     failed: bool = False
     doubt: Text | None = None
+    failed_on: str | None = None
 
 
 def shortfalls(n: int, agreement: float | None, kappa: float | None, trust: Trust) -> list[Text]:
@@ -86,31 +92,49 @@ def _below_minimums(agreement: float | None, kappa: float | None, trust: Trust) 
     return found
 
 
+def _is_conclusive(figures: Figures, trust: Trust) -> bool:
+    """Whether there are enough labels, or so many disagreements that the missing labels could not make up for them."""
+    disagreements = 0 if figures.agreement is None else round(figures.n * (1 - figures.agreement))
+    return figures.n >= trust.min_labels or disagreements > trust.min_labels * (1 - trust.min_agreement) + 1e-9
+
+
 def failure_of(figures: Figures, trust: Trust) -> Text | None:
-    """Says how the judge failed, if there are enough labels and a figure is below its minimum."""
-    below = _below_minimums(figures.agreement, figures.kappa, trust)
-    if figures.n < trust.min_labels or not below:
+    """Says how the judge failed, if the labels show that it did."""
+    is_one_sided = figures.fails is not None and min(figures.fails, figures.n - figures.fails) < _MIN_OF_EACH_KIND
+    below = _below_minimums(figures.agreement, None if is_one_sided else figures.kappa, trust)
+    if not (below and _is_conclusive(figures, trust)):
         return None
     en = f"the judge was measured and failed, on {figures.n} labels of {figures.labels}"
     return with_detail(Text(en, f"评审模型经测量未达标（依据 {figures.labels} 的 {figures.n} 条标注）"), joined(below))
 
 
-def newest_by_source(measured: Sequence[Measurement], trust: Trust) -> list[Measurement]:
-    """Returns, for each source of labels, the measurement of the newest verdicts that has enough labels."""
-    return list({each.source: each for each in measured if each.n >= trust.min_labels}.values())
+def one_per_source(measured: Sequence[Measurement], trust: Trust) -> list[Measurement]:
+    """Returns, for each source of labels, the last measurement that is conclusive."""
+    return list({each.source: each for each in measured if _is_conclusive(each, trust)}.values())
+
+
+def rubrics_of(suite: Suite) -> str:
+    """Returns a hash of every rubric in a suite."""
+    in_rules = (check for rule in suite.spec.rules for check in rule.walk())
+    in_tasks = (check for task in suite.tasks if "judge" in task.reads for check in task.checks())
+    return digest(sorted({digest(each.written()) for each in (*in_rules, *in_tasks) if each.needs_judge}))
+
+
+def describe_judge(run: Run, suite: Suite) -> None:
+    """Sets a run's `judge_` fields as for a judge that was never measured. Call it after its tasks are filled in."""
+    judge = suite.spec.judge
+    run.judge_calibrated = run.judge_doubt = run.judge_file = run.judge_rubrics = run.judge_failed_on = None
+    run.judge_version, run.judge_failed = judge_version(judge) if judge else None, False
+    if judge and needs_judge(suite, [task for task in suite.tasks if task.id in run.tasks or run.kind == "live"]):
+        run.judge_calibrated, run.judge_file, run.judge_rubrics = False, judge.calibration, rubrics_of(suite)
 
 
 def note_calibration(run: Run, suite: Suite, store: Store) -> None:
     """Sets the `judge_` fields of a run that is being made. Call it after its tasks are filled in."""
-    judge = suite.spec.judge
-    judged = any("judge" in task.reads for task in suite.tasks if task.id in run.tasks)
-    run.judge_calibrated, run.judge_failed, run.judge_doubt, run.judge_file = None, False, None, None
-    run.judge_version = judge_version(judge) if judge else None
-    if judge is not None and (judged or any(rule.needs_judge for rule in suite.spec.rules)):
-        run.judge_calibrated = False
-        found = _standing_under(store, run, suite)
-        run.judge_calibrated, run.judge_failed, run.judge_doubt = found.calibrated, found.failed, found.doubt
-        run.judge_file = judge.calibration
+    describe_judge(run, suite)
+    run.judge_since = None  # one judge grades all of this run, even if its traces come from `live`
+    if run.judge_calibrated is not None:
+        _set_standing(run, _standing_under(store, run, suite))
 
 
 def calibrated_under(run: Run, suite: Suite, store: Store) -> Run:
@@ -120,7 +144,7 @@ def calibrated_under(run: Run, suite: Suite, store: Store) -> Run:
     file = suite.spec.judge.calibration if suite.spec.judge else None
     if file is not None and run.suite_path is not None:
         file = os.path.relpath(suite.folder / file, Path(run.suite_path).parent)
-    return replace(_with_standing(run, _standing_under(store, run, suite)), judge_file=file)
+    return _set_standing(replace(run, judge_file=file), _standing_under(store, run, suite))
 
 
 def with_current_trust(store: Store, run: Run) -> Run:
@@ -128,7 +152,8 @@ def with_current_trust(store: Store, run: Run) -> Run:
     if run.judge_calibrated is None:
         return run
     recorded = _recorded_for_stored_run(store, run)
-    return _with_standing(run, _standing(store, run, Gates.model_validate(run.gates).trust, recorded, run.judge_file))
+    trust = Gates.model_validate(run.gates).trust
+    return _set_standing(replace(run), _standing(store, run, trust, recorded, run.judge_file))
 
 
 def current_trust(store: Store, run: Run) -> Standing:
@@ -136,11 +161,13 @@ def current_trust(store: Store, run: Run) -> Standing:
 
 
 def trust_of(run: Run) -> Standing:
-    return Standing(bool(run.judge_calibrated), run.judge_failed, run.judge_doubt)
+    return Standing(bool(run.judge_calibrated), run.judge_failed, run.judge_doubt, run.judge_failed_on)
 
 
-def _with_standing(run: Run, found: Standing) -> Run:
-    return replace(run, judge_calibrated=found.calibrated, judge_failed=found.failed, judge_doubt=found.doubt)
+def _set_standing(run: Run, found: Standing) -> Run:
+    run.judge_calibrated, run.judge_doubt = found.calibrated, found.doubt
+    run.judge_failed, run.judge_failed_on = found.failed, found.failed_on
+    return run
 
 
 def _standing_under(store: Store, run: Run, suite: Suite) -> Standing:
@@ -187,16 +214,17 @@ def _standing(
     """Weighs a run's recorded calibration against every measurement of its judge in its suite."""
     record = recorded if isinstance(recorded, CalibrationRecord) else None
     suites = {run.suite, record.suite if record else run.suite}
-    measured = measurements_of(store, run.judge)
+    measured = measurements_of(store, run.judge, run.judge_rubrics)
     measured = [each for each in measured if each.suite in suites or each.source == origin_of(run)]
-    own = [each for each in measured if each.run == run.id]
-    against = [*newest_by_source(own, trust), *newest_by_source(measured, trust)]
+    own = [each for each in measured if each.run == run.id and each.is_of_stored_verdicts]
     basis = _basis(record, measured, trust, is_file=file is not None) if record else []
-    if failure := next(filter(None, (failure_of(each, trust) for each in [*against, *basis])), None):
-        return Standing(False, True, failure)
+    for each in (*own, *one_per_source(measured, trust), *basis):
+        if failure := failure_of(each, trust):
+            return Standing(False, True, failure, each.source if isinstance(each, Measurement) else None)
+    if run.judge_failed_on is not None and all(each.source != run.judge_failed_on for each in measured):
+        return trust_of(run)  # it failed on labels in another store
     if recorded is None:
-        has_recovered = run.judge_failed and against
-        return Standing(False) if has_recovered else trust_of(run)
+        return Standing(False) if run.judge_failed_on is not None else trust_of(run)
     if isinstance(recorded, Standing):
         return recorded
     for each in basis:
@@ -216,7 +244,7 @@ def _basis(record: CalibrationRecord, measured: Sequence[Measurement], trust: Tr
     else:
         named = [each for each in measured if each.labels == record.labels and each.judged_at <= record.created_at]
         same = [each for each in named if each.source == named[-1].source]
-    now: list[Figures] = [*(newest_by_source(same, trust) or same[-1:])]
+    now: list[Figures] = [*(one_per_source(same, trust) or same[-1:])]
     return [record, *now] if is_file or not now else now
 
 

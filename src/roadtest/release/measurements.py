@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from datetime import datetime
 from typing import Final
 
 from msgspec import Struct
@@ -11,11 +12,12 @@ from msgspec.structs import replace
 from roadtest.core.jsonio import dumps, loads
 from roadtest.core.run import Run
 from roadtest.grading.judge.opinions import judge_alone_says
-from roadtest.store import Store
+from roadtest.store import Store, StoredTrial
 from roadtest.store import measurements as table
 from roadtest.store.database import StoreError
 from roadtest.store.labels import LOCK, Labels, gradings_of
 from roadtest.store.review_sample import ReviewSample
+from roadtest.store.store import origin_of
 
 CELLS: Final = ((True, True), (True, False), (False, True), (False, False))
 """The cells of the 2 x 2 table, as (people passed it, the judge passed it)."""
@@ -25,20 +27,28 @@ class Measurement(Struct, frozen=True, kw_only=True):
     """How one version of a judge did against the labels of one run or sheet."""
 
     source: str
-    """The id under which the run's labels are kept, or the sheet's path."""
+    """The id under which the run's labels are kept, or a hash of the sheet's path."""
     labels: str
     """What to call the source."""
     run: str | None
     """The id of the grading that was measured. None for a sheet."""
     suite: str | None
     judge: str
+    rubrics: str | None = None
+    """The hash of the suite's rubrics. None for a sheet, which has its own."""
     judged_at: str
     verdicts: dict[str, bool | None] | None = None
     """What the judge said of each trial in `calibrate --suite`. None if the run's own verdicts were measured."""
     n: int = 0
+    fails: int = 0
+    """How many of the labels are fails."""
     agreement: float | None = None
     kappa: float | None = None
     false_pass_rate: float | None = None
+
+    @property
+    def is_of_stored_verdicts(self) -> bool:
+        return self.run is not None and self.verdicts is None
 
 
 def cohens_kappa(counts: Sequence[float]) -> float | None:
@@ -48,8 +58,11 @@ def cohens_kappa(counts: Sequence[float]) -> float | None:
     return 2 * (both * neither - only_human * only_automatic) / denominator if denominator else None
 
 
-def measurements_of(store: Store, judge: str) -> list[Measurement]:
-    """Returns the measurements of one version of a judge, by the labels as they are now, oldest verdicts first."""
+def measurements_of(store: Store, judge: str, rubrics: str | None) -> list[Measurement]:
+    """Returns the measurements of one version of a judge, by the labels as they are now.
+
+    The most relevant come last: those with these rubrics, and among equals the newest verdicts.
+    """
     found = []
     for row in table.read(store.database):
         listed = _decoded(row)
@@ -58,19 +71,50 @@ def measurements_of(store: Store, judge: str) -> list[Measurement]:
             with suppress(StoreError):  # a store that is read-only or full can still be read
                 table.save(store.database, row, dumps(listed))
         found += [each for each in listed if each.judge == judge]
-    return sorted(found, key=lambda each: each.judged_at)
+    return sorted(found, key=lambda each: (each.rubrics == rubrics, each.judged_at))
 
 
-def add_measurement(store: Store, new: Measurement) -> None:
-    """Keeps what `calibrate --suite` found, in place of what it last found for that source, suite and judge."""
+def add_measurement(store: Store, new: Measurement, enough: int = 0) -> None:
+    """Keeps verdicts that no run holds, in place of the last ones of that source, suite, judge and rubrics.
+
+    With fewer than `enough` labels they do not replace more, so that a judge's outage cannot erase its failure.
+    """
 
     def is_replaced(old: Measurement) -> bool:
-        is_stored_grading = old.run is not None and old.verdicts is None
-        return not is_stored_grading and (old.suite, old.judge) == (new.suite, new.judge)
+        is_alike = (old.suite, old.judge, old.rubrics) == (new.suite, new.judge, new.rubrics)
+        return is_alike and not old.is_of_stored_verdicts and new.n >= min(old.n, enough)
 
     with store.database.exclusive(LOCK):
         earlier = [each for row in table.read(store.database) if row.source == new.source for each in _decoded(row)]
         table.mark_changed(store.database, new.source, dumps([*(m for m in earlier if not is_replaced(m)), new]))
+
+
+def keep_verdicts(store: Store, run: Run) -> None:
+    """Keeps what a run's judge said of its labelled trials. Call it when the run takes another judge."""
+    if verdicts := _stored_verdicts(store, run, sorted(Labels(store, run).by_trial())):
+        add_measurement(store, replace(_measurement_of(run), verdicts=verdicts))
+
+
+def judging_of(run: Run) -> tuple[str, str | None]:
+    """Returns what decides a run's judged verdicts: the judge's version and the rubrics."""
+    return run.judge, run.judge_rubrics
+
+
+def is_by_present_judge(run: Run, stored: StoredTrial) -> bool:
+    """Whether the run's judge graded this trial. In `live`, a trial's position is its start in microseconds."""
+    return run.judge_since is None or stored.position >= datetime.fromisoformat(run.judge_since).timestamp() * 1e6
+
+
+def _measurement_of(run: Run) -> Measurement:
+    return Measurement(
+        source=origin_of(run),
+        labels=run.name or run.id,
+        run=run.id,
+        suite=run.suite,
+        judge=run.judge,
+        rubrics=run.judge_rubrics,
+        judged_at=run.judge_since or run.created_at,
+    )
 
 
 def _decoded(row: table.StoredMeasurements) -> list[Measurement]:
@@ -82,23 +126,20 @@ def _measured_again(store: Store, source: str, earlier: Sequence[Measurement]) -
     labels = Labels(store, source)
     people, by_trial = labels.verdicts(), labels.by_trial()
     for run in gradings_of(store, source):
-        judge = run.judge if run.judge_calibrated is not None else ""
-        found = [each for each in earlier if each.run == run.id and each.verdicts is not None]
-        if judge:
-            name, at = run.name or run.id, run.created_at
-            found.append(
-                Measurement(source=source, labels=name, run=run.id, suite=run.suite, judge=judge, judged_at=at)
-            )
+        found = [each for each in earlier if each.run == run.id and not each.is_of_stored_verdicts]
+        if run.judge_calibrated is not None:
+            found.append(_measurement_of(run))
         counted = sorted(ReviewSample(store, run).counted(by_trial)) if found else []
         stored = _stored_verdicts(store, run, counted)
         for each in found:
-            verdicts = (stored if each.judge == judge else {}) | (each.verdicts or {})
+            verdicts = (stored if (each.judge, each.rubrics) == judging_of(run) else {}) | (each.verdicts or {})
             yield _with_figures(each, Counter((people.get(id), verdicts.get(id)) for id in counted))
 
 
 def _stored_verdicts(store: Store, run: Run, ids: Sequence[str]) -> dict[str, bool | None]:
     chunks = (store.existing(run, ids[start : start + 200]) for start in range(0, len(ids), 200))
-    return {id: judge_alone_says(each.trial) for chunk in chunks for id, each in chunk.items()}
+    stored = (each for chunk in chunks for each in chunk.values() if is_by_present_judge(run, each))
+    return {each.trial.id: judge_alone_says(each.trial) for each in stored}
 
 
 def _with_figures(measurement: Measurement, pairs: Counter[tuple[bool | None, bool | None]]) -> Measurement:
@@ -107,6 +148,7 @@ def _with_figures(measurement: Measurement, pairs: Counter[tuple[bool | None, bo
     return replace(
         measurement,
         n=n,
+        fails=fails,
         agreement=(both + neither) / n if n else None,
         kappa=cohens_kappa(counts),
         false_pass_rate=false_passes / fails if fails else None,

@@ -87,7 +87,7 @@ def start(store: Store, suite: Suite, config: RunConfig, listener: Listener) -> 
             run.warnings += [] if header.verdicts else [_NOTHING_RECORDED]
         _add_run(store, run, engine, baseline)
         controller = RunController(store, run, engine, journals, Fingerprint(store, run, engine), recorded)
-        notices = [*map(str, suite.warnings), *(each.en for each in run.warnings + sample_size_warnings(run, baseline))]
+        notices = [*map(str, suite.warnings), *_notices(run, *sample_size_warnings(run, baseline))]
         return controller.run(trials, config.execution, listener, notices)
 
 
@@ -116,7 +116,12 @@ def resume(store: Store, suite: Suite, run: Run, config: RunConfig, listener: Li
         note_calibration(run, suite, store)
         store.update_run(run)
         controller = RunController(store, run, engine, journals, fingerprint, recorded)
-        return controller.run(trials, config.execution, listener, [each.en for each in run.warnings])
+        return controller.run(trials, config.execution, listener, _notices(run))
+
+
+def _notices(run: Run, *more: Text) -> list[str]:
+    """Returns what a user should know of a run before paying for it."""
+    return [each.en for each in (*run.warnings, run.judge_doubt, *more) if each]
 
 
 def _open_replay(store: Store, suite: Suite, agent: str | None, options: ExecutionOptions) -> RecordedRun | None:

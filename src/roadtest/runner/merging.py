@@ -12,6 +12,7 @@ from roadtest.analysis import Report
 from roadtest.core.errors import InputError
 from roadtest.core.jsonio import dumps
 from roadtest.core.run import Run, now_text
+from roadtest.release.calibration_records import with_current_trust
 from roadtest.release.gating import load_baseline
 from roadtest.release.history import report_of
 from roadtest.runner.fingerprint import differences
@@ -34,7 +35,7 @@ def merge(
     with ExitStack() as stack:
         target = stack.enter_context(Store(store))
         parts = [_open(stack, target, os.fspath(shard)) for shard in shards]
-        run = _merged_run([part for _, part in parts], [os.fspath(shard) for shard in shards])
+        run = _merged_run([with_current_trust(*each) for each in parts], [os.fspath(shard) for shard in shards])
         differing = differences(parts)
         if len({source.attachment(part, "baseline") for source, part in parts}) > 1:
             differing.append("the contents of their baseline")
@@ -78,15 +79,17 @@ def _merged_run(parts: list[Run], names: list[str]) -> Run:
         for id, info in part.tasks.items()
     }
     fresh = Run(kind="run", status="complete" if all(part.status == "complete" for part in parts) else "interrupted")
+    judged = [part for part in parts if part.judge_calibrated is not None]
+    least_trusted = min(judged, key=lambda part: (not part.judge_failed, part.judge_calibrated), default=first)
     return replace(
         first,
+        **{name: getattr(least_trusted, name) for name in Run.__struct_fields__ if name.startswith("judge_")},
         id=fresh.id,
         created_at=fresh.created_at,
         status=fresh.status,
         planned=sum(part.planned or 0 for part in parts),
         selection=replace(first.selection, shard=None),
         tasks=tasks,
-        judge_calibrated=min((each for part in parts if (each := part.judge_calibrated) is not None), default=None),
         unexplained_death=any(part.unexplained_death for part in parts),
         unread={file: count for part in parts for file, count in part.unread.items()},
         import_gaps=[gap for part in parts for gap in part.import_gaps],

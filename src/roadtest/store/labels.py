@@ -185,14 +185,14 @@ class Labels:
                     self._log(db, [_label_change("rename", reviewer, new, old.reviewer)])
             self._reopen_undisputed(db, reviewer)
 
-    def settle(self, trial: str, verdict: Opinion, note: str, actor: str) -> None:
+    def settle(self, settlement: Settlement, actor: str) -> None:
         """Decides a trial on which reviewers disagree. Their own labels stay as they are."""
+        trial = settlement.trial
         with self._changing() as db:
             if not disagree(self.of(trial)):
                 en = f"the reviewers of {trial!r} do not disagree, so there is nothing to settle"
                 raise InputError(Text(en, f"{trial!r} 的复核人之间没有分歧，无需裁定"))
             earlier = self.settlements().get(trial)
-            settlement = Settlement(trial=trial, verdict=verdict, note=note, settled_by=actor, settled_at=now_text())
             db.execute(self._store.database.upsert(settlements), self._row(settlement))
             self._log(db, [_settlement_change("settle", actor, settlement, earlier.verdict if earlier else None)])
 

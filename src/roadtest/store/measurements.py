@@ -10,7 +10,7 @@ from roadtest.store.schema import measurements
 
 class StoredMeasurements(NamedTuple):
     source: str
-    """The id under which a run's labels are kept, or the path of a sheet."""
+    """The id under which a run's labels are kept, or a hash of a sheet's path."""
     changes: int
     measured: int
     body: bytes | None

@@ -1,7 +1,9 @@
 """Who a browser's reviewer is, and moving that browser's labels when the name changes."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Final
+from unicodedata import normalize
 
 from sqlalchemy import ColumnElement, select
 
@@ -38,16 +40,20 @@ def stored_reviewer(store: Store, browser: str) -> Reviewer | None:
     return None if name is None else Reviewer(name, browser)
 
 
-def rename(store: Store, browser: str, name: str) -> Reviewer:
-    """Gives a browser a name, or none, and moves its labels in every run to that name.
+def spelt_as_among(name: str, names: Collection[str]) -> str:
+    """Returns the one of `names` that differs from this name only in case or in how it was typed, or else this name."""
+    if name in names:
+        return name
+    wanted = normalize("NFKC", name).casefold()
+    return next((each for each in sorted(names) if normalize("NFKC", each).casefold() == wanted), name)
 
-    A name that differs from another reviewer's only in case is spelt as theirs is.
-    """
+
+def rename(store: Store, browser: str, name: str) -> Reviewer:
+    """Gives a browser a name, or none, and moves its labels in every run to that name."""
     with store.database.exclusive(LOCK), store.database.writing() as db:
         others = select(labels.c.reviewer).where(labels.c.browser != browser)
         taken = set(db.scalars(others.union(select(reviewers.c.name).where(reviewers.c.browser != browser))))
-        if name not in taken:
-            name = next((each for each in sorted(taken) if each.casefold() == name.casefold()), name)
+        name = spelt_as_among(name, taken)
         reviewer = Reviewer(name, browser)
         db.execute(store.database.upsert(reviewers), {"browser": browser, "name": name})
         _move(store, (labels.c.browser == browser) & (labels.c.reviewer != reviewer.name), reviewer)

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from typing import Final
 
 from roadtest.analysis.signals import STANDARD
-from roadtest.core.run import Run
+from roadtest.core.run import Run, now_text
 from roadtest.core.secrets import ProductionScrubber
 from roadtest.core.trial import Trial
 from roadtest.core.values import Json, is_number, show
@@ -25,9 +25,12 @@ from roadtest.production.live.counting import CounterUpdate
 from roadtest.production.live.grading import AssembledTrace, LiveGrader, keep_violations
 from roadtest.production.live.spans import Receipt, SpanWriter, regroup
 from roadtest.production.triage.redaction import Redactor
+from roadtest.release.calibration_records import describe_judge
+from roadtest.release.measurements import judging_of, keep_verdicts
 from roadtest.release.suite_snapshot import describe_suite, task_attachments, task_info
 from roadtest.store import Store, StoredTrial
 from roadtest.store.live import LIVE, Conversation, LiveTables, reading, writing
+from roadtest.store.measurements import mark_changed
 from roadtest.traces.spans import Span
 from roadtest.traces.spans.conventions import conversation_id
 from roadtest.world.suite_loading import Suite
@@ -275,15 +278,22 @@ class Receiver:
         if self._suite_recorded or self._suite is None:
             return
         with writing(self._store) as tables:
-            run = tables.run()
+            run, before = tables.run(), tables.run()
             seen = run.tasks
             if run.versions.get("rules") != self._grader.rules_digest:
                 run.versions["rules"] = self._grader.rules_digest
                 tables.mark_outdated()
                 self._next_backlog_search = 0.0
             describe_suite(run, self._suite, [], {})
+            describe_judge(run, self._suite)
             run.tasks = seen
+            has_new_judge = before.judge_calibrated is not None and judging_of(before) != judging_of(run)
+            if has_new_judge:
+                run.judge_since = now_text()
             tables.save_trials(run, [])
+        if has_new_judge:
+            keep_verdicts(self._store, before)
+        mark_changed(self._store.database, LIVE)
         for name, data in task_attachments(self._suite, self._suite.tasks).items():
             self._store.attach(run, name, data)
         self._suite_recorded = True

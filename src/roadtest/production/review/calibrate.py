@@ -10,6 +10,7 @@ from msgspec import structs
 from pydantic import ValidationError
 
 from roadtest.core.errors import InputError, suggest
+from roadtest.core.jsonio import digest
 from roadtest.core.run import Run, now_text
 from roadtest.core.text import Text
 from roadtest.grading.grader import suite_grader, suite_judge
@@ -18,7 +19,7 @@ from roadtest.production.review.figures import Calibration, Sample, Subject, cal
 from roadtest.production.review.queue import Queue
 from roadtest.production.review.samples import file_sample, run_sample
 from roadtest.release import calibration_records
-from roadtest.release.calibration_records import CalibrationRecord, failure_of, newest_by_source
+from roadtest.release.calibration_records import CalibrationRecord, failure_of, one_per_source, rubrics_of
 from roadtest.release.measurements import Measurement, add_measurement, measurements_of
 from roadtest.release.suite_snapshot import stored_fixtures
 from roadtest.release.suite_validation import SuitePath, open_suite
@@ -79,7 +80,8 @@ def preview(queue: Queue, subject: Subject) -> Calibration:
     """Calibrates a run against its labels, and records nothing."""
     run = queue.run
     result = calibration(run_sample(queue, subject), trust := Gates.model_validate(run.gates).trust)
-    return _overruled(result, _failures_elsewhere(queue.store, result, run.suite, origin_of(run), trust), trust)
+    failures = _failures_elsewhere(queue.store, result, run.suite, run.judge_rubrics, origin_of(run), trust)
+    return _overruled(result, failures, trust)
 
 
 def _calibrate_run(
@@ -98,14 +100,17 @@ def _calibrate_run(
         )
         sample = replace(sample, notes=[hint])
     result, origin = calibration(sample, minimums), origin_of(run)
+    rubrics = rubrics_of(suite) if suite else run.judge_rubrics
     if (record := _record(result, suite.name if suite else run.suite, origin)) is None:
         return result, None
     if suite is not None and sample.items:
-        add_measurement(store, _measurement(record, origin, run.id, {each.id: each.automatic for each in sample.items}))
+        verdicts = {each.id: each.automatic for each in sample.items}
+        measured = structs.replace(_measurement(record, origin), run=run.id, rubrics=rubrics, verdicts=verdicts)
+        add_measurement(store, measured, gates.trust.min_labels)
     if record.n >= gates.trust.min_labels:
         queue.sample.keep_counting()
         calibration_records.save(store, record)
-    return _weighed(store, result, record, origin, minimums)
+    return _weighed(store, result, record, rubrics, origin, minimums)
 
 
 def _calibrate_file(
@@ -120,32 +125,38 @@ def _calibrate_file(
     if (record := _record(result, suite.name, None)) is None:
         return result, None
     with suppress(StoreError), Store(location) as store:  # a sheet can be checked where no store can be written
-        source = path.resolve().as_uri()
-        add_measurement(store, _measurement(record, source, None, None))
-        return _weighed(store, result, record, source, minimums)
+        source = _sheet_source(path.resolve(), suite.folder.resolve())
+        add_measurement(store, _measurement(record, source), suite.spec.gates.trust.min_labels)
+        return _weighed(store, result, record, rubrics_of(suite), source, minimums)
     return result, record
 
 
+def _sheet_source(sheet: Path, folder: Path) -> str:
+    """Names a sheet from its suite's folder if it lies there, so that it is the same sheet in every checkout."""
+    return f"sheet:{digest((sheet.relative_to(folder) if sheet.is_relative_to(folder) else sheet).as_posix())}"
+
+
 def _weighed(
-    store: Store, result: Calibration, record: CalibrationRecord, source: str, trust: Trust
+    store: Store, result: Calibration, record: CalibrationRecord, rubrics: str | None, source: str, trust: Trust
 ) -> tuple[Calibration, CalibrationRecord]:
     """Returns a result and the record for a file. If the judge failed on other labels, both say so instead."""
-    failures = _failures_elsewhere(store, result, record.suite, source, trust)
+    failures = _failures_elsewhere(store, result, record.suite, rubrics, source, trust)
     if failures and result.trusted:
         failed = failures[0]
-        figures = {name: getattr(failed, name) for name in ("n", "labels", *_RECORDED_FIGURES)}
+        figures = {name: getattr(failed, name) for name in ("n", "fails", "labels", *_RECORDED_FIGURES)}
         record = structs.replace(record, run=failed.run and failed.source, **figures)
     return _overruled(result, failures, trust), record
 
 
 def _failures_elsewhere(
-    store: Store, result: Calibration, suite: str | None, source: str, trust: Trust
+    store: Store, result: Calibration, suite: str | None, rubrics: str | None, source: str, trust: Trust
 ) -> list[Measurement]:
     """Returns the measurements in which this result's judge failed against the suite's other sources of labels."""
     if result.subject != "judge" or result.judge is None:
         return []
-    others = [each for each in measurements_of(store, result.judge) if each.suite == suite and each.source != source]
-    return [each for each in newest_by_source(others, trust) if failure_of(each, trust)]
+    measured = measurements_of(store, result.judge, rubrics)
+    others = [each for each in measured if each.suite == suite and each.source != source]
+    return [each for each in one_per_source(others, trust) if failure_of(each, trust)]
 
 
 def _overruled(result: Calibration, failures: list[Measurement], trust: Trust) -> Calibration:
@@ -179,6 +190,7 @@ def _record(result: Calibration, suite: str | None, origin: str | None) -> Calib
         judge=result.judge,
         suite=suite,
         n=result.n,
+        fails=result.figures["false_pass_rate"].n,
         labels=result.source,
         created_at=now_text(),
         run=origin,
@@ -186,8 +198,6 @@ def _record(result: Calibration, suite: str | None, origin: str | None) -> Calib
     )
 
 
-def _measurement(
-    record: CalibrationRecord, source: str, run: str | None, verdicts: dict[str, bool | None] | None
-) -> Measurement:
-    shared = {name: getattr(record, name) for name in ("labels", "suite", "judge", "n", *_RECORDED_FIGURES)}
-    return Measurement(source=source, run=run, judged_at=record.created_at, verdicts=verdicts, **shared)
+def _measurement(record: CalibrationRecord, source: str) -> Measurement:
+    shared = {name: getattr(record, name) for name in ("labels", "suite", "judge", "n", "fails", *_RECORDED_FIGURES)}
+    return Measurement(source=source, run=None, judged_at=record.created_at, **shared)

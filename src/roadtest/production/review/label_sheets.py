@@ -1,117 +1,40 @@
-"""Exports a run's labels as CSV, imports them from CSV or xlsx, and reads the words that people use for a pass."""
+"""Exports a run's labels and settlements as CSV, and imports them from CSV or xlsx."""
 
 import csv
-import json
 import os
-import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Final, TextIO
+from typing import Final, Literal, TextIO
 
 from msgspec.structs import replace
 
 from roadtest.core.errors import InputError, Problem, suggest_text
-from roadtest.core.escape import cell, visible
 from roadtest.core.files import display_path
 from roadtest.core.text import Text
-from roadtest.core.trial import FAILURES
+from roadtest.production.import_run import exported_origin
+from roadtest.production.review.cells import ABSENT, UNSURE, escaped, means_pass, normalize_label, unescaped
 from roadtest.production.review.queue import DRAWN, OPINIONS, Answer, Queue, checked_name, says_the_same
 from roadtest.store import Location, Store
-from roadtest.store.labels import LOCK, Change, Label, Part
-from roadtest.store.reviewers import Reviewer
+from roadtest.store.labels import LOCK, Change, Label, Part, Settlement, disagree
+from roadtest.store.reviewers import Reviewer, spelt_as_among
 from roadtest.store.store import origin_of
 from roadtest.suite.sheets import Row, read_sheet
 
-_PASSES: Final = "pass passed true yes y 1 ok good correct success ✓ ✔ √ ✅ 通过 合格 正确 成功 是 对"
-_FAILS: Final = "fail failed false no n 0 bad incorrect wrong failure ✗ ✘ × ❌ 不通过 未通过 不合格 错误 失败 否 错"
-_MEANINGS: Final = dict.fromkeys(_PASSES.split(), True) | dict.fromkeys([*_FAILS.split(), *FAILURES], False)
-UNSURE: Final = frozenset({"unsure", "?", "不确定", "无法判断"})
-ABSENT: Final = frozenset({"", "-", "—", "null", "none", "nan", "na", "n/a", "#n/a", "\\n", "error_infra", "ungraded"})
-
-
-def normalize_label(cell: str) -> str:
-    """Normalizes a cell, so that `Pass` equals `ＰＡＳＳ`, and `1` equals `1.0` and `1E+00`."""
-    word = unicodedata.normalize("NFKC", cell).casefold().strip().removeprefix("'").rstrip("\ufe0f.。")
-    if re.fullmatch(r"\d(?:\.\d+)?e\+?\d{1,2}", word, re.ASCII):
-        word = f"{float(word):.15g}"
-    return re.sub(r"^\+?(-?\d+)(?:[.,]0{1,2})?$", r"\1", word)
-
-
-def means_pass(cell: str) -> bool | None:
-    """Returns whether a well-known word means a pass, or None for any other word."""
-    return _MEANINGS.get(normalize_label(cell))
-
-
-@dataclass(frozen=True, slots=True)
-class Vocabulary:
-    """The words that one sheet uses as labels."""
-
-    sides: dict[str, bool]
-    """Whether each word means a pass."""
-    positive: str | None
-    """The word that means a pass. If it is None, `sides` only tells the two labels apart."""
-
-    def side(self, cell: str) -> bool | None:
-        """Returns whether a cell means a pass, or None if it holds no label."""
-        return self.sides.get(normalize_label(cell))
-
-
-def read_vocabulary(cells: Sequence[tuple[str, str, int]], positive: str | None) -> Vocabulary:
-    """Works out which words mean a pass and a fail, from each cell with its file and line.
-
-    Raises InputError if there are more than two kinds of label.
-    """
-    named = None if positive is None else normalize_label(positive)
-    written = Counter(word for cell, _, _ in cells if (word := normalize_label(cell)))
-    counts = Counter({word: n for word, n in written.items() if word == named or word not in UNSURE | ABSENT})
-    if len(written) == 2 and len(counts) == 1 and written.keys().isdisjoint({*_MEANINGS, *UNSURE}):
-        counts = written  # beside `+` or `some` alone, `-` or `none` is the other label
-    if counts.keys() <= _MEANINGS.keys() and (named is None or named in _MEANINGS):
-        sides = {word: _MEANINGS[word] == (named is None or _MEANINGS[named]) for word in counts}
-        return Vocabulary(sides, next((word for word, side in sides.items() if side), named or "pass"))
-    if len(counts) > 2:
-        odd = min(counts, key=lambda word: (word in _MEANINGS and not word.isdigit(), counts[word]))
-        cell, file, line = next(each for each in cells if normalize_label(each[0]) == odd)
-        usual = " and ".join(
-            repr(word[:40]) for word, _ in [each for each in counts.most_common() if each[0] != odd][:2]
-        )
-        raise InputError(Problem(f"labels must be two values, such as {usual}, but here is {cell[:40]!r}", file, line))
-    if named is not None and named not in counts:
-        raise InputError(f"--positive is {positive!r}, but the labels are {' and '.join(map(repr, counts))}")
-    if named is None and not counts.keys().isdisjoint(("pass", "fail")):
-        named = "pass" if "pass" in counts else next(word for word in counts if word != "fail")
-    return Vocabulary({word: word == (named or min(counts)) for word in counts}, named)
-
-
 COLUMNS: Final = ("item", "human", "layer", "note", "reviewer", "part", "labelled_at", "run")
+_SETTLED: Final = "settled"
+"""The `part` of a row that holds a settlement."""
 
 _MAX_PROBLEMS: Final = 20
-_UNPRINTABLE: Final = re.compile(r"[^\S ]|[\ufeff\u200b]|_(?=x[0-9A-Fa-f]{4}_)")
-"""What a JSON string in a cell spells out. A workbook reads `_x0041_` as a character."""
-_CONVERTIBLE: Final = re.compile(
-    r"""
-      true | false | wahr | falsch | vrai | faux | verdadero | falso | \#[A-Z/0_]+[!?]?
-    | (?=.*\d) (?:
-          [\W\d年月日时分秒点上下午]
-        | (?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec) (?:r?uary|ch|il|e|y|ust|t?ember|t|ober)?
-        | (?:(?<=\d)|(?<=\d\ )) (?:[etz]|[ap]m?)  # as in 1e5, 2026-01-05T09:00Z and 3 pm
-      )++
-    """,
-    re.IGNORECASE | re.VERBOSE | re.DOTALL,
-)
-"""Text that a spreadsheet may turn into a truth value, an error, a number, a date or a time."""
-_PLAIN_INTEGER: Final = re.compile(r"0|[1-9][0-9]{0,10}")
-"""These come back from a spreadsheet as they were."""
+_Outcome = Literal["added", "changed", "unchanged", "outdated"]
 
 
 @dataclass(frozen=True, slots=True)
 class Imported:
-    """How many labels an import added, changed and left unchanged."""
+    """How many labels and settlements an import added, changed and left unchanged."""
 
     added: int
     changed: int
@@ -122,32 +45,25 @@ class Imported:
     """Downloaded rows that nobody edited, whose labels have since been changed or deleted in the viewer."""
 
 
-def escaped(text: str) -> str:
-    """Escapes a cell, so that no spreadsheet runs or converts it. `unescaped` restores the exact text."""
-    if text != text.strip() or visible(text) != text or _UNPRINTABLE.search(text.replace("\n", "")):
-        spelt = (json.dumps(each, ensure_ascii=visible(each) != each)[1:-1] for each in text)
-        return "'\"" + _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", "".join(spelt)) + '"'
-    is_convertible = _CONVERTIBLE.fullmatch(text) and not _PLAIN_INTEGER.fullmatch(text)
-    return f"'{text}" if text.startswith("'") or is_convertible else cell(text)
-
-
-def unescaped(text: str) -> str:
-    if text.startswith("'\""):
-        with suppress(ValueError):
-            return str(json.loads(text[1:]))
-    return text[1:] if text.startswith("'") and escaped(text[1:]) != text[1:] else text
-
-
 def write_labels(out: TextIO, queue: Queue) -> int:
-    """Writes a run's labels as CSV, and returns how many there were."""
-    labels = queue.labels.all()
+    """Writes a run's labels and then its settlements as CSV, and returns the number of rows."""
+    rows = [
+        (each.trial, each.verdict, each.layer or "", each.note, each.reviewer, each.part, each.labelled_at)
+        for each in queue.labels.all()
+    ] + [
+        (each.trial, each.verdict, "", each.note, each.settled_by, _SETTLED, each.settled_at)
+        for each in queue.labels.settlements().values()
+    ]
     out.write("\ufeff")  # without it Excel reads the file in the system's code page
     writer = csv.writer(out, lineterminator="\n", quoting=csv.QUOTE_ALL)
     writer.writerow(COLUMNS)
-    for each in labels:
-        texts = (each.trial, each.verdict, each.layer or "", each.note, each.reviewer, each.part)
-        writer.writerow([*map(escaped, texts), each.labelled_at, escaped(origin_of(queue.run))])
-    return len(labels)
+    for *texts, moment in rows:
+        writer.writerow([*map(escaped, texts), moment, escaped(origin_of(queue.run))])
+    return len(rows)
+
+
+def is_settlement(row: Row) -> bool:
+    return normalize_label(row.cells.get("part", "")) == _SETTLED
 
 
 def require_columns(rows: list[Row], path: Path, *columns: str) -> None:
@@ -173,14 +89,39 @@ def read_labels(path: Path, queue: Queue) -> Imported:
     filled = [(unescaped(row.cells[key]), row) for row in rows if _says_something(row)]
     with queue.store.database.exclusive(LOCK):
         reader = _RowReader(queue, {trial for trial, _ in filled})
-        found, outdated = reader.read_all(filled)
-        known = reader.known
-        news = {key: label for key, label in found.items() if key not in known or not says_the_same(known[key], label)}
-        queue.labels.save(list(news.values()), queue.reviewer.name, imported=True)
-        if news:
-            queue.sample.keep_counting()
-    added = len(news.keys() - known.keys())
-    return Imported(added, len(news) - added, len(found) - len(news), len(rows) - len(filled), outdated)
+        labels, settlements, outdated = reader.read_all(filled)
+        outcomes = _save_labels(queue, labels) + Counter(_save_settlement(queue, each) for each in settlements)
+    blank, outdated = len(rows) - len(filled), outdated + outcomes["outdated"]
+    return Imported(outcomes["added"], outcomes["changed"], outcomes["unchanged"], blank, outdated)
+
+
+def _save_labels(queue: Queue, labels: Sequence[Label]) -> Counter[_Outcome]:
+    known = {(each.trial, each.reviewer): each for each in queue.labels.all()}
+    outcomes, news = Counter[_Outcome](), []
+    for label in labels:
+        earlier = known.get((label.trial, label.reviewer))
+        if earlier and says_the_same(earlier, label):
+            outcomes["unchanged"] += 1
+        else:
+            outcomes["changed" if earlier else "added"] += 1
+            news.append(label)
+    if news:
+        queue.labels.save(news, queue.reviewer.name, imported=True)
+        queue.sample.keep_counting()
+    return outcomes
+
+
+def _save_settlement(queue: Queue, new: Settlement) -> _Outcome:
+    """Stores a row's settlement, unless it has been withdrawn or replaced, or the reviewers do not disagree."""
+    earlier, says = queue.labels.settlements().get(new.trial), (new.verdict, new.note)
+    if earlier and (earlier.verdict, earlier.note) == says:
+        return "unchanged"
+    history = [each for each in queue.labels.history(new.trial) if each.action == "settle"]
+    was_stored = any((each.verdict, each.note) == says and each.labelled_at == new.settled_at for each in history)
+    if was_stored or not disagree(queue.labels.of(new.trial)):
+        return "outdated"
+    queue.labels.settle(new, queue.reviewer.name)
+    return "changed" if earlier else "added"
 
 
 def _says_something(row: Row) -> bool:
@@ -192,7 +133,9 @@ class _RowReader:
 
     def __init__(self, queue: Queue, trials: set[str]) -> None:
         self._queue = queue
-        self.known = {(each.trial, each.reviewer): each for each in queue.labels.all()}
+        self._known = {(each.trial, each.reviewer): each for each in queue.labels.all()}
+        self._names = {name for _, name in self._known}
+        self._exported = exported_origin(queue.store, queue.run)
         self._parts = queue.sample.parts(trials)
         others = sorted(trials - self._parts.keys())
         for start in range(0, len(others), 500):
@@ -201,17 +144,20 @@ class _RowReader:
         for change in reversed(queue.labels.history()):
             if change.action not in ("settle", "reopen"):
                 self._history[change.trial].append(change)
+                self._parts.setdefault(change.trial, None)  # in `live`, a labelled trial may have joined another
 
-    def read_all(self, rows: Sequence[tuple[str, Row]]) -> tuple[dict[tuple[str, str], Label], int]:
-        """Returns the rows' labels by trial and reviewer, and how many rows are outdated. Raises InputError."""
-        found: dict[tuple[str, str], tuple[Label, int]] = {}
+    def read_all(self, rows: Sequence[tuple[str, Row]]) -> tuple[list[Label], list[Settlement], int]:
+        """Returns the rows' labels and settlements, and how many rows are outdated. Raises InputError."""
+        found: dict[tuple[str, str | None], tuple[Label, int]] = {}  # a settlement is under no reviewer
         problems, outdated = [], 0
         for trial, row in rows:
             try:
-                if (label := self._label(trial, row)) is None:
+                label = self._settling_label(trial, row) if is_settlement(row) else self._label(trial, row)
+                if label is None:
                     outdated += 1
                     continue
-                first, line = found.setdefault((trial, label.reviewer), (label, row.line))
+                key = trial, None if is_settlement(row) else label.reviewer
+                first, line = found.setdefault(key, (label, row.line))
                 if not says_the_same(first, label):
                     en = f"duplicate item {trial!r}: line {line} has another label by the same reviewer"
                     raise InputError(Text(en, f"条目 {trial!r} 重复：第 {line} 行已有同一复核人的另一条标注"))
@@ -221,35 +167,43 @@ class _RowReader:
             n = len(problems) - _MAX_PROBLEMS
             rest = [Text(f"and {n} more", f"另有 {n} 处")] if n > 0 else []
             raise InputError(*problems[:_MAX_PROBLEMS], *rest, Text("no label was stored", "没有保存任何标注"))
-        return {key: label for key, (label, _) in found.items()}, outdated
+        labels = [label for (_, reviewer), (label, _) in found.items() if reviewer is not None]
+        settlements = [_as_settlement(label) for (_, reviewer), (label, _) in found.items() if reviewer is None]
+        return labels, settlements, outdated
+
+    def _settling_label(self, trial: str, row: Row) -> Label:
+        """Reads a settlement's row as a label by whoever settled it."""
+        settler = Reviewer(_name(row) or self._queue.reviewer.name)
+        label = _answer(row).label(trial, settler, self._part(trial, row), None)
+        return replace(label, labelled_at=_moment(row) or label.labelled_at)
 
     def _label(self, trial: str, row: Row) -> Label | None:
         """Returns a row's label, or None if the row is outdated."""
         answer, part, moment = _answer(row), self._part(trial, row), _moment(row)
-        written = checked_name(unescaped(row.cells.get("reviewer", "")))
-        changes = self._changes_since(trial, written, moment) if "reviewer" in row.cells else []
-        if changes:
-            reviewer = Reviewer(changes[-1].reviewer, changes[-1].browser)
-        elif not written and "reviewer" in row.cells and (trial, "") in self.known:
-            reviewer = Reviewer()
-        else:
-            reviewer = Reviewer(written) if written else self._queue.reviewer
-        earlier = self.known.get((trial, reviewer.name))
+        changes = self._changes_since(trial, _name(row), moment) if "reviewer" in row.cells else []
+        reviewer = Reviewer(changes[-1].reviewer, changes[-1].browser) if changes else self._reviewer(trial, row)
+        earlier = self._known.get((trial, reviewer.name))
         label = answer.label(trial, reviewer, part, earlier)
         if earlier is not None:  # a sheet that lacks a column says nothing about it
             kept = {name: getattr(earlier, name) for name in ("layer", "note") if name not in row.cells}
             label = replace(label, browser=earlier.browser, **kept)
         elif moment is not None and not changes:
             label = replace(label, labelled_at=min(moment, label.labelled_at))
-        is_untouched = changes and says_the_same(changes[0], label)
+        if not changes or not says_the_same(changes[0], label) or (earlier and says_the_same(earlier, label)):
+            return label
+        # The row is as it was downloaded, and its label is not. It may undo an import, but no work in the viewer.
         last_action = next((each.action for each in reversed(changes) if each.action != "rename"), None)
-        if (
-            is_untouched
-            and last_action in ("create", "edit", "delete")
-            and not (earlier and says_the_same(earlier, label))
-        ):
-            return None
-        return label
+        return None if last_action in ("create", "edit", "delete") else label
+
+    def _reviewer(self, trial: str, row: Row) -> Reviewer:
+        """Returns whose label a row is, by its `reviewer` cell alone."""
+        if not (name := _name(row)) and "reviewer" in row.cells and (trial, "") in self._known:
+            return Reviewer()
+        if not name and self._queue.reviewer.browser:
+            return self._queue.reviewer
+        name = spelt_as_among(name or self._queue.reviewer.name, self._names)
+        self._names.add(name)
+        return Reviewer(name)
 
     def _changes_since(self, trial: str, reviewer: str, moment: str | None) -> list[Change]:
         """Returns the change that made a downloaded row's label, and all later ones to it. Empty for any other row."""
@@ -266,10 +220,11 @@ class _RowReader:
         return found
 
     def _part(self, trial: str, row: Row) -> Part:
-        """Decides a label's part. It counts as random only if the row says so and the trial is in the random sample."""
+        """Decides a label's part. It is random if the row says so, and this or the exporting store drew the trial."""
         run, claimed = self._queue.run, normalize_label(row.cells.get("part", ""))
         name = run.name or run.id
-        if (source := unescaped(row.cells.get("run", ""))) and source not in (origin_of(run), run.id, run.name):
+        source = unescaped(row.cells.get("run", ""))
+        if source and source not in (origin_of(run), run.id, run.name, self._exported):
             en = (
                 f"this label is for run {source}, not {name}; trial ids repeat from run to run, so remove the `run` "
                 "column only if these are the same traces"
@@ -278,7 +233,7 @@ class _RowReader:
             raise InputError(Text(en, zh))
         if trial not in self._parts:
             raise InputError(Text(f"run {name} has no trial {trial!r}", f"运行 {name} 中没有试验 {trial!r}"))
-        if claimed == "random" and self._parts[trial] != "random":
+        if claimed == "random" and self._parts[trial] != "random" and source != self._exported:
             return "imported"
         return "chosen" if claimed == "chosen" else next((part for part in DRAWN if part == claimed), "imported")
 
@@ -295,6 +250,15 @@ def _answer(row: Row) -> Answer:
     return Answer(
         "unsure" if passed is None else "pass" if passed else "fail", None if layer in ABSENT else layer, note
     )
+
+
+def _as_settlement(label: Label) -> Settlement:
+    by, at = label.reviewer, label.labelled_at
+    return Settlement(trial=label.trial, verdict=label.verdict, note=label.note, settled_by=by, settled_at=at)
+
+
+def _name(row: Row) -> str:
+    return checked_name(unescaped(row.cells.get("reviewer", "")))
 
 
 def _moment(row: Row) -> str | None:

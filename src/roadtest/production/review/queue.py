@@ -13,7 +13,7 @@ from roadtest.core.text import Text
 from roadtest.core.trace import ModelStep, ToolStep
 from roadtest.core.trial import Trial
 from roadtest.store import Store
-from roadtest.store.labels import Change, Drawn, Label, Labels, Opinion, Part
+from roadtest.store.labels import Change, Drawn, Label, Labels, Opinion, Part, Settlement
 from roadtest.store.review_sample import ReviewSample
 from roadtest.store.reviewers import Reviewer
 
@@ -139,22 +139,31 @@ class Queue:
         kept = {key: getattr(found, key) for key in ("id", "task", "utterance", "repeat", "seed")}
         return Trial(**kept, verdict="ungraded", findings=[], trace=trace)
 
-    def answer(self, trial: str, answer: Answer, *, blind: bool = True, skipped: int = 0) -> Label:
+    def answer(
+        self, trial: str, answer: Answer, *, blind: bool = True, skipped: int = 0, shown: Answer | None = None
+    ) -> Label:
         """Saves a label. Raises InputError.
 
         Pass `blind=False` from a page that shows the automatic verdict. `skipped` is the number of waiting trials that
-        the reviewer passed over to reach this one.
+        the reviewer passed over to reach this one. `shown` is what the form held at first; a blind form is empty.
         """
         id = self.store.trial(self.run, trial).id
         part = self.sample.parts([id]).get(id) if blind else None
         earlier = self.labels.by(self.reviewer.name, id)
         label = answer.label(id, self.reviewer, part or "chosen", earlier)
-        if earlier and blind:  # a second tab's form was empty, which does not mean that these should go
-            label = replace(label, layer=label.layer or earlier.layer, note=label.note or earlier.note)
+        if earlier and (blind or shown):  # a field that was left alone must not undo what another tab has saved
+            _, layer, note = (shown or Answer(answer.verdict)).checked()
+            label = replace(
+                label,
+                layer=earlier.layer if label.layer == layer else label.layer,
+                note=earlier.note if label.note == note else label.note,
+            )
         if earlier and says_the_same(earlier, label):
             return earlier
         self.sample.note_skips(self.waiting(skipped) if skipped else [])
         self.labels.save([label], self.reviewer.name)
+        if label.part != "random":
+            self.sample.keep_counting()  # it may complete the sample, which a run that grows would undo
         return label
 
     def delete(self, trial: str, reviewer: str) -> None:
@@ -165,7 +174,9 @@ class Queue:
     def settle(self, trial: str, answer: Answer) -> None:
         """Decides a trial on which reviewers disagree. Raises InputError."""
         verdict, _, note = answer.checked()
-        self.labels.settle(trial, verdict, note, self.reviewer.name)
+        name = self.reviewer.name
+        settlement = Settlement(trial=trial, verdict=verdict, note=note, settled_by=name, settled_at=now_text())
+        self.labels.settle(settlement, name)
 
 
 def says_the_same(one: Label | Change, other: Label) -> bool:

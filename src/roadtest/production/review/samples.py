@@ -16,16 +16,12 @@ from roadtest.core.trace import AnswerStep, Step, Trace, UserStep
 from roadtest.core.trial import Trial
 from roadtest.grading import Evidence, Judge
 from roadtest.grading.judge.opinions import judge_alone_says, rules_say
+from roadtest.production.review.cells import Vocabulary, normalize_label, read_vocabulary, unescaped
 from roadtest.production.review.figures import Item, Sample, Subject
-from roadtest.production.review.label_sheets import (
-    Vocabulary,
-    normalize_label,
-    read_vocabulary,
-    require_columns,
-    unescaped,
-)
+from roadtest.production.review.label_sheets import is_settlement, require_columns
 from roadtest.production.review.people import people_agreement
 from roadtest.production.review.queue import Queue
+from roadtest.release.measurements import is_by_present_judge
 from roadtest.store.labels import Label, disagree, majority
 from roadtest.suite.sheets import Row, read_sheet
 from roadtest.suite.spec.models import JudgeCheck
@@ -42,13 +38,15 @@ def run_sample(queue: Queue, subject: Subject, regrade: Regrade | None = None) -
     counted = queue.sample.counted(by_trial)
     items, ids = [], iter(by_trial)
     while batch := list(islice(ids, 200)):
-        stored = [each.trial for _, each in sorted(queue.store.existing(queue.run, batch).items())]
+        rows = queue.store.existing(queue.run, batch)
+        stored = [rows[id].trial for id in sorted(rows)]
         for old, trial in zip(stored, regrade(stored) if regrade else stored, strict=True):
+            has_verdict = regrade or subject != "judge" or is_by_present_judge(queue.run, rows[trial.id])
             notes = [each.note for each in by_trial[trial.id]] + [settled[trial.id].note if trial.id in settled else ""]
             item = Item(
                 id=trial.id,
                 human=people.get(trial.id),
-                automatic=_automatic_verdict(trial, subject),
+                automatic=_automatic_verdict(trial, subject) if has_verdict else None,
                 earlier=_automatic_verdict(old, subject) if regrade else None,
                 counts=trial.id in counted,
                 task=trial.task,
@@ -144,9 +142,9 @@ def file_sample(path: Path, positive: str | None, make_judge: Callable[[], Judge
 
 def _grouped(rows: Sequence[Row], words: Vocabulary) -> Iterator[list[Row]]:
     """Groups the rows by item and rubric, with one row for each reviewer. Rows with no label are skipped."""
-    groups: defaultdict[tuple[str, str], dict[str, Row]] = defaultdict(dict)
+    groups: defaultdict[tuple[str, str], dict[str | None, Row]] = defaultdict(dict)
     for row in rows:
-        item, reviewer = row.cells["item"], row.cells.get("reviewer", "")
+        item, reviewer = row.cells["item"], None if is_settlement(row) else row.cells.get("reviewer", "")
         if not any(row.cells.get(name) for name in _LABELS):
             continue
         if not item:
@@ -168,7 +166,7 @@ def _item(rows: Sequence[Row], words: Vocabulary) -> Item:
     cells = rows[0].cells
     return Item(
         id=unescaped(cells["item"]),
-        human=majority([words.side(row.cells["human"]) for row in rows]),
+        human=majority([words.side(row.cells["human"]) for row in [*filter(is_settlement, rows)] or rows]),
         automatic=words.side(cells.get("judge", "")),
         swapped=words.side(cells.get("judge_swapped", "")),
         counts=any(normalize_label(row.cells.get("part", "random")) == "random" for row in rows),

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
@@ -13,7 +13,7 @@ from roadtest.core.errors import InputError, suggest
 from roadtest.core.jsonio import dumps, loads
 from roadtest.core.run import TIERS, Run, Selection
 from roadtest.core.secrets import Scrubber
-from roadtest.release.calibration_records import note_calibration
+from roadtest.release.calibration_records import describe_judge, note_calibration
 from roadtest.release.suite_snapshot import describe_suite
 from roadtest.release.suite_validation import SuitePath, open_suite
 from roadtest.runner.config import PoolConfig
@@ -28,7 +28,7 @@ from roadtest.runner.probes.sweep_faults import FAULTS
 from roadtest.runner.probes.tool_runner import ToolRunner
 from roadtest.runner.probes.trials import Trials, refuse_lasting_writes
 from roadtest.store import Store
-from roadtest.store.database import Location
+from roadtest.store.database import Location, StoreError
 from roadtest.suite.spec.task import Task
 from roadtest.world.suite_loading import Suite
 
@@ -148,8 +148,9 @@ def _describe(suite: Suite, tasks: Sequence[Task], selection: Selection) -> Run:
     """Describes the probe's tasks as `run` would, so that the gate finds the same obligations in them."""
     run = Run(kind="run", status="complete", planned=0, selection=selection)
     describe_suite(run, suite, tasks, {task.id: 1 for task in tasks})
-    if suite.spec.gates.calibrated_judge:
-        with Store() as store:
+    describe_judge(run, suite)
+    if run.judge_calibrated is not None:
+        with suppress(StoreError), Store() as store:  # a probe also works where no store can be written
             note_calibration(run, suite, store)
     return run
 

@@ -112,7 +112,10 @@ def answer(request: PageRequest) -> Response:
 def label(request: PageRequest) -> Response:
     """Saves a label from a trial's own page. It is not blind, since that page shows the verdict."""
     identity, trial, given = Identity(request), _trial_id(request), _answer(request)
-    Queue(request.store, request.run, identity.for_writing()).answer(trial, given, blind=False)
+    shown = None
+    if "shown_note" in request.form:
+        shown = Answer(given.verdict, request.field("shown_layer"), request.field("shown_note"))
+    Queue(request.store, request.run, identity.for_writing()).answer(trial, given, blind=False, shown=shown)
     return go_on(request, identity, _page_of_the_form(request, trial))
 
 
