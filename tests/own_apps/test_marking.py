@@ -1,6 +1,7 @@
 """Tools that the suite marks, in applications that never import roadtest."""
 
 import json
+import sys
 
 import pytest
 
@@ -119,10 +120,10 @@ def test_a_call_that_no_mark_can_reach_is_never_a_pass(project, way, tool):
 
 
 NAMESAKES = """
-import asyncio, os, tools
+import asyncio, os, guarded, tools
 
 def book(hotel):
-    return tools.book(hotel) if hotel == 1 else "booked by a copy"
+    return "booked by a copy"
 
 class Desk:
     async def book(self, hotel):
@@ -141,6 +142,53 @@ def agent(message):
         eval(message)
     return "Booked."
 """
+GUARDED = """
+import tools
+
+def book(hotel):
+    return tools.book(hotel) if ALLOWED["book"](hotel) else "That hotel needs a manager's approval."
+
+TOOLS = {"book": tools.book}
+ALLOWED = {"book": lambda hotel: hotel == 1}
+"""
+STARTS_A_CHILD = """
+import subprocess, sys
+
+child = subprocess.Popen([sys.executable, "-c", "import tools; print(flush=True); input()"], stdin=-1, stdout=-1)
+child.stdout.readline()
+if {ends}:
+    child.communicate(b"go")
+
+def agent(message):
+    import tools
+    return tools.book(1)
+"""
+
+
+@pytest.mark.parametrize("ends", [True, False])
+def test_a_child_that_loaded_the_marked_module_at_import_counts_while_it_runs(project, ends):
+    app = f"import os; os.chdir({str(project.folder)!r})" + STARTS_A_CHILD.format(ends=ends)
+    suite(project, [task("t", "go", {"called": "book"})], app=app)
+    project.run()
+    assert {each.trace.calls_known for each in project.trials()} == {ends}
+
+
+def test_a_marked_package_leaves_other_children_alone(project):
+    project.write("shop/__init__.py", "def book(hotel): ...")
+    project.write("hooks/sitecustomize.py", "print('mine')")
+    script = "import ctypes, json, socket; a, b = socket.socketpair(); a.send(ctypes.c_int())"
+    project.write("report", f"#!{sys.executable}\n{script}")
+    (project.folder / "report").chmod(0o700)
+    app = f"""
+import subprocess
+
+def agent(message):
+    done = subprocess.run("./report", cwd={str(project.folder)!r}, env={{"PYTHONPATH": "hooks"}}, capture_output=True)
+    return str((done.returncode, done.stdout, done.stderr))
+"""
+    suite(project, [task("t", "go", {"said": "mine"})], {"book": {"function": "shop:book"}}, app=app)
+    project.run()
+    assert {each.trace.output for each in project.trials()} == {str((0, b"mine\n", b""))}
 
 
 def test_a_namesake_that_runs_in_place_of_the_marked_function_is_never_a_pass(project):
@@ -152,10 +200,17 @@ def test_a_namesake_that_runs_in_place_of_the_marked_function_is_never_a_pass(pr
         "lazy",
         "tools.Table().put(1)",
     ]
-    seen = ["book(1)", "tools.orders.put(1)", "os.system('true')"]
+    seen = [
+        "guarded.book(1)",
+        "guarded.book(2)",
+        "guarded.ALLOWED['book'](2)",
+        "tools.orders.put(1)",
+        "os.system('true')",
+    ]
     checks = {"at_most": {"times": 1, "tool": "book"}}, {"at_most": {"times": 1, "tool": "put"}}
     tasks = [task(f"t{number}", says, *checks) for number, says in enumerate(unseen + seen)]
-    suite(project, tasks, BOOK | {"put": {"function": "tools:orders.put"}}, app=NAMESAKES, lazy="def book(hotel): ...")
+    files = {"app": NAMESAKES, "guarded": GUARDED, "lazy": "def book(hotel): ..."}
+    suite(project, tasks, BOOK | {"put": {"function": "tools:orders.put"}}, **files)
     assert project.run().exit_code == 3
     trials = [project.by_task()[each["id"]] for each in tasks]
     assert [(each.trace.error, each.verdict == "pass") for each in trials] == [

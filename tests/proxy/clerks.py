@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import gzip
+import http.client
 import importlib
 import json
 import multiprocessing
@@ -210,6 +211,18 @@ def helper_in_child(message):
         child = multiprocessing.get_context(how).Process(target=with_urllib, args=(message,))
         child.start()
         child.join()
+    elif how == "open_socket":
+        connection = http.client.HTTPConnection(ORIGIN.removeprefix("http://"))
+        connection.connect()
+        talk = [{"role": "user", "content": message}]
+        if not (pid := os.fork()):
+            connection.request("POST", "/v1/chat/completions", json.dumps({"model": "m", "messages": talk}))
+            connection.getresponse().read()
+            os._exit(0)
+        os.waitpid(pid, 0)
+        connection.close()
+    elif how == "variable":
+        subprocess.run("true $BASE/v1/messages -H 'anthropic-version: 1' -d @body.json", shell=True, check=False)
     elif how == "system":
         os.system(shlex.join([*python[:2], f"{python[2]}; clerks.plain_httpx({message!r})"]))
     elif how == "own_env":

@@ -61,7 +61,8 @@ def test_calls_are_seen_or_count_as_unknown(project, model):
 
 
 def test_a_model_call_in_a_child_process_is_never_a_pass(project, model):
-    ways = ["fork", "spawn", "system", "own_env", "command", *(["node"] if shutil.which("node") else [])]
+    ways = ["fork", "spawn", "system", "own_env", "command", "variable", "open_socket"]
+    ways += ["node"] if shutil.which("node") else []
     checks = {"success_criteria": [{"never": "delete"}], "budget": {"tokens": 10_000}}
     tasks = [task("helper_in_child", "delete", way, **checks) for way in ("no_model", *ways)]
     project.suite(tasks, ANY_CLERK, world=None, repeats=1)

@@ -20,7 +20,7 @@ from roadtest.agents.instrumentation.background import BackgroundWork
 from roadtest.agents.instrumentation.calls import GatewayRouter, report_marked_tools
 from roadtest.agents.instrumentation.children import ChildCallServer
 from roadtest.agents.instrumentation.decorator import ActiveRouter
-from roadtest.agents.instrumentation.marking import SuiteMarks
+from roadtest.agents.instrumentation.marking import SuiteMarks, expected_files
 from roadtest.agents.instrumentation.namesakes import Namesakes
 from roadtest.agents.proxy.in_process import InProcessProxy
 from roadtest.agents.replies import Reply, read_reply
@@ -46,7 +46,7 @@ class PythonAgent(Agent):
         if spec.spans is not False:
             _raise_span_attribute_limit()
         self._attribution = CallAttribution()
-        self._children = ChildCallServer(self._attribution)
+        self._children = ChildCallServer(self._attribution, expected_files(setup.suite.tools, setup.folder))
         self._function = load_object(spec.python, _folder_of(spec, setup.folder))
         self._is_async = inspect.iscoroutinefunction(self._function)
         self._parameters = _Parameters(self._function, spec)
@@ -55,7 +55,7 @@ class PythonAgent(Agent):
         if spec.prompt_file:
             self._versions["prompt"] = file_digest(setup.folder / spec.prompt_file)
         self._background = BackgroundWork()
-        self._children.start(self._background, self._marks.files, self._marks.note_loaded_in_child)
+        self._children.start(self._background, self._marks.files)
         self._namesakes = self._marks.targets and Namesakes(self._marks.targets, self._function, self._attribution)
         ActiveRouter.router = GatewayRouter(self._attribution)
         self._spans = self._listen_to_spans(setup)
@@ -105,7 +105,7 @@ class PythonAgent(Agent):
                 self._proxy.finish_turn(context)
             report_marked_tools(context)
             if self._namesakes:
-                used_child = partial(self._background.may_have_used_new_python, context)
+                used_child = bool(self._children.loaders) or self._background.may_have_used_new_python(context)
                 for reason in (*self._marks.gaps(used_child=used_child), *self._namesakes.gaps(context)):
                     context.report_turn_gap(reason, unless={Source.SPANS, Source.RETURNED_STEPS})
             if self._spans:

@@ -119,7 +119,7 @@ class BackgroundWork:
         finally:
             with self._pid_lock:
                 for pid in [pid for pid, owner in self._new_pythons.items() if owner is trial]:
-                    if not _process_is_running(pid):
+                    if not process_is_running(pid):
                         del self._new_pythons[pid]
             if any(work.is_running() for work in self._work.pop(trial)):
                 trial.watch_seconds = WATCH_SECONDS
@@ -147,7 +147,7 @@ class BackgroundWork:
 
     def may_have_used_new_python(self, trial: TrialContext) -> bool:
         """Whether the trial started a Python process that is no fork of this one, or could have handed work to one."""
-        return any(owner is trial or _process_is_running(pid) for pid, owner in list(self._new_pythons.items()))
+        return any(owner is trial or process_is_running(pid) for pid, owner in list(self._new_pythons.items()))
 
     def _note(self, kind: str, still_running: Callable[[], bool]) -> None:
         trial = CURRENT.get()
@@ -235,10 +235,10 @@ class BackgroundWork:
                 self._trial_by_pid[pid] = trial
                 if new_python:
                     self._new_pythons[pid] = trial
-            self._note(f"process {kind}", functools.partial(_process_is_running, pid))
+            self._note(f"process {kind}", functools.partial(process_is_running, pid))
 
 
-def _process_is_running(pid: int) -> bool:
+def process_is_running(pid: int) -> bool:
     import psutil
 
     try:

@@ -23,8 +23,9 @@ import msgspec
 
 from roadtest.agents.context import CURRENT, TrialContext
 from roadtest.agents.instrumentation.attribution import CallAttribution
-from roadtest.agents.instrumentation.background import BackgroundWork, current_caller, not_the_agent
-from roadtest.agents.instrumentation.child_hooks import sitecustomize
+from roadtest.agents.instrumentation.background import BackgroundWork, current_caller, not_the_agent, process_is_running
+from roadtest.agents.instrumentation.child_hooks import roadtest_watch
+from roadtest.agents.instrumentation.child_hooks.roadtest_watch import WATCHED_FILES
 from roadtest.agents.instrumentation.decorator import WORKER_ADDRESS, ActiveRouter, ChildRouter, ask_worker
 from roadtest.core.errors import ToolError
 from roadtest.core.jsonio import MAX_VALUE_BYTES
@@ -57,25 +58,30 @@ class ChildCallServer:
     Make it before the agent is imported, since the import may start processes.
     """
 
-    def __init__(self, attribution: CallAttribution) -> None:
+    def __init__(self, attribution: CallAttribution, marked_files: Iterable[str]) -> None:
+        """`marked_files` are the files that may hold the suite's marked functions."""
         self._attribution = attribution
         self._background: BackgroundWork | None = None
-        self._on_load: Callable[[str], None] = lambda file: None
+        self.loaders: list[int] = []
+        """The children that have loaded a marked file. Any of them may go on to work for a later trial."""
         self.on_model_request: Callable[[TrialContext], None] = lambda trial: None
         """Is called for each trial that a child's request may belong to. It raises TrialStopped to prevent it."""
         self._token = secrets.token_hex(16)
         self._listener = socket.create_server(("127.0.0.1", 0))
         os.environ[WORKER_ADDRESS] = f"{self._listener.getsockname()[1]} {self._token}"
+        os.environ[WATCHED_FILES] = os.pathsep.join(marked_files)
         os.environ.update(_with_hooks(os.environ))
         self._follow_programs()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._become_child)
         threading.Thread(target=self._accept, name="roadtest-children", daemon=True).start()
 
-    def start(self, background: BackgroundWork, files: Iterable[str], on_load: Callable[[str], None]) -> None:
-        """Follows the agent's import. `on_load` is called when a child runs a file that is named like one of these."""
-        self._background, self._on_load = background, on_load
-        os.environ[sitecustomize.WATCHED_FILES] = os.pathsep.join(files)
+    def start(self, background: BackgroundWork, marked_files: Iterable[str]) -> None:
+        """Follows the agent's import, which has shown where the marked functions are."""
+        self._background = background
+        os.environ[WATCHED_FILES] = os.pathsep.join(marked_files)
+        for pid in [pid for pid in self.loaders if not process_is_running(pid)]:
+            self.loaders.remove(pid)
 
     def close(self) -> None:
         self._listener.close()
@@ -84,7 +90,7 @@ class ChildCallServer:
         ActiveRouter.router = ChildRouter()
         self._listener.close()
         if self._is_agents_child():
-            sitecustomize.watch()
+            roadtest_watch.watch_requests()
 
     def _is_agents_child(self) -> bool:
         return self._background is None or current_caller() is not None
@@ -100,7 +106,7 @@ class ChildCallServer:
                 self._read_command(str(args[0] if args else options.get("args")))
                 options["env"] = {**given, **_with_hooks(given)}
             else:
-                options["env"] = {name: value for name, value in given.items() if name != sitecustomize.WATCHED_FILES}
+                options["env"] = {name: value for name, value in given.items() if name != WATCHED_FILES}
             open_process(process, *args, **options)
 
         @functools.wraps(run_shell)
@@ -114,8 +120,9 @@ class ChildCallServer:
 
     def _read_command(self, command: str) -> None:
         """Notes a command that has a model's URL in it, as for `curl`. Raises TrialStopped if it must not run."""
-        paths = re.findall(r"""https?://[^/\s]+(/[^\s?"']+)""", command)
-        if (trial := CURRENT.get()) and any(_is_for_model("POST", path, [command]) for path in paths):
+        paths = re.findall(r"""(?:https?://|\$)[^/\s]+(/[^\s?"']+)""", command)
+        keys = re.findall(r'"\w+"|[\w-]+(?=:)', command.replace("\\", "").lower())
+        if (trial := CURRENT.get()) and any(_is_for_model("POST", path, keys) for path in paths):
             self.on_model_request(trial)
 
     def _trial_of_process(self, pids: list[int]) -> TrialContext | None:
@@ -141,7 +148,7 @@ class ChildCallServer:
 
     def _answer(self, message: dict[str, Any]) -> dict[str, Json]:
         if "loaded" in message:
-            self._on_load(message["loaded"])
+            self.loaders.append(message["pids"][0])
             return {}
         if "path" in message:
             return self._note_request(message)
@@ -195,8 +202,8 @@ class ChildCallServer:
 
 def _with_hooks(environment: Mapping[str, str]) -> dict[str, str]:
     """Returns the variables to add to an environment, so that Python and Node.js load the scripts in `child_hooks`."""
-    folder = Path(sitecustomize.__file__).parent
-    added = {name: os.environ.get(name, "") for name in (WORKER_ADDRESS, sitecustomize.WATCHED_FILES)}
+    folder = Path(roadtest_watch.__file__).parent
+    added = {name: os.environ.get(name, "") for name in (WORKER_ADDRESS, WATCHED_FILES)}
     for name, hook, separator in (
         ("PYTHONPATH", str(folder), os.pathsep),
         ("NODE_OPTIONS", f'--require "{(folder / "preload.cjs").as_posix()}"', " "),

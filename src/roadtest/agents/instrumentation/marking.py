@@ -50,7 +50,6 @@ class SuiteMarks:
         self.files: set[str] = set()
         """The source files of those functions."""
         self._seen_modules = 0
-        self._loaded_in_child = False
         self._copied: set[str] = set()
         marked_as: dict[Any, str] = {}
         for name, spec in tools.items():
@@ -68,7 +67,7 @@ class SuiteMarks:
                 _mark(target, name, spec)
             except (InputError, TypeError) as error:
                 raise InputError(f"`tools.{name}.function`: {spec.function} cannot be marked: {error}") from None
-            module = sys.modules[spec.function.rpartition(":")[0].removesuffix(".py").replace("/", ".")]
+            module = sys.modules[_module_name(spec.function)]
             self._modules[name] = module, module.__spec__
             self.targets[name] = target
             self.files.update(os.path.realpath(file) for file in (*sources, module.__file__) if file)
@@ -76,13 +75,9 @@ class SuiteMarks:
             for _, problem in matcher_problems(tool.fails_when):
                 raise InputError(f"`fails_when` of the tool {name}: {problem}")
 
-    def note_loaded_in_child(self, file: str) -> None:
-        """Notes a file that a child process has run. That process may go on to work for any later trial."""
-        self._loaded_in_child |= file in self.files
-
-    def gaps(self, *, used_child: Callable[[], bool]) -> Iterator[Text]:
+    def gaps(self, *, used_child: bool) -> Iterator[Text]:
         """Yields each reason why a call may have gone to an unmarked copy of a function."""
-        if self._loaded_in_child or used_child():
+        if used_child:
             yield Text(
                 "the agent used another Python process, where the suite's `function` marks do not apply; "
                 "use @roadtest.tool there",
@@ -108,6 +103,16 @@ class SuiteMarks:
             for name, (module, _) in self._modules.items() if file else ():
                 if other is not module and file == vars(module).get("__file__"):
                     self._copied.add(name)
+
+
+def expected_files(tools: Mapping[str, ToolSpec], folder: Path) -> list[str]:
+    """Returns the files in which the suite's functions may be, without importing them."""
+    paths = [folder / _module_name(spec.function).replace(".", "/") for spec in tools.values() if spec.function]
+    return [os.path.realpath(f"{path}{ending}") for path in paths for ending in (".py", "/__init__.py")]
+
+
+def _module_name(function: str) -> str:
+    return function.rpartition(":")[0].removesuffix(".py").replace("/", ".")
 
 
 def _mark(target: Any, name: str, spec: ToolSpec) -> None:

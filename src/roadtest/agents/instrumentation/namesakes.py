@@ -1,14 +1,17 @@
 """Notices when an agent runs a namesake of a marked tool instead of the function that the suite names.
 
 A namesake is one of the user's functions, methods or framework's tools that has the tool's name, or that a table holds
-under that name. It may well be a wrapper around the marked function, so only running more often than that is a sign.
+under that name. One that refers to the marked function is a wrapper, which may refuse a call. Any other may still
+reach the marked function, so only running more often than that is a sign.
 """
 
+import dis
 import inspect
 import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from importlib.machinery import SourceFileLoader
+from itertools import pairwise
 from types import FunctionType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -28,7 +31,7 @@ class Namesakes:
 
     def __init__(self, marked: Mapping[str, Any], agent: Any, attribution: CallAttribution) -> None:
         """`marked` has what the suite names for each tool."""
-        self._attribution = attribution
+        self._marked, self._attribution = marked, attribution
         self._tools = {
             getattr(each, "__name__", tool): tool for tool, each in marked.items() if inspect.isfunction(each)
         }
@@ -64,16 +67,24 @@ class Namesakes:
     def _search(self, module: Any) -> None:
         if not inspect.ismodule(module) or not is_own_file(vars(module).get("__file__") or "<none>"):
             return
-        for name, value in vars(module).copy().items():
+        variables = vars(module).copy()
+        tables = [value for value in variables.values() if type(value) is dict]
+        # Beside the table that holds a marked function, other tables hold its checks, formatters and the like.
+        dispatched = {tool for tool, target in self._marked.items() if any(each.get(tool) is target for each in tables)}
+        for name, value in variables.items():
             for key, each in [(name, value), *_members(value)]:
-                tool = self._tools.get(key) if isinstance(key, str) else None
-                for function in functions_of(each) if tool else ():
-                    for layer in list(layers_of(getattr(function, "__func__", function)))[-1:]:
-                        if tool and is_own_file(layer.__code__.co_filename):  # a marked function's code is roadtest's
-                            self._watch(tool, layer)
+                if isinstance(key, str) and key in self._tools and not (type(value) is dict and key in dispatched):
+                    self._watch_own_code(self._tools[key], each)
+
+    def _watch_own_code(self, tool: str, namesake: Any) -> None:
+        for function in functions_of(namesake):
+            for layer in list(layers_of(getattr(function, "__func__", function)))[-1:]:
+                if is_own_file(layer.__code__.co_filename):  # a marked function's code is roadtest's
+                    self._watch(tool, layer)
 
     def _watch(self, tool: str, function: Any) -> None:
-        if function in self._skipped or inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        is_generator = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+        if function in self._skipped or is_generator or _refers_to(function, self._marked[tool]):
             return
         original, where = copy_function(function), f"{function.__module__}:{function.__qualname__}"
 
@@ -85,6 +96,18 @@ class Namesakes:
             return original(*args, **kwargs)
 
         redirect(function, original, call)
+
+
+def _refers_to(function: Any, target: Any) -> bool:
+    """Whether a function names `target`, as a global variable or as a module's attribute."""
+    used = [each for each in dis.get_instructions(function) if each.opname.startswith("LOAD_")]
+    for instruction, following in pairwise([*used, *used[-1:]]):
+        value = function.__globals__.get(instruction.argval) if instruction.opname == "LOAD_GLOBAL" else None
+        if inspect.ismodule(value) and following.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            value = vars(value).get(following.argval)
+        if value is target:
+            return True
+    return False
 
 
 def _members(value: Any) -> list[tuple[Any, Any]]:
