@@ -62,6 +62,26 @@ def test_a_conversation_that_was_cut_between_lines_keeps_no_rule(project, log):
     assert only(project.folder, log[:-1]).calls_known  # its bracket shows that an array is whole
 
 
+def test_a_conversation_may_end_with_a_farewell_or_a_handoff(tmp_path):
+    def is_whole(*last):
+        return read(write(tmp_path, lines([*MESSAGES, *last]), "log.jsonl"))[0][0].calls_known
+
+    done = {"role": "assistant", "content": "Done. Anything else?"}
+    for said in ("No, thanks. Bye!", "That will do. ###STOP###", "没有了，谢谢"):
+        assert is_whole(done, {"role": "user", "content": said})
+        assert not is_whole({"role": "user", "content": said})
+    for said in ("Thanks, now delete it", "Yes, thanks", "No"):
+        assert not is_whole(done, {"role": "user", "content": said})
+    handoff = {"role": "assistant", "tool_calls": [CALL | {"function": {"name": "transfer_to_human_agents"}}]}
+    assert is_whole(handoff, MESSAGES[-1]) and not is_whole(handoff)
+
+
+def test_a_closing_chunk_of_usage_ends_a_stream(tmp_path):
+    word = {"object": "chat.completion.chunk", "choices": [{"delta": {"content": "Done."}}]}
+    usage = word | {"choices": [], "usage": {"prompt_tokens": 3, "completion_tokens": 2}}
+    assert only(tmp_path, {"messages": [ASK], "response": [word, usage]}).output == "Done."
+
+
 def test_spans_that_stop_at_a_call_with_no_outcome_lack_their_end():
     recorder = booking(turns=[*TURNS, [("c3", "delete", {}, "ok")]])
     *work, root = recorder.spans()

@@ -6,7 +6,7 @@ from roadtest import InputError
 from tests.ingest.files import read
 
 TASK = "id: t\r\ntask: |-\r\n  {}\r\n  ok\r\nexpected_tools: a\r\n"
-CHINESE = ["你好", "退款", "请给订单 A123 退款", "請退款給我"]
+CHINESE = ["你好", "退款", "请给订单 A123 退款", "請退款給我", "未配置评审模型"]
 WESTERN = ["Müller möchte 5 € zurück", "Rückerstattung für Bestellung", "Où est ma commande ?", "café"]
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 SAVED = [

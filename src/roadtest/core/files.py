@@ -22,6 +22,8 @@ _CERTAIN: Final = ("utf_8", "utf_16", "utf_32")
 _GUESSED: Final = {"gb18030": "GBK", "cp1252": "Windows-1252", "utf_16_le": "UTF-16", "utf_16_be": "UTF-16"}
 _RIVALS: Final = {"cp950": "Big5", "euc_jp": "EUC-JP"}
 """Encodings whose bytes are also valid GBK. They are never chosen, since a few words of GBK fit them just as well."""
+_USUAL_GBK: Final = rb"(?:[\0-\x7f]|[\xa1\xa3\xb0-\xf7][\xa1-\xfe])*+"
+"""ASCII, with only the punctuation and characters of simplified Chinese. Big5 and Japanese seldom stay within it."""
 
 
 def display_path(path: Path) -> str:
@@ -119,7 +121,7 @@ def _detect_encoding(data: bytes, file: str, warn: Warn) -> str:
         rivals = [(name, match) for name, match in readings if name in _RIVALS and match.chaos <= best.chaos]
         guess = _described(encoding, str(best))
         others = " or ".join(_described(name, str(match)) for name, match in rivals)
-        if any(match.chaos < best.chaos for _, match in rivals):
+        if any(match.chaos < best.chaos for _, match in rivals) and not re.fullmatch(_USUAL_GBK, data):
             names = "、".join([*(_RIVALS[name] for name, _ in rivals), _GUESSED[encoding]])
             unclear = Text(
                 f"not UTF-8, and its encoding is unclear: {others}, or {guess}; save it as UTF-8",

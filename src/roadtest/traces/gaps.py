@@ -1,5 +1,6 @@
 """The warnings by which a trace says what its log does not show."""
 
+import re
 from collections.abc import Sequence
 from itertools import takewhile
 from typing import Final
@@ -52,6 +53,12 @@ NO_END: Final = Text(
     "The log stops before the agent has answered, so it may have been cut. Import the whole log.",
     "日志在智能体回答之前就结束了，可能已被截断。请导入完整的日志。",
 )
+_FAREWELL: Final = re.compile(
+    r"(?is).*###(?:STOP|TRANSFER|OUT-OF-SCOPE)###\s*"  # how tau-bench's users end a conversation
+    r"|(?:no\b|没有?了)?(?:\W*(?:thanks?(?: you)?(?: (?:so|very) much| a lot)?"
+    r"|that['’]?s all|(?:good)?bye|谢谢[你您]?|再见))+\W*"
+)
+_HANDOFF: Final = re.compile(r"(?i)(?:transfer|escalate|hand_?(?:off|over))_?to_?(?:human|live_?agent)|转人工")
 
 
 def unreadable(cause: Text) -> Text:
@@ -129,10 +136,19 @@ def hides_calls(events: Sequence[object]) -> bool:
 
 
 def stops_midway(trace: Trace) -> bool:
-    """Whether the agent still owes the user an answer, and nothing says why: no crash, and no call that waits."""
-    is_conversation = any(isinstance(step, UserStep | AnswerStep) for step in trace.steps)
-    is_paused = any(call.stage == "proposed" for call in trace.calls[-1:])
-    return is_conversation and trace.ending == "answered" and not is_paused and not ends_answered(trace.steps)
+    """Whether the agent still owes the user an answer, and nothing says why.
+
+    A crash says why. So does a call that waits, a handoff to a person, and a farewell after an answer.
+    """
+    steps = [step for step in trace.steps if isinstance(step, AnswerStep | ToolStep | UserStep)]
+    if trace.ending != "answered" or all(isinstance(step, ToolStep) for step in steps):
+        return False
+    match steps[-1]:
+        case ToolStep() as call:
+            return call.stage != "proposed" and not (call.succeeded and _HANDOFF.match(call.tool))
+        case UserStep(content=said):
+            return not (ends_answered(trace.steps[:-1]) and _FAREWELL.fullmatch(said))
+    return False
 
 
 def unanswered_calls(steps: list[Step]) -> list[ToolStep]:

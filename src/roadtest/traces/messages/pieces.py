@@ -75,6 +75,7 @@ def _as_chunk(item: Json) -> dict[str, Any] | None:
         if not isinstance(choice.get("delta"), dict) and item.get("object") != "chat.completion.chunk":
             return None
         about = {key: item.get(key) for key in ("id", "model", "usage")}
+        about["is_last"] = not choices and bool(about["usage"])
         return mapping(choice.get("delta")) | about | {"finish_reason": stop_reason(choice)}
     if isinstance(item.get("candidates"), list) and "role" not in item and "contents" not in item:
         candidate = mapping(next(iter(item["candidates"]), None))
@@ -113,7 +114,8 @@ def _close_stream(whole: list[tuple[int, Json]], chunks: list[dict[str, Any]]) -
     for key in ("id", "model", "usage", "finish_reason"):
         message[key] = next((each[key] for each in reversed(chunks) if each.get(key)), None)
     # Gemini's and LangChain's whole replies look like chunks, and a logger may leave out their stop reason.
-    if not message["finish_reason"] and (len(chunks) > 1 or not chunks[0].get("may_be_whole")):
+    is_whole = chunks[-1].get("is_last") or (len(chunks) == 1 and chunks[0].get("may_be_whole"))
+    if not message["finish_reason"] and not is_whole:
         message["finish_reason"] = NO_STOP_REASON
     calls: list[Any] = []
     for chunk in chunks:
