@@ -198,13 +198,19 @@ def test_the_html_report_of_production_traffic_has_only_what_is_allowed(project)
         logged("Zhang", pay, pay, failed, call("mail Zhang"), said="Zhang", answer="Zhang", success=False, **fields),
         logged("t2", error="Zhang: no such user", success=False, signals={"note": "Zhang"}),
         logged("t3", call("big", n="Zhang"), success=True),
+        logged(
+            "t4", failed | {"error": {"code": "NO_QUILLON"}}, success=False, signals={"quillon_left": True, "csat": 4}
+        ),
     ]
     rules = [ONCE_A_CARD, {"never": {"tool": "big", "args": {"n": {"gt": 1}}}}]
     take_in(project, *traces, {"Zhang": 1}, rules=rules)
     for lang in ("zh", "en"):
         roadtest.write_report("prod", out=(page := io.StringIO()), format="html", lang=lang, store=project.store)
-        assert [each for each in ("Zhang", "quillon", "98765", str(project.folder)) if each in page.getvalue()] == []
+        assert [
+            each for each in ("Zhang", "quillon", "98765", "QUILLON", str(project.folder)) if each in page.getvalue()
+        ] == []
     assert all(each in page.getvalue() for each in ("pay took effect too often", "Blocked", "[text 1]", "t3"))
+    assert all(each in page.getvalue() for each in ("csat", "[signal 1]", "INTERNAL"))
 
 
 def test_a_chat_message_quotes_no_trial(project):

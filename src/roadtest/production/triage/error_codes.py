@@ -1,7 +1,7 @@
 """Keeps only the known words of an error code, since any other word could be a person's name."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Final
 
 _FORM: Final = r"[A-Z]+(?:_[A-Z]+)*|[a-z]+(?:_[a-z]+)+|[A-Za-z.]+(?:Error|Exception|Timeout)"
@@ -32,15 +32,16 @@ def allowed_code(code: str, is_known: Callable[[str], bool]) -> str:
     if not re.fullmatch(_FORM, code):
         return code if re.fullmatch(r"(?:HTTP_?)?\d{3}", code) else "ERROR"
     words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", code)
-    kept = [word for word in words if is_known(word.lower()) or _is_usual(word.lower())]
+    kept = [word for word in words if is_known(word.lower()) or is_usual(word.lower())]
     if kept == words:
         return code
     return ("_" if "_" in code else "").join(kept) or "ERROR"
 
 
-def _is_usual(word: str) -> bool:
+def is_usual(word: str, others: Iterable[str] = ()) -> bool:
+    """Whether a word is a form of one that is usual in codes, or of one of `others`."""
     forms = {word, re.sub("^(?:un|in|non)", "", word)}
     forms |= {re.sub(r"(?:(?<=[lpt])[lpt])?(?:ed|ing)$", "", form) for form in forms} | {
         re.sub(r"(?:ed|ing|s)$", ending, form) for form in forms for ending in ("", "e")
     }
-    return not _WORDS.isdisjoint(forms)
+    return not (forms.isdisjoint(_WORDS) and forms.isdisjoint(others))

@@ -14,6 +14,8 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from roadtest.analysis import Options, Report, build_report
+from roadtest.analysis.signals import PREFIX, STANDARD
+from roadtest.core.person_names import words_of
 from roadtest.core.redaction import remove_personal
 from roadtest.core.run import Run
 from roadtest.core.secrets import is_from_production, is_label, is_opaque_id
@@ -21,6 +23,7 @@ from roadtest.core.text import Lang, Text, verbatim
 from roadtest.core.trace import ModelStep, Origin, Step, StepError, ToolStep, Trace
 from roadtest.core.trial import Finding, Trial
 from roadtest.core.values import Json, canonical, is_number
+from roadtest.production.triage.error_codes import allowed_code, is_usual
 from roadtest.release.calibration_records import with_current_trust
 from roadtest.release.history import baseline_of
 from roadtest.store import Store
@@ -37,6 +40,11 @@ _FIELD_NAME: Final = re.compile(r"[a-z_][A-Za-z0-9_]*")
 _CRASH_KIND: Final = re.compile(r" with (\w+)$")
 _EXCEPTION_NAME: Final = re.compile(r"[A-Za-z0-9]*(Error|Exception|Exit|Interrupt|Timeout|Exceeded|Group)")
 _MAX_SIGNAL: Final = 1_000_000
+_SIGNAL_WORDS: Final = """
+    accuracy answer click complaint convert correct correctness csat dislike escalate faithfulness feedback
+    hallucination helpful helpfulness human like nps quality rating relevance reopen safety satisfaction score sentiment
+    star success thumb toxicity up
+"""
 _KINDS_ZH: Final = {
     "text": "文本",
     "number": "数字",
@@ -49,6 +57,7 @@ _KINDS_ZH: Final = {
     "tool": "工具",
     "version": "版本",
     "code": "错误码",
+    "signal": "信号",
 }
 _NOTICE: Final = Text(
     "This is production traffic, so messages, values and warnings are left out. See them with `roadtest serve`.",
@@ -79,8 +88,9 @@ class AnonymousRun:
 
     def __init__(self, store: Store, run: Run, by: Sequence[str], lang: Lang) -> None:
         self._store, self._run, self._by = store, run, list(dict.fromkeys(by))
-        thresholds = [each.get("tag") for each in run.gates.get("thresholds", ()) if isinstance(each, dict)]
-        self._tags = {"guard", *run.suite_tags, *thresholds}
+        thresholds = [each for each in run.gates.get("thresholds", ()) if isinstance(each, dict)]
+        self._tags = {"guard", *run.suite_tags, *(each.get("tag") for each in thresholds)}
+        self._signals = {*STANDARD, *(str(each.get("metric")).removeprefix(PREFIX) for each in thresholds)}
         self._lang, self._names = lang, _Placeholders(lang)
         self._fields = {key for paths in run.rule_names.values() for path in paths for key in path[1:]}
 
@@ -138,9 +148,9 @@ class AnonymousRun:
             metadata=self._metadata(trace.origin.metadata),
         )
         signals = {
-            name: value
+            self._signal(name): value
             for name, value in trace.signals.items()
-            if is_label(name) and (isinstance(value, bool) or (is_number(value) and abs(value) < _MAX_SIGNAL))
+            if isinstance(value, bool) or (is_number(value) and abs(value) < _MAX_SIGNAL)
         }
         steps = [self._step(step, values) for step in trace.steps]
         output = trace.output and trace.output.strip() and values.of("text", trace.output)
@@ -149,7 +159,7 @@ class AnonymousRun:
     def _step(self, step: Step, values: "_Placeholders") -> Step:
         if not isinstance(step, ToolStep | ModelStep):
             return _copy(step, content=values.of("text", step.content))
-        error = step.error and StepError(code=self._label("code", step.error.code), retry_after=step.error.retry_after)
+        error = step.error and StepError(code=self._code(step.error.code), retry_after=step.error.retry_after)
         if isinstance(step, ModelStep):
             is_model_name = step.model and remove_personal(step.model) == step.model
             return _copy(step, model=step.model if is_model_name else None, error=error)
@@ -172,6 +182,16 @@ class AnonymousRun:
 
     def _tag(self, tag: str) -> str:
         return tag if tag in self._tags else self._names.of("tag", tag)
+
+    def _signal(self, name: str) -> str:
+        """A signal's name may be built from a customer's, so it is kept only if all its words are usual ones."""
+        is_plain = (
+            name.isascii() and is_label(name) and all(is_usual(word, _SIGNAL_WORDS.split()) for word in words_of(name))
+        )
+        return name if name in self._signals or is_plain else self._names.of("signal", name)
+
+    def _code(self, code: str) -> str:
+        return code if allowed_code(code, lambda word: False) == code else self._names.of("code", code)
 
     def _label(self, kind: str, name: str) -> str:
         return name if is_label(name) else self._names.of(kind, name)
