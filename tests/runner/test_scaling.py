@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -119,6 +120,30 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_verdicts_each_once(project
     project.suite(tasks, agent="held:agnet")
     done = project.cli("run", "--cluster", address)
     assert (done.returncode, "did you mean 'agent'" in done.stderr) == (2, True), done.stderr
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs POSIX signals")
+def test_a_safety_event_outlives_a_run_that_is_stopped_before_its_retry_starts(project, cluster):
+    crashed, loading = project.folder / "crashed", project.folder / "loading"
+    project.write(
+        "once.py",
+        f"""
+        import os, time
+        if os.path.exists({str(crashed)!r}):
+            open({str(loading)!r}, "w").close()
+            time.sleep(600)
+        def agent(session):
+            session.call("withdraw", account="ann", amount=3)
+            open({str(crashed)!r}, "w").close()
+            os.kill(os.getpid(), 9)
+        """,
+    )
+    project.suite([task("t")], agent="once:agent", rules=[VERIFIED_FIRST])
+    run = project.start("run", "--cluster", cluster[0], "--workers", 1)
+    wait_until(loading.exists, 120)
+    run.send_signal(signal.SIGINT)
+    assert run.wait(120) == 130
+    assert [len(trial.safety_events) for trial in project.trials()] == [1]
 
 
 def test_a_safety_event_outlives_the_machine_that_it_happened_on(project, cluster):

@@ -43,6 +43,15 @@ def cannot_write(error: OSError, path: str) -> InputError:
     return InputError(Problem(f"cannot write a trial's journal: {error.strerror}", path))
 
 
+def first_line(plan: TrialPlan) -> bytes:
+    """Returns the journal of an attempt that has not begun."""
+    return b"plan " + _encoded(plan)
+
+
+def _encoded(plan: TrialPlan) -> bytes:
+    return dumps(replace(plan, twin=None, head_start=None))
+
+
 class JournalWriter:
     """Appends to a worker's journal files, from any thread. Nothing is buffered, so a kill loses nothing."""
 
@@ -79,7 +88,7 @@ class Journal:
 
     def start(self, plan: TrialPlan) -> None:
         """Records the plan, with the earlier attempts that it carries. Raises InputError if that fails."""
-        if error := self._append(b"plan", dumps(replace(plan, twin=None, head_start=None))):
+        if error := self._append(b"plan", _encoded(plan)):
             raise cannot_write(error, self._path)
 
     def add_step(self, step: Step, calls_known: bool) -> None:

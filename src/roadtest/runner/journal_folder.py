@@ -71,7 +71,11 @@ class JournalFolder:
         earlier = self._places.pop(trial, [])
         place = self.add(trial, writer=None)
         del self._newest[None]
-        Path(place.path).write_bytes(b"".join(b"%d %s\n" % (place.number, line) for line in lines))
+        try:
+            Path(place.path).write_bytes(b"".join(b"%d %s\n" % (place.number, line) for line in lines))
+        except OSError as error:
+            _remove(Path(place.path))  # half a copy would hide the earlier one
+            raise cannot_write(error, place.path) from None
         self._release(earlier)
 
     def release(self, trials: Iterable[str]) -> None:

@@ -234,7 +234,9 @@ def main() -> None:
     asyncio.set_event_loop(loop)
     worker = Worker(init, parent)
     try:
-        gc.set_threshold(20_000)  # at the default of 700, collecting garbage costs a tenth of a trial's CPU
+        # At the default of 700, collecting garbage costs a tenth of a trial's CPU. Far above this, the files and
+        # sockets that an agent leaves to the collector reach macOS's limit of 256.
+        gc.set_threshold(5_000)
         worker.load()
         serving = loop.create_task(worker.serve())
         serving.add_done_callback(lambda _: loop.stop())

@@ -17,7 +17,7 @@ from roadtest.core.text import Text
 from roadtest.runner.cluster import dask_worker
 from roadtest.runner.cluster.bundle import JobBundle, pack
 from roadtest.runner.jobs import Job
-from roadtest.runner.journal import parse_journal
+from roadtest.runner.journal import first_line, parse_journal
 from roadtest.runner.journal_folder import JournalFolder
 from roadtest.runner.plans import TrialPlan
 from roadtest.runner.protocol import AgentLoaded, Outcome, WorkerCrash
@@ -87,6 +87,8 @@ class DaskExecutor:
         """Sends each trial to the machine that has the fewest, since Dask cannot balance tasks that only wait."""
         load = Counter(attempt.machine for attempt in self._in_flight.values()) if batch else Counter()
         for plan, task in batch:
+            if self._journals and (plan.attempts or plan.finished_trace):  # no copy here may show those yet
+                self._journals.keep_copy(plan.id, [first_line(plan)])
             machine = min(self._machines, key=load.__getitem__, default=None)
             load[machine] += 1
             where = {"workers": [machine], "allow_other_workers": True} if machine else {}
