@@ -156,3 +156,18 @@ def test_with_a_world(project):
     assert trials["silent"].verdict == "error_infra"
     assert (project.folder / "TrialStopped").exists()  # its thread was interrupted, and not left to make more calls
     assert trials["spends"].trace.ending == "over_tokens"
+
+
+def test_a_provider_that_was_made_as_python_started_is_heard(project):
+    """As `opentelemetry-instrument` makes one, before any of roadtest is imported."""
+    project.write("site/sitecustomize.py", "import opentelemetry.sdk.trace as sdk\nprovider = sdk.TracerProvider()\n")
+    source = """
+        import sitecustomize, traced
+        def agent(session):
+            return traced.play(sitecustomize.provider.get_tracer("own"), session.input)
+        """
+    project.write("early.py", source)
+    shutil.copy(traced.__file__, project.folder)
+    project.suite([playing("t", {"turns": GOOD})], {"python": "early:agent", "spans": True}, world=None)
+    project.env["PYTHONPATH"] = str(project.folder / "site")
+    assert project.cli("run").returncode == 0
