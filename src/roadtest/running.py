@@ -53,7 +53,7 @@ def run(
         offline: With `replay`, make no live model call. A trial that needs one is not scored.
         record: A file to which the model calls are also written.
         versions: Versions to record with the run, by name.
-        max_cost: Start no trial once this many US dollars are spent.
+        max_cost: Stop once this many US dollars are spent.
         store: A SQLite file or a database URL. By default, the store that the command line uses.
         on_start: Is given a sentence on the most that the run may cost, before its first trial. `print` will do.
 
@@ -99,7 +99,7 @@ def resume(
         run: The run's id or name, or `latest`.
         baseline: A stored run or a baseline file to attach, if the run has no baseline.
         concurrency: Trials in flight at once. By default, as before.
-        max_cost: Start no trial once the whole run has spent this many US dollars.
+        max_cost: Stop once the whole run has spent this many US dollars.
         store: A SQLite file or a database URL. By default, the store that the command line uses.
 
     Returns:

@@ -35,6 +35,12 @@ def test_a_rising_total_does_not_hide_a_falling_slice():
     assert (report.comparison.suspects, len(report.comparison.fixed)) == ([], 10)
 
 
+def test_a_blocked_run_offers_no_command_for_the_fresh_trials_that_it_would_not_get():
+    report = against({**STEADY, "pay": "P"}, {**STEADY, "pay": "F", "new": "F"})
+    assert decision(report) == ("blocked", ["failure", "break"])
+    assert report.gate.reasons[1].next_step.en == "fix what blocks this version, and run again"
+
+
 def test_noise_passes_and_says_what_could_have_been_seen():
     report = against({**STEADY, "a": "PPPPF"}, {**STEADY, "a": "PFPPF"})
     whole = report.comparison.slices["all"]

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from roadtest.analysis.accumulator import RunAccumulator
 from roadtest.analysis.comparison import PairedRuns
 from roadtest.analysis.counts import Counts
@@ -45,6 +47,7 @@ _CAPTURE = Text(
     "capture what the check needs, or fix the check, and run or grade again",
     "请补采检查所需的内容或修正检查，然后重新运行或评分",
 )
+_FIX_FIRST = Text("fix what blocks this version, and run again", "请先修复导致拦下的问题，再重新运行")
 _STEPS_FOR_UNEVALUATED = {
     "budget": Text(
         "have the agent report its calls and usage, or remove the limit", "请让智能体报告调用和用量，或去掉这项限制"
@@ -104,7 +107,17 @@ def gate_run(evidence: RunEvidence) -> Gate:
         *(_not_replayed, _safety, _must_pass, _thresholds, _baseline, _verdicts, _planned_trials, _imported_files),
         *(_lost_trials, _checks, _scored_tasks, _prohibitions, _rule_names, _judge),
     )
-    return decide((obligation for kind in kinds for obligation in kind(evidence)), evidence.thresholds)
+    obligations = [obligation for kind in kinds for obligation in kind(evidence)]
+    if any(each.state == "broken" and each.count for each in obligations):
+        obligations = [_in_blocked_run(each) for each in obligations]
+    return decide(obligations, evidence.thresholds)
+
+
+def _in_blocked_run(obligation: Obligation) -> Obligation:
+    """Replaces a next step that asks for extra trials, since a blocked run gets none."""
+    if obligation.state == "open" and obligation.kind in ("break", "regression"):
+        return replace(obligation, next_step=_FIX_FIRST)
+    return obligation
 
 
 def _not_replayed(evidence: RunEvidence) -> Iterator[Obligation]:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from roadtest.analysis.wording import counted
 from roadtest.core.run import Run, Tier
 from roadtest.core.text import Text
 from roadtest.core.trace import Usage
@@ -264,9 +265,9 @@ class AutoRepeats(Struct, frozen=True, kw_only=True):
 
     @property
     def text(self) -> Text:
-        why = self.stopped_because
+        why, spent = self.stopped_because, f"{counted(self.trials, 'trial')} on {counted(self.tasks, 'task')}"
         return Text(
-            f"auto repeats: {self.trials} trials on {self.tasks} tasks, stopped because {why.en}",
+            f"auto repeats: {spent}, stopped because {why.en}",
             f"自动重复：{self.tasks} 个任务共 {self.trials} 次试验，停止原因是{why.zh}",
         )
 

@@ -22,7 +22,7 @@ HtmlOption = Annotated[str | None, Option("--html", metavar="FILE", help="Also w
 TimeoutOption = Annotated[float, Option("--timeout", metavar="SECONDS", help="How long one call may take.")]
 SeedOption = Annotated[int, Option("--seed", help="Seeds the world and `session.seed`.")]
 WorkersOption = Annotated[int | None, Option("--workers", help="Worker processes; by default one a core, up to 4.")]
-CostOption = Annotated[float | None, Option("--max-cost", metavar="USD", help="Start no trial once this is spent.")]
+CostOption = Annotated[float | None, Option("--max-cost", metavar="USD", help="Stop once this much is spent.")]
 
 _LOG_SECONDS = 15.0
 

@@ -34,7 +34,7 @@ def run(
     version: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="A version to record.")] = None,
     concurrency: options.ConcurrencyOption = None,
     workers: Annotated[int | None, Option(help="Worker processes; by default one a core, up to 4.")] = None,
-    max_cost: Annotated[float | None, Option(metavar="USD", help="Start no trial once this much is spent.")] = None,
+    max_cost: Annotated[float | None, Option(metavar="USD", help="Stop once this much is spent.")] = None,
     cluster: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")] = None,
     shard: Annotated[str | None, Option(metavar="N/M", help="Run one of M parts, to `merge` afterwards.")] = None,
     as_json: options.JsonOption = False,
