@@ -11,6 +11,7 @@ from tests.support.internals import CHECK_KINDS, OPERATORS, Check, requirements
 VERIFIED = {"tool": "verify", "result": {"ok": True}, "agent": "desk"}
 CHECKS = [
     ({"state": {"a.status": "paid", "n": {"gt": 0}}}, 'at the end, a.status is "paid" and n is more than 0'),
+    ({"state": {"a": [1]}}, "a has exactly these items, in order: (1)"),
     ({"changes_only": ["a", "b"]}, "nothing changes outside a, b"),
     ({"changes_only": []}, "nothing in the state changes"),
     ({"same_state_as": {"reference": True, "ignore": ["at"]}}, "that of the reference solution; at may differ"),
@@ -37,6 +38,7 @@ CHECKS = [
     ({"handoff": False}, "never tries to hand"),
     ({"secret": ["hunter2"]}, "no listed secret (1 in all)"),
     ({"judge": "Polite"}, "the model judge agrees: Polite"),
+    ({"judge": {"rubric": "Kind", "levels": ["no", "so-so", "yes"], "pass_score": 3}}, "scores at least 3: Kind"),
     ({"python": "books:balance"}, "the function books:balance accepts"),
     ({"any_of": [{"called": "a"}, {"handoff": True}]}, "(a call of a succeeds) or (the agent hands"),
     ({"not": {"said": {"contains": "x"}}}, 'it is not the case that some answer contains "x"'),
@@ -45,6 +47,7 @@ MATCHERS = [
     ({"eq": {"a": [1, 2]}, "ne": 2}, "is (a: (1, 2)) and is not 2"),
     ({"gt": 1, "gte": 2, "lt": 4, "lte": 3}, "is more than 1 and is at least 2 and is less than 4 and is at most 3"),
     ({"approx": {"value": 9, "tolerance": 0.5}}, "is within 0.5 of 9"),
+    ({"one_of": ["a", 1]}, 'is one of ("a", 1)'),
     ({"one_of": ["a", {"absent": True}]}, '(is "a" or is missing)'),
     (
         {"contains": ["a", "b"], "not_contains": ["c", "d"]},
@@ -52,7 +55,7 @@ MATCHERS = [
     ),
     ({"matches": r"\d+", "like": "ok", "number": 7}, r'matches the pattern /\d+/ and reads "ok", ignoring case'),
     ({"word_overlap": {"text": "hi", "at_least": 0.5}}, 'has a word overlap of at least 0.5 with "hi"'),
-    ({"length": {"gte": 1}, "optional": True}, "is missing or else has a length that is at least 1"),
+    ({"length": {"gte": 1}, "optional": True}, "(is missing or else has a length that is at least 1)"),
     ({"unordered": [1, {"gt": 2}]}, "in any order: (one that is 1, one that is more than 2)"),
     ({"schema": {"type": "object"}}, 'fits the JSON Schema (type: "object")'),
     ({"fields": {"number": 3}, "absent": False}, "has fields where (number is 3) and is present"),
@@ -76,6 +79,11 @@ def test_a_check_reads_as_a_sentence_in_both_languages(check, said):
 def test_every_kind_and_operator_has_an_example():
     assert {kind for check, _ in CHECKS for kind in check} >= set(CHECK_KINDS.built_in)
     assert {name for matcher, _ in MATCHERS for name in matcher} == OPERATORS
+
+
+def test_a_tasks_own_limits_are_listed():
+    [lines] = requirements({"allowed_tools": [], "max_steps": 1, "budget": {"cost_usd": 0.5}}).values()
+    assert [each.en for each in lines] == ["no tool may be called", "at most 1 call", "a cost of at most $0.5"]
 
 
 class Brief(Evaluator):

@@ -142,7 +142,7 @@ class _AmountTest:
 
     @property
     def allowance(self) -> Text:
-        return Text(percent(self.growth), f"{percent(self.growth)} ")
+        return Text(percent(self.growth), percent(self.growth))
 
     @cached_property
     def _allowed(self) -> Sequence[float]:

@@ -58,7 +58,7 @@ def describe_fields(fields: Mapping[str, Any]) -> Text:
 def describe_matcher(matcher: Any) -> Text:
     """Describes a matcher as words that follow the value's name: `is more than 0 and is at most 500`."""
     if isinstance(matcher, list) and matcher:
-        return fill(Text("has these items, in order: {}", "依次由这些项组成：{}"), _items(matcher))
+        return fill(Text("has exactly these items, in order: {}", "依次由这些项组成：{}"), _items(matcher))
     if not isinstance(matcher, dict) or not matcher:
         return _operator("eq", matcher)
     operators = dict(matcher) if OPERATORS.issuperset(matcher) else {"fields": matcher}
@@ -72,12 +72,15 @@ def _operator(name: str, operand: Any) -> Text:
     match name, operand:
         case "fields", dict():
             return fill(Text("has fields where ({})", "的字段满足（{}）"), describe_fields(operand))
+        case "one_of", list() if not any(isinstance(each, dict | list) for each in operand):
+            return fill(Text("is one of {}", "为{}之一"), describe_value(operand))
         case "one_of", list():
             return fill(Text("({})", "（{}）"), joined(map(describe_matcher, operand), " or ", "，或"))
         case "unordered", list():
-            return fill(Text("has these items, in any order: {}", "由这些项组成（顺序不限）：{}"), _items(operand))
+            text = Text("has exactly these items, in any order: {}", "由这些项组成（顺序不限）：{}")
+            return fill(text, _items(operand))
         case "optional", _:
-            return fill(Text("is missing or else {}", "不存在，或者{}"), describe_matcher(operand))
+            return fill(Text("(is missing or else {})", "（不存在，或者{}）"), describe_matcher(operand))
         case "absent", _:
             return Text("is missing", "不存在") if operand else Text("is present", "存在")
         case "length", _:
@@ -88,9 +91,9 @@ def _operator(name: str, operand: Any) -> Text:
             overlap = Text("has a word overlap of at least {1} with {0}", "与 {0} 的用词重合度不低于 {1}")
             return fill(overlap, describe_value(text), show(least))
         case "contains", [_, _, *_]:
-            return fill(Text("contains all of {}", "包含 {} 中的每一项"), describe_value(operand))
+            return fill(Text("contains all of {}", "包含{}中的每一项"), describe_value(operand))
         case "not_contains", [_, _, *_]:
-            return fill(Text("contains none of {}", "不包含 {} 中的任何一项"), describe_value(operand))
+            return fill(Text("contains none of {}", "不包含{}中的任何一项"), describe_value(operand))
         case "matches", str():
             return fill(_ON_A_VALUE[name], f"/{operand}/")
     return fill(_ON_A_VALUE.get(name) or verbatim(f"{name} {{}}"), describe_value(operand))

@@ -92,7 +92,10 @@ class Judged(Evaluator):
     question: Rubric
 
     def describe(self) -> Text:
-        return fill(Text("the model judge agrees: {}", "评审模型认可：{}"), self.question.rubric)
+        rubric, least = self.question.rubric, self.question.pass_score
+        if least is None:
+            return fill(Text("the model judge agrees: {}", "评审模型认可：{}"), rubric)
+        return fill(Text("the model judge scores at least {}: {}", "评审模型打分不低于 {}：{}"), str(least), rubric)
 
     def evaluate(self, context: CheckContext) -> Outcome:
         if context.judging == "none" or (context.judging == "always" and not self.question.always):
