@@ -14,8 +14,9 @@ from tests.proxy import scripts
 from tests.report.samples import printed
 from tests.support.internals import background, comparison_page, history_page
 from tests.support.model_server import ModelServer, Say
-from tests.support.project import Project
+from tests.support.project import PAID_OUT, VERIFY, WITHDRAW, Project, task
 from tests.support.server import serving
+from tests.viewer.stocking import text_of
 
 LONG = "pay_for_an_item_after_looking_it_up_three_times_as_the_customer_asked"
 PHRASINGS = ["Please pay, item x", "I would like item y", "请为 item z"]
@@ -89,6 +90,23 @@ def test_a_failure_is_set_against_a_passing_trial_of_its_own_phrasing(shop, page
     expect(page.get_by_text("no passing trial of this phrasing")).to_be_visible()
 
 
+def test_a_phrasing_is_followed_when_an_edit_moves_it(project):
+    def phrased(*names):
+        said = [task("t", [VERIFY, WITHDRAW] if name == "good" else [], {"id": name}) for name in names]
+        return {"id": "t", "user_utterances": [each["user_utterances"][0] for each in said]}
+
+    project.suite([phrased("bad", "good") | {"success_criteria": [PAID_OUT]}])
+    project.run(name="old", repeats=1)
+    project.suite([phrased("good", "new", "bad") | {"success_criteria": [{"called": "balance"}]}])
+    project.run(name="new", repeats=1)
+    with serving(project) as server:
+        pages = [f"/compare/traces?base=old&candidate=new&{each}" for each in ("task=t", "trial=t.1.0", "trial=t.2.0")]
+        chosen, added, failing = (text_of(server.get(each)) for each in pages)
+    assert re.findall(r"t\.\d\.0", chosen) == ["t.1.0", "t.0.0"] and "no passing trial" not in chosen
+    assert "asked in different words" in added
+    assert re.findall(r"t\.\d\.0", failing) == ["t.0.0", "t.2.0"] and "no passing trial" in failing
+
+
 def test_an_older_baseline_file_is_not_taken_for_another_phrasing(shop):
     file = shop.folder / "older.json"
     roadtest.baseline("good", out=file, store=shop.store)
@@ -96,7 +114,7 @@ def test_an_older_baseline_file_is_not_taken_for_another_phrasing(shop):
     data["tasks"][LONG]["path"] = data["tasks"][LONG].pop("paths")["0"]
     file.write_text(json.dumps(data), encoding="utf-8")
     [broke] = roadtest.compare(file, "bad", store=shop.store).broke
-    assert (broke.divergence, broke.no_divergence.en) == (None, "the baseline holds no passing trace of this phrasing")
+    assert broke.divergence is None and broke.no_divergence.en.endswith("only one phrasing; write it again")
 
 
 def test_a_reproduced_trial_is_partial_everywhere_and_no_baseline(shop, server, page):
@@ -135,9 +153,11 @@ def test_costs_criteria_and_model_exchanges_are_shown(page):
     expect(page.locator(".model").first).to_contain_text("100 tokens in, 20 out, $0.12")
     expect(page.locator("#asked li").last).to_have_text('some answer contains "Paid"')
     expect(page.locator(".exchange .live")).to_have_count(5)
+    expect(page.locator(".exchange dd").first).to_have_text("look(item), verify(item), pay(item)")
     expect(page.locator(".exchange").first).to_contain_text("Hurry.")
     page.locator(".exchange summary").nth(3).click()
-    expect(page.locator(".exchange[open] dd.reply")).to_have_text('pay({"item": "b"})')
+    said = ['look({"item": "z"})', '{"item": "z", "price": 5}', 'pay({"item": "b"})']
+    expect(page.locator(".exchange[open] dd")).to_have_text(said)
     assert "Hurry." not in page.locator(".exchange[open]").inner_text()
 
 
@@ -146,6 +166,8 @@ def test_every_page_is_legible_on_a_phone(shop, server, page, lang):
     trial = f"{LONG}.2.0"
     ends = ["", "?view=list", f"/trials/{trial}", "/production", "/review", "/calibration", "/history"]
     pairs = ["/compare?base=good&candidate=bad", f"/compare/traces?base=good&candidate=bad&trial={trial}"]
+    page.goto(f"/?lang={lang}")
+    assert page.evaluate(ILLEGIBLE) == []
     page.set_viewport_size({"width": 390, "height": 800})
     for path in ["/", "/compare", "/review", "/production", *pairs, *(f"/runs/bad{end}" for end in ends)]:
         page.goto(f"{path}{'&' if '?' in path else '?'}lang={lang}")
@@ -184,3 +206,6 @@ def test_a_replay_through_the_proxy_shows_which_calls_were_live(project, browser
         expect(page.locator(".model .badge, .exchange .badge")).to_have_text(["replayed"] * 2)
         page.goto("/runs/again/trials/b.0.0")
         expect(page.locator(".model .badge, .exchange .badge")).to_have_text(["live"])
+        roadtest.grade("first", store=project.store)
+        page.goto("/runs/latest")
+        expect(page.get_by_text("Paid for this run:")).to_have_text("Paid for this run: $0.00")

@@ -259,13 +259,19 @@ class PairedRuns:
     def _broken(self, run: Run, task: str, failing: Samples, phrasings: Phrasings) -> TaskChange:
         """Sets a failed trial of the task against a trial of the same phrasing that passed in the baseline."""
         has_several = has_several_phrasings(run.tasks.get(task), [*phrasings, *failing])
-        paths = self.baseline.tasks[task].passing_paths(one_phrasing=not has_several)
+        old = self.baseline.tasks[task]
+        paths = old.passing_paths(one_phrasing=not has_several)
         shares = dict.fromkeys(failing, 0.0) | {n: 1 - hits / of for n, (hits, of) in phrasings.items() if n in failing}
         number = phrasing_to_compare(paths, shares)
         failed, passing = failing[number], paths.get(number)
         divergence = None if passing is None or failed.path is None else diverge(passing, failed.path)
         if failed.path is None:
             note = Text("its calls were not captured", "其工具调用未被完整记录")
+        elif passing is None and old.path is not None:
+            note = Text(
+                "an older roadtest wrote the baseline, with the calls of only one phrasing; write it again",
+                "该基线由旧版 roadtest 写入，只保存了一种问法的调用；请重新生成",
+            )
         elif passing is None:
             note = Text("the baseline holds no passing trace of this phrasing", "基线中没有这种问法的通过轨迹")
         else:

@@ -127,7 +127,9 @@ def usage_table(report: Report) -> Table:
     ]
     headers: list[Words] = [Text("Spent by", "来源"), words.MEASURES["tokens"], words.MEASURES["cost"]]
     note = None
-    if report.replayed_usd:
+    if report.run.kind == "grade":
+        note = Text("Grading again paid only for the judge.", "重新评分只需支付评审模型的费用。")
+    elif report.replayed_usd:
         saved = figures.dollars(report.replayed_usd)
         note = Text(
             f"{saved} of this was replayed from a recording, and not paid.", f"其中 {saved} 来自录制的重放，无需付费。"
@@ -136,7 +138,13 @@ def usage_table(report: Report) -> Table:
 
 
 def amount_paid(report: Report) -> Words | None:
-    """What the agent, the judge and the simulated user cost together, less what was replayed. None if unknown."""
+    """What the agent, the judge and the simulated user cost together, less what was replayed. None if unknown.
+
+    Grading a run again pays only for the judge.
+    """
+    if report.run.kind == "grade":
+        cost = report.judge_usage.cost_usd if report.judge_usage else 0
+        return None if cost is None else figures.dollars(cost)
     usages = [each for each in (report.agent_usage, report.judge_usage, report.user_usage) if each]
     costs = [each.cost_usd for each in usages if each.cost_usd is not None]
     if not costs:

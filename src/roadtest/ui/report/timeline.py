@@ -200,7 +200,7 @@ def _model_entry(step: ModelStep, took: float | None, chars: int, by_agent: tupl
     elif step.cancelled:
         body = Text("cancelled by a guardrail", "被护栏取消")
     elif (body := tokens(step)) and step.cost_usd is not None:
-        body = words.series([body, figures.dollars(step.cost_usd)])
+        body = words.chain(body, Text(", ", "，"), figures.dollars(step.cost_usd))
     title = verbatim(step.model) if step.model else Text("unnamed model", "未知模型")
     marks = (*by_agent, *[words.FAULT] * step.injected, *[words.REPLAYED] * step.replayed)
     return Entry("model", title, body, failed=step.error is not None, seconds=took, marks=marks)

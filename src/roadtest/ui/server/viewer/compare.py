@@ -14,7 +14,7 @@ from roadtest.analysis.results import TaskResult
 from roadtest.core.errors import InputError
 from roadtest.core.run import Run
 from roadtest.core.text import Text
-from roadtest.core.trial import FAILURES, VERDICTS, Trial, Verdict
+from roadtest.core.trial import FAILURES, Trial, Verdict
 from roadtest.release.gating import load_baseline
 from roadtest.release.history import analyse
 from roadtest.release.suite_snapshot import stored_tasks
@@ -119,14 +119,16 @@ def _pairs(before: Report, after: Report) -> list[TaskPair]:
 
 
 def traces_page(request: PageRequest) -> Response:
+    store = request.store
     base, candidate = request.find(request.required("base")), request.find(request.required("candidate"))
     if "task" in request.query:
         right = _trial_to_show(request, base, candidate, request.query["task"])
     else:
         right = request.trial(candidate, request.required("trial"))
+    alike = same_phrasing(store, base, candidate, right)
     named = request.query.get("base_trial")
-    left = _counterpart(request, base, candidate, right) if named is None else request.trial(base, named)
-    is_alike = right.task is None or left.id in same_phrasing(request.store, base, candidate, right)
+    left = _counterpart(request, base, right, alike) if named is None else request.trial(base, named)
+    is_alike = right.task is None or any(each.id == left.id for each in alike)
     lines = [timeline(each, steps=_MAX_STEPS) for each in (left, right)]
     return request.render(
         "traces.html",
@@ -137,34 +139,29 @@ def traces_page(request: PageRequest) -> Response:
         lines=lines,
         rows=_aligned(*lines),
         is_alike=is_alike,
-        lacks_passing=right.failed
-        and not same_phrasing(request.store, base, candidate, right, ["pass"])
-        and right.task,
+        lacks_passing=right.failed and right.task is not None and not any_passed(alike),
         divergence=first_divergence(left.trace, right.trace) if is_alike else None,
-        siblings=[
-            Trials(request.store, run).of_task(right.task).cells(20) if right.task else [] for run in (base, candidate)
-        ],
+        siblings=[Trials(store, run).of_task(right.task).cells(20) if right.task else [] for run in (base, candidate)],
     )
 
 
 def _trial_to_show(request: PageRequest, base: Run, candidate: Run, task: str) -> Trial:
     """Picks a trial of a task. It prefers one that failed, of a phrasing that passed in the base run."""
-    cells, passed = _cells(request.store, candidate, task), _cells(request.store, base, task)
+    cells = _cells(request.store, candidate, task)
     if not cells:
         return request.trial(candidate, task)
-    passing = {number for number, own in passed.items() if any(each.verdict == "pass" for each in own)}
+    passing = {number for number, old in _base_cells(request.store, base, candidate, task).items() if any_passed(old)}
     failed = {number: [each for each in own if each.verdict in FAILURES] for number, own in cells.items()}
     shares = {number: len(own) / len(cells[number]) for number, own in failed.items() if own}
     chosen = failed[phrasing_to_compare(passing, shares)] if shares else next(iter(cells.values()))
     return request.trial(candidate, chosen[0].id)
 
 
-def _counterpart(request: PageRequest, base: Run, candidate: Run, trial: Trial) -> Trial:
-    """Picks a trial of the base run to compare with: of the same phrasing, and if possible of the opposite outcome."""
+def _counterpart(request: PageRequest, base: Run, trial: Trial, alike: list[Cell]) -> Trial:
+    """Picks a trial of the base run to compare with: one of `alike`, and if possible of the opposite outcome."""
     store = request.store
     opposite: Collection[Verdict] = FAILURES if trial.verdict == "pass" else ["pass"]
-    ids = same_phrasing(store, base, candidate, trial, opposite) or same_phrasing(store, base, candidate, trial)
-    if ids:
+    if ids := [each.id for each in alike if each.verdict in opposite] or [each.id for each in alike]:
         return request.trial(base, trial.id if trial.id in ids else ids[0])
     same_id = next((each.trial for each in store.existing(base, [trial.id]).values()), None)
     if found := same_id or (trial.task is not None and Trials(store, base).of_task(trial.task).first()):
@@ -175,19 +172,28 @@ def _counterpart(request: PageRequest, base: Run, candidate: Run, trial: Trial) 
     )
 
 
-def same_phrasing(
-    store: Store, base: Run, own: Run, trial: Trial, verdicts: Collection[Verdict] = VERDICTS
-) -> list[str]:
-    """Returns the ids of the base run's trials that were asked in the same words as a trial of the run `own`."""
-    if trial.task is None:
-        return []
-    number = trial.utterance
-    old, new = base.tasks.get(trial.task), own.tasks.get(trial.task)
-    if old and new and old.digest != new.digest:  # an edit may have moved or reworded the phrasing
-        before, after = (stored_tasks(store, run).get(trial.task, {}).get("user_utterances", []) for run in (base, own))
-        if before and number < len(after):
-            number = before.index(after[number]) if after[number] in before else -1
-    return [each.id for each in _cells(store, base, trial.task).get(number, []) if each.verdict in verdicts]
+def any_passed(cells: list[Cell]) -> bool:
+    return any(each.verdict == "pass" for each in cells)
+
+
+def same_phrasing(store: Store, base: Run, own: Run, trial: Trial) -> list[Cell]:
+    """Returns the base run's trials that were asked in the same words as a trial of the run `own`."""
+    return [] if trial.task is None else _base_cells(store, base, own, trial.task).get(trial.utterance, [])
+
+
+def _base_cells(store: Store, base: Run, own: Run, task: str) -> dict[int, list[Cell]]:
+    """Groups the base run's trials of a task by the numbers that their phrasings have in the run `own`.
+
+    An edit of the task may have moved, added, reworded or removed a phrasing.
+    """
+    cells = _cells(store, base, task)
+    old, new = base.tasks.get(task), own.tasks.get(task)
+    if old is None or new is None or old.digest == new.digest:
+        return cells
+    before, after = (stored_tasks(store, run).get(task, {}).get("user_utterances", []) for run in (base, own))
+    if not (before and after):
+        return cells
+    return {number: cells.get(before.index(said), []) for number, said in enumerate(after) if said in before}
 
 
 def _cells(store: Store, run: Run, task: str) -> dict[int, list[Cell]]:

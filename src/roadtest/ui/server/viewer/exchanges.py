@@ -9,13 +9,15 @@ from roadtest.core.jsonio import loads
 from roadtest.core.text import Text, cut
 from roadtest.core.trace import ModelStep
 from roadtest.core.values import show
-from roadtest.models.codecs import CODECS
+from roadtest.models.codecs import CODECS, Codec, ModelRequest
 from roadtest.models.recording import UNANSWERED, RecordedCall, RecordedTrial, Role
+from roadtest.traces.fields import mapping
 from roadtest.ui.report import words
 from roadtest.ui.report.words import Words
 
 MAX_EXCHANGES: Final = 100
 _MAX_CHARS: Final = 6000
+_CONTENT_KEYS: Final = ("text", "content", "output", "tool_calls")
 _CALLERS: Final[dict[Role, Text]] = {
     "agent": words.AGENT,
     "user": words.SIMULATED_USER,
@@ -40,7 +42,8 @@ def exchanges(recording: RecordedTrial) -> Iterator[Exchange]:
     """Yields the first `MAX_EXCHANGES` calls of a recording."""
     earlier: dict[Role, tuple[dict[str, Any], list[dict[str, Any]]]] = {}
     for call in recording.calls[:MAX_EXCHANGES]:
-        codec, *lines = recording.request_text(call).rstrip("\n").split("\n")
+        codec_name, *lines = recording.request_text(call).rstrip("\n").split("\n")
+        codec = next((each for each in CODECS.values() if codec_name == each.NAME), None)
         entries = [loads(line, dict) for line in lines]
         settings = {key: value for entry in entries if len(entry) == 1 for key, value in entry.items()}
         messages = [entry for entry in entries if len(entry) > 1]
@@ -48,22 +51,41 @@ def exchanges(recording: RecordedTrial) -> Iterator[Exchange]:
         earlier[call.role] = settings, messages
         repeated = len(old_messages) if messages[: len(old_messages)] == old_messages else 0
         changed = {key: value for key, value in settings.items() if value not in ([], old_settings.get(key))}
-        sent = [(key, _text(value)) for key, value in changed.items() if key not in ("model", "sent to")]
-        sent += map(_message, messages[repeated:])
+        sent = [(key, _setting(codec, key, value)) for key, value in changed.items() if key not in ("model", "sent to")]
+        sent += [(str(each.get("role") or each.get("type")), _text(_content(each))) for each in messages[repeated:]]
         yield Exchange(call, _CALLERS[call.role], settings.get("model"), sent, repeated, *_reply(codec, call))
 
 
-def _message(item: dict[str, Any]) -> tuple[str, str]:
-    """Returns a message's role and its content. One that also has tool calls or the like is shown whole."""
-    rest = {key: value for key, value in item.items() if key not in ("role", "type", "tool_call_id") and value}
-    return str(item.get("role") or item.get("type") or ""), _text(rest["content"] if [*rest] == ["content"] else rest)
+def _setting(codec: Codec | None, key: str, value: Any) -> str:
+    """Writes a setting's value. The tools on offer are written as `refund(order_id, amount)`, without their schemas."""
+    if codec is not None and key == "tools":
+        with suppress(ValueError):
+            tools = ModelRequest(codec, {key: value}).tools
+            parameters = {name: mapping((schema or {}).get("properties")) for name, schema in tools.items()}
+            return _text(", ".join(f"{name}({', '.join(own)})" for name, own in parameters.items()))
+    return _text(_content(value) if key == "system" else value)
 
 
-def _reply(codec_name: str, call: RecordedCall) -> tuple[Words, ModelStep | None]:
+def _content(part: Any) -> str:
+    """Writes the text, calls and results in a message of any of the APIs. Anything else is written as JSON."""
+    match part:
+        case str():
+            return part
+        case list():
+            return "\n".join(map(_content, part))
+        case {"function": {"name": name, "arguments": str(args)}} | {"name": name, "arguments": str(args)}:
+            return f"{name}({args})"
+        case {"type": "tool_use", "name": name, "input": args}:
+            return f"{name}({show(args, _MAX_CHARS)})"
+        case dict() if inner := [part[key] for key in _CONTENT_KEYS if part.get(key)]:
+            return _content(inner)
+    return show(part, _MAX_CHARS)
+
+
+def _reply(codec: Codec | None, call: RecordedCall) -> tuple[Words, ModelStep | None]:
     if call.status == UNANSWERED:
         return Text("No reply came before the trial ran out of time.", "试验超时前没有收到回复。"), None
     body = loads(call.reply, object)
-    codec = next((each for each in CODECS.values() if codec_name == each.NAME), None)
     if codec is not None and call.status == 200 and isinstance(body, dict):
         with suppress(ValueError):
             completion = codec.read_response(body, "")

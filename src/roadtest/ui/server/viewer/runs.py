@@ -28,7 +28,7 @@ from roadtest.ui.report.formats import write_stored
 from roadtest.ui.report.words import Words
 from roadtest.ui.server.viewer import background
 from roadtest.ui.server.viewer.background import Cached
-from roadtest.ui.server.viewer.compare import same_phrasing
+from roadtest.ui.server.viewer.compare import any_passed, same_phrasing
 from roadtest.ui.server.viewer.exchanges import exchanges
 from roadtest.ui.server.viewer.grid import VERDICT_CHOICES, TaskRow, grid_of
 from roadtest.ui.server.viewer.page_request import NotFound, PageRequest, Paging, download
@@ -128,8 +128,6 @@ def trial_page(request: PageRequest) -> Response:
     run = request.run
     trial = request.trial(run, request.path_trial)
     siblings = Trials(request.store, run).of_task(trial.task)
-    sources = [] if trial.verdict == "pass" else filter(None, (run, _baseline(request, run) or _approved(request, run)))
-    passing = (each for each in sources if same_phrasing(request.store, each, run, trial, ["pass"]))
     recording = _recording(request.store, run, trial)
     return render_trial(
         request,
@@ -137,7 +135,7 @@ def trial_page(request: PageRequest) -> Response:
         run=run,
         trial=trial,
         siblings=[] if trial.task is None else siblings.cells(_MAX_SIBLINGS),
-        comparable=next(passing, None),
+        comparable=None if trial.verdict == "pass" else _run_with_a_pass(request, run, trial),
         requirements=requirements(stored_tasks(request.store, run).get(trial.task, {})) if trial.task else {},
         recording=recording,
         exchanges=list(exchanges(recording)) if recording else [],
@@ -145,6 +143,14 @@ def trial_page(request: PageRequest) -> Response:
         can_bisect=trial.failed and run.kind == "run" and recording is not None,
         bisect_page=bisect_page,
     )
+
+
+def _run_with_a_pass(request: PageRequest, run: Run, trial: Trial) -> Run | None:
+    """Finds where a trial of the same phrasing passed: in the trial's own run, or else in its baseline."""
+    for each in (run, _baseline(request, run) or _approved(request, run)):
+        if each is not None and any_passed(same_phrasing(request.store, each, run, trial)):
+            return each
+    return None
 
 
 def _recording(store: Store, run: Run, trial: Trial) -> RecordedTrial | None:
