@@ -156,7 +156,8 @@ class SecretMask:
     """
 
     def __init__(self, secrets: Sequence[str]) -> None:
-        nested = (_escaped(secret) for secret in secrets)  # a call's arguments are JSON inside a string
+        # A call's arguments and its result are JSON inside a string, which may be written in ASCII.
+        nested = (form for secret in secrets for form in (_escaped(secret), json.dumps(secret)[1:-1]))
         self._secrets = sorted({*secrets, *nested}, key=len, reverse=True)
 
     def hide(self, text: str) -> str:
