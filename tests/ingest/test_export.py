@@ -30,6 +30,10 @@ def load(project, records, name, file="export.jsonl", **options):
     return roadtest.gate(name, store=project.store).gate
 
 
+def is_partial(project, name):
+    return roadtest.load_report(name, store=project.store).to_dict()["run"]["partial"]
+
+
 def reasons(gate):
     return " | ".join(reason.text.en for reason in gate.reasons)
 
@@ -103,9 +107,11 @@ def test_a_lost_line_leaves_the_run_undecided_until_it_is_imported(project, expo
     records = exports["good"]
     gate = load(project, records[:lost] + records[lost + 1 :] + records[2:3], "copy")
     assert gate.status == "undecided" and "lacks 1 of its lines" in reasons(gate)
+    assert is_partial(project, "copy")
     assert load(project, [plain("other", success=True)], "mixed").status == "passed"
     assert load(project, records[:lost] + records[lost + 1 :], "mixed").status == "undecided"
     assert load(project, [records[lost]], "copy", file="rest.jsonl").status == "passed"
+    assert not is_partial(project, "copy")
 
 
 def test_what_is_missing_stays_missing_through_another_export_and_through_grading(project, source):
@@ -120,6 +126,15 @@ def test_shards_make_the_whole_run_only_when_all_are_there(project, exports):
     assert (report.run.planned, report.run.selection.shard) == (3, None)
     gate = load(project, exports["shard2"] + exports["good"], "some")
     assert gate.status == "undecided" and "1/2" in reasons(gate)
+    assert is_partial(project, "some") and roadtest.baseline(store=project.store).run.name == "whole"
+    assert roadtest.gate(store=project.store).run.name == "some"
+
+
+@pytest.mark.parametrize(("second", "partial"), [("--task two", True), ("--task two --task three", False)])
+def test_parts_imported_together_are_partial_unless_they_cover_the_suite(project, source, second, partial):
+    source[0].cli("run", *second.split())
+    load(project, source[1]["part"] + export(source[0], "latest"), "parts")
+    assert is_partial(project, "parts") == partial
 
 
 def test_a_good_run_does_not_hide_a_bad_one_under_the_same_name(project, exports):

@@ -17,7 +17,7 @@ from tests.runner.test_scaling import cluster  # noqa: F401
 from tests.support.model_server import Fail, Raw, Say
 
 SMALL_AGENTS = """
-    import os, time, httpx
+    import json, os, time, httpx
     from pathlib import Path
 
     HERE = Path(__file__).parent
@@ -65,7 +65,8 @@ SMALL_AGENTS = """
         return "Done." if ask(message) == "Done." else os.kill(os.getpid(), 4)
 
     def knows_a_secret(message):
-        return "Done." if ask(os.environ["SHOP_TOKEN"]) == os.environ["SHOP_TOKEN"] else "Garbled."
+        said = os.environ["SHOP_TOKEN"] + json.dumps(os.environ["SHOP_TOKEN"])
+        return "Done." if ask(said) == said else "Garbled."
 """
 
 
@@ -162,7 +163,7 @@ def test_errors_and_time_outs_replay_and_hold_no_key(project, model):
 def test_a_secret_is_not_stored_and_replays_unchanged(project, model, monkeypatch):
     model.script = lambda request: request.said[0]
     small_suite(project, "knows_a_secret", ["a"])
-    monkeypatch.setenv("SHOP_TOKEN", 'first-"token"-value')
+    monkeypatch.setenv("SHOP_TOKEN", 'first-"token"-密码')
     project.run(record=(file := project.folder / "calls.rec"))
     assert b"first-" not in gzip.decompress(file.read_bytes())
     assert (project.run(replay=file).exit_code, len(model.requests)) == (0, 1)

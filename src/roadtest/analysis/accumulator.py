@@ -239,7 +239,7 @@ class RunAccumulator:
             run=run.id,
             name=run.name,
             agent=run.agent,
-            partial=run.is_narrowed,
+            partial=run.is_partial,
             versions=versions,
             tasks=tasks,
         )

@@ -31,7 +31,7 @@ def _approve(paired: PairedRuns, run: Run) -> Text:
     """Says how to replace the baseline. A run of a few tasks must not replace it, and a file has to be rewritten."""
     name = paired.name_in(run)
     is_file = name not in ("baseline", paired.baseline.run, paired.baseline.name)
-    is_narrow = run.is_narrowed or run.selection.tier == "smoke"
+    is_narrow = run.is_partial or run.selection.tier == "smoke"
     line = command("baseline", "latest" if is_narrow else run.id, *(["--out", name] if is_file else []))
     en, zh = ("run the whole suite and ", "运行完整套件并") if is_narrow else ("", "")
     return Text(f"if that is intended, {en}approve a new baseline: {line}", f"如果确属有意，请{zh}批准新的基线：{line}")

@@ -85,6 +85,10 @@ class ImportGap(Struct, kw_only=True, frozen=True, omit_defaults=True):
         return self.kind == "source_blocked"
 
     @property
+    def lacks_trials(self) -> bool:
+        return self.kind in ("unfinished_file", "unfinished_run", "missing_lines", "missing_shards")
+
+    @property
     def text(self) -> Text:
         """What is wrong."""
         wording = _GAP_TEXTS[self.kind][0]
@@ -213,6 +217,8 @@ class Run(Record, kw_only=True):
     unread: dict[str, int] = {}
     """How many records `import` had to skip, by the file's absolute path."""
     import_gaps: list[ImportGap] = []
+    pools_parts: bool = False
+    """It was imported from the exports of several narrowed runs, which together do not cover the suite."""
     warnings: list[Text] = []
 
     @property
@@ -222,8 +228,13 @@ class Run(Record, kw_only=True):
 
     @property
     def is_partial(self) -> bool:
-        """Whether it was narrowed or did not finish, so that its figures do not stand for the suite."""
-        return self.is_narrowed or self.is_unfinished
+        """Whether its figures do not stand for the suite."""
+        return self.is_narrowed or self.is_unfinished or self.is_partly_imported
+
+    @property
+    def is_partly_imported(self) -> bool:
+        """Whether an import lacks shards, lines or tasks of what it was imported from."""
+        return self.pools_parts or any(gap.lacks_trials for gap in self.import_gaps)
 
     @property
     def is_unfinished(self) -> bool:
@@ -233,7 +244,7 @@ class Run(Record, kw_only=True):
     def is_narrowed(self) -> bool:
         """Whether it took only some of the suite's tasks or trials, as when one failure is reproduced."""
         chosen = self.selection
-        if chosen.trials or chosen.shard:
+        if chosen.trials or (chosen.shard and chosen.shard[1] > 1):
             return True
         takes_all = self.suite_tasks is not None and self.tasks.keys() >= set(self.suite_tasks)
         return bool(chosen.tasks or chosen.tags) and not takes_all

@@ -152,6 +152,7 @@ def combine_records(records: Sequence[RunRecord], *, has_other_traces: bool) -> 
     if len(records) > 1 or has_other_traces:
         selections = [replace(each.selection, shard=None) for each in runs]
         combined.selection = selections[0] if all(each == selections[0] for each in selections) else Selection()
+        combined.pools_parts = not combined.is_narrowed and not _cover_the_suite(runs, combined)
         combined.import_gaps += _missing_shards(runs)
         if has_other_traces or not _are_shards_of_one_run(runs):
             combined.import_gaps += _earlier_decisions(records)
@@ -183,6 +184,15 @@ def _planned_tasks(runs: Sequence[Run]) -> dict[str, TaskInfo]:
         for id, info in run.tasks.items():
             tasks[id] = replace(info, planned=info.planned + (tasks[id].planned if id in tasks else 0))
     return tasks
+
+
+def _cover_the_suite(runs: Sequence[Run], combined: Run) -> bool:
+    """Whether one of the runs took the whole suite, or else each task was taken whole by one. Shards count as whole."""
+    unsharded = [replace(run, selection=replace(run.selection, shard=None)) for run in runs]
+    if any(not (run.is_narrowed or run.pools_parts) for run in unsharded):
+        return True
+    taken = {task for run in runs if not (run.selection.trials or run.pools_parts) for task in run.tasks}
+    return combined.suite_tasks is not None and taken.issuperset(combined.suite_tasks)
 
 
 def _shard_settings(run: Run) -> str:

@@ -56,7 +56,7 @@ def baseline(run: str | None = None, *, out: str | os.PathLike[str] | None = Non
     """
     with Store(store, create=False) as opened:
         found = _find_full_run(opened, run)
-        if run is None and found.is_unfinished:
+        if run is None and found.is_partial:
             found = next(
                 (each for each in each_run(opened) if each.suite == found.suite and not each.is_partial), found
             )
@@ -64,7 +64,7 @@ def baseline(run: str | None = None, *, out: str | os.PathLike[str] | None = Non
         if not any(task.scored for task in summary.tasks.values()):
             raise InputError(f"run {summary.label} scored no trial of any task, so nothing could be compared with it")
         warnings = baseline_warnings(summary, report_of(opened, found).gate)
-        if found.is_narrowed:
+        if found.is_partial:
             en = "this run is partial, so later runs are compared only on the tasks that it took"
             warnings.append(Text(en, "这是一次部分运行，之后的运行只会在它包含的任务上做对比"))
         if out is not None:

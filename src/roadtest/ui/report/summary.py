@@ -44,10 +44,12 @@ def decision(gate: Gate, run: Run) -> Text:
 
 
 def partial(run: Run) -> Badge | None:
-    """Marks a run that was narrowed or did not finish, and says which."""
+    """Marks a partial run, and says why it is one."""
     reasons = list(_selected(run.selection)) if run.is_narrowed else []
     if run.is_unfinished:
         reasons.append(words.RUN_STATUSES[run.status])
+    if run.is_partly_imported:
+        reasons.append(Text("only some trials were imported", "仅导入了部分试验"))
     return Badge(words.chain(words.PARTIAL, words.COLON, words.series(reasons)), "warn") if reasons else None
 
 
