@@ -181,3 +181,30 @@ def test_a_download_imports_after_its_trial_has_joined_another(store, tmp_path):
 def test_a_spreadsheet_may_drop_the_mark_of_text():
     for text in (" padded ", "tab\there", "007", '" padded "', '"quoted"'):
         assert unescaped(escaped(text).removeprefix("'")) == text
+
+
+def test_a_sheet_that_a_spreadsheet_damaged_changes_only_what_was_edited(store, tmp_path):
+    queue = queue_for(queue_of(store, [trial(n) for n in range(4)]), "李雷", "browser1")
+    for id, note in zip("0123", ["café 退了两次?", "007", "old", "两次"], strict=True):
+        queue.answer(id, Answer("pass", note=note))
+    file = downloaded(queue, tmp_path / "labels.csv")
+    queue.answer("2", Answer("pass", note="newer"), blind=False)
+    saved = file.read_text(encoding="utf-8-sig").replace("'007", "7").replace('"2","pass"', '"2","fail"')
+    file.write_text(saved.replace('两次"', 'why?"').encode("cp1252", "replace").decode("cp1252"), encoding="utf-8")
+    assert read_labels(file, queue_for(queue, "Bob")) == Imported(0, 2, 2, 0)
+    assert sorted((each.trial, each.reviewer, each.verdict, each.note) for each in queue.labels.all()) == [
+        ("0", "李雷", "pass", "café 退了两次?"),
+        ("1", "李雷", "pass", "007"),
+        ("2", "李雷", "fail", "newer"),
+        ("3", "李雷", "pass", "why?"),
+    ]
+
+
+def test_a_settlement_is_not_overwritten_from_an_older_page(store):
+    ann = queue_for(queue_of(store, [trial(0)]), "Ann")
+    bob = queue_for(ann, "Bob")
+    ann.answer("0", Answer("pass"))
+    bob.answer("0", Answer("fail"))
+    ann.settle("0", Answer("pass"))
+    with pytest.raises(roadtest.InputError, match="Ann has settled this"):
+        bob.settle("0", Answer("fail"))

@@ -120,3 +120,15 @@ def test_back_leaves_the_filters_agreeing_with_the_grid(server, firefox):
     assert_shows(firefox, shown, ["elm street", "failed", 2])
     firefox.send("Back")
     assert_shows(firefox, shown, ["", "", 20])
+
+
+def test_back_in_the_queue_shows_the_answer_that_was_given(server, firefox):
+    stock(server, "r")
+    shown = """[document.querySelector(".where")?.innerText.match(/^\\d+|blind|earlier/g),
+        document.querySelector("[value=fail]")?.checked]"""
+    firefox.send("Navigate", url=f"{server.url}/runs/r/review")
+    firefox.evaluate('document.querySelector("[value=fail]").click()')
+    firefox.click("[data-draft] button")
+    assert_shows(firefox, shown, [["1", "blind"], False])
+    firefox.send("Back")
+    assert_shows(firefox, shown, [["1", "earlier"], True])

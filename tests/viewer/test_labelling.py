@@ -315,3 +315,19 @@ def test_an_older_tab_changes_only_what_was_changed_in_it(server, person):
     tabs[1].get_by_label("none").check()
     click(tabs[1], "Save")
     assert [(each.layer, each.note) for each in queue.labels.all()] == [(None, "")]
+
+
+def test_back_shows_the_answer_that_was_given_and_lets_it_be_corrected(server, person):
+    queue, page = small_run(server, 3), person("/runs/r/review")
+    first = answer(page, "f1nmistake")
+    second = shown_trial(page)
+    page.go_back()
+    expect(page.locator(".where")).to_have_text("1 of 3 reviewedyour earlier answer")
+    expect(page.get_by_label("Note")).to_have_value("mistake")
+    page.get_by_label("Note").fill("")
+    page.keyboard.press("Escape")
+    assert (answer(page, "p"), shown_trial(page)) == (first, second)
+    assert [(each.verdict, each.layer, each.note) for each in queue.labels.all()] == [("pass", "tool", "")]
+    page.route("**/review?trial=*", lambda route: route.fulfill(status=401))
+    page.keyboard.type("p\n")
+    expect(page.get_by_role("alert")).to_contain_text("Reload to sign in")

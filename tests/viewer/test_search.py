@@ -197,10 +197,8 @@ def test_the_list_is_complete_and_the_same_every_time_or_says_that_it_is_not(ser
     expect(page.locator(".listed code")).to_have_text([f"t{n}" for n in range(250, 300, 5)])
 
 
-COPYABLE = (
-    ".timeline, .title, .step, .outcome, .timeline > li, .finding, .finding .text, .diff, .diff .add, .diff .remove, "
-)
-COPYABLE += ".diff .replace, aside .index .note, .notices li"
+COPYABLE = ".trial h2, .timeline, .title, .step, .outcome, .timeline > li, .finding, .finding .text, .diff, "
+COPYABLE += ".diff .add, .diff .remove, .diff .replace, aside .index .note, .notices li"
 COPY = """element => {
   getSelection().selectAllChildren(element);
   document.execCommand("copy");

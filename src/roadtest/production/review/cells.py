@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Final
 
 from roadtest.core.errors import InputError, Problem
@@ -110,3 +111,16 @@ def unescaped(text: str) -> str:
             if text.startswith("'") or escaped(spelt) == f"'{text}":
                 return spelt
     return text[1:] if text.startswith("'") and escaped(text[1:]) != text[1:] else text
+
+
+def is_copy_of(original: str, text: str) -> bool:
+    """Whether a text is the original, or what a spreadsheet may make of it.
+
+    A spreadsheet reads `007` as 7, and writes `?` for each character that its code page lacks.
+    """
+    with suppress(ArithmeticError):
+        return original == text or Decimal(original) == Decimal(text)
+    if text.count("?") <= original.count("?") or original.isascii():
+        return False
+    lost = {ord(each): None for each in {*original, "?"} if each == "?" or not (each.isascii() or each in text)}
+    return original.translate(lost) == text.translate(lost)

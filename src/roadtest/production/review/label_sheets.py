@@ -16,7 +16,7 @@ from roadtest.core.errors import InputError, Problem, suggest_text
 from roadtest.core.files import display_path
 from roadtest.core.text import Text
 from roadtest.production.import_run import exported_origin
-from roadtest.production.review.cells import ABSENT, UNSURE, escaped, means_pass, normalize_label, unescaped
+from roadtest.production.review.cells import ABSENT, UNSURE, escaped, is_copy_of, means_pass, normalize_label, unescaped
 from roadtest.production.review.queue import DRAWN, OPINIONS, Answer, Queue, checked_name, says_the_same
 from roadtest.store import Location, Store
 from roadtest.store.labels import LOCK, Change, Label, Part, Settlement, disagree
@@ -113,11 +113,14 @@ def _save_labels(queue: Queue, labels: Sequence[Label]) -> Counter[_Outcome]:
 
 def _save_settlement(queue: Queue, new: Settlement) -> _Outcome:
     """Stores a row's settlement, unless it has been withdrawn or replaced, or the reviewers do not disagree."""
-    earlier, says = queue.labels.settlements().get(new.trial), (new.verdict, new.note)
-    if earlier and (earlier.verdict, earlier.note) == says:
+
+    def is_alike(stored: Settlement | Change) -> bool:
+        return stored.verdict == new.verdict and is_copy_of(stored.note, new.note)
+
+    if (earlier := queue.labels.settlements().get(new.trial)) and is_alike(earlier):
         return "unchanged"
     history = [each for each in queue.labels.history(new.trial) if each.action == "settle"]
-    was_stored = any((each.verdict, each.note) == says and each.labelled_at == new.settled_at for each in history)
+    was_stored = any(is_alike(each) and each.labelled_at == new.settled_at for each in history)
     if was_stored or not disagree(queue.labels.of(new.trial)):
         return "outdated"
     queue.labels.settle(new, queue.reviewer.name)
@@ -179,21 +182,34 @@ class _RowReader:
 
     def _label(self, trial: str, row: Row) -> Label | None:
         """Returns a row's label, or None if the row is outdated."""
-        answer, part, moment = _answer(row), self._part(trial, row), _moment(row)
-        changes = self._changes_since(trial, _name(row), moment) if "reviewer" in row.cells else []
-        reviewer = Reviewer(changes[-1].reviewer, changes[-1].browser) if changes else self._reviewer(trial, row)
+        moment = _moment(row)
+        if "reviewer" in row.cells and (changes := self._changes_since(trial, _name(row), moment)):
+            return self._downloaded_label(row, changes)
+        label, earlier = self._as_written(trial, row, self._reviewer(trial, row))
+        return replace(label, labelled_at=min(moment, label.labelled_at)) if moment and not earlier else label
+
+    def _as_written(self, trial: str, row: Row, reviewer: Reviewer) -> tuple[Label, Label | None]:
+        """Returns the label that a row states, and the stored one that it would replace."""
         earlier = self._known.get((trial, reviewer.name))
-        label = answer.label(trial, reviewer, part, earlier)
-        if earlier is not None:  # a sheet that lacks a column says nothing about it
-            kept = {name: getattr(earlier, name) for name in ("layer", "note") if name not in row.cells}
-            label = replace(label, browser=earlier.browser, **kept)
-        elif moment is not None and not changes:
-            label = replace(label, labelled_at=min(moment, label.labelled_at))
-        if not changes or not says_the_same(changes[0], label) or (earlier and says_the_same(earlier, label)):
+        label = _answer(row).label(trial, reviewer, self._part(trial, row), earlier)
+        if earlier is None:
+            return label, None
+        lacking = {name: getattr(earlier, name) for name in ("layer", "note") if name not in row.cells}
+        return replace(label, browser=earlier.browser, **lacking), earlier
+
+    def _downloaded_label(self, row: Row, changes: Sequence[Change]) -> Label | None:
+        """Applies a downloaded row's edits to its label. It may undo an import, but no later work in the viewer."""
+        downloaded, newest = changes[0], changes[-1]
+        label, current = self._as_written(newest.trial, row, Reviewer(newest.reviewer, newest.browser))
+        if is_copy_of(downloaded.note, label.note):
+            label = replace(label, note=downloaded.note)
+        last_action = next((each.action for each in reversed(changes) if each.action != "rename"), "import")
+        if last_action == "import" or (current and says_the_same(current, label)):
             return label
-        # The row is as it was downloaded, and its label is not. It may undo an import, but no work in the viewer.
-        last_action = next((each.action for each in reversed(changes) if each.action != "rename"), None)
-        return None if last_action in ("create", "edit", "delete") else label
+        if says_the_same(downloaded, label):
+            return None
+        untouched = [name for name in ("verdict", "layer", "note") if getattr(label, name) == getattr(downloaded, name)]
+        return replace(label, **{name: getattr(current, name) for name in untouched}) if current else label
 
     def _reviewer(self, trial: str, row: Row) -> Reviewer:
         """Returns whose label a row is, by its `reviewer` cell alone."""
@@ -210,7 +226,7 @@ class _RowReader:
         found: list[Change] = []
         for change in self._history[trial]:
             if not found:
-                is_same = (change.reviewer, change.labelled_at) == (reviewer, moment)
+                is_same = change.labelled_at == moment and is_copy_of(change.reviewer, reviewer)
             elif change.action == "rename":
                 is_same = change.previous == found[-1].reviewer and found[-1].browser in ("", change.browser)
             else:

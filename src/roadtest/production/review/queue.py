@@ -145,7 +145,7 @@ class Queue:
         """Saves a label. Raises InputError.
 
         Pass `blind=False` from a page that shows the automatic verdict. `skipped` is the number of waiting trials that
-        the reviewer passed over to reach this one. `shown` is what the form held at first; a blind form is empty.
+        the reviewer passed over to reach this one. `shown` is what the form held at first.
         """
         id = self.store.trial(self.run, trial).id
         part = self.sample.parts([id]).get(id) if blind else None
@@ -174,7 +174,10 @@ class Queue:
     def settle(self, trial: str, answer: Answer) -> None:
         """Decides a trial on which reviewers disagree. Raises InputError."""
         verdict, _, note = answer.checked()
-        name = self.reviewer.name
+        name, earlier = self.reviewer.name, self.labels.settlements().get(trial)
+        if earlier and earlier.settled_by != name:
+            en = f"{earlier.settled_by} has settled this meanwhile; reload to see how, and withdraw that to change it"
+            raise InputError(Text(en, f"{earlier.settled_by} 已作出裁定；请刷新查看，如需更改请先撤销"))
         settlement = Settlement(trial=trial, verdict=verdict, note=note, settled_by=name, settled_at=now_text())
         self.labels.settle(settlement, name)
 

@@ -72,24 +72,29 @@ def queues_page(request: PageRequest) -> Response:
 
 
 def review_page(request: PageRequest) -> Response:
+    """Shows the next waiting trial or, as after Back, the one that `trial` names with the reviewer's answer to it."""
     run, skip, identity = request.run, request.number("skip", 0), Identity(request)
     queue = Queue(request.store, run, identity.reviewer)
-    waiting = queue.waiting(1, skip)
+    earlier = queue.labels.by(identity.reviewer.name, request.query["trial"]) if "trial" in request.query else None
+    waiting = [earlier.trial] if earlier else queue.waiting(1, skip)
     trial = queue.blind(waiting[0]) if waiting else None
     task = stored_tasks(request.store, run).get(trial.task, {}) if trial and trial.task else {}
     own = queue.labels.by(identity.reviewer.name, request.query["answered"]) if "answered" in request.query else None
-    return render_for_reviewer(
+    page = render_for_reviewer(
         request,
         identity,
         "review.html",
         run=run,
         trial=trial,
+        earlier=earlier,
         requirements=requirements(task),
         progress=queue.progress(),
         skip=skip,
         answered=(own, request.trial(run, own.trial)) if own else None,
         nameless=sum(not each.reviewer for each in queue.labels.all()),
     )
+    page.headers["Cache-Control"] = "no-store"  # Back must not offer an answered trial as a new one
+    return page
 
 
 def history_page(request: PageRequest) -> Response:
@@ -105,17 +110,14 @@ def history_page(request: PageRequest) -> Response:
 def answer(request: PageRequest) -> Response:
     """Saves a blind label, and moves on to the next trial."""
     identity, skip, trial, given = Identity(request), request.number("skip", 0), _trial_id(request), _answer(request)
-    Queue(request.store, request.run, identity.for_writing()).answer(trial, given, skipped=skip)
+    Queue(request.store, request.run, identity.for_writing()).answer(trial, given, skipped=skip, shown=_shown(request))
     return go_on(request, identity, request.urls.run(request.run, "review", answered=trial, skip=skip or None))
 
 
 def label(request: PageRequest) -> Response:
     """Saves a label from a trial's own page. It is not blind, since that page shows the verdict."""
     identity, trial, given = Identity(request), _trial_id(request), _answer(request)
-    shown = None
-    if "shown_note" in request.form:
-        shown = Answer(given.verdict, request.field("shown_layer"), request.field("shown_note"))
-    Queue(request.store, request.run, identity.for_writing()).answer(trial, given, blind=False, shown=shown)
+    Queue(request.store, request.run, identity.for_writing()).answer(trial, given, blind=False, shown=_shown(request))
     return go_on(request, identity, _page_of_the_form(request, trial))
 
 
@@ -171,6 +173,12 @@ def _answer(request: PageRequest) -> Answer:
     given = Answer(request.field("verdict"), request.field("layer"), request.field("note"))
     given.checked()  # before the form's name is stored
     return given
+
+
+def _shown(request: PageRequest) -> Answer | None:
+    """Returns the layer and note that the form held when its page was opened."""
+    shown = Answer(request.field("verdict"), request.field("shown_layer"), request.field("shown_note"))
+    return shown if "shown_note" in request.form else None
 
 
 def _page_of_the_form(request: PageRequest, trial: str) -> str:

@@ -108,7 +108,8 @@ def _said(block: _Block, lang: Lang) -> str:
 
 def _blocks(run: Run, trial: Trial) -> Iterator[_Block]:
     trace, task = trial.trace, trial.task or ""
-    yield [trial.id, "" if task in trial.id else task, (task in run.tasks and run.tasks[task].intent) or ""]
+    yield [trial.id, words.VERDICTS[trial.verdict].text]
+    yield ["" if task in trial.id else task, (task in run.tasks and run.tasks[task].intent) or ""]
     yield from _timeline_blocks(trial, None)
     yield [str(each) for each in trace.state.changes] if trace.state else []
     for number in range(1, len(trial.attempts) + 1):

@@ -31,6 +31,10 @@ async function send(form, key) {
     showMessage(form, "offline");
     return false;
   }
+  if (response.status === 401) {
+    showMessage(form, "signed-out");
+    return false;
+  }
   if (!response.ok || response.headers.get("content-type") !== "application/json") {
     const problem = new DOMParser().parseFromString(text.replace(/<style>.*?<\/style>/s, ""), "text/html").querySelector(".welcome .text");
     form.querySelector("[data-message=refused] span").textContent = problem?.textContent ?? `(${response.status})`;
@@ -57,7 +61,7 @@ for (const form of document.querySelectorAll("form[data-draft]")) {
     busy = true;
     busy = await send(form, key);
   });
-  addEventListener("pageshow", () => { busy = false; });
+  addEventListener("pageshow", (event) => event.persisted && busy && location.reload());  // Back, to a saved form
 }
 
 for (const input of document.querySelectorAll(".file input")) {
@@ -68,6 +72,13 @@ for (const input of document.querySelectorAll(".file input")) {
 // Each control names its key in `data-key`.
 const keyed = [...document.querySelectorAll("[data-key]")];
 const answerForm = keyed.find((each) => each.form)?.form;
+
+// The queue's address names its trial, so that Back leads to that trial and its answer.
+if (answerForm) {
+  const here = new URL(location);
+  here.searchParams.set("trial", new URL(answerForm.action).searchParams.get("trial"));
+  history.replaceState(null, "", here);
+}
 
 function savesOnEnter(focused) {
   if (focused.matches("a, button") || (focused.form && focused.form !== answerForm)) return false;
