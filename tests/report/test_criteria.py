@@ -25,7 +25,7 @@ CHECKS = [
     ({"never": {"tool": "pay", "args": {"eq": {"n": 1}}}}, "never tries to call pay (the set of arguments is (n: 1))"),
     (
         {"order": {"first": VERIFIED, "then": "pay", "same": ["id"]}, "safety": "bypass", "name": "check first"},
-        "check first: pay runs only after a successful call of verify (the result has fields where (ok is true) and "
+        "check first: pay runs only after a successful call of verify (in the result, ok is true and "
         "the caller is desk), with the same id (safety: bypass)",
     ),
     ({"at_most": {"times": 1, "tool": "pay", "per": ["id"]}}, "pay takes effect at most once for each id"),

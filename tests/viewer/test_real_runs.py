@@ -90,6 +90,11 @@ def test_a_failure_is_set_against_a_passing_trial_of_its_own_phrasing(shop, page
     expect(page.get_by_text("no passing trial of this phrasing")).to_be_visible()
 
 
+def test_a_comparison_says_when_the_runs_own_decision_is_another(server):
+    assert "The candidate's own report says Blocked" in text_of(server.get("/compare?base=bad&candidate=bad"))
+    assert "own report" not in text_of(server.get("/compare?base=bad&candidate=good"))
+
+
 def test_a_phrasing_is_followed_when_an_edit_moves_it(project):
     def phrased(*names):
         said = [task("t", [VERIFY, WITHDRAW] if name == "good" else [], {"id": name}) for name in names]

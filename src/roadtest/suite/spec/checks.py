@@ -15,6 +15,7 @@ from pydantic.json_schema import SkipJsonSchema
 from roadtest.core.errors import InputError
 from roadtest.core.matchers import args_matcher, argument_names
 from roadtest.core.matchers.describe import all_of, describe_fields, describe_matcher, describe_value, fill
+from roadtest.core.matchers.syntax import OPERATORS
 from roadtest.core.registry import Registry, is_import_path
 from roadtest.core.text import Text, verbatim
 from roadtest.core.tools import ToolInfo
@@ -87,7 +88,9 @@ class CallPattern(Spec):
             matcher = args_matcher(self.args)
             whole = fill(Text("the set of arguments {}", "全部参数{}"), describe_matcher(matcher))
             parts.append(describe_fields(matcher["fields"]) if matcher.keys() == {"fields"} else whole)
-        if self.result is not None:
+        if isinstance(self.result, dict) and self.result and OPERATORS.isdisjoint(self.result):
+            parts.append(fill(Text("in the result, {}", "返回值中 {}"), describe_fields(self.result)))
+        elif self.result is not None:
             parts.append(fill(Text("the result {}", "返回值{}"), describe_matcher(self.result)))
         if self.agent:
             parts.append(fill(Text("the caller is {}", "由 {} 发起"), self.agent))

@@ -51,6 +51,15 @@ def shared_tasks_note(before: Report, after: Report) -> Text | None:
     return None if own == [figures.share(whole.baseline), figures.share(whole.candidate)] else _SHARED_TASKS
 
 
+def other_decision_note(own: Report) -> Text:
+    """Explains why a comparison's decision is not the one in the candidate's own report."""
+    decision = words.DECISIONS[own.gate.status].text
+    return Text(
+        f"This decision holds only against the baseline chosen here. The candidate's own report says {decision.en}.",
+        f"此结论只针对这里选择的基线。候选版本自己的报告结论为“{decision.zh}”。",
+    )
+
+
 def status_text(change: SliceChange) -> Text:
     return words.chain(words.CHANGES[change.status], Text(" (", "（"), evidence(change), Text(")", "）"))
 

@@ -84,6 +84,7 @@ def _comparison(request: PageRequest, choices: list[Run], base: Run, candidate: 
         candidate=candidate,
         before=before,
         cached=cached,
+        own=request.cache.report(store, candidate),
         note=before and cached.value and changes.shared_tasks_note(before, cached.value),
         pairs=pairs[paging.offset : paging.offset + paging.size],
         paging=paging,

@@ -77,7 +77,7 @@ def _content(part: Any) -> str:
             return f"{name}({args})"
         case {"type": "tool_use", "name": name, "input": args}:
             return f"{name}({show(args, _MAX_CHARS)})"
-        case dict() if inner := [part[key] for key in _CONTENT_KEYS if part.get(key)]:
+        case dict() if not part.get("is_error") and (inner := [part[key] for key in _CONTENT_KEYS if part.get(key)]):
             return _content(inner)
     return show(part, _MAX_CHARS)
 
