@@ -39,6 +39,7 @@ def test_a_blocked_run_offers_no_command_for_the_fresh_trials_that_it_would_not_
     report = against({**STEADY, "pay": "P"}, {**STEADY, "pay": "F", "new": "F"})
     assert decision(report) == ("blocked", ["failure", "break"])
     assert report.gate.reasons[1].next_step.en == "fix what blocks this version, and run again"
+    assert (report.comparison.suspects, report.comparison.settle_command) == (["pay"], None)
 
 
 def test_noise_passes_and_says_what_could_have_been_seen():

@@ -232,7 +232,7 @@ class PairedRuns:
             broke=[self._broken(run, task, failing[task], phrasings.get(task, {})) for move, task in moves if move < 0],
             fixed=[TaskChange(task=task, **self.strata[task]._asdict()) for move, task in reversed(moves) if move > 0],
             suspects=suspects,
-            settle_command=self.settle_command(run, suspects) if suspects else None,
+            settle_command=self.settle_command(run, suspects) if suspects and gate.status != "blocked" else None,
             confirmations=[self._confirmation(task, state) for task, state in states.items() if state != "untested"],
             added=[task for task in new.tasks if task not in old.tasks],
             removed=[task for task in old.tasks if task not in new.tasks],

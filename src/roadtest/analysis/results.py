@@ -237,7 +237,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
     suspects: list[str] = []
     """Suspected breaks that fresh trials have yet to settle."""
     settle_command: str | None = None
-    """The command that runs those trials, if there are suspects."""
+    """The command that runs those trials, if there are suspects and the run is not blocked."""
     confirmations: list[Confirmation] = []
     added: list[str] = []
     removed: list[str] = []
