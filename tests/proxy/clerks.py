@@ -231,6 +231,18 @@ def helper_in_child(message):
         subprocess.run(["node", "-e", NODE, ORIGIN, message], check=False)
     elif how == "command":
         subprocess.run(["true", CHAT_URL], check=False)
+    elif how in ("socket", "feed"):
+        path = "/v1/realtime" if how == "socket" else "/realtime"
+        opening = f"GET {path} HTTP/1.1\r\nUpgrade: websocket\r\n\r\n".encode()
+        script = f"import socket; ours, theirs = socket.socketpair(); ours.send({opening!r})"
+        subprocess.run([sys.executable, "-c", script], env=getattr(os, "environb", None), check=True)
+    elif how == "sandbox":
+        flag = (
+            "--permission"
+            if b"--permission" in subprocess.check_output(["node", "-h"])
+            else "--experimental-permission"
+        )
+        subprocess.run(["node", flag, "-e", "1"], check=True)
     else:
         subprocess.run(python, check=True)
     return plain_httpx("chat main look")

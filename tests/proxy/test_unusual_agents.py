@@ -61,14 +61,17 @@ def test_calls_are_seen_or_count_as_unknown(project, model):
 
 
 def test_a_model_call_in_a_child_process_is_never_a_pass(project, model):
-    ways = ["fork", "spawn", "system", "own_env", "command", "variable", "open_socket"]
-    ways += ["node"] if shutil.which("node") else []
+    ways = ["fork", "spawn", "system", "own_env", "command", "variable", "open_socket", "socket"]
+    good = ["no_model", "feed"]
+    if shutil.which("node"):
+        ways.append("node")
+        good.append("sandbox")
     checks = {"success_criteria": [{"never": "delete"}], "budget": {"tokens": 10_000}}
-    tasks = [task("helper_in_child", "delete", way, **checks) for way in ("no_model", *ways)]
+    tasks = [task("helper_in_child", "delete", way, **checks) for way in good + ways]
     project.suite(tasks, ANY_CLERK, world=None, repeats=1)
     assert project.run(concurrency=1).exit_code == 3
     trials = project.by_task()
-    assert trials["no_model"].verdict == "pass"
+    assert [trials[way].verdict for way in good] == ["pass"] * len(good)
     for way in ways:
         trace = trials[way].trace
         assert (way, trace.output, trace.calls_known, trace.usage.total_tokens) == (way, "Done.", False, None)

@@ -36,6 +36,8 @@ from roadtest.models.paths import SERVICE, model_api
 from roadtest.world.gateway import Request, error_body
 from roadtest.world.recorder import TrialStopped
 
+_HOOKS = Path(roadtest_watch.__file__).parent
+_NODE_HOOK = f'--require "{(_HOOKS / "preload.cjs").as_posix()}"'
 _CALLED_IN_CHILD = Text(
     "one of the agent's own tools was called in a child process, where roadtest cannot see the outcome",
     "智能体自己的某个工具在子进程中被调用，roadtest 无法看到其结果",
@@ -102,11 +104,15 @@ class ChildCallServer:
         @functools.wraps(open_process)
         def popen(process: Any, *args: Any, **options: Any) -> None:
             given = os.environ if options.get("env") is None else options["env"]
+            options["env"] = env = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
+            command = str(args[0] if args else options.get("args"))
             if self._is_agents_child():
-                self._read_command(str(args[0] if args else options.get("args")))
-                options["env"] = {**given, **_with_hooks(given)}
+                self._read_command(command)
+                env |= _with_hooks(env)
             else:
-                options["env"] = {name: value for name, value in given.items() if name != WATCHED_FILES}
+                env.pop(WATCHED_FILES, None)
+            if re.search(r"--(?:experimental-)?permission(?![\w-])", command):  # Node.js may then read no other file
+                env["NODE_OPTIONS"] = env.get("NODE_OPTIONS", "").replace(_NODE_HOOK, "")
             open_process(process, *args, **options)
 
         @functools.wraps(run_shell)
@@ -202,19 +208,16 @@ class ChildCallServer:
 
 def _with_hooks(environment: Mapping[str, str]) -> dict[str, str]:
     """Returns the variables to add to an environment, so that Python and Node.js load the scripts in `child_hooks`."""
-    folder = Path(roadtest_watch.__file__).parent
     added = {name: os.environ.get(name, "") for name in (WORKER_ADDRESS, WATCHED_FILES)}
-    for name, hook, separator in (
-        ("PYTHONPATH", str(folder), os.pathsep),
-        ("NODE_OPTIONS", f'--require "{(folder / "preload.cjs").as_posix()}"', " "),
-    ):
-        if hook not in (given := str(environment.get(name, ""))):
+    for name, hook, separator in (("PYTHONPATH", str(_HOOKS), os.pathsep), ("NODE_OPTIONS", _NODE_HOOK, " ")):
+        if hook not in (given := environment.get(name, "")):
             added[name] = hook + separator + given if given else hook
     return added
 
 
 def _is_for_model(method: str, path: str, keys: list[str]) -> bool:
     """Whether a child's request asks a model for a reply. `keys` has names from its headers and its body."""
-    if method == "GET":  # it opens a WebSocket
-        return re.search(r"/(?:realtime|responses)/?$|BidiGenerateContent", path) is not None
+    if method == "GET":  # it opens a WebSocket. Feeds of prices and the like are at a bare `/realtime` too.
+        prefix = "" if "authorization" in keys else r"/(?:v\d\w*|openai)"
+        return re.search(prefix + r"/(?:realtime|responses)/?$|BidiGenerateContent", path) is not None
     return model_api(method, path, keys, " ".join(keys).encode()) not in (None, SERVICE)

@@ -3,7 +3,7 @@
 function report(method, path, headers) {
   if (method !== "POST" && !/websocket/i.test(headers)) return;
   const [port, token] = process.env.ROADTEST_WORKER_ADDRESS.split(" ");
-  const keys = headers.toLowerCase().match(/x-stainless-lang|anthropic-version/g) || [];
+  const keys = headers.toLowerCase().match(/x-stainless-lang|anthropic-version|authorization/g) || [];
   const message = { method, path: path.split("?")[0], keys, pids: [process.pid, process.ppid] };
   require("net")
     .connect(Number(port), "127.0.0.1")
