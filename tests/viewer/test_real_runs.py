@@ -145,6 +145,12 @@ def test_a_reproduced_trial_is_partial_everywhere_and_no_baseline(shop, server, 
             assert ("partial" in text) == (run == "one"), (format, run)
 
 
+def test_a_selection_that_leaves_out_only_extended_tasks_is_whole(project):
+    project.suite([task("a", tags=["core"]), task("b", tier="extended")], repeats=1)
+    runs = [project.run(tags=["core"], tier=tier).run for tier in (None, "extended")]
+    assert [run.is_partial for run in runs] == [False, True]
+
+
 def test_costs_criteria_and_model_exchanges_are_shown(page):
     page.goto("/")
     expect(page.get_by_role("row", name="shop · a · good").locator("[data-label=Paid]")).to_have_text("$4.80")

@@ -1,6 +1,7 @@
 """The record of a run: its settings, its tasks and its versions. These structs are also the stored format."""
 
 import os
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -175,6 +176,8 @@ class Run(Record, kw_only=True):
     """Every tag in the suite, selected or not, to tell a skipped threshold from a misspelt one."""
     suite_tasks: list[str] | None = None
     """Every task in the suite, selected or not, to tell a task that was left out from one that is gone."""
+    extended_tasks: list[str] = []
+    """Those of `suite_tasks` that only the extended tier takes."""
     rule_names: dict[str, list[tuple[str, ...]]] = {}
     """The tools that checks, bounds and faults name, each with the undeclared argument and result keys they name."""
     declared_tools: list[str] = []
@@ -246,5 +249,10 @@ class Run(Record, kw_only=True):
         chosen = self.selection
         if chosen.trials or (chosen.shard and chosen.shard[1] > 1):
             return True
-        takes_all = self.suite_tasks is not None and self.tasks.keys() >= set(self.suite_tasks)
-        return bool(chosen.tasks or chosen.tags) and not takes_all
+        return bool(chosen.tasks or chosen.tags) and not self.is_whole_suite(self.tasks)
+
+    def is_whole_suite(self, tasks: Iterable[str]) -> bool:
+        """Whether these are all the suite's tasks. Extended ones are needed only if the run asked for that tier."""
+        every = set(self.suite_tasks or ())
+        needed = every if self.selection.tier == "extended" else every.difference(self.extended_tasks) or every
+        return self.suite_tasks is not None and needed.issubset(tasks)

@@ -192,7 +192,7 @@ def _cover_the_suite(runs: Sequence[Run], combined: Run) -> bool:
     if any(not (run.is_narrowed or run.pools_parts) for run in unsharded):
         return True
     taken = {task for run in runs if not (run.selection.trials or run.pools_parts) for task in run.tasks}
-    return combined.suite_tasks is not None and taken.issuperset(combined.suite_tasks)
+    return combined.is_whole_suite(taken)
 
 
 def _shard_settings(run: Run) -> str:

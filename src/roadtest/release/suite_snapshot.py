@@ -35,6 +35,7 @@ def describe_suite(run: Run, suite: Suite, tasks: Sequence[Task], planned: Mappi
     run.tasks = {task.id: task_info(suite, task, planned[task.id]) for task in tasks if planned[task.id]}
     run.suite_tags = sorted({tag for task in suite.tasks for tag in task.tags})
     run.suite_tasks = [task.id for task in suite.tasks]
+    run.extended_tasks = [task.id for task in suite.tasks if task.tier == "extended"]
     run.rule_names, run.declared_tools = _rule_names(suite, tasks)
     run.gates = suite.spec.gates.written()
     run.versions |= suite_versions(suite, tasks)

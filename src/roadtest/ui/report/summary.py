@@ -92,7 +92,7 @@ def pass_rate_note(report: Report) -> Text | None:
     tasks = [task for task in report.tasks.values() if task.scored]
     causes = []
     if len({task.weight for task in tasks}) > 1:
-        causes.append(Text("some tasks have more `weight`", "各任务的 `weight` 不同"))
+        causes.append(Text("some tasks have more weight", "各任务的权重不同"))
     if len({task.scored for task in tasks}) > 1 or sum(task.scored for task in tasks) < scored:
         causes.append(Text("tasks have different numbers of scored trials", "各任务已评分的试验数不同"))
     if rate.n > scored:
