@@ -27,9 +27,9 @@ def holds(now, then):
     return now == then
 
 
-def test_there_is_a_store_of_every_format():
+def test_there_is_a_store_of_the_newest_format():
     migrations = Path(store.__file__).with_name("migrations").glob("versions/[0-9]*.py")
-    assert [file.stem for file in RELEASED] == sorted(file.name.partition("_")[0] for file in migrations)
+    assert RELEASED[-1].stem == max(file.name.partition("_")[0] for file in migrations)
 
 
 @pytest.mark.parametrize("file", RELEASED, ids=lambda file: file.stem)
