@@ -1,5 +1,6 @@
-"""Makes a store of the current format, with something in every table: `python -m tests.store.released.make 0002`."""
+"""Makes a store of the current format, with every kind of record: `python -m tests.store.released.make 0004`."""
 
+import csv
 import json
 import shutil
 import sqlite3
@@ -10,7 +11,9 @@ from pathlib import Path
 
 import roadtest
 from tests.server import traffic
-from tests.support.project import VERIFY, WITHDRAW, Project, task
+from tests.support.model_server import ModelServer
+from tests.support.project import VERIFY, WITHDRAW, Project, task, wait_until
+from tests.support.server import serving
 
 LOST_REPLY = {"faults": [{"tool": "withdraw", "call": 1, "error": "TIMEOUT", "when": "after"}]}
 TASKS = [
@@ -21,6 +24,9 @@ TASKS = [
 
 
 def fill(project):
+    with ModelServer(["Nothing to do."]) as model:
+        project.suite([task("recorded")], agent={"model": "m", "base_url": model.url})
+        project.run(name="recorded")
     with traffic.receiving(project) as live:
         live.send(*traffic.chats(1, traffic.VERIFY, traffic.WITHDRAW), *traffic.turn(9, traffic.WITHDRAW))
         live.receiver.take_signals({traffic.trace_id(1): {"resolved": True}})
@@ -35,6 +41,16 @@ def fill(project):
     without_last_line = project.cli("export", "second").stdout.rstrip("\n").rpartition("\n")[0]
     export = project.write("export.jsonl", without_last_line)
     roadtest.import_traces(project.folder / export, name="copied", store=project.store)
+    with serving(project) as server:
+        for action, verdict in [("label", "pass"), ("settle", "fail")]:
+            form = {"verdict": verdict, "reviewer": "browser", "note": f"a {action}"}
+            assert not server.post(f"/runs/second/{action}?trial=twice.0.0", data=form).is_error
+        wait_until(lambda: rows(project, "search_texts") == rows(project, "trials"))
+
+
+def rows(project, table):
+    with closing(sqlite3.connect(project.store)) as db:
+        return db.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
 
 
 def contents(project):
@@ -43,6 +59,7 @@ def contents(project):
         report.run.name: {
             "verdicts": report.verdicts,
             "gate": report.gate.status,
+            "labels": list(csv.DictReader(project.cli("labels", report.run.id).stdout.lstrip("\ufeff").splitlines())),
             "trials": [json.loads(line) for line in project.cli("export", report.run.id).stdout.split("\n") if line],
         }
         for report in roadtest.runs(store=project.store)
