@@ -52,6 +52,10 @@ def test_in_the_terminal_users_text_stays_text(pages, lang, decision):
         assert words in shown and "<b>x</b>[red]" in shown and "\x1b" not in shown and re.search(decision, shown)
 
 
+CELL_LABELS = "[...document.querySelectorAll('td')].map(cell => getComputedStyle(cell, '::before').content).join()"
+"""On a phone, each cell of a wide table shows its column's heading."""
+
+
 def test_in_a_browser_they_load_nothing_and_fit_a_phone(pages, tmp_path):
     path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if path is None:
@@ -65,8 +69,9 @@ def test_in_a_browser_they_load_nothing_and_fit_a_phone(pages, tmp_path):
             with file.open("w", encoding="utf-8") as stream:
                 write_page(stream, page, lang)
             tab.goto(file.as_uri())
-            shown = tab.inner_text("main")
+            shown = tab.inner_text("main") + tab.evaluate(CELL_LABELS)
             assert words in shown and "<b>x</b>[red]" in shown and page.decision.meaning.say(lang) in shown
             assert tab.evaluate("document.documentElement.scrollWidth") <= 390
+        assert "At once" in tab.evaluate(CELL_LABELS)
         assert tab.locator("svg.lines circle").count() == 4
     assert noise == []
