@@ -81,7 +81,7 @@ class PythonAgent(Agent):
         session = Session(
             context.gateway, context.clock, context.approvals, context.conversation_id, context.repeat, context.seed
         )
-        session.vars = deepcopy(context.task.vars)
+        session.vars = deepcopy(context.task.vars) if context.task.vars else {}
         with self._background.tracking(context), self._attribution.running(context):
             yield partial(self._run_turn, context, session)
 

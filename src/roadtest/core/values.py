@@ -69,9 +69,11 @@ def plain(value: Any, _depth: int = 0) -> Json:
         )
     deeper = _depth + 1
     if isinstance(value, (dict, Mapping)):
-        return {
-            key if type(key) is str else str(plain(key, deeper)): plain(item, deeper) for key, item in value.items()
-        }
+        copy = {}
+        for key, item in value.items():
+            name = key if type(key) is str else str(plain(key, deeper))
+            copy[name] = item if type(item) in _SCALARS else plain(item, deeper)
+        return copy
     if isinstance(value, list | tuple | KeysView | ValuesView | ItemsView):
         return [plain(item, deeper) for item in value]
     return _plain_object(value, deeper)

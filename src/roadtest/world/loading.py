@@ -52,6 +52,7 @@ class LoadedWorld:
         self._tools: Mapping[str, Tool] = {}
         self.tools: Mapping[str, ToolInfo] = {}
         """Describes the suite's tools. Empty if none is known, or if an MCP server's could not be listed."""
+        self._toolboxes: dict[str, tuple[Task, Toolbox]] = {}
         self._collect_tools()
 
     def _collect_tools(self) -> None:
@@ -89,7 +90,12 @@ class LoadedWorld:
         """The tools that the gateway serves in one attempt at a task."""
         if not self._tools:  # a server that was down at first has now been reached by opening a sandbox
             self._collect_tools()
-        return Toolbox(_with_declared(self._tools, task.tools), task)
+        known_task, toolbox = self._toolboxes.get(task.id, (None, None))
+        if toolbox is None or known_task is not task:
+            toolbox = Toolbox(_with_declared(self._tools, task.tools), task)
+            if toolbox and not any(isinstance(tool, CannedTool) for tool in toolbox.values()):  # those count calls
+                self._toolboxes[task.id] = task, toolbox
+        return toolbox
 
     def problems(self, task: Task | None = None) -> Iterator[Mistake]:
         """Yields the mistakes that need the loaded world to be found: in `task`, or else in the suite's `tools`."""

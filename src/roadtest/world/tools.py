@@ -97,11 +97,12 @@ class FunctionTool:
         return replace(self._declared, parameters=schema, description=inspect.getdoc(self._function) or "")
 
     def check(self, args: dict[str, Json]) -> dict[str, Any]:
+        validate = self._model.__pydantic_validator__.validate_json
         try:
             try:
-                valid = self._model.model_validate_json(dumps(args), strict=True)
+                valid = validate(dumps(args), strict=True)
             except ValidationError:  # JSON Schema counts 2.0 as an integer, and some models write it so
-                valid = self._model.model_validate_json(dumps(_with_integers(args)), strict=True)
+                valid = validate(dumps(_with_integers(args)), strict=True)
         except ValidationError as error:
             raise ToolError("INVALID_ARGUMENT", "; ".join(map(self._explain, error.errors()))) from None
         named = dict(zip(self._names, valid.__dict__.values(), strict=True))
