@@ -44,11 +44,13 @@ class Row:
         return f"| {self.measure} | {figures} | {self.ratio:.2f} × {self.meaning} | {target} |"
 
 
-def in_turns(measures: dict[str, Callable[[], float]], slow: tuple[str, ...] = ()) -> dict[str, float]:
+def in_turns(
+    measures: dict[str, Callable[[], float]], slow: tuple[str, ...] = (), samples: int = SAMPLES
+) -> dict[str, float]:
     """Returns each measure's median over a few rounds. They alternate, so that load affects them all alike."""
     rounds = [
         {name: measure() for name, measure in measures.items() if not (number and name in slow)}
-        for number in range(SAMPLES)
+        for number in range(samples)
     ]
     return {name: median(each[name] for each in rounds if name in each) for name in measures}
 
@@ -69,7 +71,9 @@ def cpu(peers: Path, data: Path) -> Iterator[Row]:
         few, many = (harness.run("trials", WARM_UP + more, 0, 50)[0].cpu for more in (0, 2000))
         return (many - few) / 2000 * 1000
 
-    found = in_turns({each.name: partial(milliseconds, each) for each in runners(peers)}, ("DeepEval", "Inspect"))
+    measures = {each.name: partial(milliseconds, each) for each in runners(peers)}
+    close = {name: measures.pop(name) for name in ("roadtest", BARE_SDK)}  # these two need more rounds to tell apart
+    found = in_turns(close, samples=15) | in_turns(measures, ("DeepEval", "Inspect"))
     ratio = found["roadtest"] / found[BARE_SDK]
     figures = {name: f"{value:.2f} ms" for name, value in found.items()}
     yield Row("CPU a trial, 2,000 trials", figures, ratio, BARE_SDK, 1)

@@ -59,6 +59,7 @@ class LoadedWorld:
         if self.source.tools is not None:
             self._tools = _with_declared({**self.source.tools, **self._own}, self._declared)
             self.tools = _infos(self._tools)
+            self._toolboxes.clear()
 
     @property
     def has_state(self) -> bool:
