@@ -57,7 +57,8 @@ class Sources:
         if identifier in self._mentioned:
             return True
         wanted = identifier.lower().lstrip("#") or identifier
-        while not self._find(wanted):
+        tokens = list(_TOKEN.finditer(wanted))
+        while not (self._texts and self._find(wanted, tokens)):
             if not self._unindexed:
                 return False
             self._index(self._unindexed.popleft())  # only now: results can be large, and the user often gave the id
@@ -71,8 +72,7 @@ class Sources:
         for token in _TOKEN.finditer(text):
             self._positions[token[0]].append((text, token.start()))
 
-    def _find(self, wanted: str) -> bool:
-        tokens = list(_TOKEN.finditer(wanted))
+    def _find(self, wanted: str, tokens: list[re.Match[str]]) -> bool:
         if not tokens:
             return self._find_punctuation(wanted)
         rarest = min(tokens, key=lambda token: len(self._positions.get(token[0], ())))
