@@ -1,6 +1,6 @@
 """The folder of a run's journals: which file each attempt writes to, and when that file can be removed.
 
-Attempts that start together on one worker share a file, since a file for each costs a sixth more CPU a trial.
+Attempts that start together on one worker share a file, since a file for each costs over a tenth more CPU.
 """
 
 import itertools

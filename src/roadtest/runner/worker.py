@@ -143,7 +143,7 @@ class Worker:
     async def _run_attempt(self, attempt: LiveAttempt) -> None:
         try:
             self._send_result(attempt, await attempt.run())
-            # The results of one turn of the loop go out together. Waking the parent for each costs a fifth more CPU.
+            # The results of one turn of the loop go out together. One at a time costs over a tenth more CPU.
             asyncio.get_running_loop().call_soon(self._parent.flush)
         except Exception as error:
             self.report_failure(error)
