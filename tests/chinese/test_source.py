@@ -64,3 +64,10 @@ def test_templates_have_no_words_of_their_own():
         words = re.findall("[A-Za-z]{2,}", " ".join([*labels, re.sub(r"(?s)<.*?>|&\w+;", " ", text)]))
         found += [(file.name, word) for word in words if word not in ("roadtest", "English", "HTTP", "Enter", "pass")]
     assert not found, found
+
+
+def test_no_translation_lacks_the_f_of_its_f_string():
+    pairs = [(place, args) for place, name, args in CALLS if name == "Text" and len(args) == 2]
+    beside_f_string = [(place, zh) for place, (en, zh) in pairs if isinstance(en, ast.JoinedStr)]
+    assert beside_f_string
+    assert [place for place, zh in beside_f_string if isinstance(zh, ast.Constant) and "{" in zh.value] == []

@@ -84,7 +84,7 @@ def describe_exit(status: int) -> Text:
     try:
         return Text(f"was ended by {signal.Signals(-status).name}", f"被 {signal.Signals(-status).name} 信号终止")
     except ValueError:
-        return Text(f"was ended by signal {-status}", "被信号 {-status} 终止")
+        return Text(f"was ended by signal {-status}", f"被信号 {-status} 终止")
 
 
 class ChildProcess:

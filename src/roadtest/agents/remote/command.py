@@ -196,4 +196,4 @@ def _exporter_variables(url: str) -> dict[str, str]:
 def _describe_exit(status: int) -> Text:
     if status > 0:
         return Text(f"exited with status {status}", f"以状态码 {status} 退出")
-    return Text(f"was ended by signal {-status} ({signal.strsignal(-status)})", "被信号 {-status} 终止")
+    return Text(f"was ended by signal {-status} ({signal.strsignal(-status)})", f"被信号 {-status} 终止")
