@@ -2,7 +2,7 @@
 
 import marshal
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +12,6 @@ from roadtest.core.diff import diff
 from roadtest.core.text import Text
 from roadtest.core.trace import ToolStep
 from roadtest.core.values import Json, is_failure_result, plain
-from roadtest.suite.spec.checks import Check
 from roadtest.world.context import ExternalHandles
 from roadtest.world.recorder import Recorder
 
@@ -113,8 +112,3 @@ def _unknown_effect(tool: str) -> Text:
         f"a call of {tool} failed, and it is not known whether it changed the state first",
         f"{tool} 的一次调用失败了，无法确定它此前是否已修改状态",
     )
-
-
-def tools_named_in(checks: Iterable[Check]) -> set[str]:
-    """Returns the names of the tools that these checks are about."""
-    return {mention.call.tool for check in checks for mention in check.mentions()}

@@ -22,7 +22,6 @@ from roadtest.agents.instrumentation.background import (
 )
 from roadtest.core.text import Text
 from roadtest.core.trace import ToolStep
-from roadtest.world.partial_writes import tools_named_in
 from roadtest.world.recorder import TrialStopped
 
 _ADVICE = Text(
@@ -116,7 +115,7 @@ class CallAttribution:
         for trial in running:
             trial.stop("outage", _shared_cause(tool))
         for trial in filter(None, [caller.trial, *ended]):
-            if trial.answered and (not trial.task.permits(tool) or tool in tools_named_in(trial.task.checks())):
+            if trial.answered and (not trial.task.permits(tool) or tool in trial.task.checked_tools):
                 trial.report_gap(_MAY_BE_LATE)
         raise UnownedCall(_shared_cause(tool))
 

@@ -17,11 +17,11 @@ from roadtest.core.text import Text
 from roadtest.core.tools import ToolInfo
 from roadtest.core.trace import Declared
 from roadtest.core.values import MISSING, Json, plain, same
+from roadtest.suite.spec.checks import tools_named_in
 from roadtest.suite.spec.task import Task
 from roadtest.traces.outcomes import DEFAULTS, error_in
 from roadtest.world.context import Context
 from roadtest.world.gateway import CallDeferred, CallPaused, Request
-from roadtest.world.partial_writes import tools_named_in
 from roadtest.world.recorder import TrialStopped
 
 _ENCLOSING_CALL: ContextVar["_MarkedCall | None"] = ContextVar("roadtest_enclosing_call", default=None)

@@ -21,7 +21,6 @@ from roadtest.traces.messages import read_messages
 from roadtest.traces.messages.neutral import AssistantMessage
 from roadtest.traces.messages.openai_chat import read_tool_calls
 from roadtest.traces.outcomes import Options, error_in
-from roadtest.world.partial_writes import tools_named_in
 
 _SCHEMA_NAME = re.compile(r"[A-Z][A-Za-z0-9]*|json")
 """How LangChain, Instructor and the Vercel AI SDK name a tool that they force in order to get structured output."""
@@ -85,7 +84,7 @@ class ObservedCalls:
         if task.allowed_tools is not None and len(request.tools) > 1:
             return False  # the name is only a hint, and a real tool must not get past the bounds
         named = (*tools, *tools.unserved, *task.forbidden_tools, *(task.allowed_tools or ()), *ActiveRouter.marked)
-        return tool not in named and tool not in tools_named_in(task.checks())
+        return tool not in named and tool not in task.checked_tools
 
     def read_request(self, request: ModelRequest, *, keep_unknown_results: bool) -> None:
         """Notes the tools on offer, and gives each waiting call its result. Raises ValueError if it cannot be read."""

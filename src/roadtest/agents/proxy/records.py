@@ -11,10 +11,10 @@ from roadtest.agents.instrumentation.decorator import ActiveRouter
 from roadtest.agents.merge import join_recorded, merge_steps
 from roadtest.core.text import Text
 from roadtest.core.trace import Step, ToolStep
+from roadtest.suite.spec.checks import tools_named_in
 from roadtest.traces.events import Result, settle
 from roadtest.traces.outcomes import Options
 from roadtest.traces.stages import deny
-from roadtest.world.partial_writes import tools_named_in
 
 
 @dataclass(slots=True, eq=False)

@@ -4,7 +4,7 @@ The same checks serve `success_criteria`, `rules`, `milestones` and `quality`. E
 through `CHECK_KINDS`. The built-in classes are in `roadtest.grading.checks`.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Annotated, Any, ClassVar, Final, Literal, Protocol
@@ -379,6 +379,11 @@ class Check(Spec):
         yield self
         for inner in self.evaluator.inner_checks():
             yield from inner.walk()
+
+
+def tools_named_in(checks: Iterable[Check]) -> set[str]:
+    """Returns the names of the tools that these checks are about."""
+    return {mention.call.tool for check in checks for mention in check.mentions()}
 
 
 def describe_parameters(kind: str, parameters: Any) -> Text:

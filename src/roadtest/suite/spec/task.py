@@ -11,7 +11,7 @@ from roadtest.core.jsonio import digest
 from roadtest.core.run import Tier
 from roadtest.core.trace import AnswerStep, Step, StepError, ToolStep, UserStep
 from roadtest.suite.spec.base import Data, Instant, Name, Names, Regex, Spec, Texts
-from roadtest.suite.spec.checks import Check, Input, named_call
+from roadtest.suite.spec.checks import Check, Input, named_call, tools_named_in
 from roadtest.suite.spec.probes import Accepted
 from roadtest.suite.spec.world import ToolSpec
 
@@ -322,7 +322,7 @@ class Task(Spec):
     @cached_property
     def checked_tools(self) -> frozenset[str]:
         """The names of the tools that the task's checks are about."""
-        return frozenset(mention.call.tool for check in self.checks() for mention in check.mentions())
+        return frozenset(tools_named_in(self.checks()))
 
     def derived(self, compute: Callable[["Task"], T]) -> T:
         """Return `compute(self)`, which is computed only once for all of the task's trials."""
